@@ -1,0 +1,59 @@
+"""Explore GPUs from inside a Jupyter kernel, without changing it.
+
+Only the names in `__all__` are public. They load on first use: importing the package costs
+nothing, which the helper processes and `%load_ext devexplorer` both rely on.
+"""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing `typing` alone would take longer than the rest of this file
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from devexplorer.api.files import demo, demos, load
+    from devexplorer.api.local import device, snapshot
+    from devexplorer.api.snapshot import Snapshot
+    from devexplorer.model.errors import DevExplorerError
+    from devexplorer.widgets.explorer import explore
+
+__all__ = [
+    "DevExplorerError",
+    "Snapshot",
+    "demo",
+    "demos",
+    "device",
+    "explore",
+    "load",
+    "snapshot",
+]
+
+_HOMES = {
+    "DevExplorerError": "model.errors",
+    "Snapshot": "api.snapshot",
+    "demo": "api.files",
+    "demos": "api.files",
+    "device": "api.local",
+    "explore": "widgets.explorer",
+    "load": "api.files",
+    "snapshot": "api.local",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    import_module(f"{__name__}.magics").load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    import_module(f"{__name__}.magics").unload(shell)

@@ -1,0 +1,3 @@
+from devexplorer.cli import main
+
+raise SystemExit(main())

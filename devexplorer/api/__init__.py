@@ -1,0 +1,1 @@
+"""The public functions and `Snapshot`, where asking the machine meets showing it."""

@@ -1,0 +1,62 @@
+"""Looking at this machine."""
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from devexplorer.analysis.lookup import find_device
+from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.frameworks import imported_adapters
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import WAIT_SECONDS, read_machine
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def snapshot(*, wait_seconds: float = WAIT_SECONDS) -> Snapshot:
+    """This machine and this process, now. Without a GPU the tables have no rows.
+
+    Looking changes nothing: CUDA is not initialised, and no context is made. If only one of NVML
+    and CUDA has answered after `wait_seconds`, the other's values are left out, with the reason.
+
+    >>> dx.snapshot().source
+    'This machine'
+    """
+    if not isinstance(wait_seconds, int | float) or not 0 <= wait_seconds <= 3600:
+        raise DevExplorerError(f"The wait must be from 0 to 3600 seconds, not {wait_seconds!r}.")
+    return Snapshot(read_machine(read_kernel(), wait_seconds))
+
+
+def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":
+    """One row of `devices`, from this machine or from the snapshot `source`.
+
+    `ref` is "cuda:0" (or 0), "GPU0", a UUID or its start, a PCI address, or a device object of
+    torch, CuPy, JAX, Numba or cuda.core.
+
+    >>> dx.device("cuda:0", dx.demo("h100"))["name"]
+    'NVIDIA H100 80GB HBM3'
+    """
+    name = device_name(ref)
+    source = snapshot() if source is None else source
+    label = find_device(machine_of(source), name).label
+    row: pd.Series[Any] = source.devices.astype(object).loc[label]  # type: ignore[assignment]
+    return row
+
+
+def device_name(ref: Any) -> str:
+    """Any way to mean a device, as the text that `find_device` takes."""
+    if isinstance(ref, str):
+        return ref
+    for adapter in imported_adapters():
+        if name := adapter.device_name(ref):
+            return name
+    if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
+        try:
+            return f"cuda:{operator.index(ref)}"
+        except TypeError:
+            pass
+    raise DevExplorerError(
+        f"A {type(ref).__name__} does not name a device. "
+        'Give "cuda:0", "GPU0", a UUID, a PCI address or a framework\'s device.'
+    )

@@ -1,0 +1,37 @@
+"""Looks at an object without running any of its class's code."""
+
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+_MRO = type.__dict__["__mro__"].__get__
+_CLASS_DICT = type.__dict__["__dict__"].__get__
+
+
+def class_dicts(kind: type) -> list[Any]:
+    """The namespaces of a class and its bases, past any metaclass."""
+    return [_CLASS_DICT(base) for base in _MRO(kind)]
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    return next((found[name] for found in class_dicts(kind) if name in found), None)
+
+
+def is_a(kind: type, *bases: type) -> bool:
+    """`issubclass` without hooks. Pass `type(obj)`: `isinstance` raises on a dead weak proxy."""
+    return any(type.__subclasscheck__(base, kind) for base in bases)
+
+
+def instance_dict(obj: object) -> dict[str, Any]:
+    descriptor = class_attribute(type(obj), "__dict__")
+    if type(descriptor) not in (GetSetDescriptorType, MemberDescriptorType):
+        return {}
+    try:
+        found = descriptor.__get__(obj)
+    except (AttributeError, TypeError):
+        return {}
+    return found if type(found) is dict else {}
+
+
+def native(base: type, name: str, obj: object) -> Any:
+    """An attribute as `base` defines it, whatever a subclass put over it."""
+    return class_attribute(base, name).__get__(obj)

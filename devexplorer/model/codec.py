@@ -1,0 +1,116 @@
+"""Records to plain JSON values and back, checked against their annotations."""
+
+import math
+from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from devexplorer.model.identity import valid_text
+
+T = TypeVar("T")
+_Decoder = Callable[[Any], Any]
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_INT64 = range(-(2**63), 2**63)
+
+
+class DecodeError(ValueError):
+    """A value of the wrong shape. `path` leads to it from the outermost record."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(f"{path.lstrip('.') or 'the top level'} {problem}")
+        self.problem = problem
+        self.path = path
+
+
+def encode(value: Any) -> Any:
+    """A record as dicts and lists. Unknown values and empty tables are left out."""
+    if isinstance(value, tuple):
+        return [encode(item) for item in value]
+    if is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in fields(value))
+        return {
+            field.name: encode(item)
+            for field, item in pairs
+            if not (item in (None, ()) and item == field.default)
+        }
+    return value
+
+
+def decode(kind: type[T], data: object) -> T:
+    """The record that `encode` gave `data` for. Absent fields take their defaults."""
+    annotation: Any = kind
+    record: T = _decoder(annotation)(data)
+    return record
+
+
+@cache
+def _decoder(kind: Any) -> _Decoder:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if is_dataclass(kind):
+        return _record_decoder(kind)
+    if origin is tuple:
+        return _tuple_decoder(_decoder(arguments[0]))
+    if origin is Literal:
+        return _choice_decoder(arguments)
+    if origin in (Union, UnionType):
+        options = [option for option in arguments if option is not NoneType]
+        present = _decoder(options[0]) if len(options) == 1 else _scalar_decoder(options)
+        return lambda data: None if data is None else present(data)
+    return _scalar_decoder([kind])
+
+
+def _decode_at(step: str | int, decoder: _Decoder, data: object) -> Any:
+    try:
+        return decoder(data)
+    except DecodeError as error:
+        prefix = f"[{step}]" if isinstance(step, int) else f".{step}"
+        raise DecodeError(error.problem, prefix + error.path) from None
+
+
+def _record_decoder(kind: Any) -> _Decoder:
+    decoders = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}
+    required = {field.name for field in fields(kind) if field.default is MISSING}
+
+    def decode_record(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise DecodeError("should be an object")
+        if absent := required - data.keys():
+            raise DecodeError(f"lacks {min(absent)!r}")
+        known = data.keys() & decoders.keys()
+        return kind(**{name: _decode_at(name, decoders[name], data[name]) for name in known})
+
+    return decode_record
+
+
+def _tuple_decoder(item_decoder: _Decoder) -> _Decoder:
+    def decode_tuple(data: Any) -> Any:
+        if not isinstance(data, list):
+            raise DecodeError("should be a list")
+        return tuple(_decode_at(index, item_decoder, item) for index, item in enumerate(data))
+
+    return decode_tuple
+
+
+def _choice_decoder(choices: tuple[str, ...]) -> _Decoder:
+    def decode_choice(data: Any) -> Any:
+        if data not in choices:
+            raise DecodeError(f"should be one of {', '.join(map(repr, choices))}")
+        return data
+
+    return decode_choice
+
+
+def _scalar_decoder(kinds: list[type]) -> _Decoder:
+    accepted = {*kinds, int} if float in kinds else set(kinds)
+
+    def decode_scalar(data: Any) -> Any:
+        kind = type(data)
+        if kind not in accepted:
+            raise DecodeError(f"should be {' or '.join(_WORDS[kind] for kind in kinds)}")
+        if (kind is int and data not in _INT64) or (kind is float and not math.isfinite(data)):
+            raise DecodeError("is out of range")
+        return valid_text(data) if kind is str else data
+
+    return decode_scalar

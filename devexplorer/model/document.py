@@ -1,0 +1,84 @@
+"""The snapshot file: a `Machine` as versioned JSON text."""
+
+import json
+from collections import Counter
+from dataclasses import fields, replace
+from typing import Any
+
+from devexplorer.model.codec import DecodeError, decode, encode
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import Machine
+
+FORMAT = "devexplorer-snapshot"
+VERSION = 1
+_LATEST_TIME = 9e9  # pandas timestamps end in the year 2262
+_NEXT_STEP = "Make one with `devexplorer save FILE.json` or `dx.snapshot().save(...)`."
+
+
+def dumps(machine: Machine) -> str:
+    """The file's text, one record a line so that two files compare well."""
+    body = encode(replace(machine, source=replace(machine.source, file=None)))
+    document = {"format": FORMAT, "version": VERSION, **body}
+    entries = (f' "{key}": {_lines(value)}' for key, value in document.items())
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def _lines(value: Any) -> str:
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(f"  {json.dumps(item)}" for item in value) + "\n ]"
+    return json.dumps(value)
+
+
+def loads(content: bytes, name: str) -> Machine:
+    """The machine in a file's content. `name` is the file's, for errors."""
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        if FORMAT.encode() in content:
+            raise _damaged(name, error) from None
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DevExplorerError(f"{name} is not a devexplorer snapshot. {_NEXT_STEP}")
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise _damaged(name, "it has no format version")
+    if version > VERSION:
+        raise DevExplorerError(
+            f"{name} has format version {version}, and this devexplorer reads up to {VERSION}. "
+            "Upgrade devexplorer to open it."
+        )
+    try:
+        machine = decode(Machine, document)
+        _check_references(machine)
+        _check_times(machine)
+    except DecodeError as error:
+        raise _damaged(name, error) from None
+    return machine
+
+
+def _damaged(name: str, cause: object) -> DevExplorerError:
+    return DevExplorerError(f"{name} is damaged: {cause}. Save or copy it again.")
+
+
+def _check_references(machine: Machine) -> None:
+    for key in ("id", "label"):
+        counts = Counter(getattr(end, key) for end in (*machine.devices, *machine.nics))
+        if repeated := [value for value, count in counts.items() if count > 1]:
+            raise DecodeError(f"has the {key} {repeated[0]!r} twice", "devices")
+    devices = {None, *(device.id for device in machine.devices)}
+    for table in fields(Machine):
+        rows = getattr(machine, table.name)
+        known = machine.labels().keys() if table.name == "links" else devices
+        for index, row in enumerate(rows if isinstance(rows, tuple) else ()):
+            for key in ("device", "peer", "parent"):
+                if (target := getattr(row, key, None)) is not None and target not in known:
+                    path = f"{table.name}[{index}].{key}"
+                    raise DecodeError(f"names the unknown device {target!r}", path)
+
+
+def _check_times(machine: Machine) -> None:
+    times = [machine.taken_at or 0, *(sample.time for sample in machine.samples)]
+    if machine.kernel:
+        times.append(machine.kernel.read_at)
+    if not all(0 <= time < _LATEST_TIME for time in times):
+        raise DecodeError("is out of range", "a time")

@@ -1,0 +1,31 @@
+"""Errors meant for users."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DevExplorerError(Exception):
+    """Base of every error meant for users. The message names the cause and the next step.
+
+    >>> try:
+    ...     dx.demo("dgx")
+    ... except dx.DevExplorerError as error:
+    ...     print(error)  # doctest: +ELLIPSIS
+    There is no demo 'dgx'. ...
+    """
+
+
+def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplorerError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    choices = list(choices)
+    close = difflib.get_close_matches(str(given), choices, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return DevExplorerError(
+        f"There is no {what} {given!r}. {hint}Choose from: {', '.join(choices)}."
+    )
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception as one line, for a reason that is shown instead of raised."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,38 @@
+"""One spelling for the identifiers that each tool prints differently."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+
+
+def uuid_digits(text: str) -> str:
+    """A UUID, or the start of one, without its case, dashes and `GPU-` or `MIG-` prefix."""
+    return re.sub(r"^(gpu|mig)-|-", "", text.strip().lower())
+
+
+def pci_address(text: str) -> str | None:
+    """A PCI address as nvidia-smi prints it, or None if the text is not one."""
+    match = _PCI_ADDRESS.fullmatch(text.strip().lower())
+    if match is None:
+        return None
+    domain, bus, device, function = (int(part or "0", 16) for part in match.groups())
+    return f"{domain:08X}:{bus:02X}:{device:02X}.{function}"
+
+
+def cuda_version(number: int) -> str:
+    """12080 as "12.8"."""
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """Ascending CPU or NUMA numbers as "0-19,40-59"."""
+    runs = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def valid_text(text: str) -> str:
+    """Text that can be encoded: the lone surrogates of undecodable bytes become "?"."""
+    return text.encode(errors="replace").decode()

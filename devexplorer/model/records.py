@@ -1,0 +1,200 @@
+"""What devexplorer knows about a machine, whatever the source.
+
+Records name a device by `Device.id`. None always means unknown, and `Machine.unavailable` says
+why. These fields are the snapshot file's format: see docs/snapshot-format.md before changing one.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+Value = bool | int | float | str | None
+StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
+ProcessOrigin = Literal["this kernel", "this machine", "outside this container", "unknown"]
+
+# `Unavailable.field` for the things that are more than one column.
+WHOLE_DEVICE = "device"
+NVML = "NVML"
+CUDA = "CUDA"
+PROCESSES = "processes"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where the records came from. `file` is set on loading and is never saved."""
+
+    kind: Literal["live", "recorded", "modelled"] = "live"
+    demo: str | None = None
+    description: str | None = None
+    file: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    visible_devices: str | None = None
+    device_order: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Telemetry:
+    """What changes from second to second."""
+
+    memory_total_bytes: int | None = None
+    memory_reserved_bytes: int | None = None
+    memory_used_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    utilization_percent: int | None = None
+    memory_activity_percent: int | None = None
+    temperature_celsius: int | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+
+
+TELEMETRY_FIELDS = tuple(field.name for field in fields(Telemetry))
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    id: str
+    label: str
+    host: str | None = None
+    vendor: str = "NVIDIA"
+    backend: str = "cuda"
+    kind: Literal["gpu", "mig"] = "gpu"
+    parent: str | None = None
+    name: str | None = None
+    uuid: str | None = None
+    pci_bus_id: str | None = None
+    smi_index: int | None = None
+    ordinal: int | None = None
+    hidden: bool | None = None
+    compute_capability: str | None = None
+    cpu_affinity: str | None = None
+    numa_affinity: str | None = None
+    unified_memory: bool | None = None
+    telemetry: Telemetry = Telemetry()
+
+
+@dataclass(frozen=True, slots=True)
+class Nic:
+    id: str
+    label: str
+    name: str | None = None
+    pci_bus_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Property:
+    """One fact about a device. `meaning` puts a coded value into words."""
+
+    device: str
+    group: str
+    name: str
+    source: str
+    value: Value = None
+    unit: str | None = None
+    meaning: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The path from `device` to `peer`. Either end may be a NIC."""
+
+    device: str
+    peer: str
+    kind: str | None = None
+    access: bool | None = None
+    atomics: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    device: str
+    pid: int
+    kind: str = "compute"
+    origin: ProcessOrigin = "unknown"
+    user: str | None = None
+    command: str | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """The process that looked. `read_at` dates its contexts and streams."""
+
+    pid: int
+    read_at: float
+    driver_loaded: bool = False
+    driver_initialized: bool | None = False
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """The kernel's primary context on one device."""
+
+    device: str
+    state: Literal["inactive", "active", "failed"] | None = None
+    current: bool = False
+    scheduling: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    framework: str
+    device: str | None = None
+    names: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+    handle: int | None = None
+    id: int | None = None
+    priority: int | None = None
+    flags: str | None = None
+    state: StreamState = "not queried"
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    time: float
+    device: str
+    telemetry: Telemetry = Telemetry()
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    field: str
+    reason: str
+    device: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """Everything one look found. Times are seconds since the Unix epoch."""
+
+    source: Source = Source()
+    taken_at: float | None = None
+    kernel: Kernel | None = None
+    hosts: tuple[Host, ...] = ()
+    devices: tuple[Device, ...] = ()
+    nics: tuple[Nic, ...] = ()
+    properties: tuple[Property, ...] = ()
+    links: tuple[Link, ...] = ()
+    processes: tuple[Process, ...] = ()
+    contexts: tuple[Context, ...] = ()
+    streams: tuple[Stream, ...] = ()
+    samples: tuple[Sample, ...] = ()
+    unavailable: tuple[Unavailable, ...] = ()
+
+    def labels(self) -> dict[str | None, str]:
+        """What users call each device and NIC, by id."""
+        ends: tuple[Device | Nic, ...] = (*self.devices, *self.nics)
+        return {end.id: end.label for end in ends}
+
+    def reasons(self) -> dict[tuple[str | None, str], str]:
+        """Why each unknown value is unknown, by device id and field."""
+        return {(gap.device, gap.field): gap.reason for gap in self.unavailable}

@@ -1,0 +1,1 @@
+"""Questions about the machine and this process, answered as model records."""

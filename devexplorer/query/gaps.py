@@ -1,0 +1,24 @@
+"""Keeps the reason whenever a failed call becomes an unknown value."""
+
+from typing import Any
+
+from devexplorer.model.records import Unavailable
+from devexplorer.resolver.missing import Missing
+
+
+class Gaps:
+    def __init__(self) -> None:
+        self._found: dict[tuple[str | None, str], Unavailable] = {}
+
+    def add(self, field: str, reason: str, device: str | None = None) -> None:
+        self._found.setdefault((device, field), Unavailable(field, reason, device))
+
+    def take(self, answer: Any, field: str, device: str | None = None) -> Any:
+        """The answer, or None with its reason noted."""
+        if isinstance(answer, Missing):
+            self.add(field, answer.reason, device)
+            return None
+        return answer
+
+    def records(self) -> tuple[Unavailable, ...]:
+        return tuple(self._found.values())

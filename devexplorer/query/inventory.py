@@ -1,0 +1,137 @@
+"""All that NVML knows, as records. Helper side."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from devexplorer.model.identity import cuda_version
+from devexplorer.model.records import (
+    NVML,
+    TELEMETRY_FIELDS,
+    WHOLE_DEVICE,
+    Device,
+    Host,
+    Machine,
+    Property,
+    Sample,
+    Telemetry,
+    Unavailable,
+)
+from devexplorer.query import nvml_fields
+from devexplorer.query.cards import Card, find_cards
+from devexplorer.query.gaps import Gaps
+from devexplorer.query.nics import read_nics
+from devexplorer.query.processes import read_processes
+from devexplorer.query.topology import Topology, read_topology
+from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.nvml import Nvml
+
+_INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
+
+
+class Inventory:
+    def __init__(self, nvml: Nvml) -> None:
+        self._nvml = nvml
+        self._cards: list[Card] = []
+        self._topology: dict[tuple[str | None, ...], Topology] = {}
+
+    def read_all(self) -> Machine:
+        if failure := self._find_cards():
+            return failure
+        now, gaps = time.time(), Gaps()
+        devices: dict[str, Device] = {}
+        properties: list[Property] = []
+        for card in self._cards:
+            parent = devices[card.parent] if card.parent else None
+            devices[card.id], found = _read_device(card, parent, gaps)
+            properties += found
+        processes = read_processes(self._cards, gaps)
+        topology = self._read_topology(devices)
+        nics, nic_links = read_nics(devices.values())
+        host = self._read_host(gaps)
+        self._note_unreachable(gaps)
+        return Machine(
+            taken_at=now,
+            hosts=(host,),
+            devices=tuple(devices.values()),
+            nics=nics,
+            properties=(*properties, *topology.properties),
+            links=(*topology.links, *nic_links),
+            processes=processes,
+            unavailable=(*gaps.records(), *topology.unavailable),
+        )
+
+    def read_changing(self) -> Machine:
+        """Only samples and processes."""
+        if not self._cards and (failure := self._find_cards()):
+            return failure
+        now, gaps = time.time(), Gaps()
+        samples = tuple(
+            Sample(now, card.id, Telemetry(**_values(card, nvml_fields.TELEMETRY, gaps)))
+            for card in self._cards
+        )
+        processes = read_processes(self._cards, gaps)
+        self._note_unreachable(gaps)
+        return Machine(
+            taken_at=now, samples=samples, processes=processes, unavailable=gaps.records()
+        )
+
+    def _find_cards(self) -> Machine | None:
+        found = find_cards(self._nvml)
+        if isinstance(found, Missing):
+            self._cards = []
+            return Machine(unavailable=(Unavailable(NVML, found.reason),))
+        self._cards = found
+        return None
+
+    def _read_host(self, gaps: Gaps) -> Host:
+        driver = gaps.take(self._nvml.call("nvmlSystemGetDriverVersion"), "driver_version")
+        cuda = gaps.take(self._nvml.call("nvmlSystemGetCudaDriverVersion"), "cuda_version")
+        return Host("", driver_version=driver, cuda_version=cuda and cuda_version(cuda))
+
+    def _read_topology(self, devices: dict[str, Device]) -> Topology:
+        """Pairs grow with the square of the devices, so read them only when those change."""
+        key = tuple(device.uuid for device in devices.values())
+        if key not in self._topology:
+            whole = [card for card in self._cards if not card.parent]
+            self._topology = {key: read_topology(whole, devices)}
+        return self._topology[key]
+
+    def _note_unreachable(self, gaps: Gaps) -> None:
+        for card in self._cards:
+            gaps.take(card.handle, WHOLE_DEVICE, card.id)
+
+
+def _values(card: Card, fields: tuple[nvml_fields.Field, ...], gaps: Gaps) -> dict[str, Any]:
+    return {name: gaps.take(value, name, card.id) for name, value in card.read(fields).items()}
+
+
+def _read_device(card: Card, parent: Device | None, gaps: Gaps) -> tuple[Device, list[Property]]:
+    inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
+    identity = tuple(field for field in nvml_fields.IDENTITY if field.name not in inherited)
+    details = nvml_fields.SLICE_DETAILS if parent else nvml_fields.DETAILS
+    fields = (*identity, *nvml_fields.TELEMETRY, *details)
+    values = _values(card, fields, gaps)
+    if "\ufffd" in (values["name"] or ""):
+        gaps.add("name", "NVML gave a name that is not UTF-8", card.id)
+    device = Device(
+        id=card.id,
+        label=card.id,
+        kind="mig" if parent else "gpu",
+        parent=card.parent,
+        smi_index=card.index,
+        telemetry=Telemetry(**{name: values[name] for name in TELEMETRY_FIELDS}),
+        **{field.name: values[field.name] for field in identity},
+        **inherited,
+    )
+    return device, list(_properties(card, fields, values))
+
+
+def _properties(
+    card: Card, fields: tuple[nvml_fields.Field, ...], values: dict[str, Any]
+) -> Iterator[Property]:
+    for field in fields:
+        value = values[field.name]
+        if isinstance(value, tuple):
+            value = ", ".join(value) or "none"
+        yield Property(card.id, field.group, field.name, NVML, value, field.unit)

@@ -1,0 +1,169 @@
+"""Joins what NVML, the CUDA helper and the kernel each saw into one machine: by UUID, not index."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from devexplorer.model.identity import uuid_digits
+from devexplorer.model.records import (
+    CUDA,
+    NVML,
+    TELEMETRY_FIELDS,
+    WHOLE_DEVICE,
+    Context,
+    Device,
+    Host,
+    Link,
+    Machine,
+    Unavailable,
+)
+from devexplorer.query.catalogue import NOTHING_VISIBLE
+
+R = TypeVar("R")
+_FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_memory")
+
+
+def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
+    devices = {device.id: device for device in nvml.devices}
+    cuda_ids = _match(devices, cuda.devices)
+    kernel_ids = _match(devices, kernel.devices)
+    # Once the kernel has initialised CUDA, the environment no longer decides what it sees.
+    initialised = bool(kernel.kernel and kernel.kernel.driver_initialized)
+    numbered, ids = (kernel, kernel_ids) if initialised else (cuda, cuda_ids)
+    ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
+    reasons = cuda.reasons()
+    cuda_failure = None if initialised else reasons.get((None, CUDA))
+
+    gaps = [
+        *nvml.unavailable,
+        *_renamed((gap for gap in cuda.unavailable if gap.field != NOTHING_VISIBLE), cuda_ids),
+        *_renamed(kernel.unavailable, kernel_ids),
+    ]
+    if not devices and (refusal := reasons.get((None, NOTHING_VISIBLE))):
+        gaps.append(Unavailable(CUDA, refusal + _under(host)))
+    parents = {device.parent for device in devices.values()}
+    unreachable = {gap.device: gap.reason for gap in gaps if gap.field == WHOLE_DEVICE}
+    for key, device in devices.items():
+        hidden: bool | None = False
+        if key not in ordinals:
+            if key in parents:
+                hidden, reason = None, "CUDA numbers a MIG card's slices, not the card"
+            elif unknown := cuda_failure or unreachable.get(key):
+                hidden, reason = None, unknown
+            else:
+                hidden, reason = True, _why_hidden(device, host, initialised)
+            gaps += [Unavailable(field, reason, key) for field in ("ordinal", "CUDA attributes")]
+        devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
+    gaps += _beyond_nvml(nvml, devices.values())
+
+    contexts = tuple(_renamed(kernel.contexts, kernel_ids))
+    if kernel.kernel and kernel.kernel.driver_initialized is False:
+        contexts = tuple(Context(key, "inactive") for key in ordinals)
+    links = _join_links(nvml.links, _renamed(cuda.links, cuda_ids))
+    return Machine(
+        taken_at=nvml.taken_at,
+        kernel=kernel.kernel,
+        hosts=(_with_versions(host, (*nvml.hosts, *cuda.hosts)),),
+        devices=tuple(devices.values()),
+        nics=nvml.nics,
+        properties=(*nvml.properties, *_renamed(cuda.properties, cuda_ids)),
+        links=links,
+        processes=nvml.processes,
+        contexts=contexts,
+        streams=tuple(_renamed(kernel.streams, kernel_ids)),
+        unavailable=tuple(dict.fromkeys(gaps)),
+    )
+
+
+def _match(devices: dict[str, Device], seen: tuple[Device, ...]) -> dict[str, str]:
+    """Our id for each device that CUDA saw. Fills in or adds to `devices` what NVML lacked."""
+    ids = {}
+    for device in sorted(seen, key=lambda device: (device.pci_bus_id or "", device.ordinal)):
+        twin = _twin(device, devices.values())
+        if twin is None:
+            label = f"GPU{sum(other.parent is None for other in devices.values())}"
+            twin = Device(label, label)
+        devices[twin.id] = _fill(twin, device)
+        ids[device.id] = twin.id
+    return ids
+
+
+def _twin(device: Device, candidates: Iterable[Device]) -> Device | None:
+    candidates = list(candidates)
+    digits = device.uuid and uuid_digits(device.uuid)
+    for other in candidates:
+        if digits and other.uuid and uuid_digits(other.uuid) == digits:
+            return other
+    undecided = [other for other in candidates if not (digits and other.uuid)]
+    at_address = [d for d in undecided if d.pci_bus_id and d.pci_bus_id == device.pci_bus_id]
+    nameless = [d for d in undecided if not d.uuid and not d.pci_bus_id]
+    # Where NVML failed to identify just one device, that is the one that is left over.
+    return next((group[0] for group in (at_address, nameless) if len(group) == 1), None)
+
+
+def _fill(device: Device, other: Device) -> Device:
+    changes = {name: getattr(other, name) for name in _FROM_EITHER if getattr(device, name) is None}
+    if other.name and "\ufffd" in (device.name or ""):
+        changes["name"] = other.name
+    if device.telemetry.memory_total_bytes is None:
+        total = other.telemetry.memory_total_bytes
+        changes["telemetry"] = replace(device.telemetry, memory_total_bytes=total)
+    return replace(device, **changes)
+
+
+def _renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
+    for record in records:
+        row: Any = record
+        ends = {end: ids.get(getattr(row, end)) for end in ("device", "peer") if hasattr(row, end)}
+        yield replace(row, **ends)
+
+
+def _join_links(from_nvml: Iterable[Link], from_cuda: Iterable[Link]) -> tuple[Link, ...]:
+    """CUDA has the last word on access, since programs go by what it says."""
+    links = {(link.device, link.peer): link for link in from_nvml}
+    for link in from_cuda:
+        base = links.get((link.device, link.peer), link)
+        links[link.device, link.peer] = replace(
+            base,
+            access=base.access if link.access is None else link.access,
+            atomics=base.atomics if link.atomics is None else link.atomics,
+        )
+    return tuple(links.values())
+
+
+def _with_versions(host: Host, parts: tuple[Host, ...]) -> Host:
+    """libcuda's version, the last, beats NVML's: a compatibility package makes them differ."""
+    for part in parts:
+        host = replace(
+            host,
+            driver_version=part.driver_version or host.driver_version,
+            cuda_version=part.cuda_version or host.cuda_version,
+        )
+    return host
+
+
+def _under(host: Host) -> str:
+    return (
+        ""
+        if host.visible_devices is None
+        else f" with CUDA_VISIBLE_DEVICES={host.visible_devices!r}"
+    )
+
+
+def _why_hidden(device: Device, host: Host, initialised: bool) -> str:
+    if initialised:
+        return "hidden: CUDA did not list it when this kernel initialised the driver"
+    if host.visible_devices is not None:
+        return f"hidden: CUDA does not list it{_under(host)}"
+    if device.parent:
+        return "hidden: CUDA lists this slice only if CUDA_VISIBLE_DEVICES names it"
+    return "hidden: CUDA does not list it"
+
+
+def _beyond_nvml(nvml: Machine, devices: Iterable[Device]) -> Iterator[Unavailable]:
+    reason = nvml.reasons().get((None, NVML), "NVML does not list this device")
+    listed = {device.id for device in nvml.devices}
+    for device in (device for device in devices if device.id not in listed):
+        for field in ("smi_index", "cpu_affinity", "numa_affinity", "processes", *TELEMETRY_FIELDS):
+            if getattr(device.telemetry, field, None) is None:
+                yield Unavailable(field, reason, device.id)

@@ -1,0 +1,129 @@
+"""Asks the helpers about this machine, and never waits for one longer than it must."""
+
+import contextlib
+import os
+import socket
+import time
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple
+
+from devexplorer.model.identity import uuid_digits, valid_text
+from devexplorer.model.records import CUDA, NVML, Host, Machine, Sample, Unavailable
+from devexplorer.query.join import join
+from devexplorer.query.telemetry import with_shared_pool
+from devexplorer.resolver.environment import (
+    DEVICE_ORDER,
+    VISIBLE_DEVICES,
+    Variables,
+    cuda_variables,
+)
+from devexplorer.resolver.helper import Answer, Helper
+from devexplorer.resolver.missing import Missing
+
+WAIT_SECONDS = 4.0
+STILL_STARTING = "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
+_LAST_RESORT_SECONDS = 35.0
+_RETRY_FAILURE_SECONDS = 60.0
+
+
+class _Catalogue(NamedTuple):
+    helper: Helper
+    answer: Future[Answer]
+    asked_at: float
+
+
+_nvml = Helper("nvml")
+_catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
+
+
+def read_machine(kernel: Machine, wait_seconds: float = WAIT_SECONDS) -> Machine:
+    """This machine, joined to what `read_kernel` found.
+
+    Once NVML or CUDA has shown a device, the other gets no more than `wait_seconds` in all.
+    """
+    deadline = time.monotonic() + wait_seconds
+    variables = cuda_variables()
+    asked = _nvml.submit("inventory"), _catalogue(variables)
+    with contextlib.suppress(TimeoutError):
+        any(map(_has_devices, futures.as_completed(asked, timeout=_LAST_RESORT_SECONDS)))
+    futures.wait(asked, timeout=max(deadline - time.monotonic(), 0.5))
+    nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
+    if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
+        # The environment changed after the kernel initialised CUDA: ask for the kernel's devices.
+        again = _catalogue({**variables, VISIBLE_DEVICES: wanted})
+        futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
+        cuda = _result(again, CUDA)
+    machine = with_shared_pool(join(nvml, cuda, kernel, _host(variables)))
+    now = machine.taken_at or time.time()
+    samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
+    return replace(machine, taken_at=now, samples=samples)
+
+
+def read_tick(interval_seconds: float) -> Machine:
+    """Telemetry and processes. Until `rest`, the helper fills in for ticks that come late."""
+    future = _nvml.submit("tick", interval_seconds=interval_seconds)
+    futures.wait([future], timeout=_LAST_RESORT_SECONDS)
+    return _result(future, NVML)
+
+
+def rest() -> None:
+    _nvml.submit("rest")
+
+
+def stop_helpers() -> None:
+    _nvml.stop()
+    while _catalogues:
+        _catalogues.popitem()[1].helper.stop()
+
+
+def _catalogue(variables: Variables) -> Future[Answer]:
+    """CUDA's view, asked once for each environment. An incomplete one is retried later."""
+    key = frozenset(variables.items())
+    entry = _catalogues.get(key)
+    if entry is None or _worth_retrying(entry):
+        helper = entry.helper if entry else Helper("cuda", variables, one_shot=True)
+        entry = _catalogues[key] = _Catalogue(helper, helper.submit("catalogue"), time.monotonic())
+    return entry.answer
+
+
+def _worth_retrying(entry: _Catalogue) -> bool:
+    aged = time.monotonic() - entry.asked_at > _RETRY_FAILURE_SECONDS
+    return aged and entry.answer.done() and not _has_devices(entry.answer)
+
+
+def _has_devices(done: Future[Answer]) -> bool:
+    answer = done.result()
+    return not isinstance(answer, Missing) and bool(answer.devices)
+
+
+def _result(future: Future[Answer], library: str) -> Machine:
+    if not future.done():
+        return Machine(unavailable=(Unavailable(library, STILL_STARTING),))
+    answer = future.result()
+    if isinstance(answer, Missing):
+        return Machine(unavailable=(Unavailable(library, answer.reason),))
+    return answer
+
+
+def _uncovered(kernel: Machine, cuda: Machine, nvml: Machine) -> str | None:
+    """The kernel's devices as a `CUDA_VISIBLE_DEVICES`, if `cuda` lacks any of them."""
+    ours = [device.uuid for device in kernel.devices if device.uuid]
+    if {device.uuid for device in cuda.devices}.issuperset(ours):
+        return None
+    spelled = {uuid_digits(device.uuid): device.uuid for device in nvml.devices if device.uuid}
+    return ",".join(spelled.get(uuid_digits(uuid), uuid) for uuid in ours)
+
+
+def _host(variables: Variables) -> Host:
+    visible, order = (variables[name] for name in (VISIBLE_DEVICES, DEVICE_ORDER))
+    return Host(
+        name=valid_text(socket.gethostname()),
+        visible_devices=visible and valid_text(visible),
+        device_order=order and valid_text(order),
+    )
+
+
+if hasattr(os, "register_at_fork"):  # the threads that would answer are not in a forked child
+    os.register_at_fork(after_in_child=_catalogues.clear)

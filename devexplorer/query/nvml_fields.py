@@ -1,0 +1,155 @@
+"""What is read from NVML for each device. A new field is one row."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from devexplorer.model.identity import number_ranges, pci_address
+
+# A function's name after "nvmlDeviceGet", then its arguments after the handle.
+Call = tuple[Any, ...]
+
+
+class Field(NamedTuple):
+    """`convert` gives None if the answer lacks the value. `fallback` is for older drivers."""
+
+    name: str
+    group: str
+    call: Call
+    convert: Callable[[Any], Any] = lambda answer: answer
+    unit: str | None = None
+    fallback: Call | None = None
+
+
+_THROTTLES = {
+    0x002: "application clock setting",
+    0x004: "power cap",
+    0x008: "hardware slowdown",
+    0x010: "sync boost",
+    0x020: "thermal slowdown",
+    0x040: "hardware thermal slowdown",
+    0x080: "power brake",
+    0x100: "display clock setting",
+}
+_IDLE = 0x001  # lowers the clocks, but holds nothing back
+_ARCHITECTURES = {
+    2: "Kepler",
+    3: "Maxwell",
+    4: "Pascal",
+    5: "Volta",
+    6: "Turing",
+    7: "Ampere",
+    8: "Ada",
+    9: "Hopper",
+    10: "Blackwell",
+    13: "Rubin",
+}
+COMPUTE_MODES = {0: "default", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
+_MASK_WORDS = 64  # of 64 bits each: 4,096 CPUs
+_MEMORY_V2 = 0x02000028
+
+
+def _throttles(mask: int) -> tuple[str, ...]:
+    bits = (1 << position for position in range(mask.bit_length()))
+    return tuple(_THROTTLES.get(bit, f"reason {bit:#x}") for bit in bits if mask & bit & ~_IDLE)
+
+
+def _set_bits(words: Iterable[int]) -> str | None:
+    mask = sum(word << 64 * position for position, word in enumerate(words))
+    return number_ranges(bit for bit in range(mask.bit_length()) if mask >> bit & 1) or None
+
+
+def _watts(milliwatts: int) -> float:
+    return milliwatts / 1000
+
+
+def _current(modes: list[int]) -> bool:
+    return bool(modes[0])
+
+
+def _memory(part: str) -> Field:
+    """The first version of the call has no `reserved`, and counts it as used."""
+    return Field(
+        f"memory_{part}_bytes",
+        "Memory",
+        ("MemoryInfo", _MEMORY_V2),
+        lambda memory: getattr(memory, part, None),
+        "bytes",
+        fallback=("MemoryInfo",),
+    )
+
+
+_MEMORY = tuple(map(_memory, ("total", "reserved", "used", "free")))
+
+# Fields of `Device`.
+IDENTITY = (
+    Field("uuid", "Identity", ("UUID",)),
+    Field("name", "Identity", ("Name",)),
+    Field("pci_bus_id", "Identity", ("PciInfo",), lambda pci: pci_address(pci.busId)),
+    Field("compute_capability", "Identity", ("CudaComputeCapability",), "{0[0]}.{0[1]}".format),
+    Field("cpu_affinity", "Affinity", ("CpuAffinity", _MASK_WORDS), _set_bits),
+    Field("numa_affinity", "Affinity", ("MemoryAffinity", _MASK_WORDS, 0), _set_bits),
+)
+
+# Fields of `Telemetry`, read on every tick.
+TELEMETRY = (
+    *_MEMORY,
+    Field("utilization_percent", "Load", ("UtilizationRates",), attrgetter("gpu"), "%"),
+    Field("memory_activity_percent", "Load", ("UtilizationRates",), attrgetter("memory"), "%"),
+    Field("temperature_celsius", "Power and heat", ("Temperature", 0), unit="°C"),
+    Field("power_watts", "Power and heat", ("PowerUsage",), _watts, "W"),
+    Field("power_limit_watts", "Power and heat", ("EnforcedPowerLimit",), _watts, "W"),
+    Field("sm_clock_mhz", "Clocks", ("ClockInfo", 1), unit="MHz"),
+    Field("memory_clock_mhz", "Clocks", ("ClockInfo", 2), unit="MHz"),
+    Field(
+        "throttle_reasons",
+        "Clocks",
+        ("CurrentClocksEventReasons",),
+        _throttles,
+        fallback=("CurrentClocksThrottleReasons",),
+    ),
+)
+
+MIG_ENABLED = Field("mig_enabled", "Modes", ("MigMode",), _current)
+
+# Only in the `properties` table.
+DETAILS = (
+    Field("architecture", "Identity", ("Architecture",), _ARCHITECTURES.get),
+    Field("serial_number", "Identity", ("Serial",)),
+    Field("board_part_number", "Identity", ("BoardPartNumber",)),
+    Field("vbios_version", "Identity", ("VbiosVersion",)),
+    Field("device_minor_number", "Identity", ("MinorNumber",)),
+    Field("bar1_total_bytes", "Memory", ("BAR1MemoryInfo",), attrgetter("bar1Total"), "bytes"),
+    Field("max_sm_clock_mhz", "Clocks", ("MaxClockInfo", 1), unit="MHz"),
+    Field("max_memory_clock_mhz", "Clocks", ("MaxClockInfo", 2), unit="MHz"),
+    Field("performance_state", "Clocks", ("PerformanceState",), "P{}".format),
+    Field(
+        "default_power_limit_watts", "Power and heat", ("PowerManagementDefaultLimit",), _watts, "W"
+    ),
+    Field("slowdown_celsius", "Power and heat", ("TemperatureThreshold", 1), unit="°C"),
+    Field("shutdown_celsius", "Power and heat", ("TemperatureThreshold", 0), unit="°C"),
+    Field("fan_speed_percent", "Power and heat", ("FanSpeed",), unit="%"),
+    Field("ecc_enabled", "ECC", ("EccMode",), _current),
+    Field("ecc_corrected_errors", "ECC", ("TotalEccErrors", 0, 0)),
+    Field("ecc_uncorrected_errors", "ECC", ("TotalEccErrors", 1, 0)),
+    Field("ecc_lifetime_corrected_errors", "ECC", ("TotalEccErrors", 0, 1)),
+    Field("ecc_lifetime_uncorrected_errors", "ECC", ("TotalEccErrors", 1, 1)),
+    Field("pcie_generation", "PCIe", ("CurrPcieLinkGeneration",)),
+    Field("pcie_max_generation", "PCIe", ("MaxPcieLinkGeneration",)),
+    Field("pcie_width", "PCIe", ("CurrPcieLinkWidth",), unit="lanes"),
+    Field("pcie_max_width", "PCIe", ("MaxPcieLinkWidth",), unit="lanes"),
+    Field("pcie_replays", "PCIe", ("PcieReplayCounter",)),
+    Field("compute_mode", "Modes", ("ComputeMode",), COMPUTE_MODES.get),
+    Field("persistence_mode", "Modes", ("PersistenceMode",), bool),
+    MIG_ENABLED,
+)
+
+# Only for a MIG slice.
+SLICE_DETAILS = (
+    Field("gpu_instance_id", "Identity", ("GpuInstanceId",)),
+    Field("compute_instance_id", "Identity", ("ComputeInstanceId",)),
+)
+# A slice answers these itself; all else belongs to its card.
+SLICE_FIELDS = frozenset(
+    {"uuid", "name", *(field.name for field in (*_MEMORY, *SLICE_DETAILS))},
+)

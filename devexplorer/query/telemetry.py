@@ -1,0 +1,79 @@
+"""Brings a machine's changing values up to date."""
+
+from dataclasses import replace
+
+from devexplorer.model.records import (
+    NVML,
+    PROCESSES,
+    TELEMETRY_FIELDS,
+    WHOLE_DEVICE,
+    Device,
+    Machine,
+    Telemetry,
+    Unavailable,
+)
+
+_SHARED_POOL = ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes")
+
+
+def apply_tick(machine: Machine, tick: Machine) -> Machine:
+    """`machine` with the tick's values, and only its samples. A stale value is never kept."""
+    failure = tick.reasons().get((None, NVML))
+    listed = {device.id for device in machine.devices if device.smi_index is not None}
+    samples = tuple(sample for sample in tick.samples if sample.device in listed)
+    latest = {sample.device: sample.telemetry for sample in samples}
+    gaps = [gap for gap in machine.unavailable if not _changes(gap, listed)]
+    gaps += [gap for gap in tick.unavailable if gap.device in listed]
+    for key in sorted(listed - latest.keys()):
+        reason = failure or "NVML no longer lists this device"
+        gaps += [Unavailable(field, reason, key) for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)]
+    devices = (
+        _with_telemetry(device, latest.get(device.id, Telemetry()))
+        if device.id in listed
+        else device
+        for device in machine.devices
+    )
+    return with_shared_pool(
+        replace(
+            machine,
+            taken_at=tick.taken_at or machine.taken_at,
+            devices=tuple(devices),
+            processes=tuple(process for process in tick.processes if process.device in listed),
+            samples=samples,
+            unavailable=tuple(gaps),
+        )
+    )
+
+
+def _changes(gap: Unavailable, listed: set[str]) -> bool:
+    subject = gap.field.partition(" ")[0]
+    return gap.device in listed and subject in (WHOLE_DEVICE, PROCESSES, *TELEMETRY_FIELDS)
+
+
+def _with_telemetry(device: Device, fresh: Telemetry) -> Device:
+    if fresh.memory_total_bytes is None:  # it does not change, and CUDA may have supplied it
+        fresh = replace(fresh, memory_total_bytes=device.telemetry.memory_total_bytes)
+    return replace(device, telemetry=fresh)
+
+
+def with_shared_pool(machine: Machine) -> Machine:
+    """An integrated GPU's memory is the host's, where page cache counts as free."""
+    unified = {device.id for device in machine.devices if device.unified_memory}
+    if not unified:
+        return machine
+    import psutil
+
+    pool = psutil.virtual_memory()
+    sizes = (pool.total, pool.total - pool.available, pool.available)
+    shared: dict[str, int | None] = dict(zip(_SHARED_POOL, sizes, strict=True))
+    shared["memory_reserved_bytes"] = None
+    devices = tuple(
+        replace(device, telemetry=replace(device.telemetry, **shared))  # type: ignore[arg-type]
+        if device.id in unified
+        else device
+        for device in machine.devices
+    )
+    gaps = [g for g in machine.unavailable if not (g.device in unified and g.field in shared)]
+    reason = "the GPU shares the host's memory"
+    gaps += [Unavailable("memory_reserved_bytes", reason, key) for key in sorted(unified)]
+    return replace(machine, devices=devices, unavailable=tuple(gaps))

@@ -1,0 +1,48 @@
+"""The one HTML renderer, for the live widget and the saved notebook alike. Needs no pandas."""
+
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.model.records import Machine
+from devexplorer.render import overview, words
+from devexplorer.render.heatmap import peer_heatmap
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(size=words.size, quantity=words.quantity, moment=words.moment)
+    environment.globals.update(
+        words=words, overview=overview, peer_heatmap=peer_heatmap, why_no_devices=why_no_devices
+    )
+    return environment
+
+
+def pane(name: str, machine: Machine, **context: object) -> str:
+    """`templates/<name>.html`, filled from a machine."""
+    template = _environment().get_template(f"{name}.html")
+    return template.render(
+        machine=machine, labels=machine.labels(), reasons=machine.reasons(), **context
+    )
+
+
+@cache
+def stylesheet() -> str:
+    return f"<style>{(_TEMPLATES / 'style.css').read_text(encoding='utf-8')}</style>"
+
+
+def still(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
+    """A picture of the machine that needs no kernel."""
+    return stylesheet() + pane("still", machine, notice=notice, css_class=css_class)

@@ -1,0 +1,85 @@
+"""The properties of several devices side by side, narrowed by a search."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from devexplorer.model.records import CUDA, Device, Machine, Property
+from devexplorer.render import words
+
+_GROUP_ORDER = (
+    "Identity",
+    "Execution",
+    "Memory",
+    "Load",
+    "Clocks",
+    "Power and heat",
+    "PCIe",
+    "NVLink",
+    "Affinity",
+    "ECC",
+    "Modes",
+    "Streams",
+    "Unified and host memory",
+    "Sharing",
+    "Textures",
+    "Surfaces",
+)
+
+
+class Cell(NamedTuple):
+    """Neighbours with the same value share one cell."""
+
+    text: str
+    tooltip: str
+    span: int
+
+
+class Row(NamedTuple):
+    name: str
+    source: str
+    cells: list[Cell]
+    differs: bool
+
+
+class PropertyGrid:
+    """Words every value once, so that each keystroke of a search only has to filter."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._reasons = machine.reasons()
+        self._facts: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
+        for fact in sorted(machine.properties, key=_group_rank):
+            row = self._facts.setdefault((fact.group, fact.name, fact.source), {})
+            row[fact.device] = words.property_text(fact), self._tooltip(fact)
+
+    def _tooltip(self, fact: Property) -> str:
+        if fact.value is None:
+            return self._reasons.get((fact.device, fact.name), "unknown")
+        return f"{fact.value} {fact.unit or ''}".strip()
+
+    def groups(
+        self, devices: Sequence[Device], search: str = "", only_differences: bool = False
+    ) -> dict[str, list[Row]]:
+        terms = _searchable(search).split()
+        found: dict[str, list[Row]] = {}
+        for (group, name, source), by_device in self._facts.items():
+            texts = {by_device[device.id][0] for device in devices if device.id in by_device}
+            haystack = _searchable(" ".join((group, name, source, *texts)))
+            differs = len(texts - {words.DASH}) > 1
+            if texts and all(t in haystack for t in terms) and (differs or not only_differences):
+                values = (by_device.get(d.id) or self._absent(d, source) for d in devices)
+                cells = [Cell(*value, len(list(run))) for value, run in groupby(values)]
+                found.setdefault(group, []).append(Row(name, source, cells, differs))
+        return found
+
+    def _absent(self, device: Device, source: str) -> tuple[str, str]:
+        reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None
+        return words.DASH, reason or "not reported for this device"
+
+
+def _group_rank(fact: Property) -> int:
+    return _GROUP_ORDER.index(fact.group) if fact.group in _GROUP_ORDER else len(_GROUP_ORDER)
+
+
+def _searchable(text: str) -> str:
+    return text.lower().replace("cu_device_attribute_", "").replace("_", " ")

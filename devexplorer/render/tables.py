@@ -1,0 +1,148 @@
+"""Records as pandas tables. Every type is nullable, since unknown is not zero."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from devexplorer.analysis.ledger import ledger
+from devexplorer.analysis.peers import peer_matrix
+from devexplorer.model.records import Machine, Telemetry
+from devexplorer.render import words
+
+TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
+
+_DEVICE = {
+    "name": TEXT,
+    "ordinal": INTEGER,
+    "smi_index": INTEGER,
+    "uuid": TEXT,
+    "pci_bus_id": TEXT,
+    "hidden": FLAG,
+    "host": TEXT,
+    "vendor": TEXT,
+    "backend": TEXT,
+    "kind": TEXT,
+    "parent": TEXT,
+    "compute_capability": TEXT,
+    "cpu_affinity": TEXT,
+    "numa_affinity": TEXT,
+    "unified_memory": FLAG,
+}
+_TELEMETRY = {
+    name: {int | None: INTEGER, float | None: NUMBER}.get(kind, TEXT)
+    for name, kind in Telemetry.__annotations__.items()
+}
+
+
+def table(
+    machine: Machine, columns: Mapping[str, str], rows: Iterable[tuple[Any, dict[str, Any]]]
+) -> pd.DataFrame:
+    """Each row is a record, and the columns that do not come straight from its attributes."""
+    rows = list(rows)
+    labels = machine.labels()
+
+    def cell(name: str, record: object, computed: dict[str, Any]) -> Any:
+        value = computed[name] if name in computed else getattr(record, name)
+        if name in ("device", "parent"):
+            value = labels.get(value, value)
+        if isinstance(value, tuple):
+            return ", ".join(value)
+        return pd.NA if value is None else value
+
+    frame = pd.DataFrame(
+        {
+            name: pd.Series([cell(name, *row) for row in rows], dtype=dtype)
+            for name, dtype in columns.items()
+        }
+    )
+    frame.attrs["source"] = words.source_name(machine)
+    return frame
+
+
+def _telemetry(values: Telemetry) -> dict[str, Any]:
+    return {name: getattr(values, name) for name in _TELEMETRY}
+
+
+def devices(machine: Machine) -> pd.DataFrame:
+    rows = ((d, {"device": d.id, **_telemetry(d.telemetry)}) for d in machine.devices)
+    return table(machine, {"device": TEXT, **_DEVICE, **_TELEMETRY}, rows).set_index("device")
+
+
+def properties(machine: Machine) -> pd.DataFrame:
+    columns = dict.fromkeys(("device", "group", "name", "value", "unit", "text", "source"), TEXT)
+    rows = (
+        (fact, {"text": None if fact.value is None else words.property_text(fact)})
+        for fact in machine.properties
+    )
+    return table(machine, {**columns, "value": ANYTHING}, rows)
+
+
+def processes(machine: Machine) -> pd.DataFrame:
+    columns = {
+        "device": TEXT,
+        "pid": INTEGER,
+        "user": TEXT,
+        "command": TEXT,
+        "memory_bytes": INTEGER,
+        "kind": TEXT,
+        "this_kernel": FLAG,
+        "origin": TEXT,
+    }
+    rows = ((p, {"this_kernel": p.origin == "this kernel"}) for p in machine.processes)
+    return table(machine, columns, rows)
+
+
+def contexts(machine: Machine) -> pd.DataFrame:
+    columns = {
+        "device": TEXT,
+        "driver_initialized": FLAG,
+        "state": TEXT,
+        "current": FLAG,
+        "scheduling": TEXT,
+        "note": TEXT,
+    }
+    initialised = {"driver_initialized": machine.kernel and machine.kernel.driver_initialized}
+    return table(machine, columns, ((context, initialised) for context in machine.contexts))
+
+
+def streams(machine: Machine) -> pd.DataFrame:
+    columns = {
+        "device": TEXT,
+        "names": TEXT,
+        "framework": TEXT,
+        "roles": TEXT,
+        "id": INTEGER,
+        "priority": INTEGER,
+        "flags": TEXT,
+        "state": TEXT,
+        "handle": INTEGER,
+        "note": TEXT,
+    }
+    return table(machine, columns, ((stream, {}) for stream in machine.streams))
+
+
+def memory(machine: Machine) -> pd.DataFrame:
+    rows = ((entry, {"device": d.id}) for d in machine.devices for entry in ledger(machine, d))
+    return table(machine, {"device": TEXT, "part": TEXT, "bytes": INTEGER}, rows)
+
+
+def samples(machine: Machine) -> pd.DataFrame:
+    rows = ((sample, _telemetry(sample.telemetry)) for sample in machine.samples)
+    frame = table(machine, {"time": "float64", "device": TEXT, **_TELEMETRY}, rows)
+    frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True).dt.round("ms")
+    return frame
+
+
+def unavailable(machine: Machine) -> pd.DataFrame:
+    columns = dict.fromkeys(("device", "field", "reason"), TEXT)
+    return table(machine, columns, ((gap, {}) for gap in machine.unavailable))
+
+
+def peers(machine: Machine, kind: str) -> pd.DataFrame:
+    matrix = peer_matrix(machine, kind)
+    labels = [end.label for end in matrix.ends]
+    dtype = TEXT if kind == "link" else FLAG
+    frame = pd.DataFrame(matrix.rows, index=labels, columns=labels, dtype=dtype)
+    frame.attrs["source"] = words.source_name(machine)
+    return frame

@@ -1,0 +1,88 @@
+"""A machine as plain text, for terminals."""
+
+from collections.abc import Sequence
+
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.analysis.peers import peer_matrix
+from devexplorer.model.records import Device, Machine
+from devexplorer.render import words
+from devexplorer.render.overview import problems
+
+_LONGEST_COMMAND = 70
+
+
+def printable(text: str) -> str:
+    """Control characters from outside are spelled out, so that they cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [
+        [words.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def report(machine: Machine) -> str:
+    heading = printable(" · ".join([words.source_name(machine), *words.host_facts(machine)]))
+    if not machine.devices:
+        return f"{heading}\n{printable(why_no_devices(machine))}"
+    sections = [
+        heading,
+        columns(
+            ("Device", "CUDA", "Name", "Memory", "Util", "Temp", "Power", "Throttle"),
+            [_load_row(device) for device in machine.devices],
+        ),
+        columns(
+            ("Device", "PCI address", "UUID"),
+            [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
+        ),
+        _links(machine),
+        _processes(machine),
+        _streams(machine),
+        "\n".join(printable(f"! {problem}") for problem in problems(machine)),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _load_row(device: Device) -> tuple[object, ...]:
+    now = device.telemetry
+    return (
+        device.label,
+        words.cuda_name(device),
+        device.name,
+        f"{words.size(now.memory_used_bytes)} / {words.size(now.memory_total_bytes)}",
+        words.quantity(now.utilization_percent, "%"),
+        words.quantity(now.temperature_celsius, "°C"),
+        words.quantity(now.power_watts, "W"),
+        None if now.throttle_reasons is None else ", ".join(now.throttle_reasons) or "none",
+    )
+
+
+def _links(machine: Machine) -> str:
+    ends, rows = peer_matrix(machine, "link")
+    if len(ends) < 2:
+        return ""
+    labelled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
+    return columns(("Links", *(end.label for end in ends)), labelled)
+
+
+def _processes(machine: Machine) -> str:
+    labels, rows = machine.labels(), []
+    for process in machine.processes:
+        command = (process.command or "")[:_LONGEST_COMMAND]
+        if process.origin != "this machine":
+            command = f"({process.origin}) {command}"
+        size = words.size(process.memory_bytes)
+        rows.append((labels[process.device], process.pid, process.user, size, command))
+    return columns(("Device", "PID", "User", "Memory", "Command"), rows) if rows else ""
+
+
+def _streams(machine: Machine) -> str:
+    labels = machine.labels()
+    rows = [
+        (labels.get(s.device), ", ".join((*s.names, *s.roles)), s.framework, s.id, s.state)
+        for s in machine.streams
+    ]
+    return columns(("Device", "Stream", "Framework", "Id", "State"), rows) if rows else ""

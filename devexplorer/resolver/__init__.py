@@ -1,0 +1,1 @@
+"""The only code that touches libcuda or NVML, and the line to a helper process."""

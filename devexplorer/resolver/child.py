@@ -1,0 +1,120 @@
+"""One helper process, from its start to its end."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from devexplorer.resolver.environment import Variables, helper_environment, import_path
+from devexplorer.resolver.guard import Note, Strike, read_note
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 0.3
+_SILENCE_SECONDS = 20.0
+# A kernel that restored SIGPIPE's default action would otherwise die with its helper.
+_SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+class Child:
+    def __init__(self, program: str, variables: Variables) -> None:
+        self._note = _anonymous_file()
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(_POLL_SECONDS)
+        self._stuck = False
+        shared = (theirs.fileno(), self._note)
+        settings = json.dumps([program, import_path(), os.getpid(), *shared])
+        launcher = str(Path(__file__).with_name("launch.py"))
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-W", "ignore", launcher, settings],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=shared,
+                env=helper_environment(variables),
+                start_new_session=True,  # an interrupt goes to the kernel's whole process group
+            )
+        except OSError:
+            self.let_go()
+            raise
+        finally:
+            theirs.close()
+
+    def exchange(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """The reply to one request, or None if the process died or got stuck."""
+        received = bytearray()
+        # Count polls without progress, not time: a cell that holds the GIL stops this thread too.
+        polls, last_note = 0, None
+        try:
+            self._channel.sendall(json.dumps(request).encode() + b"\n", _SEND_FLAGS)
+            while not received.endswith(b"\n"):
+                try:
+                    chunk = self._channel.recv(1 << 20)
+                except TimeoutError:
+                    note = read_note(self._note)
+                    polls, last_note = (polls + 1 if note == last_note else 0), note
+                    limit = note.limit_seconds + _GRACE_SECONDS if note else _SILENCE_SECONDS
+                    self._stuck = polls * _POLL_SECONDS > limit
+                    if self._stuck:
+                        return None
+                    continue
+                if not chunk:
+                    return None
+                received += chunk
+        except OSError:
+            return None
+        reply: dict[str, Any] = json.loads(received)
+        return reply
+
+    def kill(self) -> None:
+        """Safe from any thread: an `exchange` in progress then ends with None."""
+        self._process.kill()
+
+    def end(self) -> Strike | None:
+        """End the process, and blame the driver call that it died in, if any."""
+        if not self._stuck:
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(socket.SHUT_RDWR)
+            self._wait()
+        self.kill()
+        self._wait()
+        note = read_note(self._note)
+        self.let_go()
+        return self._blame(note) if note else None
+
+    def _wait(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):  # one stuck in the driver won't die
+            self._process.wait(_POLL_SECONDS)
+
+    def _blame(self, note: Note) -> Strike | None:
+        status = self._process.returncode
+        if self._stuck or status == -signal.SIGALRM:
+            outcome = f"hung (no answer in {note.limit_seconds:g} s)"
+        elif status in (-signal.SIGKILL, -signal.SIGTERM):
+            return None  # ended from outside, through no fault of the call
+        elif status is not None and status < 0:
+            outcome = f"crashed the helper process ({signal.strsignal(-status)})"
+        else:
+            outcome = "crashed the helper process"
+        return Strike(note.card, note.function, f"{note.function} {outcome}")
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def let_go(self) -> None:
+        """Close this process's ends and leave the helper alone, as a forked child must."""
+        self._channel.close()
+        os.close(self._note)
+
+
+def _anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):  # needs no writable folder
+        return os.memfd_create("devexplorer-note")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

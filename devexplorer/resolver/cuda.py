@@ -1,0 +1,126 @@
+"""The one place that calls libcuda, through cuda-python's bindings."""
+
+import ctypes
+import os
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from devexplorer.model.errors import describe_error
+from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import Cause, Missing
+
+NOT_INITIALIZED = 3
+NO_DEVICE = 100
+NOT_READY = 600
+
+# All that devexplorer may call inside the kernel. docs/safety.md lists them for users.
+KERNEL_CALLS = frozenset(
+    {
+        "cuCtxGetDevice",
+        "cuCtxGetId",
+        "cuCtxPopCurrent",
+        "cuCtxPushCurrent",
+        "cuDeviceGet",
+        "cuDeviceGetCount",
+        "cuDeviceGetPCIBusId",
+        "cuDeviceGetUuid",
+        "cuDevicePrimaryCtxGetState",
+        "cuDevicePrimaryCtxRelease",
+        "cuDevicePrimaryCtxRetain",
+        "cuMemGetInfo",
+        "cuStreamGetCtx",
+        "cuStreamGetFlags",
+        "cuStreamGetId",
+        "cuStreamGetPriority",
+        "cuStreamIsCapturing",
+        "cuStreamQuery",
+        "cuThreadExchangeStreamCaptureMode",
+    }
+)
+
+# Bindings 12.x give a MIG slice its own UUID only under the suffixed name, which 13.x drop.
+_PREFERRED = {"cuDeviceGetUuid": "cuDeviceGetUuid_v2"}
+_ERRORS = {
+    1: (Cause.NOT_SUPPORTED, "not supported by this driver"),
+    34: (Cause.NO_LIBRARY, "libcuda is the toolkit's stub, not a driver"),
+    46: (Cause.GPU_LOST, "the GPU is busy or unavailable"),
+    NO_DEVICE: (Cause.OTHER, "CUDA sees no device"),
+    101: (Cause.OTHER, "CUDA was given an invalid device"),
+    700: (Cause.OTHER, "an illegal memory access broke the context; restart the kernel"),
+    710: (Cause.OTHER, "a device-side assert broke the context; restart the kernel"),
+    800: (Cause.NO_PERMISSION, "no permission"),
+    801: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
+    802: (Cause.OTHER, "the NVSwitch fabric is not ready"),
+    803: (Cause.OTHER, "libcuda and the NVIDIA kernel driver have different versions"),
+}
+_NO_DRIVER = Missing(Cause.NO_LIBRARY, "no NVIDIA driver is installed (libcuda.so.1 was not found)")
+
+
+def is_loaded() -> bool:
+    """Whether this process has libcuda already. Asking loads and imports nothing."""
+    return hasattr(os, "RTLD_NOLOAD") and _opens(os.RTLD_NOLOAD)
+
+
+def _opens(mode: int) -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1", mode)
+    except OSError:
+        return False
+    return True
+
+
+@cache
+def _bindings() -> ModuleType | Missing:
+    # Looking for the library first spares a machine without one the slow import.
+    if not _opens(ctypes.DEFAULT_MODE):
+        return _NO_DRIVER
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        reason = f"cuda-bindings cannot be imported ({describe_error(error)})"
+        return Missing(Cause.NO_LIBRARY, reason)
+    module: ModuleType = driver
+    return module
+
+
+class Cuda:
+    """The driver API. Without a guard it is the kernel's, and is held to `KERNEL_CALLS`."""
+
+    def __init__(self, guard: Guard | None = None) -> None:
+        self._guard = guard
+
+    def members(self, enum: str) -> dict[str, Any]:
+        """The members of one of the bindings' enums by name, aliases included."""
+        bindings = _bindings()
+        return {} if isinstance(bindings, Missing) else dict(getattr(bindings, enum).__members__)
+
+    def call(self, function: str, *arguments: object, card: str = "") -> Any:
+        """A function's result (a tuple if it has several, None if it has none), or `Missing`."""
+        if self._guard is None and function not in KERNEL_CALLS:
+            raise ValueError(f"{function} must not be called inside the kernel")
+        bindings = _bindings()
+        if isinstance(bindings, Missing):
+            return bindings
+        if self._guard is None:
+            return _invoke(bindings, function, arguments)
+        return self._guard.run(card, function, lambda: _invoke(bindings, function, arguments))
+
+
+def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:
+    names = (_PREFERRED.get(function, function), function)
+    bound = next((getattr(bindings, name) for name in names if hasattr(bindings, name)), None)
+    if bound is None:
+        return Missing(Cause.NO_FUNCTION, f"these cuda-bindings have no {function}")
+    try:
+        status, *results = bound(*arguments)
+    except RuntimeError as error:  # how the bindings report a symbol that they could not find
+        return Missing(
+            Cause.NO_FUNCTION, f"this driver has no {function} ({describe_error(error)})"
+        )
+    except ValueError as error:  # a newer driver's code that the bindings' enum lacks
+        return Missing(Cause.OTHER, f"{function} failed ({describe_error(error)})")
+    if code := int(status):
+        cause, reason = _ERRORS.get(code, (Cause.OTHER, f"{function} failed"))
+        return Missing(cause, f"{reason} ({status.name})", code)
+    return tuple(results) if len(results) > 1 else next(iter(results), None)

@@ -1,0 +1,128 @@
+"""The kernel's line to a helper program: started on need, restarted past calls that kill it."""
+
+import os
+import threading
+import time
+import weakref
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from devexplorer.model.codec import decode
+from devexplorer.model.errors import describe_error
+from devexplorer.model.records import Machine
+from devexplorer.resolver.child import Child
+from devexplorer.resolver.environment import Variables
+from devexplorer.resolver.guard import Strike
+from devexplorer.resolver.missing import Cause, Missing
+
+Answer = Machine | Missing
+
+_RETRY_AFTER_SECONDS = 300.0
+_MOST_RESTARTS = 40
+_MOST_BLAMELESS_DEATHS = 2
+
+
+class _Sentence(NamedTuple):
+    strike: Strike
+    until: float
+    victim: Child
+
+
+class Helper:
+    """Asks `devexplorer.helpers.<program>`. A one-shot helper ends after each answer."""
+
+    def __init__(
+        self, program: str, variables: Variables | None = None, *, one_shot: bool = False
+    ) -> None:
+        self._program = program
+        self._variables = variables or {}
+        self._one_shot = one_shot
+        self._lock = threading.Lock()
+        self._child: Child | None = None
+        self._sentences: list[_Sentence] = []
+        self._stops = 0
+        _helpers.add(self)
+
+    def submit(self, question: str, **arguments: object) -> Future[Answer]:
+        """Ask on a short-lived thread, so that the caller can give up or be interrupted."""
+        future: Future[Answer] = Future()
+        request = {"question": question, "arguments": arguments}
+        stops = self._stops
+
+        def answer() -> None:
+            try:
+                with self._lock:
+                    result = self._ask(request, stops)
+            except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
+                result = self._failure(f"failed ({describe_error(error)})")
+            future.set_result(result)
+
+        threading.Thread(target=answer, name="devexplorer-ask", daemon=True).start()
+        return future
+
+    def stop(self) -> None:
+        """End the process and any question in progress. The next question starts afresh."""
+        self._stops += 1
+        if child := self._child:
+            child.kill()
+        if self._lock.acquire(timeout=1):
+            try:
+                self._end_child()
+                self._sentences = []
+            finally:
+                self._lock.release()
+
+    def _ask(self, request: dict[str, Any], stops: int) -> Answer:
+        if os.name != "posix":
+            return Missing(Cause.NOT_SUPPORTED, "reading this machine's GPUs needs Linux or WSL")
+        blameless = 0
+        for _ in range(_MOST_RESTARTS):
+            if self._stops != stops:
+                return self._failure("was stopped")
+            self._child = self._child or Child(self._program, self._variables)
+            reply = self._child.exchange({**request, "strikes": self._strikes()})
+            if reply is not None:
+                if self._one_shot:
+                    self._end_child()
+                if "error" in reply:
+                    return self._failure(f"failed ({reply['error']})")
+                return decode(Machine, reply["answer"])
+            blameless += not self._end_child()
+            if blameless > _MOST_BLAMELESS_DEATHS:
+                break
+        return self._failure("keeps ending without an answer")
+
+    def _strikes(self) -> list[Strike]:
+        """A call is tried again after a while, unless its last victim still hangs in the driver."""
+        now = time.monotonic()
+        self._sentences = [s for s in self._sentences if now < s.until or s.victim.is_running()]
+        return [sentence.strike for sentence in self._sentences]
+
+    def _end_child(self) -> bool:
+        """Whether a driver call was to blame for its end."""
+        child, self._child = self._child, None
+        if child is None or (strike := child.end()) is None:
+            return False
+        self._sentences.append(_Sentence(strike, time.monotonic() + _RETRY_AFTER_SECONDS, child))
+        return True
+
+    def _failure(self, what: str) -> Missing:
+        return Missing(Cause.OTHER, f"the {self._program} helper process {what}")
+
+    def _leave_to_parent(self) -> None:
+        self._lock = threading.Lock()
+        if self._child:
+            self._child.let_go()
+            _inherited.append(self._child)
+        self._child = None
+
+
+def _after_fork() -> None:
+    for helper in _helpers:
+        helper._leave_to_parent()
+
+
+_helpers: weakref.WeakSet[Helper] = weakref.WeakSet()
+_inherited: list[Child] = []  # kept, since a Popen warns when it is dropped while running
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,64 @@
+"""The one place that calls NVML. It runs in the helper process, never in the kernel."""
+
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+from devexplorer.model.errors import describe_error
+from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import Cause, Missing
+
+_ERRORS = {
+    3: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
+    4: (Cause.NO_PERMISSION, "no permission"),
+    9: (Cause.NO_LIBRARY, "the NVIDIA kernel driver is not loaded"),
+    12: (Cause.NO_LIBRARY, "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)"),
+    13: (Cause.NO_FUNCTION, "this driver has no {function}"),
+    15: (Cause.GPU_LOST, "the GPU is lost: it fell off the bus or stopped answering"),
+    16: (Cause.GPU_LOST, "the GPU is lost until it is reset"),
+    17: (Cause.NO_PERMISSION, "no permission: the operating system blocks access to the GPU"),
+    18: (Cause.OTHER, "the NVIDIA kernel driver and its libraries have different versions"),
+}
+
+
+class Nvml:
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self._started = False
+
+    @cached_property
+    def _bindings(self) -> ModuleType | Missing:
+        try:
+            import pynvml
+        except ImportError as error:
+            reason = f"nvidia-ml-py cannot be imported ({describe_error(error)})"
+            return Missing(Cause.NO_LIBRARY, reason)
+        module: ModuleType = pynvml
+        return module
+
+    def start(self) -> Missing | None:
+        """Initialise NVML unless that is done. Gives the failure, if any."""
+        if not self._started:
+            if isinstance(failure := self.call("nvmlInit"), Missing):
+                return failure
+            self._started = True
+        return None
+
+    def call(self, function: str, *arguments: object, card: str = "") -> Any:
+        """The answer of one of nvidia-ml-py's functions, or `Missing`."""
+        bindings = self._bindings
+        if isinstance(bindings, Missing):
+            return bindings
+        if not hasattr(bindings, function):
+            return Missing(Cause.NO_FUNCTION, f"this nvidia-ml-py has no {function}")
+        try:
+            return self.guard.run(card, function, lambda: getattr(bindings, function)(*arguments))
+        except bindings.NVMLError as error:
+            if error.value not in _ERRORS:
+                return Missing(Cause.OTHER, f"{function} failed: {error}", error.value)
+            cause, reason = _ERRORS[error.value]
+            return Missing(cause, reason.format(function=function), error.value)
+        except bindings.NVMLLibraryMismatchError:  # some wrappers' word for a missing function
+            return Missing(Cause.NO_FUNCTION, f"this driver has no {function}")
+        except UnicodeDecodeError as error:
+            return error.object.decode(errors="replace")

@@ -1,0 +1,160 @@
+"""The explorer's insides: the controls, the tabs, and the feed that they show."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets as w
+
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.api.feeds import Feed, Live, Replay, feed_for
+from devexplorer.api.files import demo, demos
+from devexplorer.api.snapshot import machine_of
+from devexplorer.model.errors import describe_error
+from devexplorer.model.records import Machine
+from devexplorer.render import html, words
+from devexplorer.widgets import parts
+from devexplorer.widgets.tabs import TABS
+from devexplorer.widgets.ticker import TICKER
+
+_HERE = "This machine"
+
+
+class Board:
+    def __init__(self, box: Any, given: Machine | None) -> None:
+        self._box = box
+        self._given = given
+        self._lock = threading.RLock()  # ticks, clicks and cells each draw from their own thread
+        self._closed = False
+        self._was_seen = False
+        self._failure: str | None = None
+        self.feed: Feed = Live() if given is None else feed_for(given)
+        self.notice: str | None = None
+        if given is None and not self.feed.machine.devices:
+            self.notice = f"{why_no_devices(self.feed.machine)} This is a demo; the menu has more."
+            self.feed = feed_for(machine_of(demo()))
+
+        self._header, self._notice = w.HTML().add_class("dx-grow"), w.HTML()
+        self._picker = self._make_picker()
+        self._pause = w.ToggleButton(description="Pause", tooltip="Stop or resume the updates")
+        self._refresh = w.Button(description="Refresh", tooltip="Read everything again now")
+        self._tabs = [tab() for tab in TABS]
+        box.children = (
+            parts.controls(self._header, self._picker, self._pause, self._refresh),
+            self._notice,
+            parts.tabs({tab.title: tab.widget for tab in self._tabs}),
+        )
+        self._draw_all()
+        self._picker.observe(self._on_pick, "value")
+        self._pause.observe(self._on_pause, "value")
+        self._refresh.on_click(self._on_refresh)
+        box.observe(self._on_view_count, "_view_count")
+
+    def _make_picker(self) -> Any:
+        options = {_HERE: _HERE, **{f"Demo: {name}": name for name in demos()}}
+        source = self.feed.machine.source
+        if self._given is None or (source.demo in demos() and not source.file):
+            chosen = source.demo or _HERE
+        else:
+            chosen = ""
+            options = {source.file or "Snapshot": chosen, **options}
+        return w.Dropdown(options=list(options.items()), value=chosen, layout={"width": "170px"})
+
+    def motion(self) -> str | None:
+        unwatched = self._was_seen and not self._box._view_count
+        return None if self._closed or self._pause.value or unwatched else self.feed.motion
+
+    def after_cell(self) -> None:
+        if isinstance(feed := self.feed, Live):
+            with self._contained():
+                feed.look_at_kernel(asked_for=False)
+
+    def update(self, tick: Callable[[], Machine] | None) -> None:
+        """Catch up with the last cell, and take a step in time if a tick is due."""
+        feed = self.feed
+        with self._contained():
+            reread = isinstance(feed, Live) and feed.catch_up()
+            if tick and isinstance(feed, Live):
+                feed.advance(tick())
+            elif tick and isinstance(feed, Replay):
+                feed.advance()
+            if reread:
+                self._draw_all()
+            elif tick and self.motion():
+                self._draw_tick()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            parts.close(self._box)
+        TICKER.remove(self)
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 (it would land in the user's running cell)
+            self._failure = f"An update failed, so these values may be old: {describe_error(error)}"
+            self._notice.value = html.pane("notice", Machine(), notice=self._failure)
+
+    def _draw_all(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._failure = None
+            self._pause.layout.display = None if self.feed.motion else "none"
+            self._refresh.layout.display = None if isinstance(self.feed, Live) else "none"
+            self._draw_header()
+            for tab in self._tabs:
+                tab.show(self.feed)
+
+    def _draw_tick(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            if self._failure:
+                self._failure = None
+                self._draw_header()
+            for tab in self._tabs:
+                tab.tick(self.feed)
+
+    def _draw_header(self) -> None:
+        machine, status = self.feed.machine, self.feed.motion
+        if status is None:
+            status = f"as of {words.moment(machine.taken_at)}" if machine.taken_at else ""
+        elif self._pause.value:
+            status = "paused"
+        self._header.value = html.pane("header", machine, status=status)
+        self._notice.value = html.pane("notice", machine, notice=self.notice)
+
+    def _on_pick(self, change: Any) -> None:
+        with self._contained():
+            choice = change["new"]
+            if choice == _HERE:
+                self.feed, self.notice = Live(), None
+            else:
+                self.feed = feed_for(
+                    machine_of(demo(choice)) if choice else self._given or Machine()
+                )
+            self._draw_all()
+            TICKER.wake()
+
+    def _on_pause(self, change: Any) -> None:
+        self._pause.description = "Resume" if change["new"] else "Pause"
+        self._draw_header()
+        if not change["new"]:
+            self.after_cell()
+        TICKER.wake()
+
+    def _on_refresh(self, _button: Any) -> None:
+        if isinstance(feed := self.feed, Live):
+            with self._contained():
+                feed.look_at_kernel(asked_for=True)
+            self.update(None)
+
+    def _on_view_count(self, change: Any) -> None:
+        if self._was_seen and not change["old"]:
+            self.after_cell()  # cells may have run while nobody was watching
+        self._was_seen = self._was_seen or bool(change["new"])
+        TICKER.wake()

@@ -1,0 +1,73 @@
+"""The explorer as users hold it, and how it gets into a notebook."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import ipywidgets as w
+from IPython.display import publish_display_data
+
+from devexplorer.api.feeds import Replay
+from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.query.namespace import shell
+from devexplorer.render import html, text
+from devexplorer.widgets.board import Board
+from devexplorer.widgets.ticker import TICKER
+
+_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+class Explorer(w.VBox):  # type: ignore[misc]
+    """The widget that `explore` gives."""
+
+    children: tuple[Any, ...]
+
+    def __init__(self, source: Snapshot | None, slot: Hashable = None) -> None:
+        given = None if source is None else machine_of(source)
+        super().__init__(_view_count=0)  # None would tell the browser not to count
+        try:
+            self._board = Board(self, given)
+        except BaseException:  # an interrupt, mostly
+            self.close()
+            raise
+        # The still picture is hidden for as long as this widget is alive to hide it.
+        self._still_class = f"dx-still-{self.model_id}"
+        hide = f"<style>.{self._still_class} {{ display: none }}</style>"
+        self.children = (*self.children, w.HTML(html.stylesheet() + hide))
+        self.add_class("dx")
+        TICKER.add(self._board, slot or self.model_id)
+
+    def snapshot(self) -> Snapshot:
+        """What is on show, with up to five minutes of samples."""
+        feed = self._board.feed
+        return Snapshot(feed.recording if isinstance(feed, Replay) else feed.machine)
+
+    def close(self) -> None:
+        """Stop the updates and leave the still picture in the notebook."""
+        if self.comm is not None and hasattr(self, "_board"):
+            self._board.close()
+        super().close()
+
+    def _ipython_display_(self, **_options: Any) -> None:
+        machine, notice = self._board.feed.machine, self._board.notice
+        still = html.still(machine, notice, f"dx-paired {self._still_class}")
+        plain = "\n\n".join(filter(None, (notice and text.printable(notice), text.report(machine))))
+        publish_display_data({"text/html": still, "text/plain": plain})
+        if self.comm is not None and hasattr(shell(), "kernel"):
+            view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+            publish_display_data({_VIEW: view, "text/plain": ""})
+
+    def __repr__(self) -> str:
+        return repr(self.snapshot())
+
+
+def explore(source: Snapshot | None = None) -> Explorer:
+    """The explorer widget: live on this machine, or showing the snapshot `source`.
+
+    Its `snapshot()` gives what is on show, and `close()` stops it.
+
+    >>> explorer = dx.explore(dx.demo("dgx1-v100"))
+    >>> len(explorer.snapshot().devices)
+    8
+    >>> explorer.close()
+    """
+    return Explorer(source)

@@ -1,0 +1,37 @@
+"""Stock widgets put together the same way in ipywidgets 7 and 8."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ipywidgets as w
+
+
+def tabs(pages: Mapping[str, Any]) -> Any:
+    widget = w.Tab()
+    fill_tabs(widget, pages)
+    return widget
+
+
+def fill_tabs(widget: Any, pages: Mapping[str, Any]) -> None:
+    widget.children = tuple(pages.values())
+    for position, title in enumerate(pages):
+        widget.set_title(position, title)
+    widget.selected_index = 0
+
+
+def controls(*children: Any) -> Any:
+    return w.HBox(children).add_class("dx-controls")
+
+
+def family(widget: Any) -> Iterator[Any]:
+    """A widget and all that it is made of. ipywidgets keeps each one until it is closed."""
+    yield widget
+    parts = (getattr(widget, "layout", None), getattr(widget, "style", None))
+    for part in (*getattr(widget, "children", ()), *parts):
+        if isinstance(part, w.Widget):
+            yield from family(part)
+
+
+def close(widget: Any) -> None:
+    for member in list(family(widget)):
+        w.Widget.close(member)

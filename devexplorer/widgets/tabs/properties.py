@@ -1,0 +1,59 @@
+"""Every property, with a search, for the devices side by side or one at a time."""
+
+from typing import Any
+
+import ipywidgets as w
+
+from devexplorer.api.feeds import Feed
+from devexplorer.model.records import Device, Machine
+from devexplorer.render import html
+from devexplorer.render.properties import PropertyGrid
+from devexplorer.widgets import parts
+from devexplorer.widgets.tabs.base import Tab
+
+# Each page is sent in full on every search, so a large machine has only the side-by-side one.
+_MOST_DEVICE_PAGES = 16
+
+
+class Properties(Tab):
+    title = "Properties"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._machine = Machine()
+        self._grid = PropertyGrid(self._machine)
+        self._choices: dict[str, tuple[Device, ...]] = {}
+        self._search = w.Text(placeholder="Search: shared memory, ecc, clock, …")
+        self._differences = w.Checkbox(description="Only differences", indent=False)
+        self._pages = w.Tab()
+        for control in (self._search, self._differences):
+            control.observe(self._draw_pages, "value")
+        self.widget.children = (parts.controls(self._search, self._differences), self._pages)
+
+    def show(self, feed: Feed) -> None:
+        machine = self._machine = feed.machine
+        self._grid = PropertyGrid(machine)
+        several = len(machine.devices) > 1
+        choices = {"Side by side": machine.devices} if len(machine.devices) != 1 else {}
+        if len(machine.devices) <= _MOST_DEVICE_PAGES:
+            choices |= {device.label: (device,) for device in machine.devices}
+        if list(choices) != list(self._choices):
+            old = self._pages.children
+            parts.fill_tabs(self._pages, {title: w.HTML() for title in choices})
+            for page in old:
+                parts.close(page)
+        self._choices = choices
+        self._differences.layout.display = None if several else "none"
+        self._draw_pages()
+
+    def _draw_pages(self, _change: Any = None) -> None:
+        for page, devices in zip(self._pages.children, self._choices.values(), strict=False):
+            narrowed = self._differences.value and len(devices) > 1
+            groups = self._grid.groups(devices, self._search.value, narrowed)
+            page.value = html.pane(
+                "properties",
+                self._machine,
+                devices=devices,
+                groups=groups,
+                only_differences=narrowed,
+            )

@@ -1,0 +1,101 @@
+"""The one thread and the one cell hook that all open explorers share."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, Protocol
+
+from devexplorer.api import feeds
+from devexplorer.model.records import Machine
+from devexplorer.query.machine import rest
+from devexplorer.query.namespace import shell
+
+# A page reload hides from us which views are gone, so their number needs a bound.
+MOST_OPEN = 8
+
+
+class View(Protocol):
+    def motion(self) -> str | None: ...
+    def after_cell(self) -> None: ...
+    def update(self, tick: Callable[[], Machine] | None) -> None: ...
+    def close(self) -> None: ...
+
+
+class Ticker:
+    def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._views: dict[Hashable, View] = {}
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._hooked: Any = None
+
+    def add(self, view: View, slot: Hashable) -> None:
+        """Close the view that had this slot, and the oldest if there are too many."""
+        if previous := self._views.get(slot):
+            previous.close()
+        self._views[slot] = view
+        for oldest in list(self._views.values())[:-MOST_OPEN]:
+            oldest.close()
+        if self._hooked is None and (ipython := shell()):
+            ipython.events.register("post_run_cell", self._after_cell)
+            self._hooked = ipython
+        self.wake()
+
+    def remove(self, view: View) -> None:
+        self._views = {slot: other for slot, other in self._views.items() if other is not view}
+        if not self._views and self._hooked is not None:
+            self._hooked.events.unregister("post_run_cell", self._after_cell)
+            self._hooked = None
+        self._wake.set()
+
+    def close_all(self) -> None:
+        for view in list(self._views.values()):
+            view.close()
+
+    def wake(self) -> None:
+        """Have the views updated now, starting the thread if any of them needs it."""
+        with self._lock:
+            self._wake.set()
+            if self._thread is None and self._moving():
+                self._thread = threading.Thread(target=self._run, name="devexplorer", daemon=True)
+                self._thread.start()
+
+    def _after_cell(self, _result: object = None) -> None:
+        for view in self._moving():
+            view.after_cell()
+        self.wake()
+
+    def _moving(self) -> list[View]:
+        return [view for view in list(self._views.values()) if view.motion()]
+
+    def _run(self) -> None:
+        due, sampling = time.monotonic() + feeds.TICK_SECONDS, False
+        while True:
+            self._wake.wait(max(due - time.monotonic(), 0))
+            with self._lock:
+                self._wake.clear()
+                views = self._moving()
+                if not views:
+                    self._thread = None
+            live = any(view.motion() == feeds.Live.motion for view in views)
+            if sampling and not live:
+                rest()
+                sampling = False
+            if not views:
+                return
+            tick = None
+            if (now := time.monotonic()) >= due:
+                due = max(due + feeds.TICK_SECONDS, now + feeds.TICK_SECONDS / 2)
+                tick, sampling = cache(feeds.next_tick), live  # one reading for all the views
+            for view in views:
+                view.update(tick)
+
+
+TICKER = Ticker()

@@ -1,0 +1,78 @@
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests import simulated
+from tests.kernel import Kernel
+
+
+@pytest.fixture(scope="session")
+def driver_libraries(tmp_path_factory):
+    compiler = shutil.which("cc") or shutil.which("gcc")
+    if compiler is None or sys.platform != "linux":
+        pytest.skip("the simulated driver needs Linux and a C compiler")
+    folder = tmp_path_factory.mktemp("driver")
+    simulated.build(compiler, folder)
+    return folder
+
+
+@pytest.fixture
+def folder():
+    """Like tmp_path, but short enough for the names of a kernel's sockets."""
+    with tempfile.TemporaryDirectory(prefix="dx") as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def sim(driver_libraries, folder):
+    return simulated.Simulation(driver_libraries, folder)
+
+
+@pytest.fixture
+def no_driver(folder):
+    """No usable driver, on any machine: empty files shadow the libraries."""
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        (folder / name).touch()
+    return simulated.Simulation(folder, folder)
+
+
+@pytest.fixture
+def start_kernel(folder):
+    """Starts a kernel on a simulation, or with none on the real machine."""
+    kernels = []
+
+    def start(simulation=None, **variables):
+        path = os.pathsep.join(filter(None, [str(simulated.ROOT), os.environ.get("PYTHONPATH")]))
+        environment = simulation.environment if simulation else {**os.environ, "PYTHONPATH": path}
+        home = folder / str(len(kernels))
+        home.mkdir()
+        kernels.append(Kernel(environment | variables, home))
+        kernels[-1].run("import devexplorer as dx\nfrom tests import simulated")
+        return kernels[-1]
+
+    yield start
+    for kernel in kernels:
+        kernel.stop()
+
+
+@pytest.fixture
+def needs_torch():
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs PyTorch")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any skip but a GPU test's")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.option.no_skips and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"with --no-skips: {report.longrepr[2]}"
+    return report

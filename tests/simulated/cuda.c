@@ -1,0 +1,170 @@
+/* Stands in for libcuda.so.1 under the real cuda-bindings. See machine.h.
+ *
+ * It keeps the real driver's traps: cuInit freezes the visible devices and poisons fork, a
+ * destroyed stream crashes, and a careless query breaks a graph capture.
+ */
+#include "machine.h"
+#include <dlfcn.h>
+
+enum { INVALID = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_CONTEXT = 201,
+       NOT_READY = 600, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901, CAPTURE_IMPLICIT = 906 };
+enum { RELAXED = 2, MOST_STREAMS = 256 };
+
+typedef struct { int device, users, id, sticky; } Context;
+typedef struct { Context *context; int alive, flags, priority, busy, capturing, broken; } Stream;
+
+static Unit visible[MOST_GPUS * SLICES];
+static int visible_count, initialised_by, contexts_made, streams_made;
+static Context primaries[MOST_GPUS * SLICES];
+static Stream streams[MOST_STREAMS];
+static __thread Context *stack[16];
+static __thread int depth, capture_mode;
+
+#define CURRENT (depth ? stack[depth - 1] : NULL)
+#define ALWAYS(gpu) do { int code = enter(__func__, gpu); if (code) return code; } while (0)
+#define ENTER(gpu) do { ALWAYS(gpu); if (initialised_by != getpid()) return NOT_INITIALIZED; } while (0)
+#define ON(device) do { ENTER(visible[device].gpu); if (device >= visible_count) return INVALID_DEVICE; } while (0)
+
+static int choose_devices(void) {
+    const char *order = getenv("CUDA_DEVICE_ORDER"), *list = getenv("CUDA_VISIBLE_DEVICES");
+    int fast = order && !strcmp(order, "PCI_BUS_ID") ? 0 : setting("SIM_FAST", 0);
+    Unit all[MOST_GPUS];
+    for (int i = 0; i < gpu_count(); i++) {
+        int gpu = i == 0 ? fast : i <= fast ? i - 1 : i;
+        all[i] = (Unit){gpu, is_sliced(gpu) ? 0 : WHOLE};
+    }
+    visible_count = list ? 0 : gpu_count();
+    memcpy(visible, all, sizeof all);
+    char *rest = list ? strdup(list) : NULL, *entry, *end, uuid[48];
+    while ((entry = strsep(&rest, ","))) {
+        long index = strtol(entry, &end, 10);
+        Unit unit = end != entry && index >= 0 && index < gpu_count() ? all[index] : (Unit){-1};
+        for (int gpu = 0; gpu < gpu_count() && strlen(entry) > 4; gpu++)
+            for (int slice = WHOLE; slice < (is_sliced(gpu) ? SLICES : 0); slice++) {
+                uuid_text((Unit){gpu, slice}, uuid);
+                if (!strncasecmp(uuid, entry, strlen(entry))) unit = (Unit){gpu, slice};
+            }
+        if (unit.gpu < 0) break;
+        for (int i = 0; i < visible_count; i++)
+            if (!memcmp(&visible[i], &unit, sizeof unit)) return INVALID_DEVICE;
+        visible[visible_count++] = unit;
+    }
+    return visible_count ? 0 : NO_DEVICE;
+}
+
+int cuInit(unsigned flags) {
+    ALWAYS(-1);
+    if (initialised_by) return initialised_by == getpid() ? 0 : NOT_INITIALIZED;
+    int code = choose_devices();
+    if (!code) initialised_by = getpid();
+    return code;
+}
+
+int cuDriverGetVersion(int *out) { ALWAYS(-1); *out = setting("SIM_CUDA", 13000); return 0; }
+int cuDeviceGetCount(int *out) { ENTER(-1); *out = visible_count; return 0; }
+int cuDeviceGet(int *out, int device) { ON(device); *out = device; return 0; }
+int cuDeviceGetName(char *out, int size, int device) { ON(device); snprintf(out, size, "Simulated GPU"); return 0; }
+int cuDeviceTotalMem(size_t *out, int device) { ON(device); *out = total_bytes(visible[device]) - 480 * MIB; return 0; }
+int cuDeviceGetPCIBusId(char *out, int size, int device) { ON(device); snprintf(out, size, "0000:%02x:00.0", pci_bus(visible[device].gpu)); return 0; }
+int cuDeviceCanAccessPeer(int *out, int a, int b) { ON(a); *out = are_peers(visible[a].gpu, visible[b].gpu); return 0; }
+int cuDeviceGetP2PAttribute(int *out, int kind, int a, int b) { ON(a); *out = nvlinked(visible[a].gpu, visible[b].gpu); return 0; }
+
+static void uuid_bytes(Unit unit, unsigned char *out) {
+    char text[48], *next = text + 4;
+    uuid_text(unit, text);
+    for (int i = 0; i < 16; i++, next += 2) sscanf(next += *next == '-', "%2hhx", &out[i]);
+}
+
+/* The first version gives a MIG slice its card's UUID. */
+int cuDeviceGetUuid(unsigned char *out, int device) { ON(device); uuid_bytes((Unit){visible[device].gpu, WHOLE}, out); return 0; }
+int cuDeviceGetUuid_v2(unsigned char *out, int device) { ON(device); uuid_bytes(visible[device], out); return 0; }
+
+int cuDeviceGetAttribute(int *out, int attribute, int device) {
+    ON(device);
+    int values[148] = {[1] = 1024, [8] = 49152, [10] = 32, [13] = 1410000, [16] = 108, [18] = setting("SIM_UNIFIED", 0),
+                       [32] = 1, [33] = pci_bus(visible[device].gpu), [41] = 1, [75] = 8, [119] = 9};
+    if (attribute >= (setting("SIM_CUDA", 13000) < 13000 ? 135 : 148)) return INVALID;
+    *out = values[attribute];
+    return 0;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { ON(device); *flags = 0; *active = primaries[device].users > 0; return 0; }
+int cuDevicePrimaryCtxRelease(int device) { ON(device); primaries[device].users--; return 0; }
+int cuCtxPushCurrent(Context *context) { ENTER(-1); stack[depth++] = context; return 0; }
+int cuCtxPopCurrent(Context **out) { ENTER(-1); *out = stack[--depth]; return 0; }
+int cuCtxSetCurrent(Context *context) { ENTER(-1); depth = 1; stack[0] = context; return 0; }
+int cuCtxGetCurrent(Context **out) { ENTER(-1); *out = CURRENT; return 0; }
+int cuCtxGetDevice(int *out) { ENTER(-1); if (!CURRENT) return NO_CONTEXT; *out = CURRENT->device; return 0; }
+int cuCtxGetId(Context *context, u64 *out) { ENTER(-1); *out = context->id; return 0; }
+int cuMemGetInfo(size_t *free, size_t *total) { ENTER(-1); *free = *total = 0; return CURRENT ? CURRENT->sticky : NO_CONTEXT; }
+int cuThreadExchangeStreamCaptureMode(int *mode) { ENTER(-1); int old = capture_mode; capture_mode = *mode; *mode = old; return 0; }
+
+int cuDevicePrimaryCtxRetain(Context **out, int device) {
+    ON(device);
+    *out = &primaries[device];
+    if (!(*out)->users++) **out = (Context){device, 1, ++contexts_made};
+    return 0;
+}
+
+int cuDevicePrimaryCtxReset(int device) {
+    ON(device);
+    primaries[device].users = 0;
+    for (int i = 0; i < streams_made; i++) streams[i].alive &= streams[i].context != &primaries[device];
+    return 0;
+}
+
+static int is_token(Stream *stream) { return (size_t)stream < 3; }
+
+static Stream *resolve(Stream *stream) {
+    static __thread Stream standing;
+    if (is_token(stream)) return standing = (Stream){CURRENT, 1}, &standing;
+    if (!stream->alive) raise(SIGSEGV);
+    return stream;
+}
+
+#define STREAM(s) ENTER(-1); Stream *it = resolve(s); if (!it->context) return NO_CONTEXT
+#define UNCAPTURED(s) STREAM(s); if (it->capturing) return it->broken = 1, CAPTURE_UNSUPPORTED
+
+int cuStreamCreateWithPriority(Stream **out, unsigned flags, int priority) { ENTER(-1); *(*out = &streams[streams_made++]) = (Stream){CURRENT, 1, flags, priority}; return 0; }
+int cuStreamDestroy(Stream *s) { STREAM(s); it->alive = 0; return 0; }
+int cuStreamGetId(Stream *s, u64 *out) { UNCAPTURED(s); *out = is_token(s) ? 7 : 13 + (s - streams); return 0; }
+int cuStreamGetFlags(Stream *s, unsigned *out) { UNCAPTURED(s); *out = it->flags; return 0; }
+int cuStreamGetPriority(Stream *s, int *out) { UNCAPTURED(s); *out = it->priority; return 0; }
+int cuStreamGetCtx(Stream *s, Context **out) { UNCAPTURED(s); *out = it->context; return 0; }
+
+int cuStreamIsCapturing(Stream *s, int *out) {
+    STREAM(s);
+    for (int i = 0; i < streams_made && is_token(s); i++)
+        if (streams[i].capturing && !streams[i].flags) return CAPTURE_IMPLICIT;
+    *out = it->capturing;
+    return 0;
+}
+
+int cuStreamQuery(Stream *s) {
+    UNCAPTURED(s);
+    for (int i = 0; i < streams_made; i++)
+        if (streams[i].capturing && (capture_mode != RELAXED || (is_token(s) && !streams[i].flags))) streams[i].broken = 1;
+    return it->context->sticky ? it->context->sticky : it->busy ? NOT_READY : 0;
+}
+
+/* For tests, through ctypes. */
+void simSetBusy(Stream *s, int busy) { s->busy = busy; }
+void simBeginCapture(Stream *s) { s->capturing = 1; s->broken = 0; }
+int simEndCapture(Stream *s) { s->capturing = 0; return s->broken ? CAPTURE_INVALIDATED : 0; }
+void simBreakContext(int device, int code) { primaries[device].sticky = code; }
+int simContextUsers(int device) { return primaries[device].users; }
+
+int cuGetProcAddress_v2(const char *name, void **out, int version, u64 flags, int *status) {
+    char action[32];
+    Dl_info self;
+    *out = NULL;
+    if (version > setting("SIM_CUDA", 13000)) return INVALID;
+    find_fault(name, -1, action);
+    dladdr(cuInit, &self);
+    if (!strcmp(name, "cuDeviceGetUuid") && version >= 11040) name = "cuDeviceGetUuid_v2";
+    /* CUDA 13 gave these another signature, under a name that is not simulated. */
+    int changed = (!strcmp(name, "cuCtxGetDevice") && version >= 13000) || (!strcmp(name, "cuStreamGetCtx") && version >= 12050);
+    if (!changed && strcmp(action, "missing")) *out = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
+    if (status) *status = !*out;
+    return 0;
+}

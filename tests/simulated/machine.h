@@ -1,0 +1,86 @@
+/* The machine that both simulated libraries describe, set by environment variables:
+ *
+ *   SIM_GPUS      how many GPUs (default 1), four to a socket and two to a PCIe switch
+ *   SIM_NVLINK    "pairs": 4 NVLinks between neighbours; "switch": 18 each to NVSwitches
+ *   SIM_MIG       the GPU that is cut into two slices
+ *   SIM_FAST      the GPU that CUDA numbers first, unless CUDA_DEVICE_ORDER=PCI_BUS_ID
+ *   SIM_NAME      NVML's name for GPU 0
+ *   SIM_CUDA      the driver's CUDA version (default 13000)
+ *   SIM_UNIFIED   integrated GPUs, without memory of their own
+ *   SIM_THROTTLE  the mask of throttle reasons
+ *   SIM_PROCESSES a file with a line "gpu pid bytes" for each process
+ *   SIM_FAULTS    a file with a line "action pattern gpu" for each fault. The action is "hang",
+ *                 "deaf" (hangs through the alarm), "segv", "missing" or an error code. The
+ *                 pattern matches function names, and the GPU -1 matches every call.
+ *   SIM_LOG       a file that gets a line "pid thread function" for each call
+ */
+#define _GNU_SOURCE
+#include <fnmatch.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define MOST_GPUS 16
+#define SLICES 2
+#define MIB (1ULL << 20)
+#define MISSING (-1)
+#define WHOLE (-1)
+
+typedef struct { int gpu, slice; } Unit;
+typedef unsigned long long u64;
+
+static int setting(const char *name, int otherwise) {
+    const char *value = getenv(name);
+    return value ? atoi(value) : otherwise;
+}
+
+static int nvlink_is(const char *layout) {
+    const char *value = getenv("SIM_NVLINK");
+    return value && !strcmp(value, layout);
+}
+
+static int gpu_count(void) { return setting("SIM_GPUS", 1); }
+static int is_sliced(int gpu) { return setting("SIM_MIG", -1) == gpu; }
+static int pci_bus(int gpu) { return 0x10 + 8 * gpu; }
+static int nvlinked(int a, int b) { return nvlink_is("switch") || (nvlink_is("pairs") && a / 2 == b / 2); }
+static int are_peers(int a, int b) { return a != b && (nvlinked(a, b) || a / 4 == b / 4); }
+static u64 total_bytes(Unit unit) { return unit.slice == WHOLE ? 40960 * MIB : 20096 * MIB; }
+
+static void uuid_text(Unit unit, char *text) {
+    sprintf(text, "%s-%02x%02xc3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d", unit.slice == WHOLE ? "GPU" : "MIG",
+            0xb0 + unit.gpu, 0xa2 + unit.slice + 1);
+}
+
+static FILE *open_setting(const char *name, const char *mode) {
+    const char *path = getenv(name);
+    return path ? fopen(path, mode) : NULL;
+}
+
+/* The action for a call, or "" if it has no fault. */
+static void find_fault(const char *function, int gpu, char action[32]) {
+    FILE *file = open_setting("SIM_FAULTS", "r");
+    char pattern[96];
+    int target, found = 0;
+    while (file && !found && fscanf(file, "%31s %95s %d", action, pattern, &target) == 3)
+        found = !fnmatch(pattern, function, 0) && (target == -1 || target == gpu);
+    if (file) fclose(file);
+    if (!found) action[0] = 0;
+}
+
+/* Logs a call and strikes it with its fault. Gives the error code to return, if any. */
+static int enter(const char *function, int gpu) {
+    FILE *log = open_setting("SIM_LOG", "a");
+    if (log) {
+        fprintf(log, "%d %ld %s\n", getpid(), syscall(SYS_gettid), function);
+        fclose(log);
+    }
+    char action[32];
+    find_fault(function, gpu, action);
+    if (!strcmp(action, "segv")) raise(SIGSEGV);
+    if (!strcmp(action, "deaf")) signal(SIGALRM, SIG_IGN);
+    while (!strcmp(action, "hang") || !strcmp(action, "deaf")) sleep(1);
+    return strcmp(action, "missing") ? atoi(action) : MISSING;
+}

@@ -1,0 +1,151 @@
+/* Stands in for libnvidia-ml.so.1 under the real nvidia-ml-py. See machine.h. */
+#include "machine.h"
+
+enum { INVALID = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NO_FUNCTION = 13 };
+#define RESERVED (480 * MIB)
+#define ENTER(gpu) do { int code = enter(__func__, gpu); if (code) return code == MISSING ? NO_FUNCTION : code; } while (0)
+#define GET(name, type, value) int nvmlDeviceGet##name(Unit *u, type *out) { ENTER(u->gpu); *out = (value); return 0; }
+#define GET_BY(name, value) int nvmlDeviceGet##name(Unit *u, unsigned by, unsigned *out) { ENTER(u->gpu); *out = (value); return 0; }
+
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; } Pci;
+typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process;
+
+static Unit units[MOST_GPUS][SLICES + 1];
+
+static Unit *handle(int gpu, int slice) {
+    units[gpu][slice + 1] = (Unit){gpu, slice};
+    return &units[gpu][slice + 1];
+}
+
+static void fill_pci(Pci *pci, int bus) {
+    *pci = (Pci){.bus = bus};
+    sprintf(pci->address, "00000000:%02X:00.0", bus);
+}
+
+static unsigned list_processes(Unit *u, Process *found) {
+    FILE *file = open_setting("SIM_PROCESSES", "r");
+    unsigned count = 0;
+    int gpu;
+    Process next = {0};
+    while (file && count < 64 && fscanf(file, "%d %u %llu", &gpu, &next.pid, &next.bytes) == 3)
+        if (gpu == u->gpu && u->slice <= 0) found[count++] = next;
+    if (file) fclose(file);
+    return count;
+}
+
+static u64 used_bytes(Unit *u) {
+    Process found[64];
+    u64 used = 0;
+    for (unsigned i = list_processes(u, found); i--;) used += found[i].bytes == ~0ULL ? 1024 * MIB : found[i].bytes;
+    return used;
+}
+
+const char *nvmlErrorString(int code) { return "Unknown Error"; }
+int nvmlInitWithFlags(unsigned flags) { ENTER(-1); return 0; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(-1); strcpy(out, setting("SIM_CUDA", 13000) < 13000 ? "535.1" : "580.1"); return 0; }
+int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(-1); *out = setting("SIM_CUDA", 13000); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(-1); *out = gpu_count(); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, Unit **out) { ENTER(gpu); *out = handle(gpu, WHOLE); return 0; }
+int nvmlDeviceGetUUID(Unit *u, char *out, unsigned size) { ENTER(u->gpu); uuid_text(*u, out); return 0; }
+int nvmlDeviceGetPciInfo_v3(Unit *u, Pci *out) { ENTER(u->gpu); fill_pci(out, pci_bus(u->gpu)); return 0; }
+int nvmlDeviceGetCudaComputeCapability(Unit *u, int *major, int *minor) { ENTER(u->gpu); *major = 8; *minor = 0; return 0; }
+int nvmlDeviceGetEccMode(Unit *u, unsigned *now, unsigned *next) { ENTER(u->gpu); *now = *next = 1; return 0; }
+int nvmlDeviceGetMigMode(Unit *u, unsigned *now, unsigned *next) { ENTER(u->gpu); *now = *next = is_sliced(u->gpu); return 0; }
+int nvmlDeviceGetTotalEccErrors(Unit *u, int kind, int span, u64 *out) { ENTER(u->gpu); *out = 0; return 0; }
+int nvmlDeviceGetFanSpeed(Unit *u, unsigned *out) { ENTER(u->gpu); return NOT_SUPPORTED; }
+int nvmlDeviceGetCpuAffinity(Unit *u, unsigned words, u64 *out) { ENTER(u->gpu); out[0] = out[1] = 0xFFULL << u->gpu / 4 * 8; return 0; }
+int nvmlDeviceGetMemoryAffinity(Unit *u, unsigned words, u64 *out, int scope) { ENTER(u->gpu); out[0] = 1 << u->gpu / 4; return 0; }
+
+GET(Architecture, unsigned, 7)
+GET(PowerUsage, unsigned, 100500 + 1000 * u->gpu)
+GET(EnforcedPowerLimit, unsigned, 400000)
+GET(CurrentClocksEventReasons, u64, setting("SIM_THROTTLE", 1))
+GET(CurrentClocksThrottleReasons, u64, setting("SIM_THROTTLE", 1))
+GET(CurrPcieLinkGeneration, unsigned, 4)
+GET(MaxPcieLinkGeneration, unsigned, 4)
+GET(CurrPcieLinkWidth, unsigned, 16)
+GET(MaxPcieLinkWidth, unsigned, 16)
+GET(ComputeMode, unsigned, 0)
+GET(MaxMigDeviceCount, unsigned, 7)
+GET(GpuInstanceId, unsigned, u->slice + 1)
+GET(ComputeInstanceId, unsigned, 0)
+GET_BY(Temperature, 40 + u->gpu)
+GET_BY(ClockInfo, by == 1 ? 1410 : 1215)
+GET_BY(MaxClockInfo, by == 1 ? 1410 : 1215)
+GET_BY(NvLinkRemoteDeviceType, nvlink_is("switch") ? 2 : 0)
+
+int nvmlDeviceGetName(Unit *u, char *out, unsigned size) {
+    ENTER(u->gpu);
+    const char *name = u->gpu == 0 && getenv("SIM_NAME") ? getenv("SIM_NAME") : "Simulated GPU";
+    snprintf(out, size, "%s%s", name, u->slice == WHOLE ? "" : " MIG 3g.20gb");
+    return 0;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Unit *u, unsigned slot, Unit **out) {
+    ENTER(u->gpu);
+    if (slot >= SLICES) return NOT_FOUND;
+    *out = handle(u->gpu, slot);
+    return 0;
+}
+
+/* It changes with every call, so that tests can see a view move. */
+int nvmlDeviceGetUtilizationRates(Unit *u, unsigned *out) {
+    static unsigned calls[MOST_GPUS];
+    ENTER(u->gpu);
+    if (is_sliced(u->gpu)) return NOT_SUPPORTED;
+    out[0] = (10 + u->gpu + 7 * calls[u->gpu]++) % 101;
+    out[1] = 5;
+    return 0;
+}
+
+static int memory_refusal(Unit *u) {
+    if (setting("SIM_UNIFIED", 0)) return NOT_SUPPORTED;
+    return is_sliced(u->gpu) && u->slice == WHOLE ? NO_PERMISSION : 0;
+}
+
+int nvmlDeviceGetMemoryInfo(Unit *u, u64 *out) {
+    ENTER(u->gpu);
+    out[0] = total_bytes(*u), out[2] = RESERVED + used_bytes(u), out[1] = out[0] - out[2];
+    return memory_refusal(u);
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Unit *u, u64 *out) {
+    ENTER(u->gpu);
+    out[1] = total_bytes(*u), out[2] = RESERVED, out[4] = used_bytes(u), out[3] = out[1] - out[2] - out[4];
+    return memory_refusal(u);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Unit *u, unsigned *count, Process *out) {
+    ENTER(u->gpu);
+    Process found[64];
+    unsigned room = *count;
+    *count = list_processes(u, found);
+    if (*count > room) return TOO_SMALL;
+    if (out) memcpy(out, found, *count * sizeof *found);
+    return 0;
+}
+
+int nvmlDeviceGetNvLinkState(Unit *u, unsigned link, unsigned *out) {
+    ENTER(u->gpu);
+    if (!getenv("SIM_NVLINK")) return NOT_SUPPORTED;
+    *out = nvlink_is("switch") || link < 4;
+    return link < 18 ? 0 : INVALID;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Unit *u, unsigned link, Pci *out) {
+    ENTER(u->gpu);
+    fill_pci(out, nvlink_is("switch") ? 0xF0 + link % 4 : pci_bus(u->gpu ^ 1));
+    return 0;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Unit *a, Unit *b, unsigned *out) {
+    ENTER(a->gpu);
+    *out = a->gpu / 2 == b->gpu / 2 ? 10 : a->gpu / 4 == b->gpu / 4 ? 40 : 50;
+    return 0;
+}
+
+int nvmlDeviceGetP2PStatus(Unit *a, Unit *b, int capability, unsigned *out) {
+    ENTER(a->gpu);
+    *out = (capability < 2 ? are_peers(a->gpu, b->gpu) : nvlinked(a->gpu, b->gpu)) ? 0 : 5;
+    return 0;
+}

@@ -1,0 +1,93 @@
+"""What a user's program does to the simulated driver, and stand-ins for the frameworks.
+
+The stand-ins have only what the adapters read. tests/gpu holds them against the real ones.
+"""
+
+import ctypes
+import sys
+from types import ModuleType, SimpleNamespace
+
+from cuda.bindings import driver
+
+library = ctypes.CDLL("libcuda.so.1")
+
+
+def use_device(ordinal=0):
+    assert driver.cuInit(0)[0] == 0
+    driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(ordinal)[1])
+
+
+def new_handle(*, non_blocking=True, priority=0):
+    return int(driver.cuStreamCreateWithPriority(int(non_blocking), priority)[1])
+
+
+def control(function, handle, *arguments):
+    return getattr(library, function)(ctypes.c_void_p(handle), *arguments)
+
+
+def install(name, **members):
+    sys.modules[name] = module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+def current_ordinal():
+    return int(driver.cuCtxGetDevice()[1])
+
+
+def fake_cupy():
+    class BaseStream:
+        def __init__(self, ptr, device_id=-1):
+            self.ptr, self.device_id = ptr, device_id
+
+    class Stream(BaseStream):
+        null = None
+
+        def __init__(self, **options):
+            super().__init__(new_handle(**options), current_ordinal())
+
+    Stream.null = object.__new__(Stream)
+    BaseStream.__init__(Stream.null, 0)
+    return install(
+        "cupy.cuda",
+        stream=SimpleNamespace(_BaseStream=BaseStream),
+        Stream=Stream,
+        ExternalStream=type("ExternalStream", (BaseStream,), {}),
+        Device=type("Device", (), {"id": 1}),
+        get_current_stream=lambda: Stream.null,
+    )
+
+
+def fake_numba():
+    class Stream:
+        def __init__(self, handle, external=False):
+            self.handle, self.external = driver.CUstream(handle), external
+
+    install("numba.cuda")
+    state = SimpleNamespace(is_initialized=True)
+    return install("numba.cuda.cudadrv.driver", Stream=Stream, driver=state)
+
+
+def fake_torch():
+    handles = {0: 0}
+
+    class Base:
+        __slots__ = ("device_index", "device_type", "stream_id")
+
+    class Stream(Base):
+        def __init__(self, stream_id=None, device_index=0, device_type=1):
+            if stream_id is None:
+                stream_id = 2 * len(handles) + 1
+                handles[stream_id] = new_handle()
+            self.stream_id, self.device_index, self.device_type = (
+                stream_id,
+                device_index,
+                device_type,
+            )
+            self.cuda_stream = handles.get(stream_id, stream_id)
+
+    install("torch", Stream=Base, version=SimpleNamespace(cuda="13.0"))
+    module = install("torch.cuda", Stream=Stream, is_initialized=lambda: True, current=0)
+    module.current_stream = lambda ordinal: Stream(module.current, ordinal)
+    module.default_stream = lambda ordinal: Stream(0, ordinal)
+    return module

@@ -1,0 +1,44 @@
+import json
+
+from devexplorer.cli import main
+
+
+def test_it_shows_this_machine(sim):
+    result = sim.configure(gpus=2, nvlink="pairs").python("-m", "devexplorer")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "GPU1    cuda:1  Simulated GPU  0 B / 40.0 GiB" in result.stdout
+    assert "GPU0   X     NV4" in result.stdout
+
+
+def test_save_then_show_as_text_and_json(sim):
+    assert sim.python("-m", "devexplorer", "save", "m.json").stdout == "Saved m.json (1 device).\n"
+    assert sim.python("-m", "devexplorer", "m.json").stdout.startswith("File m.json")
+    printed = sim.python("-m", "devexplorer", "--json", "m.json").stdout
+    assert json.loads(printed) == json.loads((sim.folder / "m.json").read_text())
+
+
+def test_no_gpu_is_no_error(no_driver):
+    result = no_driver.configure(PYTHONIOENCODING="ascii").python("-m", "devexplorer")
+    assert result.returncode == 0
+    assert "No GPU was found" in result.stdout
+    assert "--demo NAME: h100" in result.stdout
+
+
+def test_errors_are_one_line_and_status_2(capsys):
+    assert main(["absent\x1b.json"]) == 2
+    error = capsys.readouterr().err
+    assert error.startswith(r"devexplorer: Cannot read absent\x1b.json")
+    assert error.count("\n") == 1
+
+
+def test_lab_copies_the_tour_once(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.execv", lambda _program, arguments: started.append(arguments[1:]))
+    main(["lab", "--no-browser"])
+    tour = tmp_path / "devexplorer-tour.ipynb"
+    assert "%load_ext devexplorer" in tour.read_text()
+    tour.write_text("my edits")
+    main(["lab"])
+    assert tour.read_text() == "my edits"
+    assert started[0] == ["-m", "jupyterlab", tour.name, "--no-browser"]

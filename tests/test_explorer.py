@@ -1,0 +1,152 @@
+"""The explorer's widgets and the magics, without a browser."""
+
+import ipywidgets as w
+import pytest
+
+import devexplorer as dx
+from tests import simulated
+from tests.views import find, markup, tab, wait_for
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+@pytest.fixture
+def explorer():
+    widget = dx.explore(dx.demo("pcie-mig"))
+    yield widget
+    widget.close()
+
+
+def test_the_search_narrows_the_properties(explorer):
+    page = tab(tab(explorer, "Properties"), "Side by side")
+    find(explorer, w.Text).value = "CU_DEVICE_ATTRIBUTE_l2_Cache"
+    assert "40 MiB" in page.value
+    assert "warp size" not in page.value
+    find(explorer, w.Text).value = "warp"
+    assert "warp size" in page.value
+    find(explorer, w.Checkbox, "Only differences").value = True
+    assert "No property matches" in page.value
+
+
+def test_the_picker_switches_machines(explorer):
+    find(explorer, w.Dropdown).value = "hgx-h100"
+    assert "Demo hgx-h100 (modelled)" in markup(explorer)
+    assert "pcie-mig" not in markup(explorer)
+    assert "18 bonded NVLinks" in markup(tab(explorer, "Peers"))
+    assert len(explorer.snapshot().devices) == 8
+
+
+def test_the_peers_tab_offers_the_figure_too(explorer):
+    assert "GPU0 → GPU1: through at most one PCIe switch" in markup(tab(explorer, "Peers"))
+    find(explorer, w.Checkbox, "As a matplotlib figure").value = True
+    assert markup(tab(explorer, "Peers")).count("data:image/png") == 3
+
+
+def test_the_figure_carries_every_cells_text():
+    snapshot = dx.demo("dgx1-v100")
+    (axes,) = snapshot.plot_peers("link").axes
+    assert [text.get_text() for text in axes.texts] == list(snapshot.peers("link").to_numpy().flat)
+
+
+def test_text_from_outside_is_not_mathtext(tmp_path):
+    figure = dx.load(dx.demo("dgx1-v100").save(tmp_path / "$\\oops$.json")).plot_peers()
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_demo_moves_and_a_users_file_does_not(explorer):
+    from tests.test_files import DATA
+
+    still = dx.explore(dx.load(DATA / "snapshot-v1.json"))
+    before, still_before = markup(tab(explorer, "Overview")), markup(still)
+    wait_for(lambda: markup(tab(explorer, "Overview")) != before)
+    assert markup(still) == still_before
+    still.close()
+
+
+def test_a_tick_sends_only_what_changed(explorer):
+    from devexplorer.widgets.parts import family
+
+    changed = []
+    for widget in family(explorer):
+        if isinstance(widget, w.HTML):
+            widget.observe(changed.append, "value")
+    wait_for(lambda: len(changed) > 1)
+    assert {change["owner"] for change in changed} == {tab(explorer, "Overview").children[0]}
+
+
+def test_with_no_gpu_it_says_why_and_opens_a_labelled_demo(no_driver, start_kernel):
+    outputs = start_kernel(no_driver).run("%load_ext devexplorer\n%gpu")
+    (still,) = outputs.shown("text/html")
+    assert "No GPU was found: no NVIDIA driver is installed" in still
+    assert "Demo h100 (recorded)" in still
+    assert len(outputs.shown(WIDGET)) == 1
+
+
+def test_the_magics_commands(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    kernel.run("%load_ext devexplorer\ndx.demo('hgx-h100').save('my file.json')")
+    assert "%gpu open FILE" in kernel.run("%gpu help").stdout
+    assert "dgx1-v100" in kernel.run("%devexplorer demo dgx1-v100  # a mesh").shown("text/html")[0]
+    assert "File my file.json" in kernel.run("%gpu open 'my file.json'").shown("text/html")[0]
+    mistakes = {
+        "%gpu dmeo": "Did you mean 'demo'?",
+        "%gpu open": "Write: %gpu open FILE",
+        "%gpu open 'x": "No closing quotation",
+        "%gpu open absent.json": "Cannot read absent.json",
+        "%gpu demo h200": "Did you mean 'h100'?",
+    }
+    for line, message in mistakes.items():
+        assert message in kernel.attempt(line).stderr
+
+
+def test_terminal_ipython_gets_text(sim):
+    result = sim.python("-m", "IPython", "--ipython-dir=.", "--ext=devexplorer", "-c", "%gpu")
+    assert "GPU0    cuda:0  Simulated GPU" in result.stdout
+
+
+def census(kernel):
+    @kernel.run
+    def _():
+        import threading
+
+        import ipywidgets
+
+        from tests import views
+
+        def count():
+            views.wait_for(lambda: all(t.name != "devexplorer-ask" for t in threading.enumerate()))
+            registry = getattr(ipywidgets.widgets.widget, "_instances", None)
+            return {
+                "threads": sum(t.name.startswith("devexplorer") for t in threading.enumerate()),
+                "helpers": len(simulated.helpers()),
+                "widgets": len(ipywidgets.Widget.widgets if registry is None else registry),
+                "hooks": len(get_ipython().events.callbacks["post_run_cell"]),  # noqa: F821
+            }
+
+    return kernel.value("count()")
+
+
+def test_200_reruns_leave_no_more_than_one(sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run("%load_ext devexplorer\n%gpu", cell_id="a")
+    after_one = census(kernel)
+    assert (after_one["threads"], after_one["helpers"]) == (1, 1)
+    for _ in range(200):
+        kernel.run("%gpu", cell_id="a")
+    assert census(kernel) == after_one
+    kernel.run("%gpu", cell_id="b")
+    assert census(kernel)["widgets"] == 2 * after_one["widgets"]
+    kernel.run("for _ in range(20): dx.explore()")
+    assert census(kernel)["widgets"] == 8 * after_one["widgets"]
+
+
+def test_unload_and_reload(sim, start_kernel):
+    kernel = start_kernel(sim)
+    before = census(kernel)
+    kernel.run("%load_ext devexplorer\n%gpu")
+    kernel.run("%unload_ext devexplorer")
+    wait_for(lambda: census(kernel) == before)
+    assert not simulated.helpers(kernel.pid)
+    assert "not found" in kernel.attempt("%gpu").stderr
+    for line in ("%load_ext devexplorer", "%reload_ext devexplorer"):
+        assert "Simulated GPU" in kernel.run(f"{line}\n%gpu").shown("text/html")[0]

@@ -1,0 +1,62 @@
+"""Works the explorer's widgets from inside a kernel, as a user would from the browser."""
+
+import time
+
+import ipywidgets as w
+
+import devexplorer as dx
+from devexplorer.widgets.parts import family
+
+TABLES = (
+    "devices",
+    "properties",
+    "processes",
+    "contexts",
+    "streams",
+    "memory",
+    "samples",
+    "unavailable",
+)
+
+
+def find(explorer, kind, description=None):
+    return next(
+        widget
+        for widget in family(explorer)
+        if type(widget) is kind and description in (None, widget.description)
+    )
+
+
+def tab(explorer, title):
+    tabs = next(widget for widget in family(explorer) if isinstance(widget, w.Tab))
+    return next(
+        page for position, page in enumerate(tabs.children) if tabs.get_title(position) == title
+    )
+
+
+def markup(widget):
+    return "\n".join(part.value for part in family(widget) if isinstance(part, w.HTML))
+
+
+def wait_for(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def open_every_view():
+    snapshot = dx.snapshot()
+    for name in TABLES:
+        getattr(snapshot, name)._repr_html_()
+    for kind in ("link", "access", "atomics"):
+        snapshot.peers(kind)
+        snapshot.plot_peers(kind)._repr_png_()
+    repr(snapshot), snapshot._repr_html_()
+    explorer = dx.explore()
+    find(explorer, w.Text).value = "memory"
+    find(explorer, w.Checkbox, "As a matplotlib figure").value = True
+    find(explorer, w.Button, "Refresh").click()
+    assert "An update failed" not in markup(explorer)
+    explorer.close()

@@ -1,0 +1,247 @@
+"""Writes the modelled demos: `python tools/model_demos.py`.
+
+Wiring and specifications follow NVIDIA's published figures for these systems. Addresses,
+identifiers, processes and load are made up, and each demo says so.
+"""
+
+import math
+import random
+import uuid
+from itertools import permutations
+from typing import NamedTuple
+
+import devexplorer as dx
+from devexplorer.api.files import DATA
+from devexplorer.model.records import (
+    NVML,
+    Device,
+    Host,
+    Link,
+    Machine,
+    Nic,
+    Process,
+    Property,
+    Sample,
+    Source,
+    Telemetry,
+    Unavailable,
+)
+from devexplorer.query import nvml_fields
+from devexplorer.query.attributes import attribute_property
+
+MIB = 2**20
+START, ROUNDS = 1_798_000_000.0, 30
+FIELDS = {f.name: f for f in (*nvml_fields.IDENTITY, *nvml_fields.DETAILS)}
+
+
+class Card(NamedTuple):
+    name: str
+    architecture: str
+    capability: str
+    mib: int
+    watts: float
+    sm_mhz: int
+    multiprocessors: int
+    l2_mib: int
+    bus_bits: int
+    shared_kib: int
+    threads: int
+    pcie: int
+
+
+V100 = Card("Tesla V100-SXM2-32GB", "Volta", "7.0", 32768, 300.0, 1530, 80, 6, 4096, 96, 2048, 3)
+H100 = Card(
+    "NVIDIA H100 80GB HBM3", "Hopper", "9.0", 81559, 700.0, 1980, 132, 50, 5120, 228, 2048, 5
+)
+A100 = Card(
+    "NVIDIA A100-PCIE-40GB", "Ampere", "8.0", 40960, 250.0, 1410, 108, 40, 5120, 164, 2048, 4
+)
+A40 = Card("NVIDIA A40", "Ampere", "8.6", 46068, 300.0, 1740, 84, 6, 384, 100, 1536, 4)
+
+
+class Builder:
+    def __init__(self, name, description, cpus):
+        self.name, self.description, self.cpus = name, description, cpus
+        self.random = random.Random(name)
+        self.devices, self.properties, self.processes = [], [], []
+        self.samples, self.unavailable = [], []
+
+    def add(self, label, card, socket, ordinal, *, job=None, load=0, used_mib=0, **extra):
+        """`job` is the command that holds `used_mib` and keeps the card `load` percent busy."""
+        parent, index = extra.get("parent"), int(label[3])
+        sliced = parent is not None or ordinal is None
+        used = used_mib * MIB
+        for step in range(ROUNDS):
+            wave = math.sin(2 * math.pi * step / ROUNDS * 2 + index) * 8 + self.random.uniform(
+                -4, 4
+            )
+            busy = round(min(max(load + wave, 0), 100)) if load else 0
+            board = {
+                "temperature_celsius": 32 + index + round(load * 0.38),
+                "power_watts": round(card.watts * (0.14 + 0.008 * busy), 1),
+                "power_limit_watts": card.watts,
+                "throttle_reasons": (),
+            }
+            now = Telemetry(
+                memory_total_bytes=card.mib * MIB,
+                memory_reserved_bytes=0 if parent else 480 * MIB,
+                memory_used_bytes=used,
+                memory_free_bytes=(card.mib - (0 if parent else 480)) * MIB - used,
+                utilization_percent=None if sliced else busy,
+                **({} if parent else board),
+            )
+            self.samples.append(Sample(START + step, label, now))
+        identifier = uuid.UUID(int=self.random.getrandbits(128), version=4)
+        device = Device(
+            id=label,
+            label=label,
+            host=f"demo-{self.name}",
+            kind="mig" if parent else "gpu",
+            name=card.name,
+            uuid=f"{'MIG' if parent else 'GPU'}-{identifier}",
+            pci_bus_id=f"00000000:{0x06 + 0x80 * socket + 0x14 * (index % 4):02X}:00.0",
+            smi_index=index,
+            ordinal=None if extra.get("hidden") else ordinal,
+            compute_capability=card.capability,
+            cpu_affinity=self.cpus[socket],
+            numa_affinity=str(socket),
+            unified_memory=False,
+            telemetry=now,
+            **{"hidden": None if ordinal is None else False, **extra},
+        )
+        self.devices.append(device)
+        self._describe(device, card)
+        if job:
+            self.processes.append(
+                Process(
+                    label, 41200 + len(self.processes), "compute", "this machine", "demo", job, used
+                )
+            )
+        if sliced:
+            self.unavailable.append(
+                Unavailable("utilization_percent", "not reported under MIG", label)
+            )
+        if device.ordinal is None:
+            reason = "CUDA numbers a MIG card's slices, not the card"
+            if device.hidden:
+                reason = "hidden: CUDA_VISIBLE_DEVICES does not name it"
+            self.unavailable += [
+                Unavailable(f, reason, label) for f in ("ordinal", "CUDA attributes")
+            ]
+
+    def _describe(self, device, card):
+        facts = {name: getattr(device, name) for name in ("name", "uuid", "pci_bus_id")}
+        facts |= {
+            "architecture": card.architecture,
+            "compute_capability": card.capability,
+            "max_sm_clock_mhz": card.sm_mhz,
+            "default_power_limit_watts": card.watts,
+            "pcie_max_generation": card.pcie,
+            "pcie_max_width": 16,
+            "cpu_affinity": device.cpu_affinity,
+            "ecc_enabled": True,
+        }
+        for name, value in facts.items():
+            field = FIELDS[name]
+            self.properties.append(Property(device.id, field.group, name, NVML, value, field.unit))
+        attributes = {
+            "MULTIPROCESSOR_COUNT": card.multiprocessors,
+            "MAX_THREADS_PER_MULTIPROCESSOR": card.threads,
+            "MAX_THREADS_PER_BLOCK": 1024,
+            "WARP_SIZE": 32,
+            "L2_CACHE_SIZE": card.l2_mib * MIB,
+            "GLOBAL_MEMORY_BUS_WIDTH": card.bus_bits,
+            "MAX_SHARED_MEMORY_PER_BLOCK": 48 * 1024,
+            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": card.shared_kib * 1024,
+        }
+        if device.ordinal is not None:
+            self.properties += [attribute_property(device.id, *pair) for pair in attributes.items()]
+
+    def save(
+        self, link_kind, nics=(), *, access=lambda kind, a, b: kind.startswith("NV"), visible=None
+    ):
+        """`link_kind` takes two labels."""
+        cards = [device.id for device in self.devices if not device.parent]
+        links = []
+        for a, b in permutations([*cards, *(nic.id for nic in nics)], 2):
+            kind = link_kind(a, b)
+            peers = (access(kind, a, b), kind.startswith("NV")) if {a, b} <= set(cards) else ()
+            links.append(Link(a, b, kind, *peers))
+        note = f"{self.description} Modelled from published facts; the load is made up."
+        machine = Machine(
+            source=Source("modelled", self.name, note),
+            hosts=(Host(f"demo-{self.name}", "570.133.20", "12.8", visible),),
+            devices=tuple(self.devices),
+            nics=tuple(nics),
+            properties=tuple(self.properties),
+            links=tuple(links),
+            processes=tuple(self.processes),
+            samples=tuple(sorted(self.samples, key=lambda sample: sample.time)),
+            unavailable=tuple(self.unavailable),
+        )
+        dx.Snapshot(machine).save(DATA / f"{self.name}.json")
+
+
+def pcie_path(a, b, per_socket, per_switch, near="NODE"):
+    if a // per_socket != b // per_socket:
+        return "SYS"
+    return "PIX" if a // per_switch == b // per_switch else near
+
+
+def dgx1_v100():
+    box = Builder(
+        "dgx1-v100", "A DGX-1: eight V100s in a hybrid cube mesh.", ("0-19,40-59", "20-39,60-79")
+    )
+    for gpu in range(8):
+        job = {"job": "python train.py", "load": 88, "used_mib": 27400} if gpu < 4 else {}
+        if gpu == 6:
+            job = {"job": "python evaluate.py", "load": 35, "used_mib": 9100}
+        box.add(f"GPU{gpu}", V100, gpu // 4, gpu, **job)
+    bonded = {1: "01 02 13 26 37 45 46 57", 2: "03 04 12 15 23 47 56 67"}
+    counts = {frozenset(map(int, pair)): n for n, pairs in bonded.items() for pair in pairs.split()}
+
+    def kind(a, b):
+        count = counts.get(frozenset((int(a[3]), int(b[3]))))
+        return f"NV{count}" if count else "SYS"
+
+    box.save(kind)
+
+
+def hgx_h100():
+    description = "Eight H100s joined by NVSwitch, each beside its own InfiniBand card."
+    box = Builder("hgx-h100", description, ("0-55,112-167", "56-111,168-223"))
+    for gpu in range(8):
+        job = f"python pretrain.py --local-rank={gpu}"
+        box.add(
+            f"GPU{gpu}", H100, gpu // 4, gpu, job=job, load=62 if gpu == 5 else 93, used_mib=71300
+        )
+
+    def kind(a, b):
+        return "NV18" if a[:3] == b[:3] == "GPU" else pcie_path(int(a[3]), int(b[3]), 4, 1)
+
+    box.save(kind, [Nic(f"NIC{n}", f"NIC{n}", f"mlx5_{n}") for n in range(8)])
+
+
+def pcie_mig():
+    description = "A two-socket PCIe server: two A40s, two A100s, and one of those cut up by MIG."
+    box = Builder("pcie-mig", description, ("0-31,64-95", "32-63,96-127"))
+    box.add("GPU0", A40, 0, 1, job="python finetune.py", load=74, used_mib=38200)
+    box.add("GPU1", A40, 0, 2)
+    box.add("GPU2", A100, 1, 0, job="python serve.py", load=22, used_mib=30500)
+    box.add("GPU3", A100, 1, None, used_mib=12800)
+    slices = (("3g.20gb", 19968, 12800), ("2g.10gb", 9856, 0), ("2g.10gb", 9856, 0))
+    for slot, (profile, mib, used) in enumerate(slices):
+        card = A100._replace(name=f"{A100.name} MIG {profile}", mib=mib)
+        job = "python embed.py" if used else None
+        box.add(f"GPU3/{slot}", card, 1, None, job=job, used_mib=used, parent="GPU3", hidden=True)
+    numbered = sorted((d for d in box.devices if d.ordinal is not None), key=lambda d: d.ordinal)
+    box.save(
+        lambda a, b: "PIX" if {a, b} == {"GPU0", "GPU1"} else pcie_path(int(a[3]), int(b[3]), 2, 1),
+        access=lambda kind, a, b: kind == "PIX",
+        visible=",".join(device.uuid[:12] for device in numbered),
+    )
+
+
+if __name__ == "__main__":
+    for build in (dgx1_v100, hgx_h100, pcie_mig):
+        build()
