@@ -68,6 +68,14 @@ def needs_torch():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any skip but a GPU test's")
+    parser.addoption("--installs", action="store_true", help="also test clean installs")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.installs:
+        slow = [item for item in items if item.get_closest_marker("installs")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
 
 
 @pytest.hookimpl(wrapper=True)

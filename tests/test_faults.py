@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
+from tests import simulated
 from tests.simulated import uuid
 
 PROMISED_SECONDS = 5

@@ -5,6 +5,7 @@ import signal
 
 import psutil
 
+import devexplorer as dx
 from tests import simulated
 from tests.views import wait_for
 

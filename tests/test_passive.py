@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import devexplorer as dx
+from tests import simulated
+
 
 def test_every_view_leaves_a_fresh_kernel_as_it_was(sim, start_kernel):
     kernel = start_kernel(sim.configure(gpus=2))

@@ -2,6 +2,8 @@
 
 import pytest
 
+import devexplorer as dx
+
 
 @pytest.mark.parametrize("cuda", [12020, 13000])
 def test_streams_are_named_and_read(sim, cuda):
@@ -103,7 +105,7 @@ def test_captures_survive(sim):
         expected = (["idle", "capturing", "idle"], ["not queried", "idle", "capturing"])
         for stream, states in zip(pool, expected, strict=True):
             user.control("simBeginCapture", stream.ptr)
-            assert list(dx.snapshot().streams.state) == states
+            assert list(dx.snapshot().streams.sort_values("handle").state) == states
             assert user.control("simEndCapture", stream.ptr) == 0
 
 

@@ -25,12 +25,10 @@ def ledger(machine: Machine, device: Device) -> list[Entry]:
     listed = not any(g.device in owners and g.field == "processes" for g in machine.unavailable)
     sizes = {
         part: _total([p.memory_bytes for p in processes if (p.origin == "this kernel") == ours])
-        for part, ours in ((THIS_PROCESS, True), (OTHERS, False))
+        for part, ours in ((OTHERS, False), (THIS_PROCESS, True))
     }
-    if not listed:
+    if not listed or _hidden_among_others(machine, owners):
         sizes = dict.fromkeys(sizes)
-    elif _hidden_among_others(machine, owners):
-        sizes = {THIS_PROCESS: None, OTHERS: None}
     left = now.memory_used_bytes
     entries = [] if device.unified_memory else [Entry(RESERVE, now.memory_reserved_bytes)]
     for part, size in sizes.items():

@@ -50,7 +50,7 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
             style = {"color": swatch.ink, "fontsize": points, "in_layout": False, **plain}
             axes.text(x, y, swatch.text, ha="center", va="center", **style)  # type: ignore[arg-type]
     edges = [position - 0.5 for position in range(count + 1)]
-    for axis, rotation in ((axes.xaxis, 90), (axes.yaxis, 0)):
+    for axis, rotation in ((axes.xaxis, 90 if count > 8 else 0), (axes.yaxis, 0)):
         axis.set_ticks(range(count), heatmap.labels, fontsize=points, rotation=rotation, **plain)
         axis.set_ticks(edges, minor=True)
     axes.grid(False)

@@ -90,7 +90,7 @@ class Simulation:
         prelude = "import devexplorer as dx\nfrom tests import simulated\n"
         script.write_text(prelude + body_of(function))
         result = self.python(script)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout
 
     def snapshot(self):

@@ -1,0 +1,50 @@
+"""The notebooks and the examples in the docs and docstrings all run."""
+
+import doctest
+import inspect
+import re
+
+import nbformat
+import pytest
+
+import devexplorer as dx
+from tests.simulated import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("machine", ["sim", "no_driver"])
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+def test_notebooks_run(path, machine, request, start_kernel):
+    kernel = start_kernel(request.getfixturevalue(machine))
+    for cell in nbformat.read(path, 4).cells:
+        if "raises-exception" in cell.metadata.get("tags", ()):
+            assert kernel.attempt(cell.source).error
+        elif cell.cell_type == "code":
+            assert kernel.run(cell.source).stderr == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_a_pages_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_docs_examples_run(sim, start_kernel):
+    kernel = start_kernel(sim.configure(gpus=2))
+    for page in PAGES:
+        for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            assert kernel.run(example).stderr == ""
+
+
+@pytest.mark.parametrize("name", dx.__all__)
+def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    public = getattr(dx, name)
+    runner = doctest.DocTestRunner()
+    finder = doctest.DocTestFinder()
+    for test in finder.find(public, name, inspect.getmodule(public), globs={"dx": dx}):
+        runner.run(test)
+    assert runner.tries > 0
+    assert runner.failures == 0
+    assert f"dx.{name}" in (ROOT / "docs/reference.md").read_text()
