@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -97,13 +97,13 @@ def _attribute_steps(obj: object) -> Iterator[Step]:
 
 
 def search(
-    wanted: Callable[[type], bool], *, depth: int, width: int, budget: int
+    wanted: Callable[[type], bool], closed: Iterable[type], *, depth: int, width: int, budget: int
 ) -> tuple[list[tuple[str, object]], bool]:
     """Each path from a variable to a wanted object, shortest first, and whether `budget` held.
 
-    Modules, classes and functions are not entered: they lead to the whole interpreter.
+    `closed` types are not entered, nor are modules, classes and functions, which lead everywhere.
     """
-    leaves = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
+    leaves = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, *closed)
     verdicts: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
     found: list[tuple[str, object]] = []
     seen = {id(shell())}

@@ -54,7 +54,8 @@ def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> lis
     def wanted(kind: type) -> bool:
         return owner_of(kind) is not None or class_attribute(kind, _PROTOCOL) is not None
 
-    paths, complete = namespace.search(wanted, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
+    closed = [kind for types in owners.values() for kind in types]  # their handles are streams too
+    paths, complete = namespace.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
     if not complete:
         gaps.add("streams", f"the search of the variables stopped after {_BUDGET:,} objects")
     for path, obj in paths:
