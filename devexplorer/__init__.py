@@ -12,8 +12,12 @@ TYPE_CHECKING = False  # importing `typing` alone would take longer than the res
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from devexplorer.api import actions
     from devexplorer.api.files import demo, demos, load
+    from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
+    from devexplorer.api.locate import locate
+    from devexplorer.api.release import release
     from devexplorer.api.snapshot import Snapshot
     from devexplorer.model.errors import DevExplorerError
     from devexplorer.widgets.explorer import explore
@@ -21,22 +25,30 @@ if TYPE_CHECKING:
 __all__ = [
     "DevExplorerError",
     "Snapshot",
+    "actions",
     "demo",
     "demos",
     "device",
     "explore",
+    "holders",
     "load",
+    "locate",
+    "release",
     "snapshot",
 ]
 
 _HOMES = {
     "DevExplorerError": "model.errors",
     "Snapshot": "api.snapshot",
+    "actions": "api.actions",
     "demo": "api.files",
     "demos": "api.files",
     "device": "api.local",
     "explore": "widgets.explorer",
+    "holders": "api.holders",
     "load": "api.files",
+    "locate": "api.locate",
+    "release": "api.release",
     "snapshot": "api.local",
 }
 
@@ -44,7 +56,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    home = import_module(f"{__name__}.{_HOMES[name]}")
+    return home if name == "actions" else getattr(home, name)
 
 
 def __dir__() -> list[str]:

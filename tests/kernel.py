@@ -52,7 +52,9 @@ class Kernel:
             elif kind in ("display_data", "execute_result"):
                 outputs.displays.append(content["data"])
             elif kind == "error":
-                outputs.error = "\n".join([*content["traceback"], content["evalue"]])
+                outputs.error = "\n".join(
+                    dict.fromkeys([*content["traceback"][:3], *content["traceback"][-2:]])
+                )
             elif kind == "status" and content["execution_state"] == "idle":
                 return outputs
 
@@ -63,7 +65,9 @@ class Kernel:
         return outputs
 
     def value(self, expression):
-        return json.loads(self.run(f"print(__import__('json').dumps({expression}))").stdout)
+        return json.loads(
+            self.run(f"print(__import__('json').dumps({expression}, default=int))").stdout
+        )
 
     def stop(self):
         self.client.stop_channels()

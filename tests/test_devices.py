@@ -190,6 +190,7 @@ def test_processes_and_the_ledger(sim):
         assert rows.loc[2**23, ["user", "command"]].isna().all()
         parts = snapshot.memory.set_index("part")["bytes"]
         assert parts["other processes"] == 2**31 + 2**20
+        assert parts["context and unattributed"] == 2**30
         assert parts.sum() == snapshot.devices.memory_total_bytes["GPU0"]
 
 

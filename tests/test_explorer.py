@@ -136,6 +136,9 @@ def test_200_reruns_leave_no_more_than_one(sim, start_kernel):
     assert census(kernel) == after_one
     kernel.run("%gpu", cell_id="b")
     assert census(kernel)["widgets"] == 2 * after_one["widgets"]
+    for _ in range(3):
+        kernel.run("pair = dx.explore(), dx.explore()", cell_id="c")
+    assert census(kernel)["widgets"] == 4 * after_one["widgets"]
     kernel.run("for _ in range(20): dx.explore()")
     assert census(kernel)["widgets"] == 8 * after_one["widgets"]
 
@@ -144,9 +147,37 @@ def test_unload_and_reload(sim, start_kernel):
     kernel = start_kernel(sim)
     before = census(kernel)
     kernel.run("%load_ext devexplorer\n%gpu")
+    kernel.run("import time; time.sleep(1.5)")  # so that it is sampling
     kernel.run("%unload_ext devexplorer")
     wait_for(lambda: census(kernel) == before)
     assert not simulated.helpers(kernel.pid)
     assert "not found" in kernel.attempt("%gpu").stderr
     for line in ("%load_ext devexplorer", "%reload_ext devexplorer"):
         assert "Simulated GPU" in kernel.run(f"{line}\n%gpu").shown("text/html")[0]
+
+
+def test_a_click_on_another_thread_waits_for_the_users(sim, start_kernel):
+    kernel = start_kernel(sim)
+
+    @kernel.run
+    def _():
+        import threading
+
+        import ipywidgets as w
+
+        from tests import views
+        from tests.simulated import user
+
+        user.use_device()
+        side = user.fake_cupy().Stream()
+        explorer = dx.explore(dx.demo())
+        picker = views.find(explorer, w.Dropdown)
+        clicker = threading.Thread(target=setattr, args=(picker, "value", "This machine"))
+        clicker.start()
+        clicker.join()
+        assert "Demo" in explorer.snapshot().source
+        assert side
+
+    assert kernel.value("explorer.snapshot().streams.set_index('names').state['side']") == "idle"
+    threads = kernel.value(f"[c.thread for c in simulated.calls() if c.pid == {kernel.pid}]")
+    assert set(threads) == {kernel.pid}

@@ -190,3 +190,34 @@ def test_a_gpu_lost_while_live_shows_no_stale_values(sim):
 def test_a_bad_wait_is_refused():
     with pytest.raises(dx.DevExplorerError, match="wait must be"):
         dx.snapshot(wait_seconds=float("nan"))
+
+
+def test_an_unreadable_nvlink_is_unknown_until_it_can_be_read(sim):
+    @sim.configure(gpus=2, nvlink="pairs", faults=["999 nvmlDeviceGetNvLinkState -1"]).run
+    def _():
+        snapshot = dx.snapshot()
+        assert snapshot.peers("link").isna().loc["GPU0", "GPU1"]
+        assert "link to GPU1" in set(snapshot.unavailable.field)
+        simulated.set_faults()
+        assert dx.snapshot().peers("link").loc["GPU0", "GPU1"] == "NV4"
+
+
+def test_a_skipped_call_is_tried_again_later(sim):
+    @sim.configure(faults=["segv cuDeviceGetAttribute 0", "segv nvmlDeviceGetPowerUsage 0"]).run
+    def _():
+        import time
+
+        def unknown():
+            return {"WARP_SIZE", "power_watts"} & set(dx.snapshot().unavailable.field)
+
+        assert len(unknown()) == 2
+        simulated.set_faults()
+        assert len(unknown()) == 2
+        clock = time.monotonic
+        time.monotonic = lambda: clock() + 301
+        assert not unknown()
+
+
+def test_without_nvml_no_label_passes_for_nvidia_smis(sim):
+    sim.configure(gpus=4, faults=["18 nvmlInit* -1"], CUDA_VISIBLE_DEVICES="2,3")
+    assert list(sim.snapshot().devices.index) == [uuid(2)[:12], uuid(3)[:12]]

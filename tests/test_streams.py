@@ -50,48 +50,42 @@ def test_a_stream_without_proven_owner_is_listed_but_never_queried(sim):
 
         class Foreign:
             def __cuda_stream__(self):
-                return 0, handle
-
-        class Broken:
-            def __cuda_stream__(self):
-                raise RuntimeError("closed")
+                raise SystemExit("looking ran the user's code")
 
         borrowed = cupy.Stream()
         borrowed.ptr, borrowed._foreign_stream_ref = handle, object()
-        wrappers = [Foreign(), Broken(), cupy.ExternalStream(handle), numba.Stream(handle, True)]
+        wrappers = [Foreign(), cupy.ExternalStream(handle), numba.Stream(handle, True)]
         torch.current = handle
         pooled = torch.Stream()
         driver.cuStreamDestroy(handle)
         streams = dx.snapshot().streams
         dead = streams[streams.handle == handle]
-        assert set(dead.framework) == {"torch", "cupy", "numba", "__cuda_stream__"}
+        assert set(dead.framework) == {"torch", "cupy", "numba"}
         assert set(dead.state) == {"not queried"}
         assert dead.note.notna().all()
         by_name = streams.set_index("names")
-        assert "RuntimeError: closed" in by_name.note[f"wrappers[{len(wrappers) - 3}]"]
+        assert by_name.state[f"wrappers[{len(wrappers) - 3}]"] == "not queried"
         assert (by_name.state["pooled"], by_name.handle["pooled"]) == ("idle", pooled.cuda_stream)
 
 
-@pytest.mark.parametrize("looked_before", ["", "yes"])
-def test_streams_of_a_reset_context_are_never_queried(sim, looked_before):
-    @sim.configure(LOOKED_BEFORE=looked_before).run
+def test_streams_of_a_reset_context_are_never_queried(sim):
+    @sim.configure(gpus=2).run
     def _():
-        import os
-
         from cuda.bindings import driver
 
         from tests.simulated import user
 
-        user.use_device()
-        old = user.fake_cupy().Stream()
-        if os.environ["LOOKED_BEFORE"]:
-            assert set(dx.snapshot().streams.state) == {"idle"}
-        else:
-            user.fake_numba()
-        driver.cuDevicePrimaryCtxReset(old.device_id)
-        assert set(dx.snapshot().streams.state) == {"not queried"}
-        user.use_device()
-        assert "reset" in dx.snapshot().streams.set_index("names").note["old"]
+        def states():
+            return list(dx.snapshot().streams.query("names != ''").state)
+
+        user.use_device(0)
+        user.use_device(1)
+        old = [user.fake_cupy().Stream(), user.fake_numba().Stream(user.new_handle())]
+        driver.cuDevicePrimaryCtxReset(old[0].device_id)
+        assert states() == ["not queried"] * 2
+        user.use_device(1)
+        assert states() == ["not queried"] * 2
+        assert "reset" in dx.snapshot().streams.set_index("names").note["old[0]"]
 
 
 def test_captures_survive(sim):

@@ -14,6 +14,10 @@ TABLES = (
     "contexts",
     "streams",
     "memory",
+    "allocators",
+    "allocator_stats",
+    "segments",
+    "holders",
     "samples",
     "unavailable",
 )

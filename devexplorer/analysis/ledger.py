@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
-from devexplorer.model.records import Device, Machine
+from devexplorer.model.records import PROCESSES, Device, Machine
 
 RESERVE = "driver reserve"
-THIS_PROCESS = "this process"
 OTHERS = "other processes"
-UNLISTED = "used, no process listed"
+THIS_PROCESS = "this process"
+LIVE = "live arrays"
+UNREACHABLE = "allocated, not reachable"
+ALLOCATED = "allocated"
+REMAINDER = "context and unattributed"
+UNLISTED = "used, owner unknown"
 HOST = "host and other use"
 FREE = "free"
 
@@ -17,37 +21,60 @@ class Entry(NamedTuple):
     bytes: int | None
 
 
-def ledger(machine: Machine, device: Device) -> list[Entry]:
-    """A part of unknown size is None, and its bytes are then inside the unlisted part."""
+def cache_part(framework: str) -> str:
+    return f"{framework} cache"
+
+
+def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entry]:
+    """A part of unknown size is None, and its bytes are then among those of unknown owner.
+
+    This process is one part, unless `split` and it has a context on the device.
+    """
     now = device.telemetry
-    owners = {device.id, *(other.id for other in machine.devices if other.parent == device.id)}
-    processes = [process for process in machine.processes if process.device in owners]
-    listed = not any(g.device in owners and g.field == "processes" for g in machine.unavailable)
-    sizes = {
-        part: _total([p.memory_bytes for p in processes if (p.origin == "this kernel") == ours])
-        for part, ours in ((OTHERS, False), (THIS_PROCESS, True))
-    }
-    if not listed or _hidden_among_others(machine, owners):
-        sizes = dict.fromkeys(sizes)
+    others, ours = _process_bytes(machine, device)
+    parts = [Entry(THIS_PROCESS, ours)]
+    if split and _has_context(machine, {device.id}):
+        parts = _allocator_parts(machine, device)
+        attributed = sum(size or 0 for _, size in parts)
+        parts.append(Entry(REMAINDER, None if ours is None else max(ours - attributed, 0)))
     left = now.memory_used_bytes
     entries = [] if device.unified_memory else [Entry(RESERVE, now.memory_reserved_bytes)]
-    for part, size in sizes.items():
+    for part, size in (Entry(OTHERS, others), *parts):
         if size is not None and left is not None:
-            size = min(size, left)  # the two were read a moment apart
+            size = min(size, left)  # they were read a moment apart
             left -= size
         entries.append(Entry(part, size))
     rest = HOST if device.unified_memory else UNLISTED
     return [*entries, Entry(rest, left), Entry(FREE, now.memory_free_bytes)]
 
 
+def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | None]:
+    """The other processes' and this one's."""
+    ids = {device.id, *(other.id for other in machine.devices if other.parent == device.id)}
+    processes = [process for process in machine.processes if process.device in ids]
+    ours = [process.memory_bytes for process in processes if process.origin == "this kernel"]
+    others = [process.memory_bytes for process in processes if process.origin != "this kernel"]
+    unlisted = any(gap.device in ids and gap.field == PROCESSES for gap in machine.unavailable)
+    # With a context but no row, the kernel is listed under the host's PID, among the others.
+    if unlisted or (_has_context(machine, ids) and not ours):
+        return None, None
+    return _total(others), _total(ours)
+
+
 def _total(sizes: list[int | None]) -> int | None:
     return None if None in sizes else sum(size or 0 for size in sizes)
 
 
-def _hidden_among_others(machine: Machine, owners: set[str]) -> bool:
-    """The kernel has a context here, but the driver lists it under the host's PID."""
-    has_context = any(
-        c.device in owners and c.state in ("active", "failed") for c in machine.contexts
-    )
-    origins = {process.origin for process in machine.processes if process.device in owners}
-    return has_context and "this kernel" not in origins
+def _has_context(machine: Machine, ids: set[str]) -> bool:
+    return any(c.device in ids and c.state in ("active", "failed") for c in machine.contexts)
+
+
+def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
+    pools = [pool for pool in machine.allocators if pool.device == device.id]
+    allocated = sum(pool.allocated_bytes for pool in pools)
+    live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
+    if live is None and allocated:
+        parts = [Entry(ALLOCATED, allocated)]
+    else:
+        parts = [Entry(LIVE, live or 0), Entry(UNREACHABLE, max(allocated - (live or 0), 0))]
+    return parts + [Entry(cache_part(pool.framework), pool.cached_bytes) for pool in pools]

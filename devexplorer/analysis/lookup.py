@@ -47,4 +47,5 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
 def why_no_devices(machine: Machine) -> str:
     """One sentence, for a machine without devices."""
     reasons = [gap.reason for gap in machine.unavailable if gap.field in ("NVML", "CUDA")]
-    return f"No GPU was found: {reasons[0] if reasons else 'the driver lists none'}."
+    causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
+    return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."

@@ -1,17 +1,21 @@
 """What an explorer shows from one second to the next: this machine, a replay or a still."""
 
 import threading
+import time
 from dataclasses import replace
 from itertools import groupby
 
 from devexplorer.model.records import Machine, Sample
-from devexplorer.query.kernel import read_kernel
+from devexplorer.query.allocators import keep_holders
+from devexplorer.query.kernel import SCAN_BUDGET, read_kernel
 from devexplorer.query.machine import STILL_STARTING, read_machine, read_tick
 from devexplorer.query.telemetry import apply_tick
 from devexplorer.render.overview import SPARK_SAMPLES
 
 TICK_SECONDS = 1.0
 _KEPT_ROUNDS = 300
+# Finding the holders after a cell may take this share of the user's time, and this many references.
+_SCAN_SHARE, _QUICK_SCAN_BUDGET = 0.05, 1_500_000
 
 
 class Feed:
@@ -50,30 +54,45 @@ class Replay(Feed):
         self.machine = replace(self.machine, devices=tuple(devices), samples=samples)
 
 
+class KernelWatch:
+    """The latest look at the kernel, which all live feeds share."""
+
+    def __init__(self) -> None:
+        self.latest = Machine()
+        self._next_scan = 0.0
+
+    def look(self, *, asked_for: bool) -> None:
+        """On the user's thread only. It waits for no helper: `catch_up` does the rest."""
+        started = time.monotonic()
+        if asked_for or started >= self._next_scan:
+            budget = SCAN_BUDGET if asked_for else _QUICK_SCAN_BUDGET
+            self.latest = read_kernel(asked_for=asked_for, scan_budget=budget)
+            if not asked_for:
+                self._next_scan = started + (time.monotonic() - started) / _SCAN_SHARE
+        else:
+            self.latest = keep_holders(read_kernel(asked_for=False, scan_budget=0), self.latest)
+
+
+KERNEL = KernelWatch()
+
+
 class Live(Feed):
-    """This machine. The user's thread reads the kernel; any thread may ask the helpers."""
+    """This machine. Made on the user's thread; after that any thread may use it."""
 
     motion = "live"
 
     def __init__(self) -> None:
-        self._kernel = read_kernel()
-        self._stale = False
+        KERNEL.look(asked_for=True)
+        self._kernel = KERNEL.latest
         self._lock = threading.Lock()
         super().__init__(read_machine(self._kernel))
-
-    def look_at_kernel(self, *, asked_for: bool) -> None:
-        """Quick, and waits for no helper: the next `catch_up` does the rest."""
-        # A click may arrive on another thread while a cell runs, where streams are not ours to ask.
-        if threading.current_thread() is threading.main_thread():
-            self._kernel = read_kernel(asked_for=asked_for)
-        self._stale = True
 
     def catch_up(self) -> bool:
         """Read everything again if the kernel was looked at, or a helper's answer is still due."""
         waiting = any(gap.reason == STILL_STARTING for gap in self.machine.unavailable)
-        if not (self._stale or waiting):
+        if self._kernel is KERNEL.latest and not waiting:
             return False
-        self._stale = False
+        self._kernel = KERNEL.latest
         fresh = read_machine(self._kernel, wait_seconds=0 if waiting else TICK_SECONDS)
         with self._lock:
             self.machine = replace(fresh, samples=self._history(fresh, ()) or fresh.samples)

@@ -1,13 +1,12 @@
 """Looking at this machine."""
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 from devexplorer.analysis.lookup import find_device
+from devexplorer.api.devices import device_name
 from devexplorer.api.snapshot import Snapshot, machine_of
-from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query.kernel import read_kernel
+from devexplorer.query.kernel import read_kernel, read_ordinals_only
 from devexplorer.query.machine import WAIT_SECONDS, read_machine
 
 if TYPE_CHECKING:
@@ -38,25 +37,7 @@ def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":
     'NVIDIA H100 80GB HBM3'
     """
     name = device_name(ref)
-    source = snapshot() if source is None else source
+    source = Snapshot(read_machine(read_ordinals_only())) if source is None else source
     label = find_device(machine_of(source), name).label
     row: pd.Series[Any] = source.devices.astype(object).loc[label]  # type: ignore[assignment]
     return row
-
-
-def device_name(ref: Any) -> str:
-    """Any way to mean a device, as the text that `find_device` takes."""
-    if isinstance(ref, str):
-        return ref
-    for adapter in imported_adapters():
-        if name := adapter.device_name(ref):
-            return name
-    if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
-        try:
-            return f"cuda:{operator.index(ref)}"
-        except TypeError:
-            pass
-    raise DevExplorerError(
-        f"A {type(ref).__name__} does not name a device. "
-        'Give "cuda:0", "GPU0", a UUID, a PCI address or a framework\'s device.'
-    )

@@ -67,6 +67,26 @@ class Snapshot:
         return self._table("memory")
 
     @property
+    def allocators(self) -> "pd.DataFrame":
+        """A row for each framework's pool on each device."""
+        return self._table("allocators")
+
+    @property
+    def allocator_stats(self) -> "pd.DataFrame":
+        """The allocators' own counters, a row for each measure and pool."""
+        return self._table("allocator_stats")
+
+    @property
+    def segments(self) -> "pd.DataFrame":
+        """A row for each block of memory that PyTorch has from the driver."""
+        return self._table("segments")
+
+    @property
+    def holders(self) -> "pd.DataFrame":
+        """The 50 largest rows of `dx.holders()`, as they were then."""
+        return self._table("holders")
+
+    @property
     def samples(self) -> "pd.DataFrame":
         """Telemetry, a row for each time and device."""
         return self._table("samples")

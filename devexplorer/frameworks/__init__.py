@@ -4,12 +4,14 @@ import sys
 
 from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.cuda_core import CudaCore
+from devexplorer.frameworks.cuda_pools import CudaPools
 from devexplorer.frameworks.cupy import CuPy
 from devexplorer.frameworks.jax import Jax
 from devexplorer.frameworks.numba import Numba
+from devexplorer.frameworks.numpy import NumPy
 from devexplorer.frameworks.torch import Torch
 
-_ADAPTERS = (Torch, CuPy, Jax, Numba, CudaCore)
+_ADAPTERS = (Torch, CuPy, Jax, Numba, NumPy, CudaCore, CudaPools)
 
 
 def imported_adapters() -> list[Adapter]:

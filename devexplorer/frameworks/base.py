@@ -1,12 +1,18 @@
 """What every framework adapter offers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
+
+from devexplorer.model.memory import Allocator, AllocatorStat, Segment
 
 LEGACY_STREAMS = (0, 1)
 PER_THREAD_STREAM = 2
 BORROWED = "it wraps another library's stream, which may have been destroyed"
+
+# A template in which "{}" stands for the holder's path, and what the step leads to.
+Step = tuple[str, object]
+MemoryRecord = Allocator | AllocatorStat | Segment
 
 
 class StreamRef(NamedTuple):
@@ -17,11 +23,35 @@ class StreamRef(NamedTuple):
     doubt: str | None = None
 
 
+class ArrayRef(NamedTuple):
+    """An array and the storage behind it. `place` is "cpu", "cuda:N" or the framework's word."""
+
+    framework: str
+    place: str
+    address: int
+    bytes: int
+    storage_address: int
+    storage_bytes: int
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None
+    keeps_graph: bool = False
+
+
+class PlanCache(NamedTuple):
+    """A framework's cuFFT plans on one device."""
+
+    plans: int
+    max_plans: int
+    limit: Callable[[int], object]
+    clear: Callable[[], object]
+
+
 class Adapter:
     """Reads one framework without importing, initialising or changing it.
 
     `modules` names the framework's module, or its alternatives. The adapter exists only while
-    one of them is imported. Each method's default is "this framework has none".
+    one of them is imported. Each method's default is "this framework has none". Those that take
+    an ordinal are called only with that device's context current.
     """
 
     name: ClassVar[str]
@@ -42,5 +72,37 @@ class Adapter:
         return None
 
     def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
-        """The "current" and "default" stream. Called only with the device's context current."""
+        """The "current" and the "default" stream."""
         yield from ()
+
+    def array_types(self) -> tuple[type, ...]:
+        return ()
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        """An instance of `array_types`: one entry for each buffer that it has."""
+        return []
+
+    def array_steps(self, array: Any) -> list[Step]:
+        """What an array holds that the garbage collector cannot see."""
+        return []
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+        """An `Allocator`, if the framework uses the device; with statistics if `detailed`."""
+        yield from ()
+
+    # The rest change things, and run only when the user says so.
+
+    def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
+        """Those of `dx.actions` that the framework has on this device, by name."""
+        return {}
+
+    def plan_cache(self, ordinal: int) -> PlanCache | None:
+        return None
+
+    def set_device(self, ordinal: int) -> bool:
+        """Whether the framework has a current device to set. No context is current here."""
+        return False
+
+    def set_stream(self, stream: Any) -> bool:
+        """Whether the framework has a current stream to set."""
+        return False

@@ -1,10 +1,20 @@
 """CuPy."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from devexplorer.frameworks.base import BORROWED, Adapter, StreamRef
-from devexplorer.frameworks.inert import instance_dict, is_a
+from devexplorer.frameworks.base import (
+    BORROWED,
+    Adapter,
+    ArrayRef,
+    MemoryRecord,
+    PlanCache,
+    StreamRef,
+)
+from devexplorer.frameworks.inert import instance_dict, is_a, native
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.memory import Allocator
 
 
 class CuPy(Adapter):
@@ -30,3 +40,57 @@ class CuPy(Adapter):
         for role, stream in streams.items():
             if ref := self.describe_stream(stream):
                 yield role, ref._replace(ordinal=ordinal)
+
+    def array_types(self) -> tuple[type, ...]:
+        return (sys.modules["cupy"].ndarray, self.module.MemoryPointer)
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        if is_a(type(array), self.module.MemoryPointer):
+            pointer, size, shape, dtype = array, array.mem.size, (array.mem.size,), "uint8"
+        else:
+            names = ("data", "nbytes", "shape", "dtype")
+            pointer, size, shape, kind = (
+                native(sys.modules["cupy"].ndarray, n, array) for n in names
+            )
+            dtype = kind.name
+        memory = pointer.mem
+        # Borrowed memory may not know its size.
+        storage = (memory.ptr, memory.size) if memory.size else (pointer.ptr, size)
+        return [
+            ArrayRef(
+                self.name, cuda_id(pointer.device_id), pointer.ptr, size, *storage, shape, dtype
+            )
+        ]
+
+    def _pools(self) -> list[Any]:
+        """The default pool, and the one that the user put in its place."""
+        pools = [sys.modules["cupy"].get_default_memory_pool()]
+        chosen = getattr(self.module.get_allocator(), "__self__", None)
+        return [*pools, chosen] if type(chosen) is type(pools[0]) and chosen not in pools else pools
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+        pools = self._pools()
+        used = sum(pool.used_bytes() for pool in pools)
+        if total := sum(pool.total_bytes() for pool in pools):
+            limit = pools[-1].get_limit() or None
+            yield Allocator(
+                cuda_id(ordinal), self.name, used, total, total - used, limit_bytes=limit
+            )
+
+    def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
+        return {
+            "synchronize": self.module.Device(ordinal).synchronize,
+            "empty_cache": lambda: [pool.free_all_blocks() for pool in self._pools()],
+        }
+
+    def plan_cache(self, ordinal: int) -> PlanCache | None:
+        cache = sys.modules["cupy"].fft.config.get_plan_cache()
+        return PlanCache(cache.get_curr_size(), cache.get_size(), cache.set_size, cache.clear)
+
+    def set_device(self, ordinal: int) -> bool:
+        self.module.Device(ordinal).use()
+        return True
+
+    def set_stream(self, stream: Any) -> bool:
+        stream.use()
+        return True

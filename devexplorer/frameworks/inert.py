@@ -18,7 +18,10 @@ def class_attribute(kind: type, name: str) -> Any:
 
 def is_a(kind: type, *bases: type) -> bool:
     """`issubclass` without hooks. Pass `type(obj)`: `isinstance` raises on a dead weak proxy."""
-    return any(type.__subclasscheck__(base, kind) for base in bases)
+    for base in bases:  # noqa: SIM110 (a hot path, where a generator doubles the time)
+        if type.__subclasscheck__(base, kind):
+            return True
+    return False
 
 
 def instance_dict(obj: object) -> dict[str, Any]:

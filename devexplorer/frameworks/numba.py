@@ -1,5 +1,6 @@
 """Numba's CUDA target. It has a default stream, but no current one."""
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,29 @@ class Numba(Adapter):
     def describe_stream(self, stream: Any) -> StreamRef | None:
         state = instance_dict(stream)
         handle = getattr(state["handle"], "value", state["handle"])  # ctypes in older releases
-        return StreamRef(int(handle or 0), doubt=BORROWED if state["external"] else None)
+        if state["external"]:
+            return StreamRef(int(handle or 0), doubt=BORROWED)
+        ordinal = self._ordinal_of_owner(stream)
+        doubt = "the context that made it is gone, or is not Numba's" if ordinal is None else None
+        return StreamRef(int(handle or 0), ordinal, doubt)
+
+    def _ordinal_of_owner(self, stream: Any) -> int | None:
+        """A stream names no context, but its finaliser holds that context's queue of frees."""
+        finalisers = (reference.__callback__ for reference in weakref.getweakrefs(stream))
+        pending = (f.peek() for f in finalisers if isinstance(f, weakref.finalize))
+        cells = [
+            cell
+            for entry in pending
+            if entry
+            for cell in getattr(entry[1], "__closure__", None) or ()
+        ]
+        held = {id(cell.cell_contents) for cell in cells}
+        for ordinal, device in instance_dict(self.module.driver).get("devices", {}).items():
+            if (context := device.primary_context) is not None and id(
+                context.deallocations
+            ) in held:
+                return int(ordinal)
+        return None
 
     def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         if instance_dict(self.module.driver).get("is_initialized"):

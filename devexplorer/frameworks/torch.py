@@ -1,14 +1,40 @@
 """PyTorch."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from devexplorer.frameworks.base import BORROWED, Adapter, StreamRef
-from devexplorer.frameworks.inert import is_a, native
+from devexplorer.frameworks.base import (
+    BORROWED,
+    Adapter,
+    ArrayRef,
+    MemoryRecord,
+    PlanCache,
+    Step,
+    StreamRef,
+)
+from devexplorer.frameworks.inert import class_attribute, is_a, native
+from devexplorer.frameworks.torch_allocator import read_allocator
 
 _CUDA_DEVICE_TYPE = 1
+_ROWS, _COLUMNS = (
+    ("values", "crow_indices", "col_indices"),
+    ("values", "ccol_indices", "row_indices"),
+)
+_SPARSE_PARTS = {
+    "torch.sparse_coo": ("_values", "_indices"),
+    "torch.sparse_csr": _ROWS,
+    "torch.sparse_bsr": _ROWS,
+    "torch.sparse_csc": _COLUMNS,
+    "torch.sparse_bsc": _COLUMNS,
+}
+_ACTIONS = {
+    "synchronize": "synchronize",
+    "reset_peak_stats": "reset_peak_memory_stats",
+    "reset_accumulated_stats": "reset_accumulated_memory_stats",
+}
 
 
 class Torch(Adapter):
@@ -47,3 +73,84 @@ class Torch(Adapter):
             for role in ("current", "default"):
                 if ref := self.describe_stream(getattr(self.module, f"{role}_stream")(ordinal)):
                     yield role, ref
+
+    def array_types(self) -> tuple[type, ...]:
+        return (self._torch.Tensor, self._torch.UntypedStorage)
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        tensor = self._torch.Tensor
+        if not is_a(type(array), tensor):
+            base = self._torch.UntypedStorage
+            address, size = base.data_ptr(array), base.nbytes(array)
+            place = str(base.device.__get__(array))
+            return [ArrayRef(self.name, place, address, size, address, size, (size,), "uint8")]
+        # With this, and `Tensor`'s own descriptors, no code of a subclass or a mode runs.
+        with self._torch._C.DisableTorchFunction():
+            if self._has_python_dispatch(array):
+                return []  # a wrapper: the tensors inside it are found as its attributes
+            keeps_graph = not tensor.is_leaf.__get__(array)
+            names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
+            parts = [getattr(tensor, name)(array) for name in names] if names else [array]
+            return [self._describe_dense(part, keeps_graph) for part in parts]
+
+    def _has_python_dispatch(self, array: Any) -> bool:
+        hook = "__torch_dispatch__"
+        kind, tensor = type(array), self._torch.Tensor
+        return kind is not tensor and class_attribute(kind, hook) is not class_attribute(
+            tensor, hook
+        )
+
+    def _describe_dense(self, array: Any, keeps_graph: bool) -> ArrayRef:
+        tensor = self._torch.Tensor
+        storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
+        start = storage.data_ptr()
+        return ArrayRef(
+            self.name,
+            place=str(tensor.device.__get__(array)),
+            address=start + tensor.storage_offset(array) * item_bytes,
+            bytes=tensor.numel(array) * item_bytes,
+            storage_address=start,
+            storage_bytes=storage.nbytes(),
+            shape=() if tensor.is_nested.__get__(array) else tuple(tensor.size(array)),
+            dtype=str(tensor.dtype.__get__(array)).removeprefix("torch."),
+            keeps_graph=keeps_graph,
+        )
+
+    def array_steps(self, array: Any) -> list[Step]:
+        tensor = self._torch.Tensor
+        if not is_a(type(array), tensor):
+            return []
+        with self._torch._C.DisableTorchFunction():
+            may_have_one = tensor.is_leaf.__get__(array) or tensor.retains_grad.__get__(array)
+            grad = tensor.grad.__get__(array) if may_have_one else None  # or torch would warn
+        return [] if grad is None else [("{}.grad", grad)]
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+        if self._uses_cuda():
+            yield from read_allocator(self.module, ordinal, detailed)
+
+    def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
+        if not self._uses_cuda():
+            return {}
+        bound = {
+            ours: partial(getattr(self.module, its), ordinal) for ours, its in _ACTIONS.items()
+        }
+        return {**bound, "empty_cache": self.module.empty_cache}
+
+    def plan_cache(self, ordinal: int) -> PlanCache | None:
+        if not self._uses_cuda():
+            return None
+        cache = self._torch.backends.cuda.cufft_plan_cache[ordinal]
+        return PlanCache(
+            cache.size, cache.max_size, partial(setattr, cache, "max_size"), cache.clear
+        )
+
+    def set_device(self, ordinal: int) -> bool:
+        if self._torch.version.cuda is None:
+            return False
+        self.module.set_device(ordinal)
+        return True
+
+    def set_stream(self, stream: Any) -> bool:
+        self.module.set_stream(stream)
+        return True

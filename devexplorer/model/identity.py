@@ -21,6 +21,11 @@ def pci_address(text: str) -> str | None:
     return f"{domain:08X}:{bus:02X}:{device:02X}.{function}"
 
 
+def cuda_id(ordinal: int) -> str:
+    """A device's id until it is joined to NVML's."""
+    return f"cuda:{ordinal}"
+
+
 def cuda_version(number: int) -> str:
     """12080 as "12.8"."""
     return f"{number // 1000}.{number % 1000 // 10}"

@@ -7,6 +7,8 @@ why. These fields are the snapshot file's format: see docs/snapshot-format.md be
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
+
 Value = bool | int | float | str | None
 StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
 ProcessOrigin = Literal["this kernel", "this machine", "outside this container", "unknown"]
@@ -16,6 +18,7 @@ WHOLE_DEVICE = "device"
 NVML = "NVML"
 CUDA = "CUDA"
 PROCESSES = "processes"
+HOLDERS = "holders"
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +124,7 @@ class Process:
     user: str | None = None
     command: str | None = None
     memory_bytes: int | None = None
+    notebook: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +191,12 @@ class Machine:
     processes: tuple[Process, ...] = ()
     contexts: tuple[Context, ...] = ()
     streams: tuple[Stream, ...] = ()
+    allocators: tuple[Allocator, ...] = ()
+    allocator_stats: tuple[AllocatorStat, ...] = ()
+    segments: tuple[Segment, ...] = ()
+    live_arrays: tuple[LiveArrays, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    shares: tuple[Share, ...] = ()
     samples: tuple[Sample, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
 

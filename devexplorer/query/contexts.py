@@ -1,19 +1,19 @@
 """The kernel's primary contexts, looked at without making one."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from devexplorer.model.records import Context
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.records import Context, Device
 from devexplorer.query.gaps import Gaps
-from devexplorer.query.ordinals import cuda_id
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.missing import Cause, Missing, known
 
+T = TypeVar("T")
+
 _SCHEDULING = {0: "auto", 1: "spin", 2: "yield", 4: "blocking sync"}
 _SCHEDULING_MASK = 0x7
-_first_ids: dict[int, int] = {}
 
 
 @contextmanager
@@ -29,15 +29,19 @@ def relaxed_capture_mode(cuda: Cuda) -> Iterator[bool]:
 
 
 class Contexts:
-    """The primary contexts of an initialised driver, from `CUdevice` handles by ordinal."""
+    """The primary contexts of an initialised driver, given its devices and their `CUdevice`."""
 
-    def __init__(self, cuda: Cuda, handles: dict[int, Any], gaps: Gaps) -> None:
+    def __init__(
+        self, cuda: Cuda, opened: list[tuple[Device, Any]], gaps: Gaps, *, relaxed: bool
+    ) -> None:
         self.cuda = cuda
-        self._handles = handles
+        self.relaxed = relaxed
+        self.devices = tuple(device for device, _ in opened)
+        self._handles = {d.ordinal: handle for d, handle in opened if d.ordinal is not None}
         self.current = self._current_ordinal()
         self.active: list[int] = []
         self._ids: dict[int, int] = {}
-        self.records = tuple(self._read(ordinal, gaps) for ordinal in handles)
+        self.records = tuple(self._read(ordinal, gaps) for ordinal in self._handles)
 
     def _read(self, ordinal: int, gaps: Gaps) -> Context:
         device, current = cuda_id(ordinal), ordinal == self.current
@@ -54,7 +58,6 @@ class Contexts:
                 health = self.cuda.call("cuMemGetInfo")  # reports a sticky error, spares captures
                 if (context_id := known(self.cuda.call("cuCtxGetId", context))) is not None:
                     self._ids[ordinal] = int(context_id)
-                    _first_ids.setdefault(ordinal, int(context_id))
         scheduling = _SCHEDULING.get(flags & _SCHEDULING_MASK)
         if isinstance(health, Missing) and health.cause is not Cause.NO_FUNCTION:
             return Context(device, "failed", current, scheduling, health.reason)
@@ -63,12 +66,10 @@ class Contexts:
     def may_have_been_reset(self) -> bool:
         """A reset destroys every stream while the objects that own them live on.
 
-        The driver numbers contexts from 1 and never reuses a number. Gaps have innocent causes
-        too, so they count only beside Numba, whose `cuda.close()` is how notebooks reset.
+        The driver numbers contexts from 1 and never reuses a number, so a reset leaves a gap.
+        So does a context that is not primary, which errs on the safe side.
         """
-        if any(self._ids.get(ordinal) != first for ordinal, first in _first_ids.items()):
-            return True
-        return "numba.cuda" in sys.modules and max(self._ids.values(), default=0) > len(self._ids)
+        return max(self._ids.values(), default=0) > len(self.active)
 
     @contextmanager
     def entered(self, ordinal: int) -> Iterator[Any]:
@@ -81,24 +82,25 @@ class Contexts:
         if isinstance(context, Missing):
             yield context
             return
-        try:
-            with self._pushed(context) as failure:
-                yield failure or context
-        finally:
-            self.cuda.call("cuDevicePrimaryCtxRelease", handle)
-
-    def ordinal_of(self, context: Any) -> int | None:
-        with self._pushed(context) as failure:
-            return None if failure else self._current_ordinal()
-
-    @contextmanager
-    def _pushed(self, context: Any) -> Iterator[Missing | None]:
         failure = self.cuda.call("cuCtxPushCurrent", context)
         try:
-            yield failure
+            yield failure or context
         finally:
             if not failure:
                 self.cuda.call("cuCtxPopCurrent")
+            self.cuda.call("cuDevicePrimaryCtxRelease", handle)
+
+    def each_entered(self, work: Callable[[int], Iterable[T]]) -> list[T]:
+        """What `work` gives for each ordinal that has a context, with that context current.
+
+        Frameworks make a context of their own accord when asked about a device without one.
+        """
+        results: list[T] = []
+        for ordinal in self.active:
+            with self.entered(ordinal) as context:
+                if not isinstance(context, Missing):
+                    results += work(ordinal)
+        return results
 
     def _current_ordinal(self) -> int | None:
         device = known(self.cuda.call("cuCtxGetDevice"))

@@ -3,12 +3,13 @@
 from typing import Any
 
 from devexplorer.model.records import Unavailable
-from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.missing import Cause, Missing
 
 
 class Gaps:
     def __init__(self) -> None:
         self._found: dict[tuple[str | None, str], Unavailable] = {}
+        self.may_pass = False  # whether asking again could give more
 
     def add(self, field: str, reason: str, device: str | None = None) -> None:
         self._found.setdefault((device, field), Unavailable(field, reason, device))
@@ -17,6 +18,7 @@ class Gaps:
         """The answer, or None with its reason noted."""
         if isinstance(answer, Missing):
             self.add(field, answer.reason, device)
+            self.may_pass |= answer.cause in (Cause.GPU_LOST, Cause.SKIPPED, Cause.OTHER)
             return None
         return answer
 

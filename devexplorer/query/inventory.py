@@ -92,7 +92,7 @@ class Inventory:
     def _read_topology(self, devices: dict[str, Device]) -> Topology:
         """Pairs grow with the square of the devices, so read them only when those change."""
         key = tuple(device.uuid for device in devices.values())
-        if key not in self._topology:
+        if key not in self._topology or not self._topology[key].settled:
             whole = [card for card in self._cards if not card.parent]
             self._topology = {key: read_topology(whole, devices)}
         return self._topology[key]

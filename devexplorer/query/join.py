@@ -20,13 +20,24 @@ from devexplorer.model.records import (
 from devexplorer.query.catalogue import NOTHING_VISIBLE
 
 R = TypeVar("R")
+_FROM_KERNEL = (
+    "streams",
+    "allocators",
+    "allocator_stats",
+    "segments",
+    "live_arrays",
+    "holders",
+    "shares",
+)
 _FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_memory")
 
 
 def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     devices = {device.id: device for device in nvml.devices}
-    cuda_ids = _match(devices, cuda.devices)
-    kernel_ids = _match(devices, kernel.devices)
+    # Without NVML, PCI order gives nvidia-smi's numbers only if CUDA is shown every device.
+    countable = not devices and host.visible_devices is None
+    cuda_ids = _match(devices, cuda.devices, countable)
+    kernel_ids = _match(devices, kernel.devices, countable)
     # Once the kernel has initialised CUDA, the environment no longer decides what it sees.
     initialised = bool(kernel.kernel and kernel.kernel.driver_initialized)
     numbered, ids = (kernel, kernel_ids) if initialised else (cuda, cuda_ids)
@@ -70,18 +81,18 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         links=links,
         processes=nvml.processes,
         contexts=contexts,
-        streams=tuple(_renamed(kernel.streams, kernel_ids)),
         unavailable=tuple(dict.fromkeys(gaps)),
+        **{name: tuple(_renamed(getattr(kernel, name), kernel_ids)) for name in _FROM_KERNEL},  # type: ignore[arg-type]
     )
 
 
-def _match(devices: dict[str, Device], seen: tuple[Device, ...]) -> dict[str, str]:
+def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool) -> dict[str, str]:
     """Our id for each device that CUDA saw. Fills in or adds to `devices` what NVML lacked."""
     ids = {}
     for device in sorted(seen, key=lambda device: (device.pci_bus_id or "", device.ordinal)):
         twin = _twin(device, devices.values())
         if twin is None:
-            label = f"GPU{sum(other.parent is None for other in devices.values())}"
+            label = f"GPU{len(devices)}" if countable else (device.uuid or device.id)[:12]
             twin = Device(label, label)
         devices[twin.id] = _fill(twin, device)
         ids[device.id] = twin.id
@@ -114,8 +125,9 @@ def _fill(device: Device, other: Device) -> Device:
 def _renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
     for record in records:
         row: Any = record
-        ends = {end: ids.get(getattr(row, end)) for end in ("device", "peer") if hasattr(row, end)}
-        yield replace(row, **ends)
+        ends = {end: getattr(row, end) for end in ("device", "peer") if hasattr(row, end)}
+        if all(key is None or key in ids for key in ends.values()):
+            yield replace(row, **{end: key and ids[key] for end, key in ends.items()})
 
 
 def _join_links(from_nvml: Iterable[Link], from_cuda: Iterable[Link]) -> tuple[Link, ...]:

@@ -4,10 +4,14 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from types import FrameType
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.model.records import Kernel, Machine, Unavailable
+from devexplorer.model.records import Kernel, Machine
+from devexplorer.query.allocators import read_allocators, with_holders
 from devexplorer.query.contexts import Contexts, relaxed_capture_mode
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.ordinals import read_ordinals
@@ -16,43 +20,65 @@ from devexplorer.query.streams import read_stream
 from devexplorer.resolver.cuda import NOT_INITIALIZED, Cuda, is_loaded
 from devexplorer.resolver.missing import Missing
 
+SCAN_BUDGET = 5_000_000  # references: a second or two
 _MAY_CAPTURE = frozenset({"__main__", "torch", "cupy", "cupyx", "numba", "cuda", "jax"})
 
 
-def read_kernel(*, asked_for: bool = True) -> Machine:
-    """Contexts, streams and ordinals, on devices that are still known only as `cuda:N`.
+@contextmanager
+def initialised_driver(gaps: Gaps) -> Iterator[Contexts | None]:
+    """The kernel's contexts, or None unless the user has initialised CUDA."""
+    cuda = Cuda()
+    count = cuda.call("cuDeviceGetCount") if is_loaded() else None
+    if count is None or isinstance(count, Missing):
+        if count and count.code != NOT_INITIALIZED:
+            gaps.add("driver_initialized", count.reason)
+        yield None
+        return
+    with relaxed_capture_mode(cuda) as relaxed:
+        yield Contexts(cuda, read_ordinals(cuda, count, gaps), gaps, relaxed=relaxed)
+
+
+def read_ordinals_only() -> Machine:
+    """Just enough of the kernel to tell which device each `cuda:N` is."""
+    gaps = Gaps()
+    with initialised_driver(gaps) as contexts:
+        return _basics(contexts, gaps)
+
+
+def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
+    """Contexts, streams and memory, on devices that are still known only as `cuda:N`.
 
     A look that the user has not `asked_for` takes no chance with other threads.
     """
-    pid, now = os.getpid(), time.time()
-    if not is_loaded():
-        return Machine(kernel=Kernel(pid, now))
-    cuda = Cuda()
-    count = cuda.call("cuDeviceGetCount")
-    if isinstance(count, Missing):
-        if count.code == NOT_INITIALIZED:
-            return Machine(kernel=Kernel(pid, now, driver_loaded=True))
-        return Machine(
-            kernel=Kernel(pid, now, driver_loaded=True, driver_initialized=None),
-            unavailable=(Unavailable("driver_initialized", count.reason),),
-        )
     gaps = Gaps()
-    opened = read_ordinals(cuda, count, gaps)
-    handles = {device.ordinal: handle for device, handle in opened if device.ordinal is not None}
-    with relaxed_capture_mode(cuda) as relaxed:
+    with initialised_driver(gaps) as contexts:
+        if contexts is None:
+            return _basics(contexts, gaps)
         hands_off = None
-        if not relaxed:
+        if not contexts.relaxed:
             hands_off = "this driver cannot shield a graph capture from a query"
         elif not asked_for and _another_thread_may_capture():
             hands_off = "another thread may begin a graph capture; Refresh asks all the same"
-        contexts = Contexts(cuda, handles, gaps)
-        sightings = find_streams(imported_adapters(), contexts, gaps)
+        adapters = imported_adapters()
+        sightings = find_streams(adapters, contexts, gaps)
         streams = tuple(read_stream(sighting, contexts, hands_off) for sighting in sightings)
-    return Machine(
-        kernel=Kernel(pid, now, driver_loaded=True, driver_initialized=True),
-        devices=tuple(device for device, _ in opened),
-        contexts=contexts.records,
+        memory = read_allocators(adapters, contexts, gaps)
+    kernel = replace(
+        _basics(contexts, gaps),
         streams=streams,
+        allocators=memory.allocators,
+        allocator_stats=memory.allocator_stats,
+        segments=memory.segments,
+    )
+    return with_holders(kernel, scan_budget) if scan_budget else kernel
+
+
+def _basics(contexts: Contexts | None, gaps: Gaps) -> Machine:
+    unknown = any(gap.field == "driver_initialized" for gap in gaps.records())
+    return Machine(
+        kernel=Kernel(os.getpid(), time.time(), is_loaded(), None if unknown else bool(contexts)),
+        devices=contexts.devices if contexts else (),
+        contexts=contexts.records if contexts else (),
         unavailable=gaps.records(),
     )
 

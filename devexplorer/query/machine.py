@@ -69,7 +69,8 @@ def read_tick(interval_seconds: float) -> Machine:
 
 
 def rest() -> None:
-    _nvml.submit("rest")
+    if _nvml.is_started():
+        _nvml.submit("rest")
 
 
 def stop_helpers() -> None:
@@ -90,7 +91,11 @@ def _catalogue(variables: Variables) -> Future[Answer]:
 
 def _worth_retrying(entry: _Catalogue) -> bool:
     aged = time.monotonic() - entry.asked_at > _RETRY_FAILURE_SECONDS
-    return aged and entry.answer.done() and not _has_devices(entry.answer)
+    return (
+        aged
+        and entry.answer.done()
+        and (entry.helper.skips_calls() or not _has_devices(entry.answer))
+    )
 
 
 def _has_devices(done: Future[Answer]) -> bool:

@@ -1,19 +1,27 @@
 """The notebook's variables, and the steps from an object to what it holds. Runs no user code."""
 
+import gc
 import sys
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import partial
 from itertools import islice
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from devexplorer.frameworks.inert import class_dicts, instance_dict, is_a
-
-# A template in which "{}" stands for the holder's path, and what the step leads to.
-Step = tuple[str, object]
+from devexplorer.frameworks.base import Step
+from devexplorer.frameworks.inert import class_attribute, class_dicts, instance_dict, is_a, native
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
 _LONGEST_KEY = 60
+_LONGEST_PATH = 200
+_NATIVE_ATTRIBUTES = (
+    (FunctionType, ("__closure__", "__defaults__", "__kwdefaults__")),
+    (MethodType, ("__self__", "__func__")),
+    (partial, ("func", "args", "keywords")),
+    (BaseException, ("args", "__traceback__", "__cause__", "__context__")),
+)
 
 
 def shell() -> Any:
@@ -22,31 +30,43 @@ def shell() -> Any:
     return module and module.InteractiveShell._instance
 
 
+def namespaces() -> tuple[dict[str, Any], dict[str, Any]]:
+    """The notebook's namespace, and the names that IPython put there itself."""
+    if (ipython := shell()) is None:
+        return vars(sys.modules["__main__"]), {}
+    return ipython.user_ns, ipython.user_ns_hidden
+
+
 def user_variables() -> dict[str, object]:
     """The user's own names: not `Out`, `_` and the others that IPython puts there."""
-    if (ipython := shell()) is None:
-        variables, hidden = vars(sys.modules["__main__"]), {}
-    else:
-        variables, hidden = ipython.user_ns, ipython.user_ns_hidden
+    variables, hidden = namespaces()
     return {
         name: value
         for name, value in list(variables.items())
         if type(name) is str
-        and not name.startswith("__")
+        and not (len(name) > 4 and name.startswith("__") and name.endswith("__"))
         and not (name in hidden and hidden[name] is value)
     }
 
 
 def follow(path: str, template: str) -> str:
-    return template.replace("{}", path, 1)
+    """One step further. A very long path loses its middle, so deep nesting stays linear."""
+    path = template.replace("{}", path, 1)
+    half = _LONGEST_PATH // 2
+    return path if len(path) <= _LONGEST_PATH + 1 else f"{path[:half]}…{path[-half:]}"
 
 
-def steps(obj: Any, limit: int | None = None) -> Iterator[Step]:
-    """What `obj` holds, each with the way to type it. At most `limit` items of a container."""
+def steps(obj: Any, limit: int | None = None, only: Container[int] | None = None) -> Iterator[Step]:
+    """What `obj` holds, each with the way to type it.
+
+    Of a container it gives the first `limit` items, and perhaps `only` those with these ids.
+    """
     kind = type(obj)
     # Each container is copied in one C call, so another thread cannot change it meanwhile.
     if is_a(kind, dict):
         for position, (key, value) in enumerate(list(islice(dict.items(obj), limit))):
+            if only is not None and id(value) not in only and id(key) not in only:
+                continue
             if (literal := _literal(key)) is not None:
                 yield f"{{}}[{literal}]", value
             else:
@@ -56,9 +76,16 @@ def steps(obj: Any, limit: int | None = None) -> Iterator[Step]:
         if is_a(kind, base):
             holder = "list({})" if base in (set, frozenset) else "{}"
             for position, value in enumerate(list(islice(base.__iter__(obj), limit))):
-                yield f"{holder}[{position}]", value
-    if not any(kind is plain for plain in (dict, list, tuple, set, OrderedDict, defaultdict)):
-        yield from _attribute_steps(obj)
+                if only is None or id(value) in only:
+                    yield f"{holder}[{position}]", value
+    if id(kind) in _CONTAINER_IDS:
+        return
+    for owner, names in _NATIVE_ATTRIBUTES:
+        if is_a(kind, owner):
+            yield from ((_attribute(name), native(owner, name, obj)) for name in names)
+    if kind is CellType:
+        yield from (("{}.cell_contents", value) for value in gc.get_referents(obj))
+    yield from _attribute_steps(obj)
 
 
 def _literal(key: Any) -> str | None:
@@ -76,15 +103,16 @@ def _attribute(name: str) -> str:
     return f"{{}}.{name}" if name.isidentifier() else f"getattr({{}}, {name!r})"
 
 
-def _attribute_steps(obj: object) -> Iterator[Step]:
-    state = instance_dict(obj)
+def _attribute_steps(obj: Any) -> Iterator[Step]:
+    state = class_dicts(obj)[0] if is_a(type(obj), type) else instance_dict(obj)
     is_torch_module = all(table in state for table in _MODULE_TABLES)
     for name, value in list(state.items()):
         if is_torch_module and name in _MODULE_TABLES and is_a(type(value), dict):
             # torch.nn.Module offers these tables' entries as attributes, or by index.
-            for key, entry in list(dict.items(value)):
+            for position, (key, entry) in enumerate(list(dict.items(value))):
                 if type(key) is str:
-                    yield (f"{{}}[{key}]" if key.isdigit() else _attribute(key)), entry
+                    indexed = key == str(position) and class_attribute(type(obj), "__getitem__")
+                    yield (f"{{}}[{key}]" if indexed else _attribute(key)), entry
         elif type(name) is str:
             yield _attribute(name), value
     for namespace in class_dicts(type(obj)):
@@ -99,30 +127,47 @@ def _attribute_steps(obj: object) -> Iterator[Step]:
 def search(
     wanted: Callable[[type], bool], closed: Iterable[type], *, depth: int, width: int, budget: int
 ) -> tuple[list[tuple[str, object]], bool]:
-    """Each path from a variable to a wanted object, shortest first, and whether `budget` held.
+    """Each path from a variable to a wanted object, shortest first, and whether that is all.
 
     `closed` types are not entered, nor are modules, classes and functions, which lead everywhere.
     """
-    leaves = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, *closed)
+    leaves: tuple[type, ...] = (
+        str,
+        bytes,
+        int,
+        float,
+        type(None),
+        type,
+        ModuleType,
+        FunctionType,
+        *closed,
+    )
     verdicts: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
+
+    def verdict(obj: object) -> tuple[bool, bool]:
+        """Whether it is wanted, and whether to enter it."""
+        if id(kind := type(obj)) not in verdicts:
+            verdicts[id(kind)] = wanted(kind), not is_a(kind, *leaves)
+        return verdicts[id(kind)]
+
+    def holds_only_leaves(obj: Any) -> bool:
+        """Naming the steps costs far more than this."""
+        is_long = id(type(obj)) in _CONTAINER_IDS and len(obj) > width
+        return not is_long and not any(any(verdict(held)) for held in gc.get_referents(obj))
+
     found: list[tuple[str, object]] = []
-    seen = {id(shell())}
-    level: list[tuple[str, object]] = list(user_variables().items())
-    for remaining in range(depth, -1, -1):
-        holders = []
-        for path, obj in level:
-            kind = type(obj)
-            if id(kind) not in verdicts:
-                verdicts[id(kind)] = wanted(kind), is_a(kind, *leaves)
-            is_wanted, is_leaf = verdicts[id(kind)]
-            if is_wanted:
-                found.append((path, obj))
-            if not is_leaf and id(obj) not in seen:
-                seen.add(id(obj))
-                holders.append((path, obj))
-        level = []
-        for path, obj in holders if remaining else ():
-            if len(level) < budget:
-                level += [(follow(path, step), held) for step, held in steps(obj, width)]
-        budget -= len(level)
-    return found, budget > 0
+    seen, complete = {id(shell())}, True
+    queue = deque((name, value, depth) for name, value in user_variables().items())
+    while queue:
+        path, obj, remaining = queue.popleft()
+        is_wanted, enter = verdict(obj)
+        if is_wanted:
+            found.append((path, obj))
+        if not (enter and remaining) or id(obj) in seen or holds_only_leaves(obj):
+            continue
+        seen.add(id(obj))
+        onward = [step for step in steps(obj, width) if any(verdict(step[1]))] if budget > 0 else []
+        budget -= len(onward)
+        complete = complete and budget > 0 and len(onward) < width
+        queue += ((follow(path, step), held, remaining - 1) for step, held in onward)
+    return found, complete

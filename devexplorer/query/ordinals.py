@@ -3,16 +3,11 @@
 from typing import Any
 from uuid import UUID
 
-from devexplorer.model.identity import pci_address
+from devexplorer.model.identity import cuda_id, pci_address
 from devexplorer.model.records import Device
 from devexplorer.query.gaps import Gaps
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.missing import known
-
-
-def cuda_id(ordinal: int) -> str:
-    """A device's id until it is joined to NVML's."""
-    return f"cuda:{ordinal}"
 
 
 def c_text(raw: bytes) -> str:

@@ -27,6 +27,7 @@ class Owner(NamedTuple):
     user: str | None = None
     command: str | None = None
     gap: str | None = None
+    notebook: str | None = None
 
 
 def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
@@ -55,7 +56,9 @@ def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> P
         reason = "the driver does not report memory for each process here"
         gaps.add(f"{PROCESSES} {pid} memory_bytes", reason, card.id)
         size = None
-    return Process(card.id, pid, kind, owner.origin, owner.user, owner.command, size)
+    return Process(
+        card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -77,7 +80,7 @@ def identify(pid: int, kernel_pid: int) -> Owner:
         except OSError:
             return Owner("unknown", gap="the PID may be from outside this container")
     try:
-        details = psutil.Process(pid).as_dict(["username", "cmdline", "name"])
+        details = psutil.Process(pid).as_dict(["username", "cmdline", "name", "environ"])
     except psutil.Error:
         return Owner("unknown", gap="the process ended or is hidden")
     command = shlex.join(details["cmdline"] or ()) or details["name"]
@@ -86,7 +89,14 @@ def identify(pid: int, kernel_pid: int) -> Owner:
         details["username"],
         command and valid_text(command),
         None if command else "no permission to read the process's command",
+        _notebook(command or "", details["environ"] or {}),
     )
+
+
+def _notebook(command: str, environment: dict[str, str]) -> str | None:
+    """The name that Jupyter gave a kernel when it started. Its subprocesses inherit it too."""
+    name = os.path.basename(environment.get("JPY_SESSION_NAME", ""))
+    return valid_text(name) if "ipykernel" in command and name.endswith(".ipynb") else None
 
 
 def _in_container() -> bool:

@@ -1,6 +1,5 @@
 """Finds streams: the driver cannot list them, so look in the variables and ask the frameworks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,6 @@ from devexplorer.model.errors import describe_error
 from devexplorer.query import namespace
 from devexplorer.query.contexts import Contexts
 from devexplorer.query.gaps import Gaps
-from devexplorer.resolver.missing import Missing
 
 # This runs after every cell, so it is bounded. docs/explorer.md states the bounds.
 _DEPTH, _WIDTH, _BUDGET = 5, 256, 20_000
@@ -43,7 +41,7 @@ def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> lis
     for adapter in adapters:
         try:
             owners[adapter] = adapter.stream_types()
-            for role, ref in _standing_streams(adapter, contexts):
+            for role, ref in contexts.each_entered(adapter.standing_streams):
                 sighting(adapter.name, ref).roles.append(role)
         except Exception as error:  # noqa: BLE001 (a framework release that we have not met)
             gaps.add(f"{adapter.name} streams", describe_error(error))
@@ -57,7 +55,9 @@ def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> lis
     closed = [kind for types in owners.values() for kind in types]  # their handles are streams too
     paths, complete = namespace.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
     if not complete:
-        gaps.add("streams", f"the search of the variables stopped after {_BUDGET:,} objects")
+        gaps.add(
+            "streams", f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
+        )
     for path, obj in paths:
         owner = owner_of(type(obj))
         if described := _describe(owner, obj):
@@ -67,22 +67,10 @@ def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> lis
     return list(found.values())
 
 
-def _standing_streams(adapter: Adapter, contexts: Contexts) -> Iterator[tuple[str, StreamRef]]:
-    """Asking torch for its current stream makes a context, unless one is current already."""
-    for ordinal in contexts.active:
-        with contexts.entered(ordinal) as context:
-            found = [] if isinstance(context, Missing) else list(adapter.standing_streams(ordinal))
-        yield from found
-
-
 def _describe(owner: Adapter | None, obj: Any) -> StreamRef | None:
+    if owner is None:  # calling the method would run the user's code, which may create the stream
+        return StreamRef(None, doubt=f"{_PROTOCOL} does not prove that the stream is alive")
     try:
-        if owner:
-            return owner.describe_stream(obj)
-        protocol = getattr(obj, _PROTOCOL)
-        _version, handle = protocol() if callable(protocol) else protocol
-        if not 0 <= int(handle) < 2**63:
-            return StreamRef(None, doubt=f"{_PROTOCOL} gave something that is not a handle")
-        return StreamRef(int(handle), doubt=f"{_PROTOCOL} does not prove that the stream is alive")
-    except Exception as error:  # noqa: BLE001 (the protocol runs the user's own code)
+        return owner.describe_stream(obj)
+    except Exception as error:  # noqa: BLE001 (half made, or of a release that we have not met)
         return StreamRef(None, doubt=f"its handle could not be read ({describe_error(error)})")

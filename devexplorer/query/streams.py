@@ -1,12 +1,11 @@
 """The state of the streams that are safe to ask about. Never call this from our own threads."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM
+from devexplorer.model.identity import cuda_id
 from devexplorer.model.records import Stream
 from devexplorer.query.contexts import Contexts
-from devexplorer.query.ordinals import cuda_id
 from devexplorer.query.stream_search import Sighting
 from devexplorer.resolver.cuda import NOT_READY
 from devexplorer.resolver.missing import Cause, Missing, known
@@ -26,9 +25,9 @@ def read_stream(sighting: Sighting, contexts: Contexts, hands_off: str | None) -
         handle=handle,
         note=sighting.ref.doubt or hands_off or _objection(sighting, contexts),
     )
-    if stream.note:
+    if stream.note or ordinal is None:
         return stream
-    with nullcontext() if ordinal is None else contexts.entered(ordinal) as context:
+    with contexts.entered(ordinal) as context:
         return (
             _failed(stream, context) if isinstance(context, Missing) else _query(stream, contexts)
         )
@@ -37,7 +36,7 @@ def read_stream(sighting: Sighting, contexts: Contexts, hands_off: str | None) -
 def _objection(sighting: Sighting, contexts: Contexts) -> str | None:
     handle, ordinal, _ = sighting.ref
     is_token = handle in (*LEGACY_STREAMS, PER_THREAD_STREAM)
-    if ordinal not in contexts.active and (ordinal is not None or is_token or not contexts.active):
+    if ordinal not in contexts.active:
         return "this kernel has no context for it"
     if handle == PER_THREAD_STREAM and "current" not in sighting.roles:
         return "a query would create this thread's default stream"
@@ -59,9 +58,6 @@ def _query(stream: Stream, contexts: Contexts) -> Stream:
     progress = cuda.call("cuStreamQuery", handle)
     if progress is not None and progress.code != NOT_READY:
         return _failed(stream, progress)
-    if stream.device is None and (context := known(cuda.call("cuStreamGetCtx", handle))):
-        ordinal = contexts.ordinal_of(context)
-        stream = replace(stream, device=None if ordinal is None else cuda_id(ordinal))
     stream_id, priority, flags = answers = [
         cuda.call(f"cuStreamGet{what}", handle) for what in ("Id", "Priority", "Flags")
     ]

@@ -11,6 +11,7 @@ from devexplorer.query.gaps import Gaps
 from devexplorer.resolver.missing import Cause, Missing, known
 
 _MOST_NVLINKS = 36
+_NO_SUCH_LINK = 2  # "invalid argument"
 _NOT_A_SWITCH = (0, 1)  # remote device types: a GPU, a POWER CPU
 _PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 _READ, _NVLINK, _ATOMICS = 0, 2, 3
@@ -23,6 +24,7 @@ class Topology(NamedTuple):
     links: tuple[Link, ...]
     properties: tuple[Property, ...]
     unavailable: tuple[Unavailable, ...]
+    settled: bool
 
 
 def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
@@ -48,15 +50,16 @@ def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
         )
         for card, peer in permutations(cards, 2)
     )
-    return Topology(links, tuple(properties), gaps.records())
+    return Topology(links, tuple(properties), gaps.records(), not gaps.may_pass)
 
 
 def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:
     """How many active NVLinks end at each GPU, at switches, and elsewhere (None)."""
     states = [card.call("NvLinkState", link) for link in range(_MOST_NVLINKS)]
-    if all(isinstance(state, Missing) for state in states):
-        first: Missing = states[0]
-        return first
+    failures = [state for state in states if isinstance(state, Missing)]
+    failures.sort(key=_means_no_link)
+    if failures and (len(failures) == len(states) or not _means_no_link(failures[0])):
+        return failures[0]
     ends: Counter[str | None] = Counter()
     for link in (link for link, state in enumerate(states) if known(state)):
         remote = known(card.call("NvLinkRemotePciInfo", link))
@@ -67,10 +70,16 @@ def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] 
     return ends
 
 
+def _means_no_link(failure: Missing) -> bool:
+    return (
+        failure.cause in (Cause.NOT_SUPPORTED, Cause.NO_FUNCTION) or failure.code == _NO_SUCH_LINK
+    )
+
+
 def _kind(card: Card, peer: Card, ends: dict[str, Counter[str | None] | Missing]) -> str | Missing:
     ours, theirs = ends[card.id], ends[peer.id]
     for found in (ours, theirs):
-        if isinstance(found, Missing) and found.cause is Cause.SKIPPED:
+        if isinstance(found, Missing) and not _means_no_link(found):
             return found  # the PCIe path would be a wrong answer if there is an NVLink
     if not isinstance(ours, Missing) and not isinstance(theirs, Missing):
         count = ours[peer.id]

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.model.records import Machine
-from devexplorer.render import overview, words
+from devexplorer.render import allocators, overview, words
 from devexplorer.render.heatmap import peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -25,7 +25,11 @@ def _environment() -> Environment:
     )
     environment.filters.update(size=words.size, quantity=words.quantity, moment=words.moment)
     environment.globals.update(
-        words=words, overview=overview, peer_heatmap=peer_heatmap, why_no_devices=why_no_devices
+        allocators=allocators,
+        words=words,
+        overview=overview,
+        peer_heatmap=peer_heatmap,
+        why_no_devices=why_no_devices,
     )
     return environment
 
@@ -46,3 +50,9 @@ def stylesheet() -> str:
 def still(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
     """A picture of the machine that needs no kernel."""
     return stylesheet() + pane("still", machine, notice=notice, css_class=css_class)
+
+
+def standalone(name: str, machine: Machine, **context: object) -> str:
+    """One pane as a cell's whole output."""
+    body = pane(name, machine, **context)
+    return f'{stylesheet()}<div class="dx tex2jax_ignore mathjax_ignore">{body}</div>'

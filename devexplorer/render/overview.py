@@ -5,32 +5,58 @@ from typing import NamedTuple
 
 from devexplorer.analysis import ledger
 from devexplorer.model.records import CUDA, NVML, WHOLE_DEVICE, Device, Machine
+from devexplorer.render.words import process_name, size
 
 SPARK_SAMPLES = 60
 
-_PART_COLOURS = {
-    ledger.RESERVE: "#8b949e",
-    ledger.THIS_PROCESS: "#2a7de1",
-    ledger.OTHERS: "#e69f00",
-    ledger.UNLISTED: "#b58bc4",
-    ledger.HOST: "#b58bc4",
-    ledger.FREE: "transparent",
+_PARTS = {
+    ledger.RESERVE: ("#8b949e", "kept by the driver, whatever runs"),
+    ledger.OTHERS: ("#e69f00", ""),
+    ledger.THIS_PROCESS: ("#2a7de1", ""),
+    ledger.LIVE: ("#2a7de1", "what Python objects hold; see Holders"),
+    ledger.ALLOCATED: ("#2a7de1", "arrays, autograd's saved tensors and workspaces"),
+    ledger.UNREACHABLE: ("#d55e00", "autograd's saved tensors and libraries' workspaces"),
+    ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded kernels and unknown allocators"),
+    ledger.UNLISTED: ("#b58bc4", "the driver does not say whose it is"),
+    ledger.HOST: ("#b58bc4", "one pool, shared with the host; page cache counts as free"),
+    ledger.FREE: ("transparent", ""),
+    ledger.cache_part("torch"): ("#7ccbe8", ""),
+    ledger.cache_part("cupy"): ("#009e73", ""),
+    ledger.cache_part("jax"): ("#d8cb3c", "JAX keeps its pool until the kernel ends"),
 }
+_OTHER_CACHE = ("#8fd3b6", "")
+_NAMED_PROCESSES = 4
 
 
-class Segment(NamedTuple):
+class Slice(NamedTuple):
     part: str
     bytes: int | None
     percent: float
     colour: str
 
 
-def memory_segments(machine: Machine, device: Device) -> list[Segment]:
+def colour_of(part: str) -> str:
+    return _PARTS.get(part, _OTHER_CACHE)[0]
+
+
+def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> list[Slice]:
     total = device.telemetry.memory_total_bytes
     return [
-        Segment(part, size, 100 * size / total if size and total else 0, _PART_COLOURS[part])
-        for part, size in ledger.ledger(machine, device)
+        Slice(part, count, 100 * count / total if count and total else 0, colour_of(part))
+        for part, count in ledger.ledger(machine, device, split=split)
     ]
+
+
+def explain_part(machine: Machine, device: Device, part: str) -> str:
+    if part == ledger.OTHERS:
+        others = [
+            p for p in machine.processes if p.device == device.id and p.origin != "this kernel"
+        ]
+        others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
+        named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
+        return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
+    explanation = _PARTS.get(part, _OTHER_CACHE)[1]
+    return explanation or ("kept for reuse" if part.endswith(" cache") else "")
 
 
 def sparklines(machine: Machine) -> dict[str, list[str]]:

@@ -46,7 +46,7 @@ def table(
         value = computed[name] if name in computed else getattr(record, name)
         if name in ("device", "parent"):
             value = labels.get(value, value)
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and columns[name] == TEXT:
             return ", ".join(value)
         return pd.NA if value is None else value
 
@@ -88,6 +88,7 @@ def processes(machine: Machine) -> pd.DataFrame:
         "kind": TEXT,
         "this_kernel": FLAG,
         "origin": TEXT,
+        "notebook": TEXT,
     }
     rows = ((p, {"this_kernel": p.origin == "this kernel"}) for p in machine.processes)
     return table(machine, columns, rows)
@@ -119,12 +120,64 @@ def streams(machine: Machine) -> pd.DataFrame:
         "handle": INTEGER,
         "note": TEXT,
     }
-    return table(machine, columns, ((stream, {}) for stream in machine.streams))
+    return _plain(machine, machine.streams, **columns)
 
 
 def memory(machine: Machine) -> pd.DataFrame:
     rows = ((entry, {"device": d.id}) for d in machine.devices for entry in ledger(machine, d))
     return table(machine, {"device": TEXT, "part": TEXT, "bytes": INTEGER}, rows)
+
+
+def _plain(machine: Machine, records: Iterable[object], **columns: str) -> pd.DataFrame:
+    return table(machine, columns, ((record, {}) for record in records))
+
+
+def _sizes(*names: str) -> dict[str, str]:
+    return {f"{name}_bytes": INTEGER for name in names}
+
+
+def allocators(machine: Machine) -> pd.DataFrame:
+    sizes = _sizes("allocated", "reserved", "cached", "releasable", "fragmented", "limit")
+    return _plain(machine, machine.allocators, device=TEXT, framework=TEXT, **sizes)
+
+
+def allocator_stats(machine: Machine) -> pd.DataFrame:
+    names = dict.fromkeys(("device", "framework", "measure", "pool"), TEXT)
+    sizes = _sizes("current", "peak", "total_allocated", "total_freed")
+    return _plain(machine, machine.allocator_stats, **names, **sizes)
+
+
+def segments(machine: Machine) -> pd.DataFrame:
+    names = dict.fromkeys(("device", "framework", "pool"), TEXT)
+    return _plain(
+        machine, machine.segments, **names, stream_handle=INTEGER, **_sizes("size", "cached")
+    )
+
+
+def holders(machine: Machine) -> pd.DataFrame:
+    names = dict.fromkeys(("device", "root", "variable", "framework"), TEXT)
+    flags = dict.fromkeys(("small_view", "keeps_graph", "hidden"), FLAG)
+    return _plain(
+        machine,
+        machine.holders,
+        path=TEXT,
+        bytes=INTEGER,
+        **names,
+        shape=ANYTHING,
+        dtype=TEXT,
+        **flags,
+    )
+
+
+def shares(machine: Machine) -> pd.DataFrame:
+    names = dict.fromkeys(("variable", "root", "device"), TEXT)
+    return _plain(machine, machine.shares, **names, **_sizes("alone", "shared"), storages=INTEGER)
+
+
+def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFrame:
+    """What an action did: device, framework, and its figures."""
+    columns = {"device": TEXT, "framework": TEXT, **dict.fromkeys(figures, INTEGER)}
+    return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
 
 def samples(machine: Machine) -> pd.DataFrame:
@@ -136,7 +189,7 @@ def samples(machine: Machine) -> pd.DataFrame:
 
 def unavailable(machine: Machine) -> pd.DataFrame:
     columns = dict.fromkeys(("device", "field", "reason"), TEXT)
-    return table(machine, columns, ((gap, {}) for gap in machine.unavailable))
+    return _plain(machine, machine.unavailable, **columns)
 
 
 def peers(machine: Machine, kind: str) -> pd.DataFrame:

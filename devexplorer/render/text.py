@@ -6,6 +6,7 @@ from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model.records import Device, Machine
 from devexplorer.render import words
+from devexplorer.render.allocators import remarks
 from devexplorer.render.overview import problems
 
 _LONGEST_COMMAND = 70
@@ -46,6 +47,26 @@ def report(machine: Machine) -> str:
     return "\n\n".join(filter(None, sections))
 
 
+def holders(machine: Machine, most: int = 20) -> str:
+    labels = machine.labels()
+    shares = [
+        (
+            s.variable,
+            labels.get(s.device, s.device),
+            *map(words.size, (s.alone_bytes, s.shared_bytes)),
+        )
+        for s in machine.shares[:most]
+    ]
+    storages = [
+        (h.path, words.size(h.bytes), h.shape, h.dtype, ", ".join(flag for flag, _ in remarks(h)))
+        for h in machine.holders[:most]
+    ]
+    by_variable = columns(("By variable", "Device", "Alone", "Shared"), shares)
+    return (
+        f"{by_variable}\n\n{columns(('Largest storages', 'Size', 'Shape', 'Type', ''), storages)}"
+    )
+
+
 def _load_row(device: Device) -> tuple[object, ...]:
     now = device.telemetry
     return (
@@ -72,6 +93,8 @@ def _processes(machine: Machine) -> str:
     labels, rows = machine.labels(), []
     for process in machine.processes:
         command = (process.command or "")[:_LONGEST_COMMAND]
+        if process.notebook:
+            command = f"the kernel of {process.notebook}"
         if process.origin != "this machine":
             command = f"({process.origin}) {command}"
         size = words.size(process.memory_bytes)

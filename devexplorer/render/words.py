@@ -2,7 +2,7 @@
 
 import time
 
-from devexplorer.model.records import Device, Machine, Property
+from devexplorer.model.records import Device, Machine, Process, Property
 
 DASH = "–"
 _PREFIXES = ("B", "KiB", "MiB", "GiB", "TiB")
@@ -45,6 +45,17 @@ def cuda_name(device: Device) -> str:
     if device.ordinal is not None:
         return f"cuda:{device.ordinal}"
     return "hidden" if device.hidden else DASH
+
+
+def process_name(process: Process) -> str:
+    if process.notebook:
+        return f"{process.notebook} (PID {process.pid})"
+    program, *arguments = (process.command or process.origin).split() or [""]
+    script = [word for word in arguments if word.endswith(".py")]
+    name = (
+        (script[0] if script else program).rpartition("/")[2] if process.command else process.origin
+    )
+    return f"{name[:40]} (PID {process.pid})"
 
 
 def moment(seconds: float | None) -> str:

@@ -60,6 +60,13 @@ class Helper:
         threading.Thread(target=answer, name="devexplorer-ask", daemon=True).start()
         return future
 
+    def is_started(self) -> bool:
+        return self._child is not None
+
+    def skips_calls(self) -> bool:
+        """Whether its last answer lacked something because a call had hung or crashed."""
+        return bool(self._sentences)
+
     def stop(self) -> None:
         """End the process and any question in progress. The next question starts afresh."""
         self._stops += 1
@@ -69,6 +76,7 @@ class Helper:
             try:
                 self._end_child()
                 self._sentences = []
+                self._stops += 1  # and what was submitted meanwhile
             finally:
                 self._lock.release()
 

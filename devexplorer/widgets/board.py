@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as w
 
 from devexplorer.analysis.lookup import why_no_devices
-from devexplorer.api.feeds import Feed, Live, Replay, feed_for
+from devexplorer.api.feeds import KERNEL, Feed, Live, Replay, feed_for
 from devexplorer.api.files import demo, demos
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.errors import describe_error
@@ -17,6 +17,7 @@ from devexplorer.render import html, words
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs import TABS
 from devexplorer.widgets.ticker import TICKER
+from devexplorer.widgets.user_thread import on_user_thread
 
 _HERE = "This machine"
 
@@ -46,7 +47,7 @@ class Board:
             parts.tabs({tab.title: tab.widget for tab in self._tabs}),
         )
         self._draw_all()
-        self._picker.observe(self._on_pick, "value")
+        self._picker.observe(lambda _change: on_user_thread(self._on_pick), "value")
         self._pause.observe(self._on_pause, "value")
         self._refresh.on_click(self._on_refresh)
         box.observe(self._on_view_count, "_view_count")
@@ -65,10 +66,11 @@ class Board:
         unwatched = self._was_seen and not self._box._view_count
         return None if self._closed or self._pause.value or unwatched else self.feed.motion
 
-    def after_cell(self) -> None:
-        if isinstance(feed := self.feed, Live):
+    def look_at_kernel(self, asked_for: bool = False) -> None:
+        if isinstance(self.feed, Live):
             with self._contained():
-                feed.look_at_kernel(asked_for=False)
+                KERNEL.look(asked_for=asked_for)
+            TICKER.wake()
 
     def update(self, tick: Callable[[], Machine] | None) -> None:
         """Catch up with the last cell, and take a step in time if a tick is due."""
@@ -128,9 +130,9 @@ class Board:
         self._header.value = html.pane("header", machine, status=status)
         self._notice.value = html.pane("notice", machine, notice=self.notice)
 
-    def _on_pick(self, change: Any) -> None:
+    def _on_pick(self) -> None:
         with self._contained():
-            choice = change["new"]
+            choice = self._picker.value
             if choice == _HERE:
                 self.feed, self.notice = Live(), None
             else:
@@ -144,17 +146,19 @@ class Board:
         self._pause.description = "Resume" if change["new"] else "Pause"
         self._draw_header()
         if not change["new"]:
-            self.after_cell()
+            on_user_thread(self.look_at_kernel)
         TICKER.wake()
 
     def _on_refresh(self, _button: Any) -> None:
-        if isinstance(feed := self.feed, Live):
-            with self._contained():
-                feed.look_at_kernel(asked_for=True)
+        on_user_thread(self._refresh_now)
+
+    def _refresh_now(self) -> None:
+        self.look_at_kernel(asked_for=True)
+        if not self.motion():  # the shared thread passes a paused view by
             self.update(None)
 
     def _on_view_count(self, change: Any) -> None:
         if self._was_seen and not change["old"]:
-            self.after_cell()  # cells may have run while nobody was watching
+            on_user_thread(self.look_at_kernel)  # cells may have run while nobody was watching
         self._was_seen = self._was_seen or bool(change["new"])
         TICKER.wake()

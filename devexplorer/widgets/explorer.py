@@ -1,6 +1,8 @@
 """The explorer as users hold it, and how it gets into a notebook."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import ipywidgets as w
@@ -17,7 +19,7 @@ _VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(w.VBox):  # type: ignore[misc]
-    """The widget that `explore` gives."""
+    """The widget that `explore` gives. It replaces the open one that has the same `slot`."""
 
     children: tuple[Any, ...]
 
@@ -70,4 +72,19 @@ def explore(source: Snapshot | None = None) -> Explorer:
     8
     >>> explorer.close()
     """
-    return Explorer(source)
+    cell = running_cell()
+    return Explorer(source, cell and (cell, next(_calls_in(shell().execution_count))))
+
+
+def running_cell() -> str | None:
+    """The id of the cell that is running, where the front end tells it."""
+    cell: str | None = (
+        (getattr(shell(), "parent_header", None) or {}).get("metadata", {}).get("cellId")
+    )
+    return cell
+
+
+@lru_cache(maxsize=1)
+def _calls_in(_execution: int) -> Iterator[int]:
+    """Numbers the explorers of one run of a cell, so that its next run replaces each in turn."""
+    return count()

@@ -18,7 +18,7 @@ MOST_OPEN = 8
 
 class View(Protocol):
     def motion(self) -> str | None: ...
-    def after_cell(self) -> None: ...
+    def look_at_kernel(self) -> None: ...
     def update(self, tick: Callable[[], Machine] | None) -> None: ...
     def close(self) -> None: ...
 
@@ -68,9 +68,8 @@ class Ticker:
                 self._thread.start()
 
     def _after_cell(self, _result: object = None) -> None:
-        for view in self._moving():
-            view.after_cell()
-        self.wake()
+        if live := [view for view in self._moving() if view.motion() == feeds.Live.motion]:
+            live[0].look_at_kernel()  # the others share what it sees
 
     def _moving(self) -> list[View]:
         return [view for view in list(self._views.values()) if view.motion()]

@@ -130,7 +130,6 @@ int cuStreamDestroy(Stream *s) { STREAM(s); it->alive = 0; return 0; }
 int cuStreamGetId(Stream *s, u64 *out) { UNCAPTURED(s); *out = is_token(s) ? 7 : 13 + (s - streams); return 0; }
 int cuStreamGetFlags(Stream *s, unsigned *out) { UNCAPTURED(s); *out = it->flags; return 0; }
 int cuStreamGetPriority(Stream *s, int *out) { UNCAPTURED(s); *out = it->priority; return 0; }
-int cuStreamGetCtx(Stream *s, Context **out) { UNCAPTURED(s); *out = it->context; return 0; }
 
 int cuStreamIsCapturing(Stream *s, int *out) {
     STREAM(s);
@@ -147,7 +146,35 @@ int cuStreamQuery(Stream *s) {
     return it->context->sticky ? it->context->sticky : it->busy ? NOT_READY : 0;
 }
 
+typedef struct { u64 start, size; int type, managed, device; } Range;
+static Range ranges[16];
+static int ranges_made;
+static u64 pools[MOST_GPUS][9];
+enum { POOL_RESERVED = 5, POOL_USED = 7 };
+
+int cuDeviceGetDefaultMemPool(u64 **out, int device) { ON(device); *out = pools[device]; return 0; }
+int cuDeviceGetMemPool(u64 **out, int device) { ON(device); *out = pools[device]; return 0; }
+int cuMemPoolGetAttribute(u64 *pool, int attribute, u64 *out) { ENTER(-1); *out = pool[attribute]; return 0; }
+int cuMemPoolTrimTo(u64 *pool, size_t kept) { ENTER(-1); pool[POOL_RESERVED] = pool[POOL_USED]; return 0; }
+
+int cuPointerGetAttributes(unsigned count, int *attributes, void **out, u64 address) {
+    ENTER(-1);
+    Range it = {0};
+    for (int i = 0; i < ranges_made; i++)
+        if (address - ranges[i].start < ranges[i].size) it = ranges[i];
+    for (unsigned i = 0; i < count; i++) switch (attributes[i]) {
+        case 2: *(int *)out[i] = it.type; break;
+        case 8: *(char *)out[i] = it.managed; break;
+        case 9: *(int *)out[i] = it.device; break;
+        case 11: *(u64 *)out[i] = it.start; break;
+        case 12: *(u64 *)out[i] = it.size; break;
+    }
+    return 0;
+}
+
 /* For tests, through ctypes. */
+void simAddRange(u64 start, u64 size, int type, int managed, int device) { ranges[ranges_made++] = (Range){start, size, type, managed, device}; }
+void simFillPool(int device, u64 reserved, u64 used) { pools[device][POOL_RESERVED] = reserved; pools[device][POOL_USED] = used; }
 void simSetBusy(Stream *s, int busy) { s->busy = busy; }
 void simBeginCapture(Stream *s) { s->capturing = 1; s->broken = 0; }
 int simEndCapture(Stream *s) { s->capturing = 0; return s->broken ? CAPTURE_INVALIDATED : 0; }
@@ -161,9 +188,10 @@ int cuGetProcAddress_v2(const char *name, void **out, int version, u64 flags, in
     if (version > setting("SIM_CUDA", 13000)) return INVALID;
     find_fault(name, -1, action);
     dladdr(cuInit, &self);
+    if (!strcmp(name, "cuGetProcAddress")) name = "cuGetProcAddress_v2";
     if (!strcmp(name, "cuDeviceGetUuid") && version >= 11040) name = "cuDeviceGetUuid_v2";
-    /* CUDA 13 gave these another signature, under a name that is not simulated. */
-    int changed = (!strcmp(name, "cuCtxGetDevice") && version >= 13000) || (!strcmp(name, "cuStreamGetCtx") && version >= 12050);
+    /* CUDA 13 gave this one another signature, under a name that is not simulated. */
+    int changed = !strcmp(name, "cuCtxGetDevice") && version >= 13000;
     if (!changed && strcmp(action, "missing")) *out = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
     if (status) *status = !*out;
     return 0;

@@ -4,7 +4,9 @@ The stand-ins have only what the adapters read. tests/gpu holds them against the
 """
 
 import ctypes
+import itertools
 import sys
+import weakref
 from types import ModuleType, SimpleNamespace
 
 from cuda.bindings import driver
@@ -23,6 +25,10 @@ def new_handle(*, non_blocking=True, priority=0):
 
 def control(function, handle, *arguments):
     return getattr(library, function)(ctypes.c_void_p(handle), *arguments)
+
+
+def add_range(start, size, *, host=False, managed=False, ordinal=0):
+    library.simAddRange(*map(ctypes.c_uint64, (start, size)), 1 if host else 2, managed, ordinal)
 
 
 def install(name, **members):
@@ -46,6 +52,39 @@ def fake_cupy():
         def __init__(self, **options):
             super().__init__(new_handle(**options), current_ordinal())
 
+    class Pool:
+        """Arrays return their bytes to the cache when they die."""
+
+        used = cached = 0
+
+        def used_bytes(self):
+            return self.used if current_ordinal() == 0 else 0
+
+        def total_bytes(self):
+            return self.used + self.cached if current_ordinal() == 0 else 0
+
+        def get_limit(self):
+            return 0
+
+        def free_all_blocks(self):
+            self.cached = 0
+
+    pool, addresses = Pool(), itertools.count(2**40, 2**36)
+
+    class ndarray:
+        __slots__ = ("data", "dtype", "nbytes", "shape")
+
+        def __init__(self, size):
+            memory = SimpleNamespace(ptr=next(addresses), size=size)
+            self.data = SimpleNamespace(ptr=memory.ptr, mem=memory, device_id=0)
+            self.nbytes, self.shape, self.dtype = size, (size,), SimpleNamespace(name="uint8")
+            pool.used += size
+
+        def __del__(self):
+            pool.used -= self.nbytes
+            pool.cached += self.nbytes
+
+    install("cupy", ndarray=ndarray, get_default_memory_pool=lambda: pool)
     Stream.null = object.__new__(Stream)
     BaseStream.__init__(Stream.null, 0)
     return install(
@@ -53,18 +92,27 @@ def fake_cupy():
         stream=SimpleNamespace(_BaseStream=BaseStream),
         Stream=Stream,
         ExternalStream=type("ExternalStream", (BaseStream,), {}),
-        Device=type("Device", (), {"id": 1}),
+        Device=type(
+            "Device", (), {"__init__": lambda self, n: None, "synchronize": lambda self: None}
+        ),
+        MemoryPointer=type("MemoryPointer", (), {}),
+        get_allocator=lambda: None,
         get_current_stream=lambda: Stream.null,
     )
 
 
 def fake_numba():
+    devices = {}
+
     class Stream:
         def __init__(self, handle, external=False):
             self.handle, self.external = driver.CUstream(handle), external
+            if not external:
+                device = SimpleNamespace(primary_context=SimpleNamespace(deallocations=[]))
+                frees = devices.setdefault(current_ordinal(), device).primary_context.deallocations
+                weakref.finalize(self, lambda: frees.append(handle))
 
-    install("numba.cuda")
-    state = SimpleNamespace(is_initialized=True)
+    state = SimpleNamespace(is_initialized=True, devices=devices)
     return install("numba.cuda.cudadrv.driver", Stream=Stream, driver=state)
 
 

@@ -1,9 +1,90 @@
-"""Where each device's memory is."""
+"""Where each device's memory is, who holds it, and the buttons that act on it."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ipywidgets as w
+
+from devexplorer.api.feeds import KERNEL, Feed, Live
+from devexplorer.model.errors import describe_error
+from devexplorer.model.records import Machine
+from devexplorer.query import changes
+from devexplorer.render import html
+from devexplorer.render.words import size
+from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
+from devexplorer.widgets.ticker import TICKER
+from devexplorer.widgets.user_thread import on_user_thread
+
+_NOTHING = "Nothing to do: no framework in this kernel has that on a GPU."
+_DONE = "done"
+_PLANS = "{0[0]} of at most {0[1]} plans".format
 
 
 class Memory(Tab):
     title = "Memory"
-    templates = ("memory",)
-    ticking = ("memory",)
+    templates = ("holders", "allocators", "age")
+    ticking = ("age",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_read = Machine()
+        self._ledger, self._outcome = w.HTML(), w.HTML()
+        limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
+        act, plans = partial(changes.perform, place=None), partial(changes.plan_caches, None)
+        self._buttons = w.VBox(
+            [
+                parts.controls(
+                    self._button("Synchronise", lambda: act("synchronize")),
+                    self._button(
+                        "Empty cache", lambda: act("empty_cache"), lambda n: f"freed {size(n[0])}"
+                    ),
+                    self._button("Reset peaks", lambda: act("reset_peak_stats")),
+                    self._button("Reset totals", lambda: act("reset_accumulated_stats")),
+                ),
+                parts.controls(
+                    self._button("Show FFT plans", plans, _PLANS),
+                    self._button("Clear FFT plans", lambda: plans(clear=True), _PLANS),
+                    self._button("Limit FFT plans to", lambda: plans(limit=limit.value), _PLANS),
+                    limit,
+                ),
+                self._outcome,
+            ]
+        )
+        pages = {
+            "Ledger": self._ledger,
+            "Holders": self.panes["holders"],
+            "Allocators": self.panes["allocators"],
+        }
+        self.widget.children = (parts.tabs(pages), self.panes["age"], self._buttons)
+
+    def show(self, feed: Feed) -> None:
+        self._last_read = feed.machine
+        usable = isinstance(feed, Live) and bool(feed.machine.devices)
+        self._buttons.layout.display = None if usable else "none"
+        super().show(feed)
+
+    def tick(self, feed: Feed) -> None:
+        super().tick(feed)
+        self._ledger.value = html.pane("memory", feed.machine, last_read=self._last_read)
+
+    def _button(
+        self,
+        label: str,
+        action: Callable[[], list[changes.Done]],
+        word: Callable[[tuple[int, ...]], str] = lambda _figures: _DONE,
+    ) -> Any:
+        def run() -> None:
+            try:
+                results = [f"{d.framework} on {d.place}: {word(d.figures)}" for d in action()]
+                outcome = f"{label}: {'; '.join(results)}." if results else _NOTHING
+                KERNEL.look(asked_for=True)
+                TICKER.wake()
+            except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)
+                outcome = describe_error(error)
+            self._outcome.value = html.pane("notice", Machine(), notice=outcome)
+
+        button = w.Button(description=label)
+        button.on_click(lambda _button: on_user_thread(run))
+        return button

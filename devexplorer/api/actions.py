@@ -1,0 +1,86 @@
+"""`dx.actions`: explicit changes, each made through the framework that owns the thing changed.
+
+They act on `device`, or on every device where the kernel has a context, and make no new context.
+Each gives a table of what was done, which is empty if no framework had anything to do.
+
+>>> dx.actions.empty_cache().columns.tolist()
+['device', 'framework', 'freed_bytes']
+"""
+
+from typing import TYPE_CHECKING
+
+from devexplorer.api.devices import devices_at, ordinal_of, place_of
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.query import changes
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import pandas as pd
+
+__all__ = [
+    "clear_fft_plan_cache",
+    "empty_cache",
+    "fft_plan_cache",
+    "limit_fft_plan_cache",
+    "reset_accumulated_stats",
+    "reset_peak_stats",
+    "set_device",
+    "set_stream",
+    "synchronize",
+]
+
+
+def synchronize(device: object = None) -> "pd.DataFrame":
+    """Wait until the device has done all the work that was queued."""
+    return _table(changes.perform("synchronize", place_of(device)))
+
+
+def empty_cache(device: object = None) -> "pd.DataFrame":
+    """Give cached memory back to the driver. PyTorch does so on all its devices at once."""
+    return _table(changes.perform("empty_cache", place_of(device)), "freed_bytes")
+
+
+def reset_peak_stats(device: object = None) -> "pd.DataFrame":
+    """Set PyTorch's peak figures to the current ones."""
+    return _table(changes.perform("reset_peak_stats", place_of(device)))
+
+
+def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
+    """Set PyTorch's totals of allocated and freed bytes to zero."""
+    return _table(changes.perform("reset_accumulated_stats", place_of(device)))
+
+
+def fft_plan_cache(device: object = None) -> "pd.DataFrame":
+    """How many cuFFT plans PyTorch and CuPy keep, and may keep. It changes nothing."""
+    return _table(changes.plan_caches(place_of(device)), "plans", "max_plans")
+
+
+def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame":
+    """Keep no more than `max_plans` cuFFT plans."""
+    if type(max_plans) is not int or not 0 <= max_plans < 2**31:
+        raise DevExplorerError(f"max_plans must be a whole number, 0 or more, not {max_plans!r}.")
+    return _table(changes.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
+
+
+def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
+    """Drop the cached cuFFT plans."""
+    return _table(changes.plan_caches(place_of(device), clear=True), "plans", "max_plans")
+
+
+def set_device(device: object) -> "pd.DataFrame":
+    """Make a device current in PyTorch and CuPy, for this thread. This does make a context."""
+    return _table(changes.set_device(ordinal_of(device)))
+
+
+def set_stream(stream: object) -> None:
+    """Make a PyTorch or CuPy stream current in its own framework, for this thread."""
+    changes.set_stream(stream)
+
+
+def _table(done: "Sequence[changes.Done]", *columns: str) -> "pd.DataFrame":
+    from devexplorer.render import tables
+
+    labels = {place: device.label for place, device in devices_at(d.place for d in done).items()}
+    rows = [(labels.get(d.place, d.place), d.framework, *d.figures[: len(columns)]) for d in done]
+    return tables.outcomes(rows, columns)

@@ -1,0 +1,20 @@
+"""The note under an out-of-memory traceback."""
+
+from devexplorer.analysis.out_of_memory import diagnose, read_failure
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import read_machine
+from devexplorer.render import html
+from devexplorer.render.out_of_memory import note
+from devexplorer.render.text import printable
+
+
+def out_of_memory_note(message: str) -> dict[str, str] | None:
+    """A display bundle, or None if the error is of another kind."""
+    if (failure := read_failure(message)) is None:
+        return None
+    machine = read_machine(read_kernel(asked_for=False))
+    if (diagnosis := diagnose(machine, failure)) is None:
+        return None
+    lines = note(machine, diagnosis)
+    plain = "\n".join(map(printable, filter(None, lines)))
+    return {"text/plain": plain, "text/html": html.standalone("out_of_memory", machine, note=lines)}

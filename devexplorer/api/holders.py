@@ -1,0 +1,43 @@
+"""Who holds the memory."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from devexplorer.api.devices import devices_at, place_of
+from devexplorer.model.errors import unknown_choice
+from devexplorer.model.records import Machine
+from devexplorer.query.holders.scan import scan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_GROUPINGS = ("storage", "variable")
+
+
+def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
+    """What keeps memory alive on every GPU, on one, or with "cpu" on the host. Largest first.
+
+    A row for each storage, with the shortest `path` to it; or `by="variable"`, a row for each
+    variable, output and error, with the bytes that it holds alone and those that it shares.
+
+    >>> dx.holders("cpu").columns[:4].tolist()
+    ['path', 'bytes', 'device', 'root']
+    """
+    if by not in _GROUPINGS:
+        raise unknown_choice("grouping", by, _GROUPINGS)
+    found = read_holders(device)
+    from devexplorer.render import tables
+
+    return tables.holders(found) if by == "storage" else tables.shares(found)
+
+
+def read_holders(device: object) -> Machine:
+    """A machine with only its holders, whose devices' ids are the kernel's places."""
+    found = scan(place_of(device))
+    devices = devices_at(holder.device for holder in found.holders)
+    return Machine(
+        devices=tuple(replace(known, id=place) for place, known in devices.items()),
+        holders=tuple(found.holders),
+        shares=tuple(found.shares),
+        live_arrays=tuple(found.totals),
+    )

@@ -1,0 +1,128 @@
+"""Where an array lives."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from devexplorer.api.devices import devices_at
+from devexplorer.model.records import Device
+from devexplorer.query.namespace import user_variables
+from devexplorer.query.pointers import Spot, find_spots
+from devexplorer.render import text
+from devexplorer.render.words import size
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Location:
+    """Where an array or address is. For a container, `parts` has a location for each array.
+
+    What its parts disagree on is None, and `kind` is then "mixed" if they differ in that.
+    """
+
+    path: str
+    kind: str
+    device: str | None
+    ordinal: int | None
+    uuid: str | None
+    size_bytes: int | None
+    address: int | None = None
+    allocation_address: int | None = None
+    allocation_bytes: int | None = None
+    parts: tuple["Location", ...] = ()
+
+    @property
+    def groups(self) -> dict[str, tuple["Location", ...]]:
+        """The arrays by device, the most numerous first."""
+        found = defaultdict(list)
+        for part in self.parts or (self,):
+            found[str(part.device)].append(part)
+        ranked = sorted(found.items(), key=lambda item: (-len(item[1]), -_bytes(item[1])))
+        return {device: tuple(parts) for device, parts in ranked}
+
+    @property
+    def odd(self) -> tuple["Location", ...]:
+        """The arrays that are not on the device where most are."""
+        return tuple(part for parts in list(self.groups.values())[1:] for part in parts)
+
+    def __repr__(self) -> str:
+        if not self.parts:
+            return text.printable(self._sentence())
+        rows = [
+            (
+                _where(parts[0]),
+                ", ".join(sorted({p.kind for p in parts})),
+                len(parts),
+                size(_bytes(parts)),
+            )
+            for parts in self.groups.values()
+        ]
+        lines = [
+            f"Odd one out: {part.path} is on {_where(part)}." for part in self.odd[:_MOST_NAMED]
+        ]
+        if len(self.odd) > _MOST_NAMED:
+            lines.append(f"... and {len(self.odd) - _MOST_NAMED} more.")
+        table = text.columns(("Where", "Memory", "Arrays", "Size"), rows)
+        return "\n".join([table, *map(text.printable, lines)])
+
+    def _sentence(self) -> str:
+        amount = "" if self.size_bytes is None else f"{size(self.size_bytes)} of "
+        sentence = f"{self.path}: {amount}{self.kind} memory on {_where(self)}"
+        if self.allocation_address and self.allocation_bytes:
+            end = self.allocation_address + self.allocation_bytes
+            span = f"{self.allocation_address:#x} to {end:#x}"
+            sentence += f", in an allocation of {size(self.allocation_bytes)} ({span})"
+        return sentence
+
+
+def _bytes(parts: "list[Location] | tuple[Location, ...]") -> int:
+    return sum(part.size_bytes or 0 for part in parts)
+
+
+def _where(part: Location) -> str:
+    return str(part.device) + ("" if part.ordinal is None else f" (cuda:{part.ordinal})")
+
+
+def locate(obj: object) -> Location:
+    """Where an array or address lives: device, pinned, managed or pageable memory, and which GPU.
+
+    Given a model or a container, it groups the arrays by device and points out the odd ones.
+
+    >>> import numpy
+    >>> dx.locate(numpy.zeros(4)).kind
+    'pageable'
+    """
+    name = next((name for name, value in user_variables().items() if value is obj), "obj")
+    return locate_as(obj, name)
+
+
+def locate_as(obj: object, name: str) -> Location:
+    spots = find_spots(obj, name)
+    devices = devices_at(spot.place for spot in spots)
+    parts = tuple(_location(spot, devices.get(spot.place)) for spot in spots)
+    if len(parts) == 1 and parts[0].path == name:
+        return parts[0]
+
+    def common(field: str) -> Any:
+        values = {getattr(part, field) for part in parts}
+        return values.pop() if len(values) == 1 else None
+
+    device, ordinal, uuid = map(common, ("device", "ordinal", "uuid"))
+    return Location(
+        name, common("kind") or "mixed", device, ordinal, uuid, _bytes(parts), parts=parts
+    )
+
+
+def _location(spot: Spot, device: Device | None) -> Location:
+    return Location(
+        path=spot.path,
+        kind=spot.kind,
+        device=device.label if device else spot.place,
+        ordinal=device.ordinal if device else None,
+        uuid=device.uuid if device else None,
+        size_bytes=spot.size_bytes,
+        address=spot.address,
+        allocation_address=spot.allocation_address,
+        allocation_bytes=spot.allocation_bytes,
+    )

@@ -1,0 +1,55 @@
+"""Giving memory back."""
+
+from dataclasses import dataclass
+
+from devexplorer.api.devices import place_of
+from devexplorer.query.release import release as drop_hidden
+from devexplorer.render.text import printable
+from devexplorer.render.words import size
+
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Released:
+    """What `release` freed or, in a dry run, expects to free."""
+
+    reference_bytes: int
+    cache_bytes: int
+    dropped: tuple[str, ...]
+    dry_run: bool
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.dropped[:_MOST_NAMED])
+        if len(self.dropped) > _MOST_NAMED:
+            names += f" and {len(self.dropped) - _MOST_NAMED} more"
+        lines = [
+            f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "
+            f"hidden references and {size(self.cache_bytes)} of cache.",
+            f"{'Would drop' if self.dry_run else 'Dropped'}: {names}." if names else "",
+            *self.notes,
+        ]
+        return "\n".join(map(printable, filter(None, lines)))
+
+
+def release(device: object = None, *, dry_run: bool = False) -> Released:
+    """Drop the outputs and tracebacks that hold GPU memory, collect, and empty the caches.
+
+    `device` narrows it to one GPU, or with "cpu" turns it to host arrays. Your own variables are
+    never touched. A dry run predicts the bytes and changes nothing.
+
+    >>> dx.release(dry_run=True).reference_bytes
+    0
+    """
+    freed = drop_hidden(place_of(device), dry_run=dry_run)
+    notes = []
+    if freed.ends_debugging:
+        notes.append(f"%debug for the last error {'would be' if dry_run else 'is'} gone.")
+    if dry_run and freed.unnamed_bytes:
+        notes.append(
+            f"Another {size(freed.unnamed_bytes)} has no name, and goes too if it is garbage."
+        )
+    if freed.problem:
+        notes.append(freed.problem)
+    return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes))

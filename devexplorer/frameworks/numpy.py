@@ -1,0 +1,54 @@
+"""NumPy, whose arrays are the host's."""
+
+from typing import Any
+
+from devexplorer.frameworks.base import Adapter, ArrayRef, Step
+from devexplorer.frameworks.inert import is_a
+from devexplorer.model.memory import HOST
+
+
+class NumPy(Adapter):
+    name = "numpy"
+    modules = ("numpy",)
+
+    def array_types(self) -> tuple[type, ...]:
+        return (self.module.ndarray,)
+
+    def _get(self, array: Any, name: str) -> Any:
+        """As ndarray defines it, whatever a subclass put over it."""
+        return getattr(self.module.ndarray, name).__get__(array)
+
+    def _address(self, array: Any) -> int:
+        return int(self._get(array, "__array_interface__")["data"][0])
+
+    def _owner(self, array: Any) -> Any:
+        while is_a(type(base := self._get(array, "base")), self.module.ndarray):
+            array = base
+        return array
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        owner = self._owner(array)
+        # Not `nbytes`: a strided window over a small buffer claims far more than there is.
+        shape, strides = self._get(owner, "shape"), self._get(owner, "strides")
+        spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+        extent = 0 if 0 in shape else sum(map(abs, spans)) + self._get(owner, "itemsize")
+        ref = ArrayRef(
+            self.name,
+            HOST,
+            address=self._address(array),
+            bytes=self._get(array, "nbytes"),
+            storage_address=self._address(owner) + sum(span for span in spans if span < 0),
+            storage_bytes=extent,
+            shape=self._get(array, "shape"),
+            dtype=self._get(array, "dtype").name,
+        )
+        return [ref]
+
+    def array_steps(self, array: Any) -> list[Step]:
+        found: list[Step] = []
+        if (lender := self._get(self._owner(array), "base")) is not None:
+            found.append(("{}.base", lender))
+        if self._get(array, "dtype").kind == "O":
+            items = enumerate(self._get(array, "flat"))
+            found += [(f"{{}}.flat[{n}]", item) for n, item in items if type(item) is not str]
+        return found

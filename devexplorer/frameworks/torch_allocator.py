@@ -1,0 +1,73 @@
+"""PyTorch's caching allocator, as records."""
+
+import inspect
+from collections.abc import Iterator
+from itertools import groupby
+from types import ModuleType
+from typing import Any
+
+from devexplorer.frameworks.base import MemoryRecord
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.memory import Allocator, AllocatorStat, Segment
+
+_NAME = "torch"
+_MEASURES = ("allocated", "reserved", "active", "requested")
+_POOLS = {"all": "all", "small": "small_pool", "large": "large_pool"}
+
+
+def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterator[MemoryRecord]:
+    """`backend` is `torch.cuda`, once it is initialised."""
+    device = cuda_id(ordinal)
+    stats = backend.memory_stats_as_nested_dict(ordinal)
+    allocated, reserved = (stats[f"{name}_bytes"]["all"]["current"] for name in _MEASURES[:2])
+    segments = _segments(backend, ordinal) if detailed else None
+    if segments is None:
+        yield Allocator(device, _NAME, allocated, reserved)
+    else:
+        releasable = sum(map(_releasable, segments))
+        yield Allocator(
+            device,
+            _NAME,
+            allocated,
+            reserved,
+            releasable_bytes=releasable,
+            fragmented_bytes=max(reserved - allocated - releasable, 0),
+            expandable=any(segment.get("is_expandable") for segment in segments),
+        )
+        for segment in segments:
+            pool = "private" if _is_private(segment) else segment["segment_type"]
+            yield Segment(device, _NAME, segment["stream"], pool, _runs(segment))
+    for measure in _MEASURES if detailed else ():
+        for pool, key in _POOLS.items():
+            row = stats[f"{measure}_bytes"][key]
+            counters = (row[column] for column in ("current", "peak", "allocated", "freed"))
+            yield AllocatorStat(device, _NAME, measure, pool, *counters)
+
+
+def _segments(backend: ModuleType, ordinal: int) -> list[dict[str, Any]] | None:
+    if backend.get_allocator_backend() != "native":
+        return None
+    # Traces are large if the user is recording memory history.
+    has_option = "include_traces" in inspect.signature(backend.memory_snapshot).parameters
+    segments = backend.memory_snapshot(**({"include_traces": False} if has_option else {}))
+    return [segment for segment in segments if segment["device"] == ordinal]
+
+
+def _is_private(segment: dict[str, Any]) -> bool:
+    """A CUDA graph's pool, or one of the user's own, which `empty_cache` leaves alone."""
+    return any(segment.get("segment_pool_id", ()))
+
+
+def _releasable(segment: dict[str, Any]) -> int:
+    """Only a whole segment can go back to the driver, unless it is expandable."""
+    if _is_private(segment) or (segment["active_size"] and not segment.get("is_expandable")):
+        return 0
+    return int(segment["total_size"] - segment["active_size"])
+
+
+def _runs(segment: dict[str, Any]) -> tuple[int, ...]:
+    stretches = groupby(segment["blocks"], key=lambda block: block["state"] == "inactive")
+    return tuple(
+        sum(block["size"] for block in blocks) * (-1 if cached else 1)
+        for cached, blocks in stretches
+    )

@@ -1,0 +1,98 @@
+"""What the kernel's own memory is made of. Part of the snapshot format, like `records`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+RootKind = Literal["variable", "output", "traceback", "other"]
+HIDDEN_ROOTS = ("output", "traceback")
+HOST = "cpu"
+
+
+@dataclass(frozen=True, slots=True)
+class Allocator:
+    """One framework's pool on one device. What it has reserved but not allocated is its cache."""
+
+    device: str
+    framework: str
+    allocated_bytes: int
+    reserved_bytes: int
+    releasable_bytes: int | None = None
+    fragmented_bytes: int | None = None
+    limit_bytes: int | None = None
+    expandable: bool | None = None
+
+    @property
+    def cached_bytes(self) -> int:
+        return max(self.reserved_bytes - self.allocated_bytes, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class AllocatorStat:
+    device: str
+    framework: str
+    measure: str
+    pool: str = "all"
+    current_bytes: int | None = None
+    peak_bytes: int | None = None
+    total_allocated_bytes: int | None = None
+    total_freed_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """One allocation from the driver. `runs` are its stretches in bytes, negative if cached."""
+
+    device: str
+    framework: str
+    stream_handle: int
+    pool: str
+    runs: tuple[int, ...] = ()
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(map(abs, self.runs))
+
+    @property
+    def cached_bytes(self) -> int:
+        return -sum(run for run in self.runs if run < 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """One storage, and the best way to reach it. `hidden` means that only hidden roots do."""
+
+    device: str
+    path: str
+    root: RootKind
+    variable: str
+    bytes: int
+    framework: str
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None
+    small_view: bool = False
+    keeps_graph: bool = False
+    hidden: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """What one variable, output or error holds on one device."""
+
+    device: str
+    variable: str
+    root: RootKind
+    alone_bytes: int = 0
+    shared_bytes: int = 0
+    storages: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class LiveArrays:
+    """All the storages that one scan found on one device."""
+
+    device: str
+    read_at: float
+    bytes: int = 0
+    storages: int = 0
+    hidden_bytes: int = 0
+    last_error_bytes: int = 0  # the part of `hidden_bytes` that only the last error holds

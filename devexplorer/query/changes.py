@@ -1,0 +1,100 @@
+"""The explicit changes, each made through the framework that owns the thing changed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.base import Adapter
+from devexplorer.frameworks.inert import is_a
+from devexplorer.model.errors import DevExplorerError, describe_error
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.memory import Allocator
+from devexplorer.query.gaps import Gaps
+from devexplorer.query.kernel import initialised_driver
+
+
+class Done(NamedTuple):
+    place: str
+    framework: str
+    figures: tuple[int, ...] = ()
+
+
+def perform(action: str, place: str | None) -> list[Done]:
+    """One of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
+
+    def act(adapter: Adapter, ordinal: int) -> tuple[int] | None:
+        def reserved() -> int:
+            records = adapter.read_allocator(ordinal, detailed=False)
+            return sum(record.reserved_bytes for record in records if isinstance(record, Allocator))
+
+        if (function := adapter.actions(ordinal).get(action)) is None:
+            return None
+        before = reserved()
+        function()
+        return (max(before - reserved(), 0),)
+
+    return _on_each_device(place, action.replace("_", " "), act)
+
+
+def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = False) -> list[Done]:
+    """The figures are the cached cuFFT plans and their limit, after any change."""
+
+    def act(adapter: Adapter, ordinal: int) -> tuple[int, int] | None:
+        if (cache := adapter.plan_cache(ordinal)) and limit is not None:
+            cache.limit(limit)
+        if cache and clear:
+            cache.clear()
+        after = adapter.plan_cache(ordinal)
+        return (after.plans, after.max_plans) if after else None
+
+    return _on_each_device(place, "reach its cuFFT plans", act)
+
+
+def set_device(ordinal: int) -> list[Done]:
+    done = []
+    for adapter in imported_adapters():
+        with _explained(adapter, f"make {cuda_id(ordinal)} current"):
+            if adapter.set_device(ordinal):
+                done.append(Done(cuda_id(ordinal), adapter.name))
+    if not done:
+        raise DevExplorerError(
+            "No framework here has a current device. Import torch or cupy first."
+        )
+    return done
+
+
+def set_stream(stream: object) -> None:
+    for adapter in imported_adapters():
+        with _explained(adapter, "make the stream current"):
+            if is_a(type(stream), *adapter.stream_types()) and adapter.set_stream(stream):
+                return
+    kind = type(stream).__name__
+    raise DevExplorerError(
+        f"This {kind} cannot be made current. Give a CUDA stream of torch or CuPy."
+    )
+
+
+def _on_each_device(
+    place: str | None, what: str, act: Callable[[Adapter, int], tuple[int, ...] | None]
+) -> list[Done]:
+    def work(ordinal: int) -> Iterator[Done]:
+        for adapter in imported_adapters() if place in (None, cuda_id(ordinal)) else ():
+            with _explained(adapter, f"{what} on {cuda_id(ordinal)}"):
+                figures = act(adapter, ordinal)
+            if figures is not None:
+                yield Done(cuda_id(ordinal), adapter.name, figures)
+
+    with initialised_driver(Gaps()) as contexts:
+        return contexts.each_entered(work) if contexts else []
+
+
+@contextmanager
+def _explained(adapter: Adapter, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each framework has errors of its own
+        raise DevExplorerError(
+            f"{adapter.name} could not {what} ({describe_error(error)}). "
+            "If the Streams tab shows a failed context, restart the kernel."
+        ) from error

@@ -1,0 +1,221 @@
+"""Holders, the ledger, release, notes, locate and actions on a real, otherwise idle GPU."""
+
+import pytest
+
+import devexplorer as dx
+from tests.gpu import smi
+
+pytestmark = pytest.mark.gpu
+MIB, GIB = 2**20, 2**30
+SETUP = """
+import torch
+def gib(count): return torch.empty(int(count * 2**30), dtype=torch.uint8, device='cuda')
+def leave_free(count): return gib(torch.cuda.mem_get_info()[0] / 2**30 - count)
+"""
+
+
+def test_a_leak_found_after_the_failure(start_kernel):
+    neighbour = start_kernel(JPY_SESSION_NAME="/somewhere/train.ipynb")
+    neighbour.run(SETUP + "held = gib(4)")
+    kernel = start_kernel()
+    kernel.run(SETUP + "import cupy")
+    kernel.run(
+        "model = torch.nn.ModuleList(torch.nn.Linear(2**14, 2**14, False, 'cuda') for _ in 'ab')"
+    )
+    kernel.run("shown = gib(1); shown")  # Out[4]
+    kernel.run("del shown; view = gib(1).fill_(7)[:1]; grid = cupy.ones(2**26)")
+    kernel.run(
+        "loss = torch.ones(2**26, device='cuda', requires_grad=True).exp().sum(); gib(0.25);"
+    )
+    assert kernel.attempt("def train():\n    batch = gib(3)\n    1 / 0\ntrain()").error
+    kernel.run("%load_ext devexplorer\nspare = gib(0.5); del spare")
+
+    rows = kernel.value(
+        "dx.holders()[['path', 'bytes', 'small_view', 'keeps_graph']].to_numpy().tolist()"
+    )
+    assert {path: rest for path, *rest in rows if "no name" not in path} == {
+        "local `batch` of `train()` in the last error": [3 * GIB, False, False],
+        "model[0].weight": [GIB, False, False],
+        "model[1].weight": [GIB, False, False],
+        "Out[4]": [GIB, False, False],
+        "view": [GIB, True, False],
+        "grid": [GIB // 2, False, False],
+        "loss": [4, False, True],
+    }
+
+    parts = kernel.value("dx.snapshot().memory.set_index('part')['bytes'].to_dict()")
+    allocated, reserved = kernel.value(
+        "[torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]"
+    )
+    (card,), by_pid = smi.query("memory.total", "memory.reserved", "memory.free"), smi.mib_by_pid()
+    independent = {
+        "driver reserve": int(card["memory.reserved"]) * MIB,
+        "other processes": by_pid[neighbour.pid] * MIB,
+        "live arrays": sum(row[1] for row in rows),
+        "allocated, not reachable": allocated + GIB // 2 - sum(row[1] for row in rows),
+        "torch cache": reserved - allocated,
+        "cupy cache": kernel.value("cupy.get_default_memory_pool().free_bytes()"),
+        "context and unattributed": by_pid[kernel.pid] * MIB - reserved - GIB // 2,
+        "free": int(card["memory.free"]) * MIB,
+    }
+    assert {part: parts[part] for part in independent} == pytest.approx(independent, abs=2 * MIB)
+    assert parts["allocated, not reachable"] >= GIB // 4  # what `exp` saved
+    assert 0 < parts["context and unattributed"] < GIB
+    assert sum(parts.values()) == pytest.approx(int(card["memory.total"]) * MIB, abs=MIB)
+    assert "train.ipynb" in kernel.run("%gpu").shown("text/html")[0]
+
+    stats = "dx.snapshot().allocator_stats.set_index(['measure', 'pool']).loc['requested', 'large']"
+    theirs = "torch.cuda.memory_stats_as_nested_dict()['requested_bytes']['large_pool']"
+    assert kernel.value(f"[int(n) for n in {stats}.iloc[2:]]") == kernel.value(
+        f"[{theirs}[key] for key in ('current', 'peak', 'allocated', 'freed')]"
+    )
+    assert kernel.value("int(dx.snapshot().segments.size_bytes.sum())") == reserved
+
+    figures = "(lambda r: [r.reference_bytes, r.cache_bytes])(dx.release(dry_run={}))"
+    promised = kernel.value(figures.format(True))
+    assert promised[0] == 4 * GIB
+    assert smi.mib_by_pid() == by_pid
+    freed = kernel.value(figures.format(False))
+    assert freed == pytest.approx(promised, rel=0.05)
+    returned = (by_pid[kernel.pid] - smi.mib_by_pid()[kernel.pid]) * MIB
+    assert returned == pytest.approx(sum(freed), abs=4 * MIB)
+    assert kernel.value("[view.item(), model[1].weight.isfinite().all().item()]") == [7, True]
+
+
+def test_each_kind_of_out_of_memory_error(kernel, start_kernel):
+    def note(code):
+        outputs = kernel.attempt(code)
+        assert "memory" in outputs.error
+        (text,) = outputs.shown("text/plain")
+        return text
+
+    kernel.run(SETUP + "import cupy")
+    assert "too large" in note("gib(1000)")
+    assert "too large" in note("def step():\n    held = leave_free(4)\n    gib(8)\nstep()")
+    assert "held by hidden references" in note("gib(8)")
+    kernel.run("%gpu free\nfloor = leave_free(12)")
+    kernel.run("gib(10)")
+    assert "10.0 GiB is held by hidden references" in note("gib(8)")
+    kernel.run("%gpu free\ncupy.empty(10 * 2**30, 'u1');")
+    assert "cupy caches 10.0 GiB" in note("gib(8)")
+    kernel.run("%gpu free\ngib(10);")
+    assert "torch caches 10.0 GiB" in note("cupy.empty(8 * 2**30, 'u1')")
+    kernel.run("pieces = [gib(1) for _ in range(10)][::2]")
+    assert "expandable_segments:True" in note("gib(3)")
+    kernel.run("del pieces\n%gpu free")
+    start_kernel(JPY_SESSION_NAME="old.ipynb").run(SETUP + "held = gib(9)")
+    assert "Shut down the kernel of old.ipynb" in note("gib(8)")
+
+
+def test_jax_and_cudas_own_pools(start_kernel):
+    pytest.importorskip("jax")
+    kernel = start_kernel(XLA_PYTHON_CLIENT_MEM_FRACTION="0.1")
+    kernel.run("%load_ext devexplorer\nimport jax, cupy")
+    kernel.run("dx.snapshot(), dx.holders(), dx.release(), dx.actions.synchronize();")
+    assert kernel.value("jax._src.xla_bridge.backends_are_initialized()") is False
+
+    @kernel.run
+    def _():
+        import cupy
+        import jax
+        from cuda.bindings import driver
+
+        params = {"w": jax.numpy.ones(2**28).block_until_ready()}
+        cupy.cuda.Device(0).use()
+        side = cupy.cuda.Stream()
+        kept, spare = (driver.cuMemAllocAsync(2**28, 0)[1] for _ in range(2))
+        driver.cuMemFreeAsync(spare, 0)
+        snapshot = dx.snapshot()
+        pools = snapshot.allocators.set_index("framework")
+        theirs = params["w"].device.memory_stats()
+        assert pools.allocated_bytes.to_dict() == {
+            "jax": theirs["bytes_in_use"],
+            "CUDA pool": 2**28,
+        }
+        assert pools.reserved_bytes["jax"] == theirs["pool_bytes"]
+        assert list(snapshot.holders.loc[0, ["path", "bytes"]]) == ["params['w']", 2**30]
+        assert 0 < snapshot.memory.set_index("part")["bytes"]["context and unattributed"] < 2**30
+        assert (dx.locate(params["w"]).kind, dx.locate(kept).kind) == ("device", "device")
+        assert snapshot.streams.set_index("names").state["side"] == "idle"
+        assert side.done
+        assert "jax" in set(dx.actions.synchronize().framework)
+
+    kernel.run("jax.numpy.ones(2**28)")
+    assert kernel.value("dx.release().reference_bytes") == pytest.approx(GIB, rel=0.01)
+    assert (
+        "jax's limit"
+        in kernel.attempt("jax.numpy.ones(2**32).block_until_ready()").shown("text/plain")[0]
+    )
+
+
+def test_locate(kernel):
+    @kernel.run
+    def _():
+        from types import SimpleNamespace
+
+        import cupy
+        import numpy
+        import torch
+        from cuda.bindings import driver
+
+        assert dx.locate(torch.ones(3)).kind == dx.locate(numpy.ones(3)).kind == "pageable"
+        assert dx.locate(12345).kind == "pageable"
+        assert driver.cuDeviceGetCount()[0] == 3
+
+        whole, grid = torch.ones(2**23, device="cuda"), cupy.ones(10)
+        found = dx.locate(whole[4:8])
+        assert (found.kind, found.uuid, found.size_bytes) == ("device", dx.device(0)["uuid"], 16)
+        assert (found.allocation_address, found.allocation_bytes) == (whole.data_ptr(), 2**25)
+        foreign = SimpleNamespace(__cuda_array_interface__=grid.__cuda_array_interface__)
+        assert {dx.locate(obj).kind for obj in (grid, foreign, whole.data_ptr())} == {"device"}
+        assert dx.locate(torch.ones(9).pin_memory().numpy()).kind == "pinned"
+        assert dx.locate(cupy.cuda.malloc_managed(4096)).kind == "managed"
+        net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).cuda()
+        net[1].running_mean = net[1].running_mean.cpu()
+        assert [part.path for part in dx.locate(net).odd] == ["net[1].running_mean"]
+        shared = cupy.from_dlpack(whole[100:])
+        assert list(dx.holders().query("bytes > 2**20").path) == ["whole"]
+        assert len(shared)
+
+
+def test_actions(kernel):
+    @kernel.run
+    def _():
+        import cupy
+        import torch
+
+        assert dx.actions.empty_cache().empty
+        assert set(dx.actions.set_device("cuda:0").framework) == {"torch", "cupy"}
+        torch.empty(2**28, device="cuda")
+        dx.snapshot(), dx.holders(), dx.release(dry_run=True)
+        assert torch.cuda.max_memory_allocated() == 2**30
+        dx.actions.reset_peak_stats()
+        assert torch.cuda.max_memory_allocated() == 0
+        assert dx.actions.empty_cache().set_index("framework").freed_bytes["torch"] == 2**30
+        dx.actions.reset_accumulated_stats()
+        assert torch.cuda.memory_stats()["allocated_bytes.all.freed"] == 0
+
+        side, other = torch.cuda.Stream(), cupy.cuda.Stream()
+        dx.actions.set_stream(side)
+        dx.actions.set_stream(other)
+        assert (torch.cuda.current_stream(), cupy.cuda.get_current_stream()) == (side, other)
+        torch.cuda._sleep(2_000_000_000)
+        assert not side.query()
+        dx.actions.synchronize()
+        assert side.query()
+
+        for size in (8, 16, 32):
+            torch.fft.fft(torch.ones(size, device="cuda")), cupy.fft.fft(cupy.ones(size))
+        assert list(dx.actions.fft_plan_cache().plans) == [3, 3]
+        limited = dx.actions.limit_fft_plan_cache(2)
+        assert limited[["plans", "max_plans"]].to_numpy().tolist() == [[2, 2], [2, 2]]
+        assert list(dx.actions.clear_fft_plan_cache().plans) == [0, 0]
+
+
+@pytest.mark.parametrize("setting", ["backend:cudaMallocAsync", "expandable_segments:True"])
+def test_torchs_other_allocators_are_counted_once(start_kernel, setting):
+    kernel = start_kernel(PYTORCH_CUDA_ALLOC_CONF=setting)
+    kernel.run(SETUP + "held = gib(2); gib(1);")
+    parts = kernel.value("dx.snapshot().memory.set_index('part')['bytes'].to_dict()")
+    assert (parts["live arrays"], parts["allocated, not reachable"]) == (2 * GIB, 0)
+    assert 0 < parts["context and unattributed"] < GIB

@@ -1,0 +1,183 @@
+"""The ledger, actions and locate, on the simulated driver with a stand-in for CuPy."""
+
+import pytest
+
+import devexplorer as dx
+from tests import simulated
+
+
+def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
+    kernel = start_kernel(sim.configure(gpus=2, fast=1))
+
+    @kernel.run
+    def _():
+        import ctypes
+        import os
+        import sys
+
+        from tests.simulated import user
+
+        user.use_device()
+        user.fake_cupy()
+        cupy, gib = sys.modules["cupy"], 2**30
+        weights = {"w": cupy.ndarray(2 * gib)}
+        cupy.ndarray(3 * gib)  # straight into the cache
+        user.library.simFillPool(0, ctypes.c_uint64(5 * gib), ctypes.c_uint64(gib))
+        simulated.set_processes((1, os.getpid(), 12 * gib), (1, 2**23, 6 * gib))
+        assert weights
+
+    kernel.run("cupy.ndarray(gib)")
+
+    @kernel.run
+    def _():
+        snapshot = dx.snapshot()
+        parts = snapshot.memory.query("device == 'GPU1'").set_index("part")["bytes"] / 2**30
+        assert parts.sum() == 40
+        assert parts.drop(["driver reserve", "free"]).to_dict() == {
+            "other processes": 6,
+            "live arrays": 3,
+            "allocated, not reachable": 1,
+            "cupy cache": 3,
+            "CUDA pool cache": 4,
+            "context and unattributed": 1,
+            "used, owner unknown": 0,
+        }
+        holders = [["weights['w']", "GPU1"], ["Out[3]", "GPU1"]]
+        for table in (snapshot.holders, dx.holders(), dx.holders("cuda:0"), dx.holders("GPU1")):
+            assert table[["path", "device"]].to_numpy().tolist() == holders
+        assert dx.holders("GPU0").empty
+        assert dx.load(snapshot.save("m.json")).memory.equals(snapshot.memory)
+        assert dx.release("GPU0").dropped == ()
+        for dry_run in (True, False):
+            freed = dx.release(dry_run=dry_run)
+            assert (freed.reference_bytes, freed.cache_bytes) == (2**30, 7 * 2**30)
+        assert list(dx.snapshot().allocators.cached_bytes) == [0, 0]
+
+
+def test_a_kernel_too_large_for_a_quick_look_says_so(sim):
+    @sim.run
+    def _():
+        import sys
+
+        from tests.simulated import user
+
+        user.use_device()
+        user.fake_cupy()
+        simulated.set_processes((0, 2**23, 2**32))  # as in a container
+        data = [sys.modules["cupy"].ndarray(2**30), [None] * 6_000_000]
+        snapshot = dx.snapshot()
+        parts = snapshot.memory.set_index("part")["bytes"]
+        assert (parts["allocated"], parts["used, owner unknown"]) == (2**30, 3 * 2**30)
+        assert "too many objects" in snapshot.unavailable.set_index("field").reason["holders"]
+        assert list(dx.holders().path) == [f"data[{len(data) - 2}]"]
+
+
+def test_other_kernels_are_named_by_their_notebook(sim, start_kernel):
+    other = start_kernel(sim, JPY_SESSION_NAME="/home/someone/<b>train.ipynb")
+    other.run("import ctypes; driver = ctypes.CDLL('libcuda.so.1')")
+    (sim.folder / "processes").write_text(f"0 {other.pid} {2**30}\n")
+    snapshot = sim.snapshot()
+    assert list(snapshot.processes.notebook) == ["<b>train.ipynb"]
+    assert f"&lt;b&gt;train.ipynb (PID {other.pid}) 1.0 GiB" in snapshot._repr_html_()
+
+
+def test_actions_and_their_buttons(sim):
+    @sim.configure(gpus=2).run
+    def _():
+        import sys
+
+        import ipywidgets as w
+        import pytest
+
+        from tests import views
+        from tests.simulated import user
+
+        assert dx.actions.synchronize().empty
+        user.use_device()
+        user.fake_cupy()
+        cupy = sys.modules["cupy"]
+        cupy.ndarray(2**30)
+        assert dx.actions.empty_cache("cuda:1").empty
+        assert dx.actions.empty_cache().to_numpy().tolist() == [["GPU0", "cupy", 2**30]]
+        assert user.library.simContextUsers(1) == 0
+
+        cupy.ndarray(2**31)
+        explorer = dx.explore()
+        assert "2.0 GiB" in views.markup(views.tab(views.tab(explorer, "Memory"), "Allocators"))
+        views.find(explorer, w.Button, "Empty cache").click()
+        assert "cupy on cuda:0: freed 2.0 GiB" in views.markup(explorer)
+        views.wait_for(lambda: "No allocator is in use" in views.markup(explorer))
+        views.find(explorer, w.Button, "Show FFT plans").click()  # which the stand-in lacks
+        assert "cupy could not reach its cuFFT plans" in views.markup(explorer)
+        with pytest.raises(dx.DevExplorerError, match="whole number"):
+            dx.actions.limit_fft_plan_cache(-1)
+        with pytest.raises(dx.DevExplorerError, match="cannot be made current"):
+            dx.actions.set_stream(5)
+
+
+def test_locate_addresses_and_interfaces(sim):
+    @sim.configure(gpus=2, fast=1).run
+    def _():
+        import ctypes
+        from types import SimpleNamespace
+
+        import numpy
+        import pytest
+        from cuda.bindings import driver
+
+        from tests.simulated import user
+
+        class Lazy:
+            @property
+            def __cuda_array_interface__(self):
+                raise SystemExit("this would initialise CUDA")
+
+        host = numpy.zeros(1000)
+        assert (dx.locate(host[10:20]).kind, dx.locate(2**40).kind) == ("pageable", "pageable")
+        with pytest.raises(dx.DevExplorerError, match="not initialised"):
+            dx.locate(Lazy())
+        assert driver.cuDeviceGetCount()[0] == 3
+
+        driver.cuInit(0)
+        user.add_range(2**40, 4096)
+        user.add_range(2**41, 512, managed=True, ordinal=1)
+        user.add_range(host.ctypes.data, 8192, host=True)
+        interface = {"shape": (4, 5), "typestr": "<f4", "data": (2**40 + 64, False)}
+        found = dx.locate(SimpleNamespace(__cuda_array_interface__=interface))
+        assert (found.kind, found.device, found.uuid) == ("device", "GPU1", simulated.uuid(1))
+        assert (found.size_bytes, found.allocation_address, found.allocation_bytes) == (
+            80,
+            2**40,
+            4096,
+        )
+        for address in (
+            2**41,
+            ctypes.c_void_p(2**41),
+            driver.CUdeviceptr(2**41),
+            numpy.int64(2**41),
+        ):
+            found = dx.locate(address)
+            assert (found.kind, found.ordinal, found.size_bytes) == ("managed", 1, None)
+        assert repr(dx.locate(host)).startswith("host: 7.8 KiB of pinned memory on cpu")
+        assert dx.locate(0).kind == "pageable"
+        with pytest.raises(dx.DevExplorerError, match="not an address"):
+            dx.locate(-1)
+        assert [user.library.simContextUsers(n) for n in (0, 1)] == [0, 0]
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_locate_points_out_the_odd_one(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    kernel.run("%load_ext devexplorer\nimport torch")
+    kernel.run("net = torch.nn.Sequential(*(torch.nn.Linear(4, 4, bias=False) for _ in range(3)))")
+    assert kernel.value("[dx.locate(net).kind, dx.locate(net).size_bytes, dx.locate(net).odd]") == [
+        "pageable",
+        192,
+        [],
+    ]
+    kernel.run("net[1].to('meta');")
+    assert kernel.value("[dx.locate(net).kind, dx.locate(net).odd[0].path]") == [
+        "mixed",
+        "net[1].weight",
+    ]
+    assert "Odd one out: net[1].weight is on meta." in kernel.run("%gpu where net").stdout
