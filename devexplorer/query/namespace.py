@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import compress, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -13,7 +13,7 @@ from devexplorer.frameworks.base import Step
 from devexplorer.frameworks.inert import class_attribute, class_dicts, instance_dict, is_a, native
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
+CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
 _LONGEST_KEY = 60
 _LONGEST_PATH = 200
 _NATIVE_ATTRIBUTES = (
@@ -75,10 +75,11 @@ def steps(obj: Any, limit: int | None = None, only: Container[int] | None = None
     for base in (list, tuple, deque, set, frozenset):
         if is_a(kind, base):
             holder = "list({})" if base in (set, frozenset) else "{}"
-            for position, value in enumerate(list(islice(base.__iter__(obj), limit))):
-                if only is None or id(value) in only:
-                    yield f"{holder}[{position}]", value
-    if id(kind) in _CONTAINER_IDS:
+            items = list(islice(base.__iter__(obj), limit))
+            chosen = repeat(True) if only is None else map(only.__contains__, map(id, items))
+            for position in compress(range(len(items)), chosen):
+                yield f"{holder}[{position}]", items[position]
+    if id(kind) in CONTAINER_IDS:
         return
     for owner, names in _NATIVE_ATTRIBUTES:
         if is_a(kind, owner):
@@ -152,7 +153,7 @@ def search(
 
     def holds_only_leaves(obj: Any) -> bool:
         """Naming the steps costs far more than this."""
-        is_long = id(type(obj)) in _CONTAINER_IDS and len(obj) > width
+        is_long = id(type(obj)) in CONTAINER_IDS and len(obj) > width
         return not is_long and not any(any(verdict(held)) for held in gc.get_referents(obj))
 
     found: list[tuple[str, object]] = []

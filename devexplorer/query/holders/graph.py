@@ -6,8 +6,6 @@ Only the few objects that lead to an array are then looked at again, to name the
 
 import gc
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable
 from itertools import count
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -15,10 +13,11 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.query.holders.roots import Root
-from devexplorer.query.namespace import follow, steps
+from devexplorer.query.namespace import CONTAINER_IDS, follow, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
-_PLAIN, _CLASS, _SKIPPED = object(), object(), object()
+_PLAIN, _SKIPPED = object(), object()
+_SMALL = 16
 _UNNAMED_STEP = "{}.<…>"
 _UNNAMED_COST = 1000
 
@@ -33,22 +32,49 @@ class Route(NamedTuple):
     path: str
 
 
+class _Verdicts(dict[int, Any]):
+    """What to do with each type's instances, by the type's id, since a metaclass may hash."""
+
+    def __init__(self, adapters: list[Adapter]) -> None:
+        self.types = [(adapter, adapter.array_types()) for adapter in adapters]
+        self.skipped: set[int] = set()
+
+    def judge(self, kind: type) -> Any:
+        """`_SKIPPED`, `_PLAIN`, or an array's adapter."""
+        if id(kind) not in self:
+            # Modules and classes lead to the whole interpreter; those that matter are roots.
+            if any(kind is atom for atom in _ATOMS) or is_a(kind, ModuleType, type):
+                self.skipped.add(id(kind))
+                self[id(kind)] = _SKIPPED
+            else:
+                adapters = (adapter for adapter, types in self.types if is_a(kind, *types))
+                self[id(kind)] = next(adapters, _PLAIN)
+        return self[id(kind)]
+
+
 class Graph:
     """It holds the user's objects, so it must not outlive the scan."""
 
     def __init__(self, adapters: list[Adapter], *, with_host: bool) -> None:
-        self._types = [(adapter, adapter.array_types()) for adapter in adapters]
+        self._verdicts = _Verdicts(adapters)
         self._with_host = with_host
-        self._verdicts: dict[int, Any] = {}  # by the type's id, since a metaclass may hash
+        self._met: dict[int, object] = {}
         self._edges: dict[int, list[tuple[str, int]]] = {}
         self._reach: dict[int, list[int]] = {}
         self.arrays: dict[int, list[ArrayRef]] = {}
         self.roots: list[Root] = []
         self.routes: dict[int, Route] = {}
-        self._kept: list[object] = []  # so that no id is used twice while we go by ids
 
     def adapter_for(self, kind: type) -> Adapter | None:
-        return next((adapter for adapter, types in self._types if is_a(kind, *types)), None)
+        verdict = self._verdicts.judge(kind)
+        return verdict if isinstance(verdict, Adapter) else None
+
+    def array_types(self) -> list[type]:
+        """With all their subclasses."""
+        found = [kind for _, types in self._verdicts.types for kind in types]
+        for kind in found:  # which grows meanwhile
+            found += type.__subclasses__(kind)
+        return found
 
     def describe(self, array: object, adapter: Adapter) -> list[ArrayRef]:
         try:
@@ -58,71 +84,63 @@ class Graph:
 
     def build(self, roots: list[Root], fences: set[int], budget: float) -> None:
         """Fill `arrays`, `routes` and `roots`, which keeps those that lead to an array."""
-        objects, parents = self._crawl([root.target for root in roots], fences, budget)
-        relevant = set(self.arrays)
+        starts = [root.target for root in roots]
+        parents = self._crawl(starts, fences, budget)
+        relevant = dict(self._met)
         pending = list(relevant)
         while pending:
-            for parent in parents(pending.pop()):
-                if parent not in relevant:
-                    relevant.add(parent)
-                    pending.append(parent)
-        relevant.discard(id(self._kept[0]))
-        self._edges = {key: self._name_edges(objects[key], relevant) for key in relevant}
+            for parent in parents[pending.pop()]:
+                if id(parent) not in relevant and parent is not starts:
+                    relevant[id(parent)] = parent
+                    pending.append(id(parent))
+        self._met = relevant  # kept, so that no id is used twice while we go by ids
+        self._edges = {key: self._name_edges(obj) for key, obj in relevant.items()}
         self.roots = [root for root in roots if id(root.target) in relevant]
         self._find_routes()
 
-    def _verdict(self, kind: type) -> Any:
-        if any(kind is atom for atom in _ATOMS) or is_a(kind, ModuleType):
-            return _SKIPPED
-        return _CLASS if is_a(kind, type) else self.adapter_for(kind) or _PLAIN
-
-    def _crawl(self, starts: list[object], fences: set[int], budget: float) -> Any:
-        verdicts, referents = self._verdicts, gc.get_referents
-        objects: dict[int, Any] = {}
-        first_parent: dict[int, int] = {}
-        more_parents: defaultdict[int, list[int]] = defaultdict(list)
-        queue: list[Any] = [starts]
-        self._kept += [starts, queue]
-        extras: dict[int, list[object]] = {}
-        for obj in queue:  # which grows meanwhile
-            parent, held = id(obj), referents(obj)
-            if extras and parent in extras:
-                held += extras.pop(parent)
+    def _crawl(
+        self, starts: list[object], fences: set[int], budget: float
+    ) -> dict[int, list[object]]:
+        """What refers to each object that can be reached. It is the hot loop."""
+        verdicts, skipped, referents = self._verdicts, self._verdicts.skipped, gc.get_referents
+        classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
+        parents: dict[int, list[object]] = {key: [starts] for key in classes}
+        pending: list[tuple[object, list[Any]]] = [
+            (obj, referents(obj)) for obj in classes.values()
+        ]
+        pending.append((starts, starts))
+        while pending:
+            obj, held = pending.pop()
             budget -= len(held)
             if budget < 0:
                 raise TooLarge
             for child in held:
-                try:
-                    verdict = verdicts[id(type(child))]
-                except KeyError:
-                    verdict = verdicts[id(type(child))] = self._verdict(type(child))
+                verdict = verdicts.get(id(type(child))) or verdicts.judge(type(child))
                 if verdict is _SKIPPED:
                     continue
                 key = id(child)
-                if key in first_parent:
-                    more_parents[key].append(parent)
+                if key in parents:
+                    parents[key].append(obj)
                     continue
                 if key in fences:
                     continue
-                if verdict is _CLASS:
-                    # A library's class leads to the whole interpreter.
-                    if class_dicts(child)[0].get("__module__") != "__main__":
-                        fences.add(key)
+                inner = referents(child)
+                if verdict is not _PLAIN:
+                    inner += self._meet_array(child, verdict)
+                elif len(inner) <= _SMALL:
+                    # Most objects hold only numbers and text, and are not worth remembering.
+                    for item in inner:
+                        if id(type(item)) not in skipped:
+                            break
+                    else:
                         continue
-                elif verdict is not _PLAIN and (inner := self._meet_array(child, verdict)):
-                    extras[key] = inner
-                first_parent[key] = parent
-                objects[key] = child
-                queue.append(child)
-
-        def parents(key: int) -> Iterable[int]:
-            return (first_parent[key], *more_parents.get(key, ())) if key in first_parent else ()
-
-        return objects, parents
+                parents[key] = [obj]
+                pending.append((child, inner))
+        return parents
 
     def _meet_array(self, array: object, adapter: Adapter) -> list[object]:
         if (self._with_host or adapter.name != "numpy") and (refs := self.describe(array, adapter)):
-            self.arrays[id(array)] = refs
+            self.arrays[id(array)], self._met[id(array)] = refs, array
         return [held for _, held in self._array_steps(array, adapter)]
 
     def _array_steps(self, array: object, adapter: Adapter) -> list[Step]:
@@ -131,14 +149,16 @@ class Graph:
         except RuntimeError:  # torch, for a view whose history was overwritten
             return []
 
-    def _name_edges(self, obj: object, relevant: set[int]) -> list[tuple[str, int]]:
-        verdict = self._verdicts[id(type(obj))]
+    def _name_edges(self, obj: object) -> list[tuple[str, int]]:
+        relevant = self._met
         found = list(steps(obj, only=relevant))
-        if isinstance(verdict, Adapter):
-            found += self._array_steps(obj, verdict)
+        if adapter := self.adapter_for(type(obj)):
+            found += self._array_steps(obj, adapter)
         edges = [(template, id(held)) for template, held in found if id(held) in relevant]
-        unnamed = relevant.intersection(map(id, gc.get_referents(obj)))
-        unnamed.difference_update(key for _, key in edges)
+        if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
+            return edges
+        held_ids = (id(held) for held in gc.get_referents(obj) if held is not type(obj))
+        unnamed = (relevant.keys() & held_ids) - {key for _, key in edges}
         return edges + [(_UNNAMED_STEP, key) for key in unnamed]
 
     def _find_routes(self) -> None:
@@ -172,3 +192,7 @@ class Graph:
                 pending += fresh
             self._reach[start] = [key for key in seen if key in self.arrays]
         return self._reach[start]
+
+
+def _is_users_class(obj: Any) -> bool:
+    return is_a(type(obj), type) and class_dicts(obj)[0].get("__module__") == "__main__"

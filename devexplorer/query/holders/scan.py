@@ -121,16 +121,11 @@ def _scan(place: str | None, budget: float) -> Scan:
 def _census(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any, Any]]]:
     """Every traceback and array that the collector tracks, reachable or not."""
     everything = gc.get_objects()
-    kinds = list(map(type, everything))
-    type_ids = list(map(id, kinds))
-    adapters = {
-        key: graph.adapter_for(k) for key, k in dict(zip(type_ids, kinds, strict=True)).items()
-    }
-    wanted = {key for key, adapter in adapters.items() if adapter} | {id(TracebackType)}
-    found = list(compress(everything, map(wanted.__contains__, type_ids)))
+    wanted = set(map(id, (TracebackType, *graph.array_types())))
+    found = list(compress(everything, map(wanted.__contains__, map(id, map(type, everything)))))
     tracebacks = [obj for obj in found if type(obj) is TracebackType]
     return tracebacks, [
-        (obj, adapters[id(type(obj))]) for obj in found if type(obj) is not TracebackType
+        (obj, graph.adapter_for(type(obj))) for obj in found if type(obj) is not TracebackType
     ]
 
 
