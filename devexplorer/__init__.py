@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from devexplorer.api import actions
+    from devexplorer.api.doctor import doctor
     from devexplorer.api.files import demo, demos, load
     from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
     from devexplorer.api.locate import locate
+    from devexplorer.api.pick import pick
     from devexplorer.api.release import release
+    from devexplorer.api.resolve import resolve
     from devexplorer.api.snapshot import Snapshot
     from devexplorer.model.errors import DevExplorerError
     from devexplorer.widgets.explorer import explore
@@ -29,11 +32,14 @@ __all__ = [
     "demo",
     "demos",
     "device",
+    "doctor",
     "explore",
     "holders",
     "load",
     "locate",
+    "pick",
     "release",
+    "resolve",
     "snapshot",
 ]
 
@@ -44,11 +50,14 @@ _HOMES = {
     "demo": "api.files",
     "demos": "api.files",
     "device": "api.local",
+    "doctor": "api.doctor",
     "explore": "widgets.explorer",
     "holders": "api.holders",
     "load": "api.files",
     "locate": "api.locate",
+    "pick": "api.pick",
     "release": "api.release",
+    "resolve": "api.resolve",
     "snapshot": "api.local",
 }
 

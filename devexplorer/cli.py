@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import dataclasses
 import importlib.util
 import io
 import json
@@ -10,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import devexplorer as dx
+from devexplorer.api.doctor import DOCTOR_WAIT_SECONDS
 from devexplorer.api.files import DATA
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import read_bytes, write_atomically
@@ -19,6 +21,7 @@ from devexplorer.render.text import printable
 
 _TOUR = "01-tour.ipynb"
 _COMMAND_HELP = """commands:
+  devexplorer doctor [FILE]    say what is wrong; the exit status is 1 on an error
   devexplorer save FILE.json   save a snapshot that opens on any machine
   devexplorer lab [OPTION...]  open the tour in JupyterLab, which gets the options
 """
@@ -101,6 +104,25 @@ def _save(arguments: list[str]) -> int:
     return 0
 
 
+def _doctor(arguments: list[str]) -> int:
+    parser = _parser("doctor", "Say what is wrong, and the fix. The exit status is 1 on an error.")
+    parser.add_argument("files", metavar="FILE", nargs="*", help="a saved snapshot")
+    parser.add_argument(
+        "--deep", action="store_true", help="also put each GPU to work for a moment"
+    )
+    parser.add_argument("--markdown", action="store_true", help="print a bug report")
+    parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
+    options = parser.parse_args(arguments)
+    source = _source(options, options.files)
+    here = not options.files and options.demo is None
+    findings = dx.doctor(None if here and options.deep else source, deep=options.deep)
+    if options.json:
+        print(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
+    else:
+        print(findings.to_markdown() if options.markdown else findings)
+    return int(any(finding.severity == "error" for finding in findings))
+
+
 def _lab(arguments: list[str]) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise dx.DevExplorerError(
@@ -114,4 +136,4 @@ def _lab(arguments: list[str]) -> int:
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", str(tour), *arguments])
 
 
-_COMMANDS: dict[str, Callable[[list[str]], int]] = {"save": _save, "lab": _lab}
+_COMMANDS: dict[str, Callable[[list[str]], int]] = {"doctor": _doctor, "save": _save, "lab": _lab}

@@ -200,10 +200,10 @@ def test_in_a_container_a_matching_pid_is_no_proof(monkeypatch):
     from devexplorer.query import processes
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
-        monkeypatch.setattr(processes, "_in_container", lambda: True)
+        monkeypatch.setattr(processes, "in_container", lambda: True)
         for pid in (bystander.pid, 2**23, 0):
             assert processes.identify(pid, 1)[:3] == ("outside this container", None, None)
-        monkeypatch.setattr(processes, "_in_container", lambda: False)
+        monkeypatch.setattr(processes, "in_container", lambda: False)
         assert processes.identify(bystander.pid, 1).command == "cat"
         assert processes.identify(2**23, 1).origin == "unknown"
 

@@ -18,6 +18,12 @@ TABLES = (
     "allocator_stats",
     "segments",
     "holders",
+    "libraries",
+    "frameworks",
+    "capabilities",
+    "entry_points",
+    "initialization",
+    "checks",
     "samples",
     "unavailable",
 )
@@ -58,6 +64,7 @@ def open_every_view():
         snapshot.peers(kind)
         snapshot.plot_peers(kind)._repr_png_()
     repr(snapshot), snapshot._repr_html_()
+    dx.doctor()._repr_html_(), dx.holders(), dx.release(dry_run=True), dx.resolve("cuInit")
     explorer = dx.explore()
     find(explorer, w.Text).value = "memory"
     find(explorer, w.Checkbox, "As a matplotlib figure").value = True

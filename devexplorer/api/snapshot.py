@@ -87,6 +87,36 @@ class Snapshot:
         return self._table("holders")
 
     @property
+    def libraries(self) -> "pd.DataFrame":
+        """The CUDA libraries mapped in the kernel, beside what each framework was built with."""
+        return self._table("libraries")
+
+    @property
+    def frameworks(self) -> "pd.DataFrame":
+        """The installed frameworks' builds."""
+        return self._table("frameworks")
+
+    @property
+    def capabilities(self) -> "pd.DataFrame":
+        """What each imported framework can do on each GPU, and its seed there."""
+        return self._table("capabilities")
+
+    @property
+    def entry_points(self) -> "pd.DataFrame":
+        """The driver's functions by feature, and how each was found."""
+        return self._table("entry_points")
+
+    @property
+    def initialization(self) -> "pd.DataFrame":
+        """Each step in starting CUDA, and the cell that took it."""
+        return self._table("initialization")
+
+    @property
+    def checks(self) -> "pd.DataFrame":
+        """The outcome of the deep checks, in the snapshot of `dx.doctor(deep=True)`."""
+        return self._table("checks")
+
+    @property
     def samples(self) -> "pd.DataFrame":
         """Telemetry, a row for each time and device."""
         return self._table("samples")

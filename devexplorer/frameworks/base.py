@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from devexplorer.model.memory import Allocator, AllocatorStat, Segment
+from devexplorer.model.setup import Framework, Seed
 
 LEGACY_STREAMS = (0, 1)
 PER_THREAD_STREAM = 2
@@ -12,7 +13,7 @@ BORROWED = "it wraps another library's stream, which may have been destroyed"
 
 # A template in which "{}" stands for the holder's path, and what the step leads to.
 Step = tuple[str, object]
-MemoryRecord = Allocator | AllocatorStat | Segment
+MemoryRecord = Allocator | AllocatorStat | Segment | Seed
 
 
 class StreamRef(NamedTuple):
@@ -64,6 +65,10 @@ class Adapter:
         """Text such as "cuda:0", if `obj` is one of this framework's device objects."""
         return None
 
+    def refine_build(self, build: Framework) -> Framework:
+        """What its files said, with what the imported framework knows better."""
+        return build
+
     def stream_types(self) -> tuple[type, ...]:
         return ()
 
@@ -87,7 +92,7 @@ class Adapter:
         return []
 
     def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
-        """An `Allocator`, if the framework uses the device; with statistics if `detailed`."""
+        """An `Allocator`, if the framework uses the device; with all else it knows if `detailed`."""
         yield from ()
 
     # The rest change things, and run only when the user says so.

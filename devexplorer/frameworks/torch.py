@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,8 @@ from devexplorer.frameworks.base import (
 )
 from devexplorer.frameworks.inert import class_attribute, is_a, native
 from devexplorer.frameworks.torch_allocator import read_allocator
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.setup import Framework, Seed
 
 _CUDA_DEVICE_TYPE = 1
 _ROWS, _COLUMNS = (
@@ -53,6 +56,20 @@ class Torch(Adapter):
             return f"cuda:{obj.idx}"
         spelled_by_str = (self._torch.device, getattr(self._torch._C, "_CUuuid", None))
         return str(obj) if type(obj) in spelled_by_str else None
+
+    def refine_build(self, build: Framework) -> Framework:
+        # Not `__config__.show()` or `get_arch_list()`, which both initialise the driver.
+        native_module, cuda = self._torch._C, self._torch.version.cuda
+        build = replace(build, version=str(self._torch.__version__), cuda_version=cuda)
+        if cuda is None:
+            return replace(build, backend="cpu" if build.backend == "cuda" else build.backend)
+        cudnn = getattr(native_module, "_cudnn", None)
+        return replace(
+            build,
+            backend="cuda",
+            architectures=tuple((native_module._cuda_getArchFlags() or "").split()),
+            cudnn_version=cudnn and ".".join(map(str, cudnn.getCompileVersion())),
+        )
 
     def stream_types(self) -> tuple[type, ...]:
         return (self._torch.Stream,) if self._torch.version.cuda is not None else ()
@@ -128,6 +145,8 @@ class Torch(Adapter):
     def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
         if self._uses_cuda():
             yield from read_allocator(self.module, ordinal, detailed)
+            seed = self.module.default_generators[ordinal].initial_seed()
+            yield Seed(cuda_id(ordinal), self.name, str(seed))
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if not self._uses_cuda():

@@ -2,8 +2,11 @@
 
 from devexplorer.model.records import Machine
 from devexplorer.query.catalogue import read_catalogue
+from devexplorer.query.entry_points import resolve_cuda
+from devexplorer.query.probes import run_probes
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import Missing
 
 
 class Program:
@@ -12,6 +15,15 @@ class Program:
 
     def catalogue(self) -> Machine:
         return read_catalogue(self._cuda)
+
+    def probes(self) -> Machine:
+        return run_probes(self._cuda)
+
+    def resolve(self, name: str, version: int | None) -> Machine:
+        driver_version = self._cuda.call("cuDriverGetVersion")
+        if isinstance(driver_version, Missing):
+            return Machine()
+        return Machine(entry_points=(resolve_cuda(self._cuda, name, version, driver_version),))
 
     def between_questions(self) -> None:
         return None

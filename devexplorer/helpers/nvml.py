@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import replace
 
 from devexplorer.model.records import Machine, Sample
+from devexplorer.query.entry_points import resolve_nvml
 from devexplorer.query.inventory import Inventory
 from devexplorer.resolver.guard import Guard
 from devexplorer.resolver.nvml import Nvml
@@ -31,6 +32,10 @@ class Program:
         missed = [sample for samples in self._buffer for sample in samples]
         self._buffer.clear()
         return replace(fresh, samples=(*missed, *fresh.samples))
+
+    def resolve(self, name: str) -> Machine:
+        entry = resolve_nvml(name, self._inventory.cuda_version())
+        return Machine(entry_points=(entry,) if entry else ())
 
     def rest(self) -> Machine:
         """Stop sampling, so that the helper can go idle and end."""

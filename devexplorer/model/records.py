@@ -8,6 +8,16 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
+from devexplorer.model.setup import (
+    EntryPoint,
+    Framework,
+    InitState,
+    Library,
+    Probe,
+    Seed,
+    Setup,
+    System,
+)
 
 Value = bool | int | float | str | None
 StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
@@ -33,11 +43,14 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """`selected_uuids` are the devices, in order, that a new process would get from CUDA."""
+
     name: str
     driver_version: str | None = None
     cuda_version: str | None = None
     visible_devices: str | None = None
     device_order: str | None = None
+    selected_uuids: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +187,7 @@ class Unavailable:
     field: str
     reason: str
     device: str | None = None
+    code: int | None = None  # the library's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +197,8 @@ class Machine:
     source: Source = Source()
     taken_at: float | None = None
     kernel: Kernel | None = None
+    system: System | None = None
+    setup: Setup | None = None
     hosts: tuple[Host, ...] = ()
     devices: tuple[Device, ...] = ()
     nics: tuple[Nic, ...] = ()
@@ -197,6 +213,13 @@ class Machine:
     live_arrays: tuple[LiveArrays, ...] = ()
     holders: tuple[Holder, ...] = ()
     shares: tuple[Share, ...] = ()
+    libraries: tuple[Library, ...] = ()
+    driver_files: tuple[Library, ...] = ()
+    frameworks: tuple[Framework, ...] = ()
+    seeds: tuple[Seed, ...] = ()
+    entry_points: tuple[EntryPoint, ...] = ()
+    init_states: tuple[InitState, ...] = ()
+    probes: tuple[Probe, ...] = ()
     samples: tuple[Sample, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
 
@@ -204,6 +227,12 @@ class Machine:
         """What users call each device and NIC, by id."""
         ends: tuple[Device | Nic, ...] = (*self.devices, *self.nics)
         return {end.id: end.label for end in ends}
+
+    def value(self, device: str, name: str) -> Value:
+        """One property of one device."""
+        return next(
+            (p.value for p in self.properties if p.name == name and p.device == device), None
+        )
 
     def reasons(self) -> dict[tuple[str | None, str], str]:
         """Why each unknown value is unknown, by device id and field."""

@@ -10,6 +10,7 @@ from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import HOST, Allocator, AllocatorStat, LiveArrays, Segment
 from devexplorer.model.records import HOLDERS, Machine, Unavailable
+from devexplorer.model.setup import Seed
 from devexplorer.query.contexts import Contexts
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.holders.graph import TooLarge
@@ -33,6 +34,7 @@ def read_allocators(
         allocators=tuple(record for record in records if isinstance(record, Allocator)),
         allocator_stats=tuple(record for record in records if isinstance(record, AllocatorStat)),
         segments=tuple(record for record in records if isinstance(record, Segment)),
+        seeds=tuple(record for record in records if isinstance(record, Seed)),
     )
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from devexplorer.model.identity import cuda_version
 from devexplorer.model.records import CUDA, Device, Host, Link, Machine, Property, Telemetry
 from devexplorer.query.attributes import attribute_property
+from devexplorer.query.entry_points import cuda_entry_points
 from devexplorer.query.gaps import Gaps
+from devexplorer.query.libraries import driver_files
 from devexplorer.query.ordinals import c_text, read_ordinals
 from devexplorer.resolver.cuda import NO_DEVICE, Cuda
 from devexplorer.resolver.missing import Missing, known
@@ -22,7 +24,9 @@ def read_catalogue(cuda: Cuda) -> Machine:
     gaps = Gaps()
     count = cuda.call("cuInit", 0) or cuda.call("cuDeviceGetCount")
     if isinstance(count, Missing):
-        gaps.add(NOTHING_VISIBLE if count.code in _REFUSED_LIST else CUDA, count.reason)
+        gaps.add(
+            NOTHING_VISIBLE if count.code in _REFUSED_LIST else CUDA, count.reason, code=count.code
+        )
         count = 0
     version = known(cuda.call("cuDriverGetVersion"))
     opened = read_ordinals(cuda, count, gaps)
@@ -36,6 +40,8 @@ def read_catalogue(cuda: Cuda) -> Machine:
         devices=tuple(devices),
         properties=tuple(properties),
         links=tuple(_read_link(cuda, *a, *b) for a, b in permutations(opened, 2)),
+        driver_files=driver_files(),
+        entry_points=cuda_entry_points(cuda, version) if version else (),
         unavailable=gaps.records(),
     )
 

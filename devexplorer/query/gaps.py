@@ -11,13 +11,15 @@ class Gaps:
         self._found: dict[tuple[str | None, str], Unavailable] = {}
         self.may_pass = False  # whether asking again could give more
 
-    def add(self, field: str, reason: str, device: str | None = None) -> None:
-        self._found.setdefault((device, field), Unavailable(field, reason, device))
+    def add(
+        self, field: str, reason: str, device: str | None = None, code: int | None = None
+    ) -> None:
+        self._found.setdefault((device, field), Unavailable(field, reason, device, code))
 
     def take(self, answer: Any, field: str, device: str | None = None) -> Any:
         """The answer, or None with its reason noted."""
         if isinstance(answer, Missing):
-            self.add(field, answer.reason, device)
+            self.add(field, answer.reason, device, answer.code)
             self.may_pass |= answer.cause in (Cause.GPU_LOST, Cause.SKIPPED, Cause.OTHER)
             return None
         return answer

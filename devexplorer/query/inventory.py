@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from devexplorer.model.identity import cuda_version
@@ -19,11 +20,14 @@ from devexplorer.model.records import (
 )
 from devexplorer.query import nvml_fields
 from devexplorer.query.cards import Card, find_cards
+from devexplorer.query.entry_points import nvml_entry_points
 from devexplorer.query.gaps import Gaps
+from devexplorer.query.libraries import driver_files
 from devexplorer.query.nics import read_nics
 from devexplorer.query.processes import read_processes
+from devexplorer.query.system import read_system
 from devexplorer.query.topology import Topology, read_topology
-from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.missing import Missing, known
 from devexplorer.resolver.nvml import Nvml
 
 _INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
@@ -36,6 +40,18 @@ class Inventory:
         self._topology: dict[tuple[str | None, ...], Topology] = {}
 
     def read_all(self) -> Machine:
+        """The doctor's facts come even when NVML does not start: that is when they are needed."""
+        return replace(
+            self._read_devices(),
+            system=known(self._nvml.guard.run("", "reading /proc and /dev", read_system)),
+            driver_files=driver_files(),
+            entry_points=nvml_entry_points(self.cuda_version()),
+        )
+
+    def cuda_version(self) -> int | None:
+        return known(self._nvml.call("nvmlSystemGetCudaDriverVersion"))
+
+    def _read_devices(self) -> Machine:
         if failure := self._find_cards():
             return failure
         now, gaps = time.time(), Gaps()
@@ -80,7 +96,7 @@ class Inventory:
         found = find_cards(self._nvml)
         if isinstance(found, Missing):
             self._cards = []
-            return Machine(unavailable=(Unavailable(NVML, found.reason),))
+            return Machine(unavailable=(Unavailable(NVML, found.reason, code=found.code),))
         self._cards = found
         return None
 

@@ -18,6 +18,7 @@ from devexplorer.model.records import (
     Unavailable,
 )
 from devexplorer.query.catalogue import NOTHING_VISIBLE
+from devexplorer.resolver.cuda import NO_DEVICE
 
 R = TypeVar("R")
 _FROM_KERNEL = (
@@ -28,6 +29,7 @@ _FROM_KERNEL = (
     "live_arrays",
     "holders",
     "shares",
+    "seeds",
 )
 _FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_memory")
 
@@ -51,7 +53,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         *_renamed(kernel.unavailable, kernel_ids),
     ]
     if not devices and (refusal := reasons.get((None, NOTHING_VISIBLE))):
-        gaps.append(Unavailable(CUDA, refusal + _under(host)))
+        gaps.append(Unavailable(CUDA, refusal + _under(host), code=NO_DEVICE))
     parents = {device.parent for device in devices.values()}
     unreachable = {gap.device: gap.reason for gap in gaps if gap.field == WHOLE_DEVICE}
     for key, device in devices.items():
@@ -74,6 +76,15 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     return Machine(
         taken_at=nvml.taken_at,
         kernel=kernel.kernel,
+        system=nvml.system,
+        setup=kernel.setup,
+        libraries=kernel.libraries,
+        frameworks=kernel.frameworks,
+        init_states=kernel.init_states,
+        driver_files=tuple(
+            {file.path: file for file in (*cuda.driver_files, *nvml.driver_files)}.values()
+        ),
+        entry_points=(*cuda.entry_points, *nvml.entry_points),
         hosts=(_with_versions(host, (*nvml.hosts, *cuda.hosts)),),
         devices=tuple(devices.values()),
         nics=nvml.nics,
@@ -84,6 +95,12 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         unavailable=tuple(dict.fromkeys(gaps)),
         **{name: tuple(_renamed(getattr(kernel, name), kernel_ids)) for name in _FROM_KERNEL},  # type: ignore[arg-type]
     )
+
+
+def join_probes(machine: Machine, probed: Machine) -> Machine:
+    ids = _match({device.id: device for device in machine.devices}, probed.devices, False)
+    known = {key: ours for key, ours in ids.items() if ours in machine.labels()}
+    return replace(machine, probes=tuple(_renamed(probed.probes, known)))
 
 
 def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool) -> dict[str, str]:

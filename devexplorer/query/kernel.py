@@ -15,10 +15,12 @@ from devexplorer.query.allocators import read_allocators, with_holders
 from devexplorer.query.contexts import Contexts, relaxed_capture_mode
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.ordinals import read_ordinals
+from devexplorer.query.setup import with_setup
 from devexplorer.query.stream_search import find_streams
 from devexplorer.query.streams import read_stream
-from devexplorer.resolver.cuda import NOT_INITIALIZED, Cuda, is_loaded
+from devexplorer.resolver.cuda import NOT_INITIALIZED, Cuda
 from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.passive import is_loaded
 
 SCAN_BUDGET = 5_000_000  # references: a second or two
 _MAY_CAPTURE = frozenset({"__main__", "torch", "cupy", "cupyx", "numba", "cuda", "jax"})
@@ -53,7 +55,7 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
     gaps = Gaps()
     with initialised_driver(gaps) as contexts:
         if contexts is None:
-            return _basics(contexts, gaps)
+            return with_setup(_basics(contexts, gaps))
         hands_off = None
         if not contexts.relaxed:
             hands_off = "this driver cannot shield a graph capture from a query"
@@ -69,7 +71,9 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
         allocators=memory.allocators,
         allocator_stats=memory.allocator_stats,
         segments=memory.segments,
+        seeds=memory.seeds,
     )
+    kernel = with_setup(kernel)
     return with_holders(kernel, scan_budget) if scan_budget else kernel
 
 

@@ -9,9 +9,12 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
 
+from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
 from devexplorer.model.records import CUDA, NVML, Host, Machine, Sample, Unavailable
-from devexplorer.query.join import join
+from devexplorer.model.setup import EntryPoint, Probe
+from devexplorer.query.entry_points import is_nvml
+from devexplorer.query.join import join, join_probes
 from devexplorer.query.telemetry import with_shared_pool
 from devexplorer.resolver.environment import (
     DEVICE_ORDER,
@@ -38,24 +41,27 @@ _nvml = Helper("nvml")
 _catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
 
 
-def read_machine(kernel: Machine, wait_seconds: float = WAIT_SECONDS) -> Machine:
+def read_machine(
+    kernel: Machine, wait_seconds: float = WAIT_SECONDS, overrides: Variables | None = None
+) -> Machine:
     """This machine, joined to what `read_kernel` found.
 
     Once NVML or CUDA has shown a device, the other gets no more than `wait_seconds` in all.
     """
     deadline = time.monotonic() + wait_seconds
-    variables = cuda_variables()
+    variables = cuda_variables() | (overrides or {})
     asked = _nvml.submit("inventory"), _catalogue(variables)
     with contextlib.suppress(TimeoutError):
         any(map(_has_devices, futures.as_completed(asked, timeout=_LAST_RESORT_SECONDS)))
     futures.wait(asked, timeout=max(deadline - time.monotonic(), 0.5))
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
+    host = _host(variables, cuda)
     if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
         # The environment changed after the kernel initialised CUDA: ask for the kernel's devices.
         again = _catalogue({**variables, VISIBLE_DEVICES: wanted})
         futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
         cuda = _result(again, CUDA)
-    machine = with_shared_pool(join(nvml, cuda, kernel, _host(variables)))
+    machine = with_shared_pool(join(nvml, cuda, kernel, host))
     now = machine.taken_at or time.time()
     samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
     return replace(machine, taken_at=now, samples=samples)
@@ -66,6 +72,41 @@ def read_tick(interval_seconds: float) -> Machine:
     future = _nvml.submit("tick", interval_seconds=interval_seconds)
     futures.wait([future], timeout=_LAST_RESORT_SECONDS)
     return _result(future, NVML)
+
+
+def with_probes(machine: Machine) -> Machine:
+    """Runs the deep checks on the devices that the kernel can use."""
+    usable = sorted(
+        (d for d in machine.devices if d.ordinal is not None), key=lambda d: d.ordinal or 0
+    )
+    if not usable:
+        return machine
+    visible = ",".join(device.uuid or "" for device in usable)
+    probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, "probes")
+    if isinstance(probed, Missing):
+        failure = Probe(usable[0].id, "context", "failed", "starting", probed.reason)
+        return replace(machine, probes=(failure,))
+    return join_probes(machine, probed)
+
+
+def read_entry_point(name: str, version: int | None) -> EntryPoint:
+    if is_nvml(name):
+        answer = _nvml.submit("resolve", name=name).result()
+    else:
+        answer = _ask_once(cuda_variables(), "resolve", name=name, version=version)
+    if isinstance(answer, Missing):
+        raise DevExplorerError(f"Cannot look for {name}: {answer.reason}. Run %gpu doctor.")
+    return next(
+        iter(answer.entry_points), EntryPoint(name, NVML if is_nvml(name) else CUDA, "absent")
+    )
+
+
+def _ask_once(variables: Variables, question: str, **arguments: object) -> Answer:
+    helper = Helper("cuda", variables, one_shot=True)
+    try:
+        return helper.submit(question, **arguments).result()
+    finally:  # on an interrupt too
+        helper.stop()
 
 
 def rest() -> None:
@@ -121,12 +162,14 @@ def _uncovered(kernel: Machine, cuda: Machine, nvml: Machine) -> str | None:
     return ",".join(spelled.get(uuid_digits(uuid), uuid) for uuid in ours)
 
 
-def _host(variables: Variables) -> Host:
+def _host(variables: Variables, cuda: Machine) -> Host:
     visible, order = (variables[name] for name in (VISIBLE_DEVICES, DEVICE_ORDER))
+    uuids = tuple(device.uuid or "" for device in cuda.devices)
     return Host(
         name=valid_text(socket.gethostname()),
         visible_devices=visible and valid_text(visible),
         device_order=order and valid_text(order),
+        selected_uuids=uuids if (None, CUDA) not in cuda.reasons() and all(uuids) else None,
     )
 
 

@@ -67,6 +67,11 @@ def _current(modes: list[int]) -> bool:
     return bool(modes[0])
 
 
+def _fabric_state(fabric: Any) -> str | None:
+    outcome = f"failed with error {fabric.status}" if fabric.status else "ready"
+    return {1: "not started", 2: "in progress", 3: outcome}.get(fabric.state)
+
+
 def _memory(part: str) -> Field:
     """The first version of the call has no `reserved`, and counts it as used."""
     return Field(
@@ -134,6 +139,9 @@ DETAILS = (
     Field("ecc_uncorrected_errors", "ECC", ("TotalEccErrors", 1, 0)),
     Field("ecc_lifetime_corrected_errors", "ECC", ("TotalEccErrors", 0, 1)),
     Field("ecc_lifetime_uncorrected_errors", "ECC", ("TotalEccErrors", 1, 1)),
+    Field("row_remap_pending", "ECC", ("RemappedRows",), lambda rows: bool(rows[2])),
+    Field("row_remap_failed", "ECC", ("RemappedRows",), lambda rows: bool(rows[3])),
+    Field("fabric_state", "NVLink", ("GpuFabricInfo",), _fabric_state),
     Field("pcie_generation", "PCIe", ("CurrPcieLinkGeneration",)),
     Field("pcie_max_generation", "PCIe", ("MaxPcieLinkGeneration",)),
     Field("pcie_width", "PCIe", ("CurrPcieLinkWidth",), unit="lanes"),

@@ -14,8 +14,9 @@ from devexplorer.model.memory import HOST
 from devexplorer.query.holders.graph import Graph
 from devexplorer.query.holders.roots import Root, boundaries
 from devexplorer.query.holders.scan import undisturbed
-from devexplorer.resolver.cuda import Cuda, is_loaded
+from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.passive import is_loaded
 
 _ASKED = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE")
 _HOST_TYPE = 1

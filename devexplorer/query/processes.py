@@ -69,11 +69,11 @@ def _owner(guard: Guard, pid: int, _period: float) -> Owner:
 
 def identify(pid: int, kernel_pid: int) -> Owner:
     """In a container the driver may give the host's PIDs, so a matching number is no proof."""
-    in_container = _in_container()
+    contained = in_container()
     outside = Owner("outside this container", gap="the PID is from outside this container")
     if not 0 < pid < 2**31 or not psutil.pid_exists(pid):
-        return outside if in_container else Owner("unknown", gap="the process ended or is hidden")
-    if in_container:
+        return outside if contained else Owner("unknown", gap="the process ended or is hidden")
+    if contained:
         try:
             if not _maps_driver(pid):
                 return outside
@@ -99,7 +99,7 @@ def _notebook(command: str, environment: dict[str, str]) -> str | None:
     return valid_text(name) if "ipykernel" in command and name.endswith(".ipynb") else None
 
 
-def _in_container() -> bool:
+def in_container() -> bool:
     try:
         return os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE
     except OSError:

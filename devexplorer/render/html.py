@@ -5,9 +5,11 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from devexplorer.analysis import support
+from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.model.records import Machine
-from devexplorer.render import allocators, overview, words
+from devexplorer.render import allocators, findings, overview, words
 from devexplorer.render.heatmap import peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -26,6 +28,9 @@ def _environment() -> Environment:
     environment.filters.update(size=words.size, quantity=words.quantity, moment=words.moment)
     environment.globals.update(
         allocators=allocators,
+        examine=examine,
+        findings=findings,
+        support=support,
         words=words,
         overview=overview,
         peer_heatmap=peer_heatmap,

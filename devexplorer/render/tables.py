@@ -7,6 +7,7 @@ import pandas as pd
 
 from devexplorer.analysis.ledger import ledger
 from devexplorer.analysis.peers import peer_matrix
+from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.render import words
 
@@ -172,6 +173,56 @@ def holders(machine: Machine) -> pd.DataFrame:
 def shares(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("variable", "root", "device"), TEXT)
     return _plain(machine, machine.shares, **names, **_sizes("alone", "shared"), storages=INTEGER)
+
+
+def libraries(machine: Machine) -> pd.DataFrame:
+    columns = dict.fromkeys(("name", "family", "version", "origin", "path", "built_with"), TEXT)
+    rows = (
+        (library, {"built_with": built_with(machine, library)}) for library in machine.libraries
+    )
+    return table(machine, {**columns, "deleted": FLAG}, rows)
+
+
+def frameworks(machine: Machine) -> pd.DataFrame:
+    names = (
+        "backend",
+        "cuda_version",
+        "cudnn_version",
+        "nccl_version",
+        "architectures",
+        "configuration",
+    )
+    return _plain(
+        machine,
+        machine.frameworks,
+        name=TEXT,
+        version=TEXT,
+        imported=FLAG,
+        **dict.fromkeys(names, TEXT),
+    )
+
+
+def capabilities(machine: Machine) -> pd.DataFrame:
+    return _plain(
+        machine, support(machine), device=TEXT, framework=TEXT, feature=TEXT, value=ANYTHING
+    )
+
+
+def entry_points(machine: Machine) -> pd.DataFrame:
+    names = dict.fromkeys(("name", "library", "feature", "status", "via", "version"), TEXT)
+    return _plain(machine, machine.entry_points, **names, required=FLAG)
+
+
+def initialization(machine: Machine) -> pd.DataFrame:
+    return _plain(machine, machine.init_states, name=TEXT, value=FLAG, cell=INTEGER, imports=TEXT)
+
+
+def checks(machine: Machine) -> pd.DataFrame:
+    return _plain(
+        machine,
+        machine.probes,
+        **dict.fromkeys(("device", "check", "outcome", "step", "detail"), TEXT),
+    )
 
 
 def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFrame:

@@ -1,14 +1,16 @@
 """The one place that calls libcuda, through cuda-python's bindings."""
 
 import ctypes
-import os
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from devexplorer.model.errors import describe_error
 from devexplorer.resolver.guard import Guard
 from devexplorer.resolver.missing import Cause, Missing
+
+T = TypeVar("T")
 
 NOT_INITIALIZED = 3
 NO_DEVICE = 100
@@ -46,6 +48,7 @@ KERNEL_CALLS = frozenset(
 # Bindings 12.x give a MIG slice its own UUID only under the suffixed name, which 13.x drop.
 _PREFERRED = {"cuDeviceGetUuid": "cuDeviceGetUuid_v2"}
 _ERRORS = {
+    2: (Cause.OTHER, "out of memory"),
     1: (Cause.NOT_SUPPORTED, "not supported by this driver"),
     34: (Cause.NO_LIBRARY, "libcuda is the toolkit's stub, not a driver"),
     46: (Cause.GPU_LOST, "the GPU is busy or unavailable"),
@@ -56,28 +59,18 @@ _ERRORS = {
     800: (Cause.NO_PERMISSION, "no permission"),
     801: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
     802: (Cause.OTHER, "the NVSwitch fabric is not ready"),
+    804: (Cause.OTHER, "this GPU does not support a forward-compatible libcuda"),
     803: (Cause.OTHER, "libcuda and the NVIDIA kernel driver have different versions"),
 }
 _NO_DRIVER = Missing(Cause.NO_LIBRARY, "no NVIDIA driver is installed (libcuda.so.1 was not found)")
 
 
-def is_loaded() -> bool:
-    """Whether this process has libcuda already. Asking loads and imports nothing."""
-    return hasattr(os, "RTLD_NOLOAD") and _opens(os.RTLD_NOLOAD)
-
-
-def _opens(mode: int) -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1", mode)
-    except OSError:
-        return False
-    return True
-
-
 @cache
 def _bindings() -> ModuleType | Missing:
     # Looking for the library first spares a machine without one the slow import.
-    if not _opens(ctypes.DEFAULT_MODE):
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
         return _NO_DRIVER
     try:
         from cuda.bindings import driver
@@ -98,6 +91,14 @@ class Cuda:
         """The members of one of the bindings' enums by name, aliases included."""
         bindings = _bindings()
         return {} if isinstance(bindings, Missing) else dict(getattr(bindings, enum).__members__)
+
+    def new(self, structure: str) -> Any:
+        """An empty one of the bindings' structures."""
+        return getattr(_bindings(), structure)()
+
+    def guarded(self, name: str, work: Callable[[], T]) -> T | Missing:
+        """Other work that may hang or crash as a driver call does."""
+        return work() if self._guard is None else self._guard.run("", name, work)
 
     def call(self, function: str, *arguments: object, card: str = "") -> Any:
         """A function's result (a tuple if it has several, None if it has none), or `Missing`."""

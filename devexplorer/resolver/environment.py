@@ -26,14 +26,14 @@ def cuda_variables() -> Variables:
 
 def helper_environment(overrides: Variables) -> dict[str, str]:
     """This process's variables with `overrides` (None unsets) and the start-up loader path."""
-    startup = _startup_environment()
+    startup = startup_environment()
     loader = {name: startup.get(name) for name in _LOADER_VARIABLES}
     # PYTHONPATH may name the working folder; the helper gets `import_path()` instead.
     merged: Variables = {**os.environ, **loader, **overrides, "PYTHONPATH": None}
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def _startup_environment() -> dict[str, str]:
+def startup_environment() -> dict[str, str]:
     try:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     except OSError:

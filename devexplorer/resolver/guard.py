@@ -19,6 +19,10 @@ T = TypeVar("T")
 CALL_LIMIT_SECONDS = 1.5
 # Without persistence mode these wake every card first, which takes seconds on a healthy machine.
 _LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0}
+_LIMITS |= dict.fromkeys(("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "NVRTC"), 20.0)
+_LIMITS |= dict.fromkeys(
+    ("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData"), 10.0
+)  # behind others' work
 # A card cannot be reached without these, so bad cards never get them skipped on good ones.
 _GATEWAYS = {"nvmlDeviceGetHandleByIndex", "cuDeviceGet"}
 _NOTE_BYTES = 256

@@ -1,5 +1,6 @@
 """The one place that calls NVML. It runs in the helper process, never in the kernel."""
 
+import ctypes
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -8,6 +9,8 @@ from devexplorer.model.errors import describe_error
 from devexplorer.resolver.guard import Guard
 from devexplorer.resolver.missing import Cause, Missing
 
+# The wrappers that fill a structure instead of returning one.
+_FILLED = {"nvmlDeviceGetGpuFabricInfo": "c_nvmlGpuFabricInfo_t"}
 _ERRORS = {
     3: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
     4: (Cause.NO_PERMISSION, "no permission"),
@@ -52,7 +55,7 @@ class Nvml:
         if not hasattr(bindings, function):
             return Missing(Cause.NO_FUNCTION, f"this nvidia-ml-py has no {function}")
         try:
-            return self.guard.run(card, function, lambda: getattr(bindings, function)(*arguments))
+            return self.guard.run(card, function, lambda: _invoke(bindings, function, arguments))
         except bindings.NVMLError as error:
             if error.value not in _ERRORS:
                 return Missing(Cause.OTHER, f"{function} failed: {error}", error.value)
@@ -62,3 +65,11 @@ class Nvml:
             return Missing(Cause.NO_FUNCTION, f"this driver has no {function}")
         except UnicodeDecodeError as error:
             return error.object.decode(errors="replace")
+
+
+def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:
+    if function not in _FILLED:
+        return getattr(bindings, function)(*arguments)
+    structure = getattr(bindings, _FILLED[function])()
+    getattr(bindings, function)(*arguments, ctypes.byref(structure))
+    return structure

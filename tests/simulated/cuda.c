@@ -172,6 +172,15 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **out, u64 addr
     return 0;
 }
 
+int cuMemAlloc(void **out, size_t size) { ENTER(-1); *out = malloc(size); return 0; }
+int cuMemcpyHtoD(void *to, void *from, size_t size) { ENTER(-1); memcpy(to, from, size); return 0; }
+int cuMemcpyDtoH(char *to, void *from, size_t size) { ENTER(-1); memcpy(to, from, size); to[size / 2] ^= setting("SIM_CORRUPT", 0); return 0; }
+int cuMemGetAllocationGranularity(size_t *out, void *wanted, int option) { ENTER(-1); *out = 2 * MIB; return 0; }
+int cuMemCreate(u64 *out, size_t size, int *wanted, u64 flags) { ENTER(-1); *out = 1; return wanted[1] == 8 && !setting("SIM_IMEX", 0) ? 800 : 0; }
+int cuMemExportToShareableHandle(int *out, u64 handle, int type, u64 flags) { ENTER(-1); *out = type == 1 ? dup(0) : 77; return 0; }
+int cuMemImportFromShareableHandle(u64 *out, int *shared, int type) { ENTER(-1); *out = 2; return type == 1 || *shared == 77 ? 0 : INVALID; }
+int cuMemRelease(u64 handle) { ENTER(-1); return 0; }
+
 /* For tests, through ctypes. */
 void simAddRange(u64 start, u64 size, int type, int managed, int device) { ranges[ranges_made++] = (Range){start, size, type, managed, device}; }
 void simFillPool(int device, u64 reserved, u64 used) { pools[device][POOL_RESERVED] = reserved; pools[device][POOL_USED] = used; }

@@ -8,6 +8,8 @@
  *   SIM_CUDA      the driver's CUDA version (default 13000)
  *   SIM_UNIFIED   integrated GPUs, without memory of their own
  *   SIM_THROTTLE  the mask of throttle reasons
+ *   SIM_CORRUPT   copies to the host arrive with a wrong byte
+ *   SIM_IMEX      fabric handles work
  *   SIM_PROCESSES a file with a line "gpu pid bytes" for each process
  *   SIM_FAULTS    a file with a line "action pattern gpu" for each fault. The action is "hang",
  *                 "deaf" (hangs through the alarm), "segv", "missing" or an error code. The

@@ -1,4 +1,4 @@
-"""`%gpu`. Loading it must stay instant, so each command imports what it needs when it runs."""
+"""The commands of `%gpu`. Each imports what it needs when it runs."""
 
 import os
 import re
@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display, publish_display_data
 
 import devexplorer as dx
-
-_NAMES = ("gpu", "devexplorer")
+from devexplorer.magics import hooks
 
 
 class _Command(NamedTuple):
@@ -40,8 +39,6 @@ def _show(shell: Any, source: "dx.Snapshot | None", command: str = "") -> None:
         if source is None and not machine_of(snapshot).devices:
             print(f"Try a demo with %gpu demo NAME: {', '.join(dx.demos())}.")
         return
-    from IPython.display import display
-
     from devexplorer.widgets.explorer import Explorer, running_cell
 
     display(Explorer(source, slot=(running_cell(), command)))
@@ -63,7 +60,9 @@ def _who(_shell: Any, rest: str) -> None:
     found = read_holders(device)
     nothing = f"No arrays were found on {device or 'any GPU. For the host, run %gpu who cpu'}."
     plain = text.holders(found) if found.holders else text.printable(nothing)
-    _publish({"text/plain": plain, "text/html": html.standalone("holders", found, nothing=nothing)})
+    publish_display_data(
+        {"text/plain": plain, "text/html": html.standalone("holders", found, nothing=nothing)}
+    )
 
 
 def _free(_shell: Any, rest: str) -> None:
@@ -87,37 +86,37 @@ def _where(shell: Any, rest: str) -> None:
     print(locate_as(obj, rest))
 
 
-def _oom(shell: Any, rest: str) -> None:
+def _oom(_shell: Any, rest: str) -> None:
     if rest not in ("on", "off"):
         raise UsageError("Write: %gpu oom on, or %gpu oom off")
-    _set_notes(shell, rest == "on")
+    hooks.explain_out_of_memory = rest == "on"
     print(f"Notes under out-of-memory errors are {rest}.")
 
 
-def _set_notes(shell: Any, wanted: bool) -> None:
-    if wanted != (_after_cell in shell.events.callbacks["post_run_cell"]):
-        (shell.events.register if wanted else shell.events.unregister)("post_run_cell", _after_cell)
+def _doctor(_shell: Any, rest: str) -> None:
+    usage = "doctor [FILE] [--deep] [--markdown]"
+    words = _words(rest, usage, 0, 3)
+    files = [word for word in words if word not in ("--deep", "--markdown")]
+    if any(word.startswith("-") for word in files):
+        raise UsageError(f"Write: %gpu {usage}")
+    findings = dx.doctor(dx.load(*files) if files else None, deep="--deep" in words)
+    if "--markdown" in words:
+        print(findings.to_markdown())
+    else:
+        display(findings)
 
 
-def _after_cell(result: Any) -> None:
-    if (error := getattr(result, "error_in_exec", None)) is None:
-        return
-    try:
-        message = str(error)
-        # Only a likely error is worth the imports.
-        if re.search("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", message, re.IGNORECASE):
-            from devexplorer.api.error_notes import out_of_memory_note
+def _pick(_shell: Any, rest: str) -> None:
+    from devexplorer.api.pick import pick_and_set
+    from devexplorer.render.text import printable
 
-            if bundle := out_of_memory_note(message):
-                _publish(bundle)
-    except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
-        print(f"devexplorer could not look into this error ({type(problem).__name__}).")
-
-
-def _publish(bundle: dict[str, str]) -> None:
-    from IPython.display import publish_display_data
-
-    publish_display_data(bundle)
+    match = re.fullmatch(
+        r"([0-9]{1,6})?\s*(?:--min-free[= ]\s*([0-9]+\.?[0-9]*)\s*(?:GiB|GB|G)?)?", rest
+    )
+    if match is None:
+        raise UsageError("Write: %gpu pick [N] [--min-free GIB]")
+    report = pick_and_set(int(match[1] or 1), float(match[2] or 0) * 2**30)
+    print("\n".join(map(printable, report.splitlines())))
 
 
 def _help(_shell: Any, _rest: str) -> None:
@@ -135,39 +134,25 @@ _COMMANDS = {
     "free": _Command("free [DEVICE] [--dry-run]", "drop hidden references and caches", _free),
     "where": _Command("where EXPRESSION", "say where an array, or a model's arrays, live", _where),
     "oom": _Command("oom on|off", "explain out-of-memory errors, or do not", _oom),
+    "doctor": _Command(
+        "doctor [FILE] [--deep] [--markdown]", "say what is wrong, and the fix", _doctor
+    ),
+    "pick": _Command("pick [N] [--min-free GIB]", "use the freest, best linked GPUs", _pick),
     "help": _Command("help", "list these commands", _help),
 }
 
 
-def load(shell: InteractiveShell) -> None:
-    def gpu(line: str) -> object:
-        """Explore this machine's GPUs. `%gpu help` lists the commands."""
-        from devexplorer.model.errors import unknown_choice
-        from devexplorer.render.text import printable
+def run(shell: Any, line: str) -> object:
+    from devexplorer.model.errors import unknown_choice
+    from devexplorer.render.text import printable
 
-        line = re.sub(r"""(^|\s)#[^'"]*$""", "", line)  # a trailing comment
-        name, rest = (*line.split(maxsplit=1), "", "")[:2]
-        name = "help" if name in ("-h", "--help") else name
-        try:
-            if name not in _COMMANDS:
-                raise unknown_choice("%gpu command", name, filter(None, _COMMANDS))
-            return _COMMANDS[name].run(shell, rest.strip())
-        except dx.DevExplorerError as error:
-            # No traceback: IPython would store it in place of the one that the user is debugging.
-            raise UsageError(printable(str(error))) from None
-
-    for name in _NAMES:
-        shell.register_magic_function(gpu, "line", name)
-    _set_notes(shell, True)
-
-
-def unload(shell: Any) -> None:
-    _set_notes(shell, False)
-    for name in _NAMES:
-        shell.magics_manager.magics["line"].pop(name, None)
-        vars(shell.magics_manager.user_magics).pop(name, None)
-    # What was never imported has nothing to stop.
-    if ticker := sys.modules.get("devexplorer.widgets.ticker"):
-        ticker.TICKER.close_all()
-    if machine := sys.modules.get("devexplorer.query.machine"):
-        machine.stop_helpers()
+    line = re.sub(r"""(^|\s)#[^'"]*$""", "", line)  # a trailing comment
+    name, rest = (*line.split(maxsplit=1), "", "")[:2]
+    name = "help" if name in ("-h", "--help") else name
+    try:
+        if name not in _COMMANDS:
+            raise unknown_choice("%gpu command", name, filter(None, _COMMANDS))
+        return _COMMANDS[name].run(shell, rest.strip())
+    except dx.DevExplorerError as error:
+        # No traceback: IPython would store it in place of the one that the user is debugging.
+        raise UsageError(printable(str(error))) from None

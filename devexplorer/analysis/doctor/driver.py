@@ -1,0 +1,248 @@
+"""The lowest layer: is there a driver, and does it start? Only the first error here is told."""
+
+import shlex
+from collections.abc import Iterator
+
+from devexplorer.analysis.doctor.finding import Finding, Rule
+from devexplorer.model.records import CUDA, NVML, Machine, Unavailable
+from devexplorer.model.setup import Library, Setup, System
+
+_NVML_NOT_LOADED, _NVML_NOT_FOUND, _NVML_MISMATCH = 9, 12, 18
+_STUB, _NO_DEVICE, _FABRIC_NOT_READY, _MISMATCH, _COMPAT_REFUSED, _UNKNOWN = (
+    34,
+    100,
+    802,
+    803,
+    804,
+    999,
+)
+_HOSTED_FIXES = {
+    "Colab": (
+        "# In the menu: Runtime > Change runtime type > a GPU. Your own PC's driver plays no part."
+    ),
+    "Kaggle": "# In the menu: Settings > Accelerator > a GPU.",
+    "Binder": "# Binder has no GPUs. Try a demo instead:\n%gpu demo h100",
+}
+_WSL_DRIVER = "/usr/lib/wsl/"
+
+
+def _failure(machine: Machine, library: str) -> Unavailable | None:
+    return next(
+        (gap for gap in machine.unavailable if (gap.device, gap.field) == (None, library)), None
+    )
+
+
+def _code(machine: Machine, library: str) -> int | None:
+    failure = _failure(machine, library)
+    return failure.code if failure else None
+
+
+def _reasons(machine: Machine) -> str:
+    failures = filter(None, (_failure(machine, library) for library in (NVML, CUDA)))
+    return "".join(f"{failure.field}: {failure.reason}. " for failure in failures)
+
+
+def _libcuda(machine: Machine) -> Library | None:
+    return next((file for file in machine.driver_files if file.name == "libcuda"), None)
+
+
+def _off_the_path(machine: Machine, file: Library) -> str:
+    folder = file.path.rpartition("/")[0]
+    kept = [
+        entry
+        for entry in (machine.setup or Setup()).startup_library_path
+        if entry.rstrip("/") != folder
+    ]
+    return (
+        f"# Take {folder!r} off the loader's path where Jupyter is started; in a cell it has no"
+        f" effect.\nexport LD_LIBRARY_PATH={shlex.quote(':'.join(kept))}"
+    )
+
+
+def stub_driver(machine: Machine) -> Iterator[Finding]:
+    file = _libcuda(machine)
+    if _code(machine, CUDA) == _STUB or (file and "/stubs/" in file.path):
+        yield Finding(
+            "stub-driver",
+            "error",
+            "libcuda is the toolkit's stub, which is only for linking",
+            f"{_reasons(machine)}The loader chose {file.path if file else 'a stub'}.",
+            (
+                _off_the_path(machine, file)
+                if file
+                else "# Take the toolkit's stubs folder off LD_LIBRARY_PATH."
+            ),
+            needs_restart=True,
+        )
+
+
+def shadowed_driver(machine: Machine) -> Iterator[Finding]:
+    file, sees_none = _libcuda(machine), all(d.ordinal is None for d in machine.devices)
+    if (machine.system or System()).wsl and file and _WSL_DRIVER not in file.path and sees_none:
+        yield Finding(
+            "shadowed-driver",
+            "error",
+            "A Linux driver hides WSL's own",
+            f"The loader chose {file.path}, but under WSL only the driver in {_WSL_DRIVER}lib"
+            " works.",
+            "# Where Jupyter is started (or remove the Linux driver package):\n"
+            f"export LD_LIBRARY_PATH={_WSL_DRIVER}lib:$LD_LIBRARY_PATH",
+            needs_restart=True,
+        )
+
+
+def driver_mismatch(machine: Machine) -> Iterator[Finding]:
+    file, module = _libcuda(machine), (machine.system or System()).kernel_module
+    cuda_refuses = _code(machine, CUDA) in (_MISMATCH, _COMPAT_REFUSED)
+    replaced = [
+        lib for lib in machine.libraries if lib.deleted and lib.family in ("driver", "NVML")
+    ]
+    if not (cuda_refuses or replaced or _code(machine, NVML) == _NVML_MISMATCH):
+        return
+    evidence = _reasons(machine) + (f"The kernel module is {module}. " if module else "")
+    evidence += "".join(f"{lib.name} is {lib.path}. " for lib in machine.driver_files)
+    evidence += "".join(f"{lib.path} was deleted while in use. " for lib in replaced)
+    compat = file is not None and "compat" in file.path and cuda_refuses
+    reboot = "# Save your work first: this kernel may still run where a new one fails.\nsudo reboot"
+    yield Finding(
+        "driver-mismatch",
+        "error" if _reasons(machine) else "warning",
+        (
+            "A compatibility libcuda does not fit this driver"
+            if compat
+            else "The driver was upgraded while the old one is still loaded"
+        ),
+        evidence.strip(),
+        _off_the_path(machine, file) if file and compat else reboot,
+        needs_restart=True,
+        needs_admin=not compat,
+    )
+
+
+def revoked_access(machine: Machine) -> Iterator[Finding]:
+    system = machine.system or System()
+    if system.nodes_refused and _reasons(machine):
+        in_container = "# Recreate the container: a systemd reload on the host revokes its devices."
+        yield Finding(
+            "gpu-lost",
+            "error",
+            "The GPU's device nodes exist, but may not be opened",
+            f"{_reasons(machine)}Opening /dev/nvidiactl is refused.",
+            (
+                in_container
+                if system.container
+                else "# Join the group that owns them:\nls -l /dev/nvidia*"
+            ),
+            needs_restart=True,
+            needs_admin=True,
+        )
+
+
+def no_driver(machine: Machine) -> Iterator[Finding]:
+    cuda, nvml = _failure(machine, CUDA), _code(machine, NVML)
+    if cuda is None or machine.devices or nvml not in (_NVML_NOT_FOUND, _NVML_NOT_LOADED, None):
+        return
+    if (nvml is None and _failure(machine, NVML)) or cuda.code not in (None, _NO_DEVICE):
+        return  # a hang or another failure, which has a rule of its own
+    system, hosted_on = machine.system or System(), (machine.setup or Setup()).hosted_on
+    admin = True
+    if hosted_on in _HOSTED_FIXES:
+        summary, fix, admin = (
+            f"This {hosted_on} runtime has no GPU",
+            _HOSTED_FIXES[hosted_on],
+            False,
+        )
+    elif system.wsl:
+        summary, fix = (
+            "WSL finds no driver",
+            "# Install NVIDIA's driver on Windows, not inside WSL.",
+        )
+    elif system.pci_gpus == 0:
+        summary, admin = "This machine has no NVIDIA GPU", False
+        fix = "# Run the kernel on a machine with one, or try a demo:\n%gpu demo h100"
+    elif system.container and system.kernel_module:
+        summary, fix = "This container was started without GPUs", "docker run --gpus all ..."
+    elif system.kernel_module:
+        summary, fix = (
+            "The driver's libraries are not on the loader's path",
+            "sudo ldconfig  # or reinstall the driver",
+        )
+    elif nvml == _NVML_NOT_LOADED:
+        summary, fix = "The driver's kernel module is not loaded", "sudo modprobe nvidia"
+    else:
+        summary, fix = (
+            "No NVIDIA driver is installed",
+            "# On Ubuntu; then reboot.\nsudo ubuntu-drivers install",
+        )
+    layers = {
+        "NVIDIA GPUs on the PCI bus": system.pci_gpus,
+        "Kernel module": system.kernel_module or "none",
+        "Device nodes": {True: "present", False: "none", None: None}[system.device_nodes],
+    }
+    facts = "".join(f"{name}: {value}. " for name, value in layers.items() if value is not None)
+    yield Finding(
+        "no-driver", "error", summary, (facts + _reasons(machine)).strip(), fix, True, admin
+    )
+
+
+def fabric_not_ready(machine: Machine) -> Iterator[Finding]:
+    states = {d.label: machine.value(d.id, "fabric_state") for d in machine.devices}
+    unready = [
+        f"{label}: {state}" for label, state in states.items() if state not in (None, "ready")
+    ]
+    refused = _code(machine, CUDA) == _FABRIC_NOT_READY
+    if refused or unready:
+        yield Finding(
+            "fabric-not-ready",
+            "error" if refused else "warning",
+            "The NVSwitch fabric is not ready, which stops even one-GPU jobs",
+            _reasons(machine) + (f"Fabric state: {', '.join(unready)}." if unready else ""),
+            "# For the administrator: Fabric Manager must run, at exactly the driver's version.\n"
+            "sudo systemctl restart nvidia-fabricmanager && systemctl status nvidia-fabricmanager",
+            needs_restart=True,
+            needs_admin=True,
+        )
+
+
+def broken_uvm(machine: Machine) -> Iterator[Finding]:
+    if _code(machine, CUDA) == _UNKNOWN and _failure(machine, NVML) is None:
+        yield Finding(
+            "gpu-lost",
+            "error",
+            "CUDA cannot start although the GPU answers, as happens after a suspend",
+            f"{_reasons(machine)}NVML works, so CUDA_VISIBLE_DEVICES is not the cause.",
+            "# End every program that uses the GPU, then:\nsudo rmmod nvidia_uvm && sudo modprobe"
+            " nvidia_uvm",
+            needs_restart=True,
+            needs_admin=True,
+        )
+
+
+def other_failure(machine: Machine) -> Iterator[Finding]:
+    cuda = _failure(machine, CUDA)
+    stuck = [
+        gap.reason
+        for gap in machine.unavailable
+        if " hung (" in gap.reason or " crashed " in gap.reason
+    ]
+    if _reasons(machine) or stuck:
+        yield Finding(
+            "driver-fault",
+            "error" if cuda and (cuda.code or not machine.devices) else "warning",
+            "CUDA does not start" if cuda else "Part of the driver does not answer",
+            _reasons(machine).strip() or f"{stuck[0]}.",
+            "# Ask again in a moment. If it stays, the system's log may say why:\nsudo dmesg | grep"
+            " -iE 'nvrm|xid'",
+        )
+
+
+RULES: tuple[Rule, ...] = (
+    stub_driver,
+    shadowed_driver,
+    driver_mismatch,
+    revoked_access,
+    no_driver,
+    fabric_not_ready,
+    broken_uvm,
+    other_failure,
+)

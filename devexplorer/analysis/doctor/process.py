@@ -1,0 +1,153 @@
+"""The state that this kernel has got itself into."""
+
+from collections.abc import Iterator
+
+from devexplorer.analysis import ledger
+from devexplorer.analysis.doctor.finding import Finding, Rule, gib, since
+from devexplorer.model import setup
+from devexplorer.model.records import Machine
+
+_SPAWN = (
+    "# Start workers without fork; their function must be in an importable module.\n"
+    'import multiprocessing\ncontext = multiprocessing.get_context("spawn")'
+)
+_DOCKER_SHM_BYTES, _SMALL_SHM_BYTES = 64 * 2**20, 512 * 2**20
+
+
+def _states(machine: Machine) -> dict[str, bool]:
+    return {state.name: state.value for state in machine.init_states}
+
+
+def sticky_error(machine: Machine) -> Iterator[Finding]:
+    labels = machine.labels()
+    fresh = {
+        probe.device: probe.outcome
+        for probe in machine.probes
+        if probe.check == "allocation and copy"
+    }
+    for context in (context for context in machine.contexts if context.state == "failed"):
+        verdict = {
+            "passed": " A fresh process can use the GPU.",
+            "failed": " A fresh process fails too.",
+        }
+        yield Finding(
+            "sticky-error",
+            "error",
+            f"Every CUDA call on {labels[context.device]}"
+            f" fails{since(machine, setup.CONTEXT_BROKEN).partition(',')[0]}",
+            f"The driver says: {context.note}. The usual cause is a label or an index out of range,"
+            " perhaps before the line that"
+            f" raised.{verdict.get(fresh.get(context.device, ''), '')}",
+            "# Save what is on the CPU, and print no GPU tensor. Restart, run this first, then the"
+            " cell:\n%env CUDA_LAUNCH_BLOCKING=1",
+            needs_restart=True,
+        )
+
+
+def fork(machine: Machine) -> Iterator[Finding]:
+    states = _states(machine)
+    if states.get(setup.BAD_FORK):
+        yield Finding(
+            "bad-fork",
+            "error",
+            "This process cannot use CUDA: it was forked after its parent had initialised it",
+            "The driver's state does not survive a fork.",
+            _SPAWN,
+            needs_restart=True,
+        )
+    elif states.get(setup.DRIVER_INITIALISED):
+        quiet = states.get("torch.cuda") is False
+        yield Finding(
+            "fork-unsafe",
+            "warning" if machine.setup and machine.setup.symptom == "fork" else "info",
+            f"Fork unsafe{since(machine, setup.DRIVER_INITIALISED)}: forked workers cannot use"
+            " CUDA",
+            "The driver is initialised. Workers that stay on the CPU, as a DataLoader's do, are"
+            " fine."
+            + quiet
+            * " torch.cuda.is_initialized() still says False: torch.cuda.is_available() or an"
+            " import "
+            "did it. PYTORCH_NVML_BASED_CUDA_CHECK=1 makes torch's own check harmless.",
+            _SPAWN,
+        )
+
+
+def stray_context(machine: Machine) -> Iterator[Finding]:
+    working = {pool.device for pool in machine.allocators if pool.reserved_bytes}
+    labels = machine.labels()
+    used = [device for device in machine.devices if device.id in working]
+    for context in machine.contexts:
+        if context.state == "active" and used and context.device not in working:
+            yield Finding(
+                "stray-context",
+                "warning",
+                f"This kernel has a context on {labels[context.device]}, but nothing in it",
+                f"Its arrays are on {', '.join(d.label for d in used)}. A context takes hundreds of"
+                " MiB; some call used the default device.",
+                "# Restart, and run this first:\n%env"
+                f" CUDA_VISIBLE_DEVICES={','.join(d.uuid or '' for d in used)}",
+                needs_restart=True,
+            )
+
+
+def preallocated(machine: Machine) -> Iterator[Finding]:
+    imported = {
+        build.name for build in machine.frameworks if build.imported and build.backend == "cuda"
+    }
+    for device in machine.devices:
+        parts = dict(ledger.ledger(machine, device))
+        # TensorFlow has no counter that can be read passively, so its pool is the remainder.
+        pools = {
+            "jax": (parts.get(ledger.cache_part("jax")), "XLA_PYTHON_CLIENT_PREALLOCATE=false"),
+            "tensorflow": (parts.get(ledger.REMAINDER), "TF_FORCE_GPU_ALLOW_GROWTH=true"),
+        }
+        total = device.telemetry.memory_total_bytes or 0
+        for name, (size, setting) in pools.items():
+            if name in imported and size and size > total / 2:
+                rivals = sorted(imported - {name})
+                yield Finding(
+                    "preallocated",
+                    "warning" if rivals else "info",
+                    f"{name} has taken most of {device.label} in advance",
+                    f"It holds {gib(size)} of {gib(total)} until the kernel ends, which "
+                    f"{' and '.join([*rivals, 'other notebooks'])} cannot use.",
+                    f"# Restart, and run this before importing {name}:\n%env {setting}",
+                    needs_restart=True,
+                )
+
+
+def memory_spill(machine: Machine) -> Iterator[Finding]:
+    for device in machine.devices:
+        reserved = sum(
+            pool.reserved_bytes for pool in machine.allocators if pool.device == device.id
+        )
+        if reserved > (total := device.telemetry.memory_total_bytes or reserved):
+            yield Finding(
+                "memory-spill",
+                "warning",
+                f"Memory has spilled from {device.label} into the host's, which is far slower",
+                f"The allocators hold {gib(reserved)}, and the card has {gib(total)}.",
+                "# Use a smaller batch, and:\n%gpu free",
+            )
+
+
+def small_shm(machine: Machine) -> Iterator[Finding]:
+    facts = machine.setup or setup.Setup()
+    total, struck = facts.shm_total_bytes, facts.symptom == "shared memory"
+    if total is not None and (total < _SMALL_SHM_BYTES or struck):
+        at_risk = total <= _DOCKER_SHM_BYTES and any(
+            b.imported and b.name == "torch" for b in machine.frameworks
+        )
+        yield Finding(
+            "small-shm",
+            "warning" if struck or at_risk else "info",
+            "/dev/shm is small, so DataLoader workers may die with a bus error",
+            f"It has {total // 2**20:,} MiB, of which {(facts.shm_free_bytes or 0) // 2**20:,} are"
+            " free. That is host memory, not the GPU's.",
+            "# Use num_workers=0 meanwhile. Start the container with:\ndocker run"
+            " --shm-size=8g ...",
+            needs_restart=True,
+        )
+
+
+RULES: tuple[Rule, ...] = (sticky_error, fork, stray_context, preallocated, memory_spill, small_shm)

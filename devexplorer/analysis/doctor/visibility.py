@@ -1,0 +1,149 @@
+"""Which devices CUDA shows, and under which numbers. The driver decides; parsing only explains."""
+
+import re
+from collections.abc import Iterator
+
+from devexplorer.analysis.doctor.finding import Finding, Rule, since
+from devexplorer.model.identity import uuid_digits
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.setup import DRIVER_INITIALISED, Setup
+
+_NAME = "CUDA_VISIBLE_DEVICES"
+
+
+def _numbered(machine: Machine) -> list[Device]:
+    return sorted(
+        (d for d in machine.devices if d.ordinal is not None), key=lambda d: d.ordinal or 0
+    )
+
+
+def _initialised(machine: Machine) -> bool:
+    return bool(machine.kernel and machine.kernel.driver_initialized)
+
+
+def _entries(value: str) -> list[str]:
+    return value.partition("#")[0].rstrip(", ").split(",")
+
+
+def _cleaned(machine: Machine, value: str) -> str:
+    """What the user meant, as far as it names devices that exist."""
+    names = {str(device.smi_index) for device in machine.devices}
+    entries = (entry.strip("\"'[] ") for entry in _entries(value))
+    uuids = [device.uuid or "" for device in machine.devices]
+    real = (
+        e
+        for e in entries
+        if e in names or (len(e) > 4 and any(u.lower().startswith(e.lower()) for u in uuids))
+    )
+    return ",".join(dict.fromkeys(real)) or "0"
+
+
+def set_too_late(machine: Machine) -> Iterator[Finding]:
+    for host in machine.hosts:
+        if not _initialised(machine) or host.selected_uuids is None:
+            continue
+        actual = _numbered(machine)
+        if [uuid_digits(d.uuid or "") for d in actual] == list(
+            map(uuid_digits, host.selected_uuids)
+        ):
+            continue  # a changed value that picks the same devices did no harm
+        labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
+        wanted = ", ".join(labels.get(uuid_digits(uuid), uuid) for uuid in host.selected_uuids)
+        variables = {_NAME: host.visible_devices, "CUDA_DEVICE_ORDER": host.device_order}
+        lines = [f"os.environ[{name!r}] = {v!r}" for name, v in variables.items() if v is not None]
+        yield Finding(
+            "visible-devices-late",
+            "error",
+            f"{_NAME} or the device order was changed after CUDA had read it",
+            f"The driver has been initialised{since(machine, DRIVER_INITIALISED)}, and uses"
+            f" {', '.join(device.label for device in actual)}. {_NAME} is now"
+            f" {host.visible_devices!r}, which selects {wanted or 'no device'}.",
+            "# Restart, and run this before any other import:\nimport os\n"
+            + "\n".join(lines or [f"os.environ.pop({_NAME!r}, None)"]),
+            needs_restart=True,
+        )
+
+
+def invalid_value(machine: Machine) -> Iterator[Finding]:
+    for host in machine.hosts:
+        value, selected = host.visible_devices, host.selected_uuids
+        if value is None or selected is None or not machine.devices:
+            continue
+        entries = _entries(value)
+        on_purpose = value.strip() in ("", "-1", "NoDevFiles")
+        if len(selected) >= len(entries) or (selected and entries[len(selected)].strip() == "-1"):
+            continue
+        scheduler = (machine.setup or Setup()).scheduler
+        fix = f"%env {_NAME}={_cleaned(machine, value)}"
+        if scheduler and on_purpose:
+            fix = (
+                f"# {scheduler} gave this job no GPU. Request one, and leave the variable as it is"
+                " set."
+            )
+        elif _initialised(machine):
+            fix = f"# Restart, and run this first:\n{fix}"
+        yield Finding(
+            "visible-devices-invalid",
+            "warning" if selected or on_purpose else "error",
+            f"{_NAME} hides every GPU" if not selected else f"Part of {_NAME} is ignored",
+            f"With {_NAME}={value!r} the driver lists {len(selected)} of {len(entries)}"
+            f" {'entry' if len(entries) == 1 else 'entries'}."
+            f" {_why(entries, len(selected), on_purpose)}",
+            fix,
+            needs_restart=_initialised(machine),
+        )
+
+
+def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
+    entry = entries[accepted]
+    if on_purpose:
+        return "That value means no GPU."
+    if re.search(r"[\"'\[\]]", entry):
+        return "Quotes and brackets are part of the value: %env does not remove them."
+    if not accepted and len(set(entries)) < len(entries):
+        return "A device that is named twice spoils the whole list."
+    if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
+        return "A UUID needs its GPU- prefix."
+    return f"{entry!r} names no device here, and ends the list."
+
+
+def index_mismatch(machine: Machine) -> Iterator[Finding]:
+    whole = [d for d in _numbered(machine) if d.smi_index is not None and d.parent is None]
+    differing = [device for device in whole if device.ordinal != device.smi_index]
+    host = machine.hosts[0] if machine.hosts else None
+    if host is None:
+        return
+    entries = _entries(host.visible_devices or "")
+    by_number = all(entry.strip().isdecimal() for entry in entries)
+    pairs = zip(entries, whole, strict=False)
+    # Numbers in the variable are CUDA's own, so they may pick other cards than nvidia-smi's.
+    surprise = by_number and any(
+        entry.strip().lstrip("0") != str(d.smi_index).lstrip("0") for entry, d in pairs
+    )
+    surprise |= host.visible_devices is None and bool(differing)
+    if host.device_order == "PCI_BUS_ID" or (machine.setup or Setup()).scheduler:
+        surprise = False
+    if not (differing or surprise):
+        return
+    example = (differing or whole)[0]
+    yield Finding(
+        "index-mismatch",
+        "warning" if surprise else "info",
+        "CUDA and nvidia-smi number the GPUs differently",
+        ", ".join(f"cuda:{d.ordinal} is nvidia-smi's {d.label}" for d in differing or whole)
+        + (
+            ". CUDA puts the fastest first." if surprise else f". {_NAME} counts from cuda:0 again."
+        ),
+        (
+            "# Before anything starts CUDA:\n%env CUDA_DEVICE_ORDER=PCI_BUS_ID"
+            if surprise
+            else (
+                "# Leave the variable as it is, and look a device up when in"
+                f' doubt:\ndx.device("cuda:{example.ordinal}")'
+            )
+        ),
+        needs_restart=surprise and _initialised(machine),
+    )
+
+
+RULES: tuple[Rule, ...] = (set_too_late, invalid_value, index_mismatch)

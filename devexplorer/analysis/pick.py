@@ -1,0 +1,92 @@
+"""Chooses the freest, best connected GPUs."""
+
+import math
+import re
+from itertools import combinations
+
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
+
+_PCIE_RANKS = {"SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
+_MOST_SETS = 20_000
+# Free memory within this share of the freest card's is as good, and lets the links decide.
+_STEP = 0.1
+_BUSY_PERCENT = 50
+
+
+def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
+    if not machine.devices:
+        raise DevExplorerError(why_no_devices(machine))
+    objections = {d.id: _objection(machine, d, count, min_free_bytes) for d in machine.devices}
+    usable = [device for device in machine.devices if objections[device.id] is None]
+    if len(usable) < count:
+        why = "; ".join(
+            f"{d.label} {objections[d.id]}" for d in machine.devices if objections[d.id]
+        )
+        raise DevExplorerError(
+            f"Asked for {count} GPU{'s' * (count != 1)}, but {len(usable)} can be had"
+            f"{f' ({why})' if why else ''}. Ask for fewer or for less memory, or wait."
+        )
+    usable.sort(key=_free_bytes, reverse=True)
+    most = max(_free_bytes(usable[0]), 1)
+    while math.comb(len(usable), count) > _MOST_SETS:
+        usable.pop()
+    ranks = {(link.device, link.peer): _link_rank(link.kind) for link in machine.links}
+    freeness = {
+        d.id: (
+            -int((1 - _free_bytes(d) / most) / _STEP),
+            (d.telemetry.utilization_percent or 0) < _BUSY_PERCENT,
+        )
+        for d in usable
+    }
+
+    def merit(devices: tuple[Device, ...]) -> tuple[object, ...]:
+        links = [ranks.get((a.id, b.id), 0) for a, b in combinations(devices, 2)]
+        worst = min(freeness[device.id] for device in devices)
+        return worst, min(links, default=0), sum(links), sum(map(_free_bytes, devices))
+
+    return list(max(combinations(usable, count), key=merit))
+
+
+def taken_by_another(machine: Machine, device: Device) -> str | None:
+    """Why the device's compute mode keeps this kernel out, if it does."""
+    mode = machine.value(device.id, "compute_mode")
+    here = [p for p in machine.processes if p.device == device.id and p.kind != "graphics"]
+    shared = any(p.origin != "this machine" or "mps" in (p.command or "") for p in here)
+    if mode == "prohibited":
+        return "is closed to compute work"
+    if mode == "exclusive process" and here and not shared:
+        return f"is in exclusive mode, and PID {here[0].pid} has it"
+    return None
+
+
+def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int) -> str | None:
+    unrestricted = all(host.visible_devices is None for host in machine.hosts)
+    initialised = bool(machine.kernel and machine.kernel.driver_initialized)
+    reasons = machine.reasons()
+    if (device.id, WHOLE_DEVICE) in reasons or not device.uuid:
+        return "does not answer"
+    if any(other.parent == device.id for other in machine.devices):
+        return "is cut into MIG slices"
+    if device.parent and count > 1:
+        return "is a MIG slice, of which a process can use one"
+    if device.ordinal is None and not (device.parent and unrestricted and not initialised):
+        return "is outside this kernel's allocation" if device.hidden else "cannot be used by CUDA"
+    if _free_bytes(device) < min_free_bytes:
+        known = device.telemetry.memory_free_bytes is not None
+        return (
+            f"has {_free_bytes(device) / 2**30:.1f} GiB free"
+            if known
+            else "does not tell its free memory"
+        )
+    return taken_by_another(machine, device)
+
+
+def _free_bytes(device: Device) -> int:
+    return device.telemetry.memory_free_bytes or 0
+
+
+def _link_rank(kind: str | None) -> int:
+    nvlinks = re.fullmatch(r"NV([0-9]{1,3})", kind or "")
+    return 10 + int(nvlinks[1]) if nvlinks else _PCIE_RANKS.get(kind or "", 0)

@@ -1,0 +1,85 @@
+"""What a framework's build can do on a GPU, derived: asking torch would initialise CUDA."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devexplorer.model.records import Device, Machine, Value
+from devexplorer.model.setup import Framework, Library
+
+_CUDA_FAMILIES = (
+    "driver",
+    "runtime",
+    "NVRTC",
+    "nvJitLink",
+    "cuBLAS",
+    "cuFFT",
+    "cuSPARSE",
+    "cuSOLVER",
+    "cuRAND",
+)
+_LEAST_CAPABILITY = {"bf16": (8, 0), "TF32": (8, 0), "FP8": (8, 9)}
+
+
+class Support(NamedTuple):
+    device: str
+    framework: str
+    feature: str
+    value: Value
+
+
+def numbers(version: str | None) -> tuple[int, ...]:
+    """ "12.4.1" as (12, 4, 1), and nothing as ()."""
+    return tuple(int(part) for part in re.findall(r"\d{1,9}", version or ""))
+
+
+def has_code_for(build: Framework, device: Device) -> bool | None:
+    capability = numbers(device.compute_capability)
+    targets = [
+        re.fullmatch(r"(sm|compute)_(\d{1,2})(\d)([af]?)", name) for name in build.architectures
+    ]
+    if len(capability) != 2 or not any(targets):
+        return None
+    for kind, major, minor, suffix in (target.groups() for target in targets if target):
+        built = (int(major), int(minor))
+        if suffix == "a":  # for exactly one chip
+            runs = built == capability
+        elif kind == "sm" or suffix == "f":  # for later minor versions too
+            runs = built[0] == capability[0] and built <= capability
+        else:  # PTX, which the driver compiles for any later GPU
+            runs = built <= capability
+        if runs:
+            return True
+    return False
+
+
+def support(machine: Machine) -> Iterator[Support]:
+    """For each imported CUDA framework and each device that it can see."""
+    seeds = {(seed.device, seed.framework): seed.seed for seed in machine.seeds}
+    builds = [build for build in machine.frameworks if build.imported and build.backend == "cuda"]
+    for device in (device for device in machine.devices if device.ordinal is not None):
+        capability = numbers(device.compute_capability)
+        for build in builds:
+            features: dict[str, Value] = {"has code for it": has_code_for(build, device)}
+            for name, least in _LEAST_CAPABILITY.items():
+                features[name] = capability >= least if capability else None
+            if cudnn := numbers(build.cudnn_version):
+                features["cuDNN depthwise convolution"] = (
+                    capability >= (7, 0) if capability else None
+                )
+                features["cuDNN dilated convolution"] = True
+                features["cuDNN batch norm's least epsilon"] = 0.0 if cudnn >= (7, 5) else 1e-5
+            if seed := seeds.get((device.id, build.name)):
+                features["seed"] = int(seed) if seed.isdecimal() and len(seed) <= 20 else seed
+            yield from (Support(device.id, build.name, *feature) for feature in features.items())
+
+
+def built_with(machine: Machine, library: Library) -> str | None:
+    """The release of this library that each framework was built with."""
+    found = []
+    for build in machine.frameworks:
+        cuda = build.cuda_version and f"CUDA {build.cuda_version}"
+        own = {"cuDNN": build.cudnn_version, "NCCL": build.nccl_version}
+        if version := own.get(library.family, cuda if library.family in _CUDA_FAMILIES else None):
+            found.append(f"{build.name}: {version}")
+    return ", ".join(found) or None

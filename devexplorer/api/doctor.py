@@ -1,0 +1,65 @@
+"""What is wrong, and what to do about it."""
+
+from collections.abc import Sequence
+from typing import overload
+
+from devexplorer.analysis.doctor import examine
+from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import Machine
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import read_machine, with_probes
+from devexplorer.render import findings
+
+DOCTOR_WAIT_SECONDS = 2.0
+
+
+class Findings(Sequence[Finding]):
+    """The doctor's findings, worst first. `snapshot` has the facts that they rest on."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._findings = examine(machine)
+        self.snapshot = Snapshot(machine)
+
+    @overload
+    def __getitem__(self, index: int) -> Finding: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Finding]: ...
+    def __getitem__(self, index: int | slice) -> Finding | list[Finding]:
+        return self._findings[index]
+
+    def __len__(self) -> int:
+        return len(self._findings)
+
+    def to_markdown(self) -> str:
+        """For a bug report: without user names, home paths or command lines."""
+        return findings.as_markdown(self._machine, self._findings)
+
+    def __repr__(self) -> str:
+        return findings.as_text(self._machine, self._findings)
+
+    def _repr_html_(self) -> str:
+        from devexplorer.render import html
+
+        return html.standalone("diagnosis", self._machine)
+
+
+def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
+    """What is wrong with this kernel, or with the snapshot `source`, worst first.
+
+    Each finding has a `code`, `severity`, `summary`, `evidence`, `fix`, `needs_restart` and
+    `needs_admin`. With `deep`, a helper process also puts each visible GPU to work for a moment.
+
+    >>> [finding.code for finding in dx.doctor(dx.demo("pcie-mig"))]
+    ['index-mismatch']
+    """
+    if source is not None:
+        if deep:
+            raise DevExplorerError(
+                "deep=True tries out this machine's GPUs, so leave out the snapshot."
+            )
+        return Findings(machine_of(source))
+    machine = read_machine(read_kernel(scan_budget=0), DOCTOR_WAIT_SECONDS)
+    return Findings(with_probes(machine) if deep else machine)

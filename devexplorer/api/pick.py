@@ -1,0 +1,64 @@
+"""Choosing GPUs."""
+
+import os
+
+from devexplorer.analysis.doctor.finding import since
+from devexplorer.analysis.pick import pick as choose
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.setup import DRIVER_INITIALISED
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import read_machine
+from devexplorer.render.words import cuda_name, size
+from devexplorer.resolver.environment import VISIBLE_DEVICES, cuda_variables
+
+# What `%gpu pick` set, and the allocation before it, so that picking again sees all of that.
+_allocation_before: dict[str | None, str | None] = {}
+
+
+def pick(n: int = 1, *, min_free_bytes: float = 0) -> list[str]:
+    """The UUIDs of the `n` freest GPUs that this kernel may use, as well linked as can be.
+
+    It changes nothing. `%gpu pick` also sets `CUDA_VISIBLE_DEVICES`.
+
+    >>> try:
+    ...     dx.pick(1000)
+    ... except dx.DevExplorerError:
+    ...     print("too few")
+    too few
+    """
+    return [device.uuid or "" for device in _choose(n, min_free_bytes)[1]]
+
+
+def _allocation() -> str | None:
+    value = cuda_variables()[VISIBLE_DEVICES]
+    return _allocation_before.get(value, value)
+
+
+def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
+    if type(n) is not int or n < 1:
+        raise DevExplorerError(f"The number of GPUs must be a whole number, 1 or more, not {n!r}.")
+    if not isinstance(min_free_bytes, int | float) or not 0 <= min_free_bytes < 2**63:
+        raise DevExplorerError(f"min_free_bytes must be a number of bytes, not {min_free_bytes!r}.")
+    machine = read_machine(read_kernel(scan_budget=0), overrides={VISIBLE_DEVICES: _allocation()})
+    return machine, choose(machine, n, int(min_free_bytes))
+
+
+def pick_and_set(n: int, min_free_bytes: float) -> str:
+    """Set `CUDA_VISIBLE_DEVICES`, and say what was chosen."""
+    machine, chosen = _choose(n, min_free_bytes)
+    if machine.kernel and machine.kernel.driver_initialized:
+        raise DevExplorerError(
+            f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialised"
+            f"{since(machine, DRIVER_INITIALISED) or ' already'}. Restart and run %gpu pick first, "
+            f"or use {', '.join(map(cuda_name, chosen))}."
+        )
+    value, before = ",".join(device.uuid or "" for device in chosen), _allocation()
+    _allocation_before.clear()
+    _allocation_before[value] = before
+    os.environ[VISIBLE_DEVICES] = value
+    lines = [
+        f"cuda:{ordinal} is {d.label}: {d.name}, {size(d.telemetry.memory_free_bytes)} free"
+        for ordinal, d in enumerate(chosen)
+    ]
+    return "\n".join([*lines, f"{VISIBLE_DEVICES}={value}"])

@@ -1,0 +1,26 @@
+"""What the extension does after each cell."""
+
+import re
+from typing import Any
+
+from devexplorer.query import initialisation
+
+explain_out_of_memory = True
+_MAY_BE_OUT_OF_MEMORY = re.compile("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", re.IGNORECASE)
+
+
+def after_cell(result: Any) -> None:
+    if result is None:  # the cell was cancelled
+        return
+    try:
+        message = "" if result.error_in_exec is None else str(result.error_in_exec)
+        initialisation.after_cell(result.execution_count, result.info.raw_cell, message)
+        if explain_out_of_memory and _MAY_BE_OUT_OF_MEMORY.search(message):  # worth the imports
+            from IPython.display import publish_display_data
+
+            from devexplorer.api.error_notes import out_of_memory_note
+
+            if bundle := out_of_memory_note(message):
+                publish_display_data(bundle)
+    except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
+        print(f"devexplorer could not look at this cell's outcome ({type(problem).__name__}).")

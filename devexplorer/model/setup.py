@@ -1,0 +1,119 @@
+"""How the software is set up: the doctor's facts. Part of the snapshot format, like `records`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# The names of `InitState`s. Each framework's own back ends add theirs, such as "torch.cuda".
+LIBRARY_MAPPED = "library mapped"
+DRIVER_INITIALISED = "driver initialised"
+CONTEXT_ACTIVE = "context active"
+CONTEXT_BROKEN = "context broken"
+BAD_FORK = "bad fork"
+
+Symptom = Literal["fork", "libraries", "shared memory"]
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    """One file of a CUDA library. The parts of a `family` must come from one release."""
+
+    name: str
+    family: str
+    path: str
+    origin: Literal["pip", "conda", "system"] = "system"
+    version: str | None = None
+    deleted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Framework:
+    """An installed framework's build. `backend` is "cuda", "cpu", or another vendor's."""
+
+    name: str
+    version: str | None = None
+    imported: bool = False
+    backend: str | None = None
+    cuda_version: str | None = None
+    cudnn_version: str | None = None
+    nccl_version: str | None = None
+    architectures: tuple[str, ...] = ()
+    configuration: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Seed:
+    """The seed of a default generator, as text since it may exceed 63 bits."""
+
+    device: str
+    framework: str
+    seed: str
+
+
+@dataclass(frozen=True, slots=True)
+class EntryPoint:
+    """Whether and how the driver offers a function. `version` is the CUDA version asked for."""
+
+    name: str
+    library: str
+    status: Literal["found", "needs a newer driver", "absent"]
+    via: str | None = None
+    version: str | None = None
+    feature: str | None = None
+    required: bool = False
+
+    @property
+    def found(self) -> bool:
+        return self.status == "found"
+
+
+@dataclass(frozen=True, slots=True)
+class InitState:
+    """`cell` is where it became true, if the extension saw that, and `imports` were that cell's."""
+
+    name: str
+    value: bool
+    cell: int | None = None
+    imports: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    """The operating system's side, read by a helper."""
+
+    pci_gpus: int | None = None
+    kernel_module: str | None = None
+    device_nodes: bool | None = None
+    nodes_refused: bool = False
+    imex_channels: int | None = None
+    wsl: bool = False
+    container: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """The kernel's side. `symptom` classes its last error, whose text is not kept."""
+
+    python: str | None = None
+    terminal_python: str | None = None
+    user: str | None = None
+    home: str | None = None
+    hosted_on: str | None = None
+    scheduler: str | None = None
+    startup_library_path: tuple[str, ...] = ()
+    shadowing_libraries: tuple[str, ...] = ()
+    shm_total_bytes: int | None = None
+    shm_free_bytes: int | None = None
+    page_cache_bytes: int | None = None
+    symptom: Symptom | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """One deep check. If it did not pass, `step` is the call that stopped it."""
+
+    device: str
+    check: str
+    outcome: Literal["passed", "failed", "skipped"]
+    step: str | None = None
+    detail: str | None = None
+    code: int | None = None

@@ -1,0 +1,85 @@
+"""How far this process has gone in starting CUDA, and in which cell it took each step.
+
+`after_cell` runs after every cell, so this module imports nothing that IPython has not.
+"""
+
+import re
+import sys
+from itertools import islice
+from typing import Any
+
+from devexplorer.model import setup
+from devexplorer.resolver.passive import driver_state
+
+_STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
+_MOST_IMPORTS = 4
+
+# For each state that is true: the cell that made it so (None: before we watched), and its imports.
+_since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
+_known_modules = 0
+
+
+def current_states() -> dict[str, bool]:
+    driver = driver_state()
+    states = {
+        setup.LIBRARY_MAPPED: driver.mapped,
+        setup.DRIVER_INITIALISED: driver.initialised,
+        setup.CONTEXT_ACTIVE: driver.context_active,
+        setup.BAD_FORK: driver.bad_fork,
+    }
+    for name, backend in _torch_backends().items():
+        states[name] = backend.get("_initialized") is True
+        in_bad_fork = backend.get("_is_in_bad_fork")
+        states[setup.BAD_FORK] |= bool(in_bad_fork and in_bad_fork())
+    if bridge := sys.modules.get("jax._src.xla_bridge"):
+        states["jax"] = bool(vars(bridge).get("_backends"))
+    return states
+
+
+def _torch_backends() -> dict[str, dict[str, Any]]:
+    """Their own flags: `is_initialized()` hides a bad fork, and some back ends lack it."""
+    torch = sys.modules.get("torch")
+    if torch is None or (native := sys.modules.get("torch._C")) is None:
+        return {}
+    private = getattr(native, "_get_privateuse1_backend_name", str)()
+    modules = {name: vars(torch).get(name) for name in ("cuda", "xpu", "hpu", "mtia", private)}
+    return {
+        f"torch.{name}": getattr(m, "__dict__", {}) for name, m in modules.items() if m is not None
+    }
+
+
+def start_watching() -> None:
+    global _known_modules
+    _known_modules = len(sys.modules)
+    for name, value in current_states().items():
+        if value:
+            _since.setdefault(name, (None, ()))
+
+
+def after_cell(cell: int | None, source: str, error: str) -> None:
+    global _known_modules
+    states = current_states()
+    if error and states[setup.CONTEXT_ACTIVE] and _STICKY.search(error):
+        states[setup.CONTEXT_BROKEN] = True
+    if fresh := [name for name, value in states.items() if value and name not in _since]:
+        _since.update(dict.fromkeys(fresh, (cell, _new_imports(source))))
+    _known_modules = len(sys.modules)
+
+
+def _new_imports(source: str) -> tuple[str, ...]:
+    """The packages that the cell loaded: those that it names, or else the last to finish."""
+    loaded = list(islice(sys.modules, _known_modules, None))[::-1]
+    ignored = {"devexplorer", *sys.stdlib_module_names}
+    packages = [
+        name for name in loaded if "." not in name and name[0] != "_" and name not in ignored
+    ]
+    words = set(re.findall(r"\w+", source))
+    return tuple(([name for name in packages if name in words] or packages)[:_MOST_IMPORTS])
+
+
+def init_states(broken: bool) -> tuple[setup.InitState, ...]:
+    states = {**current_states(), setup.CONTEXT_BROKEN: broken}
+    return tuple(
+        setup.InitState(name, value, *(_since.get(name, (None, ())) if value else (None, ())))
+        for name, value in states.items()
+    )

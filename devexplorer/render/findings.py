@@ -1,0 +1,91 @@
+"""Findings as plain text, and as Markdown for a bug report."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+
+from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.model.records import Machine
+from devexplorer.model.setup import Setup
+from devexplorer.render import words
+from devexplorer.render.text import printable
+
+_SECRET = re.compile(r"(?i)([\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key)[\w-]*[= ])[^\s'\"]+")
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    nouns = {"error": "error", "warning": "warning", "info": "note"}
+    parts = [f"{counts[s]} {nouns[s]}{'s' * (counts[s] != 1)}" for s in SEVERITIES if counts[s]]
+    return ", ".join(parts) or "no findings"
+
+
+def needs(finding: Finding) -> list[str]:
+    wanted = {
+        "needs a restart": finding.needs_restart,
+        "needs an administrator": finding.needs_admin,
+    }
+    return [text for text, applies in wanted.items() if applies]
+
+
+def check_lines(machine: Machine) -> list[str]:
+    labels = machine.labels()
+    return [
+        f"{labels[p.device]} {p.check}: {p.outcome}"
+        + (f" at {p.step}: {p.detail}" if p.step else "")
+        for p in machine.probes
+    ]
+
+
+def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
+    blocks = [printable(f"{words.source_name(machine)}: {tally(findings)}")]
+    for finding in findings:
+        tags = ", ".join([finding.code, *needs(finding)])
+        lines = [f"{finding.severity.upper()}: {finding.summary} [{tags}]"]
+        lines += [
+            f"  {line}"
+            for line in textwrap.wrap(
+                printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False
+            )
+        ]
+        lines += [f"    {line}" for line in finding.fix.splitlines()]
+        blocks.append("\n".join(map(printable, lines)))
+    return "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, check_lines(machine)))]))
+
+
+def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
+    """Without user names, home paths or secrets. Outside text goes in code blocks, as text."""
+    setting = [f"{d.label}: {d.name} ({words.cuda_name(d)})" for d in machine.devices]
+    setting += [
+        f"driver {h.driver_version}, CUDA {h.cuda_version}" for h in machine.hosts if h.cuda_version
+    ]
+    setting += [
+        f"{b.name} {b.version} ({b.backend} {b.cuda_version or 'build'})"
+        for b in machine.frameworks
+    ]
+    if machine.source.kind != "live":
+        setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
+
+    def block(lines: list[str]) -> str:
+        scrubbed = (printable(_scrub(machine, line)) for line in lines)
+        return textwrap.indent("\n".join(scrubbed), "    ")
+
+    parts = [f"## devexplorer doctor: {tally(findings)}", block([*setting, *check_lines(machine)])]
+    for finding in findings:
+        parts.append(
+            f"### {finding.severity}: `{finding.code}`" + "".join(f", {n}" for n in needs(finding))
+        )
+        parts.append(block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _scrub(machine: Machine, text: str) -> str:
+    setup = machine.setup or Setup()
+    if setup.home and setup.home != "/":
+        text = re.sub(rf"{re.escape(setup.home)}(?![\w.-])", "~", text)
+    text = re.sub(r"/(?:home|Users)/[^/\s:'\"]+", "~", text)
+    for user in filter(None, {setup.user, *(process.user for process in machine.processes)}):
+        # Only as part of a path: a user may be called "nvidia", or any other word of ours.
+        text = re.sub(rf"(?<=/)([\w.-]*[._-])?{re.escape(user)}(?![^\W_])", r"\1USER", text)
+    return _SECRET.sub(r"\1***", text)

@@ -1,0 +1,23 @@
+"""The one place that calls NVRTC. Helper side."""
+
+from devexplorer.model.errors import describe_error
+from devexplorer.resolver.missing import Cause, Missing
+
+
+def compile_kernel(source: bytes, capability: str) -> bytes | Missing:
+    """Machine code for one compute capability."""
+    try:
+        from cuda.bindings import nvrtc
+
+        status, program = nvrtc.nvrtcCreateProgram(source, b"probe.cu", 0, [], [])
+    except (ImportError, RuntimeError) as error:
+        return Missing(Cause.NO_LIBRARY, f"NVRTC is not installed ({describe_error(error)})")
+    option = f"--gpu-architecture=sm_{capability.replace('.', '')}".encode()
+    if not int(status):
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [option])
+    if not int(status):
+        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        (status,) = nvrtc.nvrtcGetCUBIN(program, code)
+        if not int(status):
+            return bytes(code)
+    return Missing(Cause.OTHER, f"NVRTC failed for {option.decode()} ({status.name})", int(status))

@@ -1,0 +1,61 @@
+"""This process's CUDA state, cheaply enough for every cell: the bindings take 0.2 s to import."""
+
+import ctypes
+import os
+from typing import NamedTuple
+
+_library: ctypes.CDLL | None = None
+_forking_initialised = False
+_in_bad_fork = False
+
+
+class DriverState(NamedTuple):
+    mapped: bool
+    initialised: bool = False
+    context_active: bool = False
+    bad_fork: bool = False
+
+
+def is_loaded() -> bool:
+    """Whether this process has libcuda already. Asking loads and imports nothing."""
+    global _library
+    if _library is None and hasattr(os, "RTLD_NOLOAD"):
+        try:
+            _library = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        except OSError:
+            return False
+    return _library is not None
+
+
+def _device_count() -> int | None:
+    """None until someone has called `cuInit`, and in a badly forked child."""
+    count = ctypes.c_int()
+    function = getattr(_library, "cuDeviceGetCount", None)
+    return count.value if function and function(ctypes.byref(count)) == 0 else None
+
+
+def driver_state() -> DriverState:
+    if not is_loaded():
+        return DriverState(False)
+    count = _device_count()
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    get_state = getattr(_library, "cuDevicePrimaryCtxGetState", None)
+    any_active = get_state is not None and any(
+        get_state(device, ctypes.byref(flags), ctypes.byref(active)) == 0 and active.value
+        for device in range(count or 0)
+    )
+    return DriverState(True, count is not None, any_active, _in_bad_fork)
+
+
+def _before_fork() -> None:
+    global _forking_initialised
+    _forking_initialised = _in_bad_fork or (is_loaded() and _device_count() is not None)
+
+
+def _after_fork() -> None:
+    global _in_bad_fork
+    _in_bad_fork = _forking_initialised
+
+
+if hasattr(os, "register_at_fork"):  # the child's driver only says "not initialised"
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

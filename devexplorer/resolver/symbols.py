@@ -1,0 +1,26 @@
+"""Finds a driver function by name. Helper side."""
+
+import ctypes
+
+from devexplorer.resolver.cuda import Cuda
+from devexplorer.resolver.missing import known
+
+LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
+
+
+def exports(library: str, name: str) -> bool | None:
+    """`dlsym`'s answer, or None without the library."""
+    try:
+        return hasattr(ctypes.CDLL(library), name)
+    except OSError:
+        return None
+
+
+def find_in_driver(cuda: Cuda, name: str, version: int, driver_version: int) -> str | None:
+    """The first of the three ways that finds it, if any does."""
+    ways = {"cuGetProcAddress": version, "cuGetProcAddress, driver's version": driver_version}
+    for way, asked in ways.items():
+        answer = known(cuda.call("cuGetProcAddress", name.encode(), asked, 0))
+        if answer and answer[0]:
+            return way
+    return "dlsym" if exports(LIBCUDA, name) else None  # it knows suffixed names such as _v2

@@ -1,0 +1,418 @@
+"""Each finding has a machine that provokes it, and a healthy twin that stays quiet."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import devexplorer as dx
+from devexplorer.model.memory import Allocator
+from devexplorer.model.records import (
+    Context,
+    Device,
+    Host,
+    Kernel,
+    Machine,
+    Process,
+    Property,
+    Telemetry,
+    Unavailable,
+)
+from devexplorer.model.setup import Framework, InitState, Library, Probe, Setup, System
+from tests.simulated import ROOT, uuid
+
+GIB = 2**30
+PIP = "/env/site-packages/nvidia/lib"
+TORCH = Framework("torch", "2.11", True, "cuda", "13.0", "9.19.0", architectures=("sm_80", "sm_90"))
+JAX = Framework("jax", "0.10", True, "cuda", "13")
+LOAD = Telemetry(80 * GIB, 0, 70 * GIB, 10 * GIB, 100, throttle_reasons=())
+GPUS = tuple(
+    Device(
+        f"GPU{n}",
+        f"GPU{n}",
+        uuid=uuid(n),
+        smi_index=n,
+        ordinal=n,
+        compute_capability="9.0",
+        telemetry=LOAD,
+    )
+    for n in range(2)
+)
+HEALTHY = Machine(
+    kernel=Kernel(1, 0),
+    system=System(2, "580.1", True, imex_channels=0),
+    setup=Setup("/env/bin/python", shm_total_bytes=8 * GIB),
+    hosts=(Host("box", "580.1", "13.0", selected_uuids=(uuid(0), uuid(1))),),
+    devices=GPUS,
+    frameworks=(TORCH,),
+    driver_files=(Library("libcuda", "driver", "/usr/lib/libcuda.so.580.1"),),
+)
+STARTED = {"kernel": Kernel(1, 0, True, True)}
+NO_CUDA = {"devices": tuple(replace(gpu, ordinal=None) for gpu in GPUS)}
+
+
+def failing(**codes):
+    return {
+        "unavailable": tuple(Unavailable(name, "it failed", code=n) for name, n in codes.items())
+    }
+
+
+def change(part, **fields):
+    old = getattr(HEALTHY, part)
+    if isinstance(old, tuple):
+        return {part: (replace(old[0], **fields), *old[1:])}
+    return {part: replace(old, **fields)}
+
+
+def facts(**values):
+    return {
+        "properties": tuple(Property("GPU0", "", name, "NVML", v) for name, v in values.items())
+    }
+
+
+def load(**values):
+    return change("devices", telemetry=replace(LOAD, **values))
+
+
+def pcie(generation, width):
+    return facts(
+        pcie_generation=generation, pcie_max_generation=5, pcie_width=width, pcie_max_width=16
+    )
+
+
+def visible(value, *gpus):
+    return change("hosts", visible_devices=value, selected_uuids=tuple(map(uuid, gpus)))
+
+
+def cudnn(*parts):
+    return {
+        "libraries": tuple(
+            Library("libcudnn", "cuDNN", f"{d}/libcudnn.so", version=v) for d, v in parts
+        )
+    }
+
+
+def pools(*rows):
+    return {"allocators": tuple(Allocator(gpu, name, GIB, size * GIB) for gpu, name, size in rows)}
+
+
+def states(*names):
+    return {"init_states": tuple(InitState(name, True, 3, ("bitsandbytes",)) for name in names)}
+
+
+ACTIVE = {"contexts": (Context("GPU0", "active"), Context("GPU1", "active"))}
+SWAPPED = {"devices": (replace(GPUS[0], ordinal=1), replace(GPUS[1], ordinal=0))}
+SECOND = {"devices": (replace(GPUS[0], ordinal=None), replace(GPUS[1], ordinal=0))}
+WSL = change("system", wsl=True)
+SHADOW = {
+    "startup_library_path": ("/cuda/lib",),
+    "shadowing_libraries": ("/cuda/lib/libcudnn.so.9",),
+}
+EXCLUSIVE = facts(compute_mode="exclusive process")
+
+# The code, its severity, words that it must say, what provokes it, and the healthy twin.
+CASES = [
+    (
+        "no-driver",
+        "error",
+        "ubuntu-drivers",
+        {"devices": (), "system": System(1), **failing(NVML=12, CUDA=None)},
+        {},
+    ),
+    (
+        "no-driver",
+        "error",
+        "--gpus all",
+        {"devices": (), **change("system", container=True), **failing(NVML=12, CUDA=None)},
+        change("system", container=True),
+    ),
+    (
+        "no-driver",
+        "error",
+        "Change runtime type",
+        {"devices": (), **change("setup", hosted_on="Colab"), **failing(NVML=12, CUDA=None)},
+        change("setup", hosted_on="Colab"),
+    ),
+    ("driver-mismatch", "error", "sudo reboot", {"devices": (), **failing(NVML=18, CUDA=803)}, {}),
+    (
+        "driver-mismatch",
+        "error",
+        "/cuda/compat",
+        {**NO_CUDA, **failing(CUDA=804), **change("driver_files", path="/cuda/compat/libcuda.so")},
+        change("driver_files", path="/cuda/compat/libcuda.so"),
+    ),
+    (
+        "stub-driver",
+        "error",
+        "export LD_LIBRARY_PATH=",
+        {**NO_CUDA, **failing(CUDA=34), **change("driver_files", path="/cuda/stubs/libcuda.so")},
+        {},
+    ),
+    (
+        "shadowed-driver",
+        "error",
+        "/usr/lib/wsl/lib",
+        {**NO_CUDA, **WSL},
+        {**WSL, **change("driver_files", path="/usr/lib/wsl/lib/libcuda.so.1")},
+    ),
+    (
+        "fabric-not-ready",
+        "error",
+        "fabricmanager",
+        {**NO_CUDA, **failing(CUDA=802), **facts(fabric_state="in progress")},
+        facts(fabric_state="ready"),
+    ),
+    ("gpu-lost", "error", "Xid 79", {"unavailable": (Unavailable("device", "lost", "GPU1"),)}, {}),
+    ("gpu-lost", "error", "nvidia_uvm", {**NO_CUDA, **failing(CUDA=999)}, {}),
+    (
+        "gpu-lost",
+        "error",
+        "Recreate the container",
+        {**failing(NVML=999), **change("system", nodes_refused=True, container=True)},
+        {},
+    ),
+    (
+        "driver-fault",
+        "error",
+        "dmesg",
+        {**NO_CUDA, **failing(CUDA=304)},
+        {"unavailable": (Unavailable("fan_speed_percent", "not supported", "GPU0"),)},
+    ),
+    (
+        "driver-too-old",
+        "error",
+        "whl/cu126",
+        change("hosts", cuda_version="12.4"),
+        change("frameworks", cuda_version="13.2"),
+    ),
+    (
+        "cpu-only-build",
+        "error",
+        "/env/bin/python -m pip",
+        change("frameworks", backend="cpu", cuda_version=None),
+        {"frameworks": (TORCH, Framework("jax", backend="cpu"))},
+    ),
+    (
+        "no-kernel-image",
+        "warning",
+        "whl/cu126",
+        change("devices", compute_capability="7.0"),
+        change("devices", compute_capability="8.9"),
+    ),
+    (
+        "no-kernel-image",
+        "error",
+        "sm_100",
+        change("frameworks", architectures=("sm_100", "sm_80a")),
+        change("frameworks", architectures=("compute_80",)),
+    ),
+    (
+        "mixed-libraries",
+        "warning",
+        "/cuda/lib chose it",
+        {**cudnn((PIP, "9.19.0.56"), ("/cuda/lib", "9.1.0")), **change("setup", **SHADOW)},
+        {**cudnn((PIP, "9.19.0.56")), **change("setup", **SHADOW)},
+    ),
+    (
+        "mixed-libraries",
+        "warning",
+        "older than the 9.19.0",
+        cudnn(("/usr/lib", "9.1.0")),
+        cudnn((PIP, "9.20.0"), ("/usr/lib", "8.9.7")),
+    ),
+    (
+        "mixed-libraries",
+        "error",
+        "import failed",
+        change("setup", symptom="libraries", **SHADOW),
+        change("setup", **SHADOW),
+    ),
+    ("duplicate-libraries", "info", "/cuda/lib", change("setup", **SHADOW), {}),
+    (
+        "other-python",
+        "info",
+        "%pip",
+        {"frameworks": (), **change("setup", terminal_python="/usr/bin/python")},
+        change("setup", terminal_python="/usr/bin/python"),
+    ),
+    (
+        "visible-devices-invalid",
+        "error",
+        "%env CUDA_VISIBLE_DEVICES=1",
+        {**NO_CUDA, **visible('"1"')},
+        visible("0,1 # both, really", 0, 1),
+    ),
+    (
+        "visible-devices-invalid",
+        "warning",
+        "'7' names no device",
+        visible("0,7,1", 0),
+        visible("0,-1", 0),
+    ),
+    (
+        "visible-devices-late",
+        "error",
+        "since cell 3",
+        {**STARTED, **visible("1", 1), **states("driver initialised")},
+        {**STARTED, **visible("0,1", 0, 1)},
+    ),
+    ("index-mismatch", "warning", "PCI_BUS_ID", SWAPPED, {**SECOND, **visible("1", 1)}),
+    (
+        "index-mismatch",
+        "warning",
+        "cuda:0 is nvidia-smi's GPU1",
+        {**SECOND, **visible("0", 1)},
+        {**SWAPPED, **visible("1,0", 1, 0)},
+    ),
+    (
+        "fork-unsafe",
+        "info",
+        "Fork unsafe since cell 3, which imported bitsandbytes",
+        states("driver initialised"),
+        states("library mapped"),
+    ),
+    (
+        "fork-unsafe",
+        "warning",
+        "spawn",
+        {**states("driver initialised"), **change("setup", symptom="fork")},
+        states("driver initialised"),
+    ),
+    ("bad-fork", "error", "spawn", states("bad fork"), {}),
+    (
+        "stray-context",
+        "warning",
+        uuid(1),
+        {**ACTIVE, **pools(("GPU1", "torch", 9))},
+        {**ACTIVE, **pools(("GPU0", "torch", 9), ("GPU1", "torch", 9))},
+    ),
+    (
+        "sticky-error",
+        "error",
+        "CUDA_LAUNCH_BLOCKING",
+        {"contexts": (Context("GPU0", "failed"),)},
+        ACTIVE,
+    ),
+    (
+        "preallocated",
+        "warning",
+        "PREALLOCATE=false",
+        {
+            "contexts": ACTIVE["contexts"][:1],
+            "frameworks": (TORCH, JAX),
+            **pools(("GPU0", "jax", 60)),
+        },
+        {"contexts": ACTIVE["contexts"][:1], "frameworks": (JAX,), **pools(("GPU0", "jax", 60))},
+    ),
+    (
+        "memory-spill",
+        "warning",
+        "90.0 GiB",
+        pools(("GPU0", "torch", 90)),
+        pools(("GPU0", "torch", 79)),
+    ),
+    ("small-shm", "warning", "--shm-size", change("setup", shm_total_bytes=2**26), {}),
+    (
+        "device-busy",
+        "warning",
+        "PID 9",
+        {**EXCLUSIVE, "processes": (Process("GPU0", 9, origin="this machine"),)},
+        {**EXCLUSIVE, "processes": (Process("GPU0", 1, origin="this kernel"),)},
+    ),
+    (
+        "throttled",
+        "warning",
+        "airflow",
+        load(throttle_reasons=("thermal slowdown",)),
+        load(throttle_reasons=("power cap",)),
+    ),
+    (
+        "pcie-degraded",
+        "warning",
+        "Gen1 x16 under load",
+        pcie(1, 16),
+        {**pcie(1, 16), **load(utilization_percent=0)},
+    ),
+    (
+        "pcie-degraded",
+        "warning",
+        "Gen5 x4",
+        {**pcie(5, 4), **load(utilization_percent=0)},
+        pcie(5, 16),
+    ),
+    (
+        "ecc-errors",
+        "error",
+        "--gpu-reset -i 0",
+        facts(ecc_uncorrected_errors=2),
+        facts(ecc_corrected_errors=5, ecc_lifetime_uncorrected_errors=1),
+    ),
+    ("unified-memory", "info", "frees nothing", change("devices", unified_memory=True), {}),
+    (
+        "no-fabric-handles",
+        "info",
+        "no IMEX channel",
+        {"probes": (Probe("GPU0", "fabric handle", "failed", "cuMemCreate"),)},
+        {"probes": (Probe("GPU0", "fabric handle", "passed"),)},
+    ),
+    (
+        "deep-check-failed",
+        "error",
+        "cuMemAlloc",
+        {"probes": (Probe("GPU0", "allocation and copy", "failed", "cuMemAlloc"),)},
+        {"probes": (Probe("GPU0", "NVRTC", "skipped"),)},
+    ),
+]
+
+
+def examine(changes, tmp_path):
+    """Through a file, as a colleague would send it."""
+    return dx.doctor(dx.load(dx.Snapshot(replace(HEALTHY, **changes)).save(tmp_path / "x.json")))
+
+
+@pytest.mark.parametrize(
+    ("code", "severity", "words", "sick", "twin"), CASES, ids=[c[0] for c in CASES]
+)
+def test_a_finding_and_its_healthy_twin(code, severity, words, sick, twin, tmp_path):
+    findings = examine(sick, tmp_path)
+    first, *rest = findings
+    assert (first.code, first.severity) == (code, severity)
+    assert words in f"{first.summary} {first.evidence} {first.fix}"
+    assert [finding.code for finding in rest if finding.severity != "info"] == []
+    assert code in repr(findings) + findings._repr_html_() + findings.to_markdown()
+    for finding in examine(twin, tmp_path):
+        assert finding.severity == "info"
+        assert (finding.code, finding.severity) != (code, severity)
+
+
+def test_every_code_is_tested_and_documented():
+    source = "".join(path.read_text() for path in ROOT.glob("devexplorer/analysis/doctor/*.py"))
+    codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
+    assert codes == {case[0] for case in CASES}
+    assert codes == set(
+        re.findall(
+            r"^\| `([a-z]+(?:-[a-z]+)*)` \| [ewi]", (ROOT / "docs/doctor.md").read_text(), re.M
+        )
+    )
+
+
+def test_the_first_broken_layer_hides_its_consequences(tmp_path):
+    consequences = {**change("frameworks", backend="cpu"), **visible("9"), **NO_CUDA}
+    findings = examine({**consequences, **failing(CUDA=803, NVML=18)}, tmp_path)
+    assert [finding.code for finding in findings] == ["driver-mismatch"]
+
+
+def test_the_bug_report_holds_nothing_private(tmp_path):
+    setup = Setup("/data/jdoe/env/bin/python", user="jdoe", home="/data/jdoe")
+    changes = {
+        **visible("7 # --api-key=s3cr3t <b>"),
+        **cudnn(("/home/other/lib", "9.1.0"), ("/scratch/jdoe/lib", "9.2.0")),
+        "setup": setup,
+        "frameworks": (replace(TORCH, backend="cpu"),),
+        "processes": (Process("GPU0", 5, user="jdoe", command="train --token hunter2"),),
+    }
+    report = examine(changes, tmp_path).to_markdown()
+    assert "~/env/bin/python" in report
+    assert "/scratch/USER/lib" in report
+    assert not re.search("jdoe|other/|s3cr3t|hunter2|box", report)
+    assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
