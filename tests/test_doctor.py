@@ -101,7 +101,10 @@ def states(*names):
 
 
 ACTIVE = {"contexts": (Context("GPU0", "active"), Context("GPU1", "active"))}
-SWAPPED = {"devices": (replace(GPUS[0], ordinal=1), replace(GPUS[1], ordinal=0))}
+SWAPPED = {
+    "devices": (replace(GPUS[0], ordinal=1), replace(GPUS[1], ordinal=0)),
+    **visible(None, 1, 0),
+}
 SECOND = {"devices": (replace(GPUS[0], ordinal=None), replace(GPUS[1], ordinal=0))}
 WSL = change("system", wsl=True)
 SHADOW = {

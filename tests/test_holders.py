@@ -273,3 +273,25 @@ def test_bad_arguments_name_the_cause(kernel):
     assert "%gpu who cpu" in kernel.run("%gpu who").shown("text/plain")[0]
     with pytest.raises(dx.DevExplorerError, match="Did you mean 'variable'"):
         dx.holders(by="variables")
+
+
+def test_names_that_the_user_gave_to_history_are_variables(kernel):
+    kernel.run("a = mib(2); a")
+    kernel.run("_ = a; del a")
+    assert kernel.value("[dx.release('cpu').reference_bytes, len(_)]") == [0, 2**19]
+    kernel.run("keep = Out; mib(3)")
+    assert kernel.value("[dx.release('cpu').reference_bytes, len(keep)]") == [0, 1]
+
+
+def test_looking_changes_neither_tensors_nor_the_next_answer(kernel):
+    kernel.run("x = mib(4); y = x._lazy_clone(); h = mib(8).requires_grad_().exp(); loss = h.sum()")
+    kernel.run("large(); del h")
+    assert kernel.value("torch._C._is_cow_tensor(y)")
+    assert [row[0] for row in kernel.value("large()").values()] == [8, 4]  # the leaf, and x
+
+
+def test_the_error_being_handled_is_not_promised(kernel):
+    kernel.run("def fail():\n    batch = mib(4)\n    1 / 0")
+    report = kernel.run("try: fail()\nexcept Exception: print(dx.release('cpu', dry_run=True))")
+    assert "Would free 0 B" in report.stdout
+    assert "The error being handled holds 4 MiB" in report.stdout

@@ -102,6 +102,9 @@ def test_the_note_appears_under_the_traceback_and_can_be_turned_off(sim, start_k
     assert "Out of memory on GPU0 (cuda:0): 38.0 GiB is held by hidden references" in text
     assert "Top holders: Out[3] 38.0 GiB." in text
     assert kernel.attempt("raise ValueError('memory')").displays == []
+    kernel.run("%gpu free\nold_model = big(38 * 2**30)")
+    wrapped = kernel.attempt(f"raise RuntimeError('step failed') from MemoryError({CUPY_ERROR!r})")
+    assert "Delete old_model (38.0 GiB)" in wrapped.shown("text/plain")[0]
     kernel.run("%gpu oom off")
     assert kernel.attempt(failing).displays == []
     kernel.run("%gpu oom on\n%gpu oom on")

@@ -10,8 +10,9 @@ import torch
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.records import Source
+from devexplorer.model.setup import Setup
 
-SECONDS = 72
+SECONDS = 48
 NEIGHBOUR = "import torch; x = torch.ones(6 * 2**28, device='cuda'); print(flush=True); input()"
 STAND_INS = {
     "uuid": "GPU-b1a2c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d",
@@ -25,8 +26,9 @@ neighbour.stdout.readline()
 
 compute = torch.cuda.Stream(priority=-1)
 streams = {"upload": torch.cuda.Stream(), "download": torch.cuda.Stream()}
-layers = [torch.nn.Linear(8192, 8192, device="cuda", dtype=torch.bfloat16) for _ in range(24)]
-model = torch.nn.Sequential(*layers)
+model = torch.nn.Sequential(
+    *(torch.nn.Linear(8192, 8192, device="cuda", dtype=torch.bfloat16) for _ in range(24))
+)
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-6)
 staged = torch.randn(32768, 8192, dtype=torch.bfloat16).pin_memory()
 
@@ -57,10 +59,18 @@ while (elapsed := time.monotonic() - start) < SECONDS:
 
 history = explorer.snapshot()
 explorer.close()
+with torch.no_grad():
+    first_row = model(staged[:16384].cuda())[0]
 for _ in range(8):
     train_step(32768)
 last = dx.snapshot()
 neighbour.communicate(b"\n")
+
+
+def moved(library):
+    _, in_pip, rest = library.path.rpartition("/site-packages/")
+    folder = "/opt/env/lib/site-packages" if in_pip else "/usr/lib"
+    return replace(library, path=f"{folder}/{rest if in_pip else rest.rpartition('/')[2]}")
 
 
 def anonymised():
@@ -70,7 +80,10 @@ def anonymised():
     return replace(
         machine,
         source=Source("recorded", "h100", f"{description} Identifiers are replaced."),
-        hosts=tuple(replace(host, name="demo-h100") for host in machine.hosts),
+        hosts=tuple(
+            replace(host, name="demo-h100", selected_uuids=(STAND_INS["uuid"],))
+            for host in machine.hosts
+        ),
         devices=tuple(
             replace(d, host="demo-h100", uuid=STAND_INS["uuid"]) for d in machine.devices
         ),
@@ -80,6 +93,9 @@ def anonymised():
         processes=tuple(
             replace(p, user="demo", command=commands[p.origin]) for p in machine.processes
         ),
+        setup=Setup(python="/opt/env/bin/python"),
+        libraries=tuple(map(moved, machine.libraries)),
+        driver_files=tuple(map(moved, machine.driver_files)),
         samples=(*machine_of(history).samples, *machine.samples),
     )
 

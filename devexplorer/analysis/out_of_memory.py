@@ -40,7 +40,7 @@ class Failure(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """`bytes` is how much the cause holds, and `pool` the allocator that the kind is about."""
+    """`bytes` is what the cause holds, or for "too large" what was lacking."""
 
     kind: Kind
     device: Device
@@ -97,9 +97,8 @@ def diagnose(machine: Machine, failure: Failure) -> Diagnosis | None:
         # What the failed call itself made is in its traceback, but was no leftover then.
         hidden = found.hidden_bytes - found.last_error_bytes
         causes.append(base._replace(kind="hidden references", bytes=hidden))
-    cached = (
-        (own.cached_bytes if own else 0) if failure.cached_bytes is None else failure.cached_bytes
-    )
+    # Only the error's own figure will do: by now the cache also has what the failed call let go.
+    cached = failure.cached_bytes or 0
     if cached >= request > 0:
         causes.append(base._replace(kind="fragmented", bytes=cached))
     if limit is None:
@@ -115,7 +114,7 @@ def diagnose(machine: Machine, failure: Failure) -> Diagnosis | None:
     spare = 0 if any(cause.kind == "fragmented" for cause in causes) else cached
     if causes and sum(cause.bytes for cause in causes) + spare >= shortfall:
         return max(causes, key=lambda cause: cause.bytes)
-    return base
+    return base._replace(bytes=max(shortfall, 0))
 
 
 def _device(machine: Machine, failure: Failure) -> Device | None:

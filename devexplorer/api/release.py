@@ -25,8 +25,10 @@ class Released:
         if len(self.dropped) > _MOST_NAMED:
             names += f" and {len(self.dropped) - _MOST_NAMED} more"
         lines = [
-            f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "
-            f"hidden references and {size(self.cache_bytes)} of cache.",
+            (
+                f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "
+                f"hidden references and {size(self.cache_bytes)} of cache."
+            ),
             f"{'Would drop' if self.dry_run else 'Dropped'}: {names}." if names else "",
             *self.notes,
         ]
@@ -50,6 +52,13 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
         notes.append(
             f"Another {size(freed.unnamed_bytes)} has no name, and goes too if it is garbage."
         )
+    if freed.handled_bytes:
+        notes.append(
+            f"The error being handled holds {size(freed.handled_bytes)}: call this after the"
+            " `except` block."
+        )
+    if (kept := freed.predicted_bytes - freed.reference_bytes) > 0:
+        notes.append(f"{size(kept)} stayed, held from outside Python: by an autograd graph, say.")
     if freed.problem:
         notes.append(freed.problem)
     return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes))

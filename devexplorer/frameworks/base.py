@@ -92,7 +92,7 @@ class Adapter:
         return []
 
     def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
-        """An `Allocator`, if the framework uses the device; with all else it knows if `detailed`."""
+        """An `Allocator`, if the framework uses the device; with all else if `detailed`."""
         yield from ()
 
     # The rest change things, and run only when the user says so.

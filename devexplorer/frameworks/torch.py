@@ -58,7 +58,8 @@ class Torch(Adapter):
         return str(obj) if type(obj) in spelled_by_str else None
 
     def refine_build(self, build: Framework) -> Framework:
-        # Not `__config__.show()` or `get_arch_list()`, which both initialise the driver.
+        # Not `__config__.show()`, which initialises the driver. Even asking for the architectures makes
+        # torch refuse CUDA in forked children, so it waits until that is so anyway.
         native_module, cuda = self._torch._C, self._torch.version.cuda
         build = replace(build, version=str(self._torch.__version__), cuda_version=cuda)
         if cuda is None:
@@ -67,7 +68,9 @@ class Torch(Adapter):
         return replace(
             build,
             backend="cuda",
-            architectures=tuple((native_module._cuda_getArchFlags() or "").split()),
+            architectures=(
+                tuple(self.module.get_arch_list()) if self._uses_cuda() else build.architectures
+            ),
             cudnn_version=cudnn and ".".join(map(str, cudnn.getCompileVersion())),
         )
 
@@ -98,10 +101,10 @@ class Torch(Adapter):
         tensor = self._torch.Tensor
         if not is_a(type(array), tensor):
             base = self._torch.UntypedStorage
-            address, size = base.data_ptr(array), base.nbytes(array)
-            place = str(base.device.__get__(array))
+            place, size = str(base.device.__get__(array)), base.nbytes(array)
+            address = 0 if place == "meta" else base.data_ptr(array)
             return [ArrayRef(self.name, place, address, size, address, size, (size,), "uint8")]
-        # With this, and `Tensor`'s own descriptors, no code of a subclass or a mode runs.
+        # With this, and `Tensor`'s own descriptors, no code of a subclass runs.
         with self._torch._C.DisableTorchFunction():
             if self._has_python_dispatch(array):
                 return []  # a wrapper: the tensors inside it are found as its attributes
@@ -120,7 +123,9 @@ class Torch(Adapter):
     def _describe_dense(self, array: Any, keeps_graph: bool) -> ArrayRef:
         tensor = self._torch.Tensor
         storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
-        start = storage.data_ptr()
+        # `data_ptr` would give a copy-on-write tensor its own copy.
+        peek = getattr(self._torch._C, "_data_address", None)
+        start = peek(array) if peek else storage.data_ptr()
         return ArrayRef(
             self.name,
             place=str(tensor.device.__get__(array)),

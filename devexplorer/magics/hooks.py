@@ -6,6 +6,7 @@ from typing import Any
 from devexplorer.query import initialisation
 
 explain_out_of_memory = True
+_LONGEST_CHAIN = 10
 _MAY_BE_OUT_OF_MEMORY = re.compile("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", re.IGNORECASE)
 
 
@@ -13,7 +14,7 @@ def after_cell(result: Any) -> None:
     if result is None:  # the cell was cancelled
         return
     try:
-        message = "" if result.error_in_exec is None else str(result.error_in_exec)
+        message = _chained_text(result.error_in_exec)
         initialisation.after_cell(result.execution_count, result.info.raw_cell, message)
         if explain_out_of_memory and _MAY_BE_OUT_OF_MEMORY.search(message):  # worth the imports
             from IPython.display import publish_display_data
@@ -24,3 +25,12 @@ def after_cell(result: Any) -> None:
                 publish_display_data(bundle)
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
         print(f"devexplorer could not look at this cell's outcome ({type(problem).__name__}).")
+
+
+def _chained_text(error: BaseException | None) -> str:
+    """Libraries often raise an error of their own from the one that tells what happened."""
+    chain: list[BaseException] = []
+    while error is not None and len(chain) < _LONGEST_CHAIN:
+        chain.append(error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return "\n".join(map(str, chain))

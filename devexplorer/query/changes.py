@@ -23,18 +23,23 @@ class Done(NamedTuple):
 def perform(action: str, place: str | None) -> list[Done]:
     """One of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
 
-    def act(adapter: Adapter, ordinal: int) -> tuple[int] | None:
-        def reserved() -> int:
-            records = adapter.read_allocator(ordinal, detailed=False)
-            return sum(record.reserved_bytes for record in records if isinstance(record, Allocator))
-
+    def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
         if (function := adapter.actions(ordinal).get(action)) is None:
             return None
-        before = reserved()
         function()
-        return (max(before - reserved(), 0),)
+        return ()
 
-    return _on_each_device(place, action.replace("_", " "), act)
+    def reserved(adapter: Adapter, ordinal: int) -> tuple[int]:
+        records = adapter.read_allocator(ordinal, detailed=False)
+        return (sum(record.reserved_bytes for record in records if isinstance(record, Allocator)),)
+
+    def all_reserved() -> dict[tuple[str, str], int]:
+        """Everywhere at once, since torch empties all its devices on the first call."""
+        return {done[:2]: done.figures[0] for done in _on_each_device(place, what, reserved)}
+
+    what = action.replace("_", " ")
+    before, acted, after = all_reserved(), _on_each_device(place, what, act), all_reserved()
+    return [done._replace(figures=(max(before[done[:2]] - after[done[:2]], 0),)) for done in acted]
 
 
 def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = False) -> list[Done]:

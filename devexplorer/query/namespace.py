@@ -1,6 +1,7 @@
 """The notebook's variables, and the steps from an object to what it holds. Runs no user code."""
 
 import gc
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -37,15 +38,24 @@ def namespaces() -> tuple[dict[str, Any], dict[str, Any]]:
     return ipython.user_ns, ipython.user_ns_hidden
 
 
+def _claimed_names() -> set[str]:
+    """Those of `_`, `__` and `___` that a cell has assigned since IPython last did."""
+    if (ipython := shell()) is None:
+        return set()
+    history = ipython.history_manager
+    cells = history.input_hist_raw[max(history.output_hist, default=0) + 1 :]
+    return set(re.findall(r"(?:^|;)[ \t]*(_{1,3})[ \t]*=(?!=)", "\n".join(cells), re.MULTILINE))
+
+
 def user_variables() -> dict[str, object]:
     """The user's own names: not `Out`, `_` and the others that IPython puts there."""
-    variables, hidden = namespaces()
+    (variables, hidden), claimed = namespaces(), _claimed_names()
     return {
         name: value
         for name, value in list(variables.items())
         if type(name) is str
         and not (len(name) > 4 and name.startswith("__") and name.endswith("__"))
-        and not (name in hidden and hidden[name] is value)
+        and (name in claimed or not (name in hidden and hidden[name] is value))
     }
 
 

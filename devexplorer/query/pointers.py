@@ -42,7 +42,7 @@ def find_spots(obj: object, name: str) -> list[Spot]:
         spots = _find(obj, name, initialised)
     if not spots:
         raise DevExplorerError(
-            f"Found no array in this {type(obj).__name__}. "
+            f"Found no array in this {type(obj).__name__}, or none that still has memory. "
             "Give an array, an address, or a model or container that holds arrays."
         )
     return [_ask_driver(spot) for spot in spots] if initialised else spots

@@ -5,7 +5,7 @@ Helper side, as they make a context on each device.
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -38,7 +38,7 @@ class _Prober:
         self._cleanup = ExitStack()
 
     def run(self) -> Iterator[Probe]:
-        checks = {
+        checks: dict[str, Callable[[], None]] = {
             "context": self._context,
             "allocation and copy": self._copy,
             "NVRTC": self._compile_and_launch,

@@ -10,7 +10,7 @@ from devexplorer.model.memory import HOST, Allocator
 from devexplorer.query.allocators import read_allocators
 from devexplorer.query.changes import perform
 from devexplorer.query.gaps import Gaps
-from devexplorer.query.holders.roots import LAST_ERROR
+from devexplorer.query.holders.roots import HANDLED_ERROR, LAST_ERROR
 from devexplorer.query.holders.scan import NO_NAME, Scan, scan
 from devexplorer.query.kernel import initialised_driver
 
@@ -21,7 +21,9 @@ class Freed(NamedTuple):
     dropped: tuple[str, ...]
     ends_debugging: bool
     unnamed_bytes: int
+    handled_bytes: int
     problem: str | None = None
+    predicted_bytes: int = 0
 
 
 def release(place: str | None, *, dry_run: bool) -> Freed:
@@ -32,6 +34,7 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
         cache_bytes=0,
         dropped=tuple(dict.fromkeys(reference.owner for reference in references)),
         ends_debugging=any(reference.owner == LAST_ERROR for reference in references),
+        handled_bytes=sum(s.alone_bytes for s in found.shares if s.variable == HANDLED_ERROR),
         unnamed_bytes=sum(s.alone_bytes for s in found.shares if s.variable == NO_NAME),
     )
     before = _allocators(place, detailed=dry_run)
@@ -56,7 +59,12 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
     # Host arrays, and those outside any pool, have no counter: look at them again instead.
     vanished = _total_bytes(found) - _total_bytes(scan(place))
     reference_bytes = max(deallocated, vanished, 0)
-    return freed._replace(reference_bytes=reference_bytes, cache_bytes=uncached, problem=problem)
+    return freed._replace(
+        reference_bytes=reference_bytes,
+        cache_bytes=uncached,
+        problem=problem,
+        predicted_bytes=freed.reference_bytes,
+    )
 
 
 def _total_bytes(found: Scan) -> int:

@@ -7,7 +7,7 @@ from devexplorer.model.records import Machine
 from devexplorer.render.words import cuda_name, process_name, size
 
 _TOP_HOLDERS = 3
-_SMALLER = "Use a smaller batch, a lower precision or activation checkpointing"
+_SMALLER = "a smaller batch, a lower precision or activation checkpointing"
 
 
 class Note(NamedTuple):
@@ -63,7 +63,16 @@ def _explain(machine: Machine, diagnosis: Diagnosis) -> tuple[str, str]:
         case "another process":
             return _other_process(machine, diagnosis)
         case "too large":
-            return "the work is too large.", f"{_SMALLER}; run %gpu free before you retry."
+            return "the work is too large.", _make_room(machine, diagnosis)
+
+
+def _make_room(machine: Machine, diagnosis: Diagnosis) -> str:
+    shares = (s for s in machine.shares if s.device == diagnosis.device.id and s.root == "variable")
+    largest = max(shares, key=lambda share: share.alone_bytes, default=None)
+    if largest and largest.alone_bytes >= diagnosis.bytes > 0:
+        spare = f"{largest.variable} ({size(largest.alone_bytes)})"
+        return f"Delete {spare} if you are done with it, or use {_SMALLER}; then run %gpu free."
+    return f"Use {_SMALLER}; run %gpu free before you retry."
 
 
 def _other_process(machine: Machine, diagnosis: Diagnosis) -> tuple[str, str]:

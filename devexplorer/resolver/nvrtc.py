@@ -1,6 +1,5 @@
 """The one place that calls NVRTC. Helper side."""
 
-from devexplorer.model.errors import describe_error
 from devexplorer.resolver.missing import Cause, Missing
 
 
@@ -10,8 +9,8 @@ def compile_kernel(source: bytes, capability: str) -> bytes | Missing:
         from cuda.bindings import nvrtc
 
         status, program = nvrtc.nvrtcCreateProgram(source, b"probe.cu", 0, [], [])
-    except (ImportError, RuntimeError) as error:
-        return Missing(Cause.NO_LIBRARY, f"NVRTC is not installed ({describe_error(error)})")
+    except (ImportError, RuntimeError):
+        return Missing(Cause.NO_LIBRARY, "NVRTC is not installed")
     option = f"--gpu-architecture=sm_{capability.replace('.', '')}".encode()
     if not int(status):
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [option])

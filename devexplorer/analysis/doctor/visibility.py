@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, since
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import Device, Machine
+from devexplorer.model.records import Device, Host, Machine
 from devexplorer.model.setup import DRIVER_INITIALISED, Setup
 
 _NAME = "CUDA_VISIBLE_DEVICES"
@@ -19,6 +19,11 @@ def _numbered(machine: Machine) -> list[Device]:
 
 def _initialised(machine: Machine) -> bool:
     return bool(machine.kernel and machine.kernel.driver_initialized)
+
+
+def _follows_environment(machine: Machine, host: Host) -> bool:
+    actual = [uuid_digits(device.uuid or "") for device in _numbered(machine)]
+    return host.selected_uuids is None or actual == list(map(uuid_digits, host.selected_uuids))
 
 
 def _entries(value: str) -> list[str]:
@@ -43,9 +48,7 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
         if not _initialised(machine) or host.selected_uuids is None:
             continue
         actual = _numbered(machine)
-        if [uuid_digits(d.uuid or "") for d in actual] == list(
-            map(uuid_digits, host.selected_uuids)
-        ):
+        if _follows_environment(machine, host):
             continue  # a changed value that picks the same devices did no harm
         labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
         wanted = ", ".join(labels.get(uuid_digits(uuid), uuid) for uuid in host.selected_uuids)
@@ -111,7 +114,7 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
     whole = [d for d in _numbered(machine) if d.smi_index is not None and d.parent is None]
     differing = [device for device in whole if device.ordinal != device.smi_index]
     host = machine.hosts[0] if machine.hosts else None
-    if host is None:
+    if host is None or not _follows_environment(machine, host):
         return
     entries = _entries(host.visible_devices or "")
     by_number = all(entry.strip().isdecimal() for entry in entries)

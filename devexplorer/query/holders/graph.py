@@ -6,6 +6,7 @@ Only the few objects that lead to an array are then looked at again, to name the
 
 import gc
 import heapq
+from collections import defaultdict, deque
 from itertools import count
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -60,7 +61,6 @@ class Graph:
         self._with_host = with_host
         self._met: dict[int, object] = {}
         self._edges: dict[int, list[tuple[str, int]]] = {}
-        self._reach: dict[int, list[int]] = {}
         self.arrays: dict[int, list[ArrayRef]] = {}
         self.roots: list[Root] = []
         self.routes: dict[int, Route] = {}
@@ -181,17 +181,26 @@ class Graph:
                     entry = ((root.rank, length, len(onward)), next(order), child, root, onward)
                     heapq.heappush(heap, entry)
 
-    def arrays_from(self, root: Root) -> list[int]:
-        """The ids of all the arrays that a root keeps alive."""
-        start = id(root.target)
-        if start not in self._reach:
-            seen, pending = {start}, [start]
-            while pending:
-                fresh = {child for _, child in self._edges[pending.pop()]} - seen
-                seen |= fresh
-                pending += fresh
-            self._reach[start] = [key for key in seen if key in self.arrays]
-        return self._reach[start]
+    def roots_by_array(self) -> dict[int, frozenset[int]]:
+        """For each array's id, the positions in `roots` of all that keep it alive."""
+        direct = defaultdict(set)
+        for position, root in enumerate(self.roots):
+            direct[id(root.target)].add(position)
+        reached_by = {key: frozenset(positions) for key, positions in direct.items()}
+        pending = deque(reached_by)
+        waiting = set(pending)
+        while pending:
+            waiting.discard(key := pending.popleft())
+            ours = reached_by[key]
+            for _, child in self._edges[key]:
+                theirs = reached_by.get(child)
+                if theirs is ours or (theirs is not None and ours <= theirs):
+                    continue
+                reached_by[child] = ours if theirs is None or theirs <= ours else ours | theirs
+                if child not in waiting:
+                    waiting.add(child)
+                    pending.append(child)
+        return {key: reached_by[key] for key in self.arrays if key in reached_by}
 
 
 def _is_users_class(obj: Any) -> bool:

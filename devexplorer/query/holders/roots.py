@@ -15,6 +15,7 @@ from devexplorer.query.namespace import namespaces, shell, user_variables
 
 LAST_ERROR = "the last error"
 EARLIER_ERROR = "an earlier error"
+HANDLED_ERROR = "the error being handled"
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 _RECENT = ("_", "__", "___")
 _SYS_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
@@ -52,7 +53,8 @@ def boundaries() -> set[int]:
     fences: list[object] = [*namespaces(), sys.modules]
     fences += [namespace for _, namespace in _module_namespaces()]
     if ipython := shell():
-        fences += [ipython, ipython.displayhook, ipython.InteractiveTB, _history()]
+        fences += [ipython, ipython.displayhook, ipython.InteractiveTB]
+        fences += filter(None, [_hidden_history()])
         fences.append(ipython.last_execution_result)
     return set(map(id, fences))
 
@@ -66,23 +68,24 @@ def _module_namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
                 yield name, namespace
 
 
-def _history() -> dict[int, object]:
+def _hidden_history() -> dict[int, object]:
+    """`Out`, unless the user has given it a name of their own."""
     history: dict[int, object] = shell().history_manager.output_hist
-    return history
+    return {} if any(value is history for value in user_variables().values()) else history
 
 
 def _outputs() -> Iterator[Root]:
     if (ipython := shell()) is None:
         return
-    history, (variables, hidden) = _history(), namespaces()
+    history, (variables, hidden), users = _hidden_history(), namespaces(), set(user_variables())
     names = {id(value): f"Out[{number}]" for number, value in history.items()}
 
     def root(path: str, value: object, rank: int, drop: Callable[[], object]) -> Root:
         return Root("output", names.setdefault(id(value), path), path, value, rank, drop=drop)
 
     def forget(name: str) -> None:
-        value = hidden.pop(name)
-        if variables.get(name) is value:  # otherwise the name is the user's by now
+        del hidden[name]
+        if name in variables and name not in users:
             del variables[name]
             if name in _RECENT:  # as in a new kernel; IPython stops updating them if they differ
                 variables[name] = hidden[name] = ""
@@ -118,6 +121,9 @@ def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[Root]:
         for name in _RESULT_ERRORS if result else ():
             stored.append((getattr(result, name), partial(setattr, result, name, None)))
     known = {id(frame) for held, _ in stored for frame in _frames(held)}
+    if (handled := sys.exception()) is not None:  # Python holds it until the `except` block ends
+        known.update(map(id, _frames(handled)))
+        yield Root("other", HANDLED_ERROR, HANDLED_ERROR, handled, rank=6)
     stored += [(entry, None) for entry in tracebacks if id(entry.tb_frame) not in known]
 
     named: set[int] = set()

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class _Storage:
     ref: ArrayRef
     end: int
     views: list[tuple[int, ArrayRef]] = field(default_factory=list)
-    owners: set[Owner] = field(default_factory=set)
+    owners: frozenset[Owner] = frozenset()
 
     @property
     def bytes(self) -> int:
@@ -100,17 +101,16 @@ def _scan(place: str | None, budget: float) -> Scan:
         for ref in refs
         if counts(ref) or (beside and ref.keeps_graph and ref.place == HOST)
     )
-    by_array = defaultdict(list)
+    reached_by = graph.roots_by_array()
+    owners = cache(lambda ids: frozenset((graph.roots[n].kind, graph.roots[n].owner) for n in ids))
+    holding: set[frozenset[int]] = set()
     for storage in storages:
-        for key, _ in storage.views:
-            by_array[key].append(storage)
-    hidden_references = []
-    for root in graph.roots:
-        held = [storage for key in graph.arrays_from(root) for storage in by_array.get(key, ())]
-        for storage in held:
-            storage.owners.add((root.kind, root.owner))
-        if root.drop and any(counts(storage.ref) for storage in held):
-            hidden_references.append(HiddenReference(root.kind, root.owner, root.drop))
+        groups = {reached_by[key] for key, _ in storage.views if key in reached_by}
+        if counts(storage.ref):
+            holding |= groups
+        storage.owners = owners(groups.pop() if len(groups) == 1 else frozenset().union(*groups))
+    in_order = (graph.roots[n] for n in sorted(frozenset().union(*holding)))
+    hidden_references = [HiddenReference(r.kind, r.owner, r.drop) for r in in_order if r.drop]
 
     holders = [_holder(storage, graph.routes) for storage in storages]
     holders.sort(key=lambda holder: (-holder.bytes, holder.path))
@@ -121,7 +121,9 @@ def _scan(place: str | None, budget: float) -> Scan:
 def _census(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any, Any]]]:
     """Every traceback and array that the collector tracks, reachable or not."""
     everything = gc.get_objects()
-    wanted = set(map(id, (TracebackType, *graph.array_types())))
+    # Not torch's storage objects: once we have looked at one, it lives as long as its memory.
+    kinds = (kind for kind in graph.array_types() if kind.__name__ != "UntypedStorage")
+    wanted = set(map(id, (TracebackType, *kinds)))
     found = list(compress(everything, map(wanted.__contains__, map(id, map(type, everything)))))
     tracebacks = [obj for obj in found if type(obj) is TracebackType]
     return tracebacks, [
@@ -156,7 +158,7 @@ def _holder(storage: _Storage, routes: dict[int, Route]) -> Holder:
     )
     # A view's base is alive because of the view, so only what the user can name counts as in use.
     named = [other for way, other in views if way is not _UNREACHED and "<…>" not in way.path]
-    used = sum(other.bytes for other in named or [ref])
+    used = sum(size for _, size in {(other.address, other.bytes) for other in named or [ref]})
     return Holder(
         device=ref.place,
         path=route.root.wording.replace("{}", route.path, 1),
@@ -174,11 +176,16 @@ def _holder(storage: _Storage, routes: dict[int, Route]) -> Holder:
 
 def _shares(storages: list[_Storage]) -> list[Share]:
     tallies: defaultdict[tuple[str, Owner], Counter[str]] = defaultdict(Counter)
+    sizes = defaultdict(list)  # many storages have the very same owners
     for storage in storages:
-        for owner in storage.owners or {(_UNREACHED.root.kind, NO_NAME)}:
-            tally = tallies[storage.ref.place, owner]
-            tally["shared_bytes" if len(storage.owners) > 1 else "alone_bytes"] += storage.bytes
-            tally["storages"] += 1
+        sizes[storage.ref.place, storage.owners].append(storage.bytes)
+    for (place, owners), group in sizes.items():
+        figures = {
+            "shared_bytes" if len(owners) > 1 else "alone_bytes": sum(group),
+            "storages": len(group),
+        }
+        for owner in owners or {(_UNREACHED.root.kind, NO_NAME)}:
+            tallies[place, owner].update(figures)
     shares = (Share(place, name, kind, **tally) for (place, (kind, name)), tally in tallies.items())
     return sorted(
         shares, key=lambda s: (-s.alone_bytes - s.shared_bytes, -s.alone_bytes, s.variable)
