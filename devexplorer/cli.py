@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import devexplorer as dx
-from devexplorer.api.doctor import DOCTOR_WAIT_SECONDS
+from devexplorer.api.doctor import DOCTOR_WAIT_SECONDS, examine_here
 from devexplorer.api.files import DATA
+from devexplorer.api.local import checked_wait
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import read_bytes, write_atomically
 from devexplorer.model import document
@@ -113,9 +114,10 @@ def _doctor(arguments: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="print a bug report")
     parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
     options = parser.parse_args(arguments)
-    source = _source(options, options.files)
-    here = not options.files and options.demo is None
-    findings = dx.doctor(None if here and options.deep else source, deep=options.deep)
+    if options.files or options.demo is not None:
+        findings = dx.doctor(_source(options, options.files), deep=options.deep)
+    else:
+        findings = examine_here(options.deep, checked_wait(options.wait))
     if options.json:
         print(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
     else:

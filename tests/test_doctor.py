@@ -111,10 +111,21 @@ SHADOW = {
     "startup_library_path": ("/cuda/lib",),
     "shadowing_libraries": ("/cuda/lib/libcudnn.so.9",),
 }
+SLURM = change("setup", scheduler="Slurm", startup_visible_devices="1")
 EXCLUSIVE = facts(compute_mode="exclusive process")
 
 # The code, its severity, words that it must say, what provokes it, and the healthy twin.
 CASES = [
+    ("driver-fault", "error", "CUDA finds none", {**NO_CUDA, **visible(None)}, {}),
+    (
+        "outside-allocation",
+        "warning",
+        "DEVICES=1",
+        {**SLURM, **visible("0,1", 0, 1)},
+        {**SLURM, **SECOND, **visible("1", 1)},
+    ),
+    ("visible-devices-invalid", "error", "DEVICES=1", {**SLURM, **NO_CUDA, **visible("5")}, {}),
+    ("visible-devices-invalid", "warning", "DEVICES=0,1", visible("0 1", 0), visible("0, 1", 0, 1)),
     (
         "no-driver",
         "error",
@@ -409,7 +420,11 @@ def test_the_bug_report_holds_nothing_private(tmp_path):
     setup = Setup("/data/jdoe/env/bin/python", user="jdoe", home="/data/jdoe")
     changes = {
         **visible("7 # --api-key=s3cr3t <b>"),
-        **cudnn(("/home/other/lib", "9.1.0"), ("/scratch/jdoe/lib", "9.2.0")),
+        **cudnn(
+            ("/nfs/home/staff/other/lib", "9.1.0"),
+            ("/scratch/jdoe/lib", "9.2.0"),
+            ("/mnt/c/Users/First Last/lib", "9.3.0"),
+        ),
         "setup": setup,
         "frameworks": (replace(TORCH, backend="cpu"),),
         "processes": (Process("GPU0", 5, user="jdoe", command="train --token hunter2"),),
@@ -417,5 +432,9 @@ def test_the_bug_report_holds_nothing_private(tmp_path):
     report = examine(changes, tmp_path).to_markdown()
     assert "~/env/bin/python" in report
     assert "/scratch/USER/lib" in report
-    assert not re.search("jdoe|other/|s3cr3t|hunter2|box", report)
+    assert not re.search("jdoe|Last|other/|s3cr3t|hunter2|box", report)
     assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
+
+
+def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
+    assert "= '1'" in examine({**STARTED, **visible('"1"')}, tmp_path)[0].fix

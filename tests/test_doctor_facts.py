@@ -225,3 +225,13 @@ def test_the_systems_facts(tmp_path):
     system = read_system(tmp_path)
     assert (system.pci_gpus, system.kernel_module, system.wsl) == (1, "580.178.04", True)
     assert (system.device_nodes, system.nodes_refused, system.imex_channels) == (True, False, 0)
+
+
+def test_a_driver_that_breaks_or_hangs_later_is_noticed(sim):
+    @sim.run
+    def _():
+        assert "gpu-lost" not in [finding.code for finding in dx.doctor()]
+        simulated.set_faults("999 cuInit -1")
+        assert dx.doctor()[0].code == "gpu-lost"
+        simulated.set_faults("hang cuInit -1")
+        assert [f.code for f in dx.doctor() if f.severity != "info"] == ["driver-fault"]

@@ -22,6 +22,9 @@ def test_the_freest_then_the_best_linked_within_the_allocation(sim):
             dx.DevExplorerError, match=r"4 can be had \(GPU1 has 9.5 GiB free; GPU5 is out"
         ):
             dx.pick(5, min_free_bytes=20e9)
+        simulated.set_processes(*((gpu, 1, 39 * gib) for gpu in range(6)))
+        with pytest.raises(dx.DevExplorerError, match="0 can be had"):
+            dx.pick()
         for bad in (0, 1.5, "2", True):
             with pytest.raises(dx.DevExplorerError, match="whole number"):
                 dx.pick(bad)

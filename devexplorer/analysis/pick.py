@@ -13,6 +13,7 @@ _MOST_SETS = 20_000
 # Free memory within this share of the freest card's is as good, and lets the links decide.
 _STEP = 0.1
 _BUSY_PERCENT = 50
+_LEAST_FREE_BYTES = 2**30  # a context alone takes about half of that
 
 
 def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
@@ -73,8 +74,10 @@ def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int
         return "is a MIG slice, of which a process can use one"
     if device.ordinal is None and not (device.parent and unrestricted and not initialised):
         return "is outside this kernel's allocation" if device.hidden else "cannot be used by CUDA"
-    if _free_bytes(device) < min_free_bytes:
-        known = device.telemetry.memory_free_bytes is not None
+    if machine.value(device.id, "ecc_uncorrected_errors"):
+        return "has memory faults"
+    known = device.telemetry.memory_free_bytes is not None
+    if _free_bytes(device) < max(min_free_bytes, _LEAST_FREE_BYTES if known else 0):
         return (
             f"has {_free_bytes(device) / 2**30:.1f} GiB free"
             if known

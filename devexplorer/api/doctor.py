@@ -9,7 +9,7 @@ from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel import read_kernel
-from devexplorer.query.machine import read_machine, with_probes
+from devexplorer.query.machine import read_afresh, with_probes
 from devexplorer.render import findings
 
 DOCTOR_WAIT_SECONDS = 2.0
@@ -61,5 +61,9 @@ def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
                 "deep=True tries out this machine's GPUs, so leave out the snapshot."
             )
         return Findings(machine_of(source))
-    machine = read_machine(read_kernel(scan_budget=0), DOCTOR_WAIT_SECONDS)
+    return examine_here(deep, DOCTOR_WAIT_SECONDS)
+
+
+def examine_here(deep: bool, wait_seconds: float) -> Findings:
+    machine = read_afresh(read_kernel(scan_budget=0), wait_seconds)
     return Findings(with_probes(machine) if deep else machine)

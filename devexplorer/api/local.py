@@ -22,9 +22,13 @@ def snapshot(*, wait_seconds: float = WAIT_SECONDS) -> Snapshot:
     >>> dx.snapshot().source
     'This machine'
     """
-    if not isinstance(wait_seconds, int | float) or not 0 <= wait_seconds <= 3600:
-        raise DevExplorerError(f"The wait must be from 0 to 3600 seconds, not {wait_seconds!r}.")
-    return Snapshot(read_machine(read_kernel(), wait_seconds))
+    return Snapshot(read_machine(read_kernel(), checked_wait(wait_seconds)))
+
+
+def checked_wait(seconds: float) -> float:
+    if not isinstance(seconds, int | float) or not 0 <= seconds <= 3600:
+        raise DevExplorerError(f"The wait must be from 0 to 3600 seconds, not {seconds!r}.")
+    return seconds
 
 
 def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":

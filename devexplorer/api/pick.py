@@ -40,7 +40,9 @@ def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
         raise DevExplorerError(f"The number of GPUs must be a whole number, 1 or more, not {n!r}.")
     if not isinstance(min_free_bytes, int | float) or not 0 <= min_free_bytes < 2**63:
         raise DevExplorerError(f"min_free_bytes must be a number of bytes, not {min_free_bytes!r}.")
-    machine = read_machine(read_kernel(scan_budget=0), overrides={VISIBLE_DEVICES: _allocation()})
+    kernel = read_kernel(scan_budget=0)
+    allocation = (kernel.setup and kernel.setup.allocation) or _allocation()
+    machine = read_machine(kernel, overrides={VISIBLE_DEVICES: allocation})
     return machine, choose(machine, n, int(min_free_bytes))
 
 

@@ -58,8 +58,8 @@ class Torch(Adapter):
         return str(obj) if type(obj) in spelled_by_str else None
 
     def refine_build(self, build: Framework) -> Framework:
-        # Not `__config__.show()`, which initialises the driver. Even asking for the architectures makes
-        # torch refuse CUDA in forked children, so it waits until that is so anyway.
+        # Not `__config__.show()`, which initialises the driver. Even asking for the architectures
+        # makes torch refuse CUDA in forked children, so that waits until it is so anyway.
         native_module, cuda = self._torch._C, self._torch.version.cuda
         build = replace(build, version=str(self._torch.__version__), cuda_version=cuda)
         if cuda is None:

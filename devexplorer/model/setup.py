@@ -99,12 +99,18 @@ class Setup:
     home: str | None = None
     hosted_on: str | None = None
     scheduler: str | None = None
+    startup_visible_devices: str | None = None
     startup_library_path: tuple[str, ...] = ()
     shadowing_libraries: tuple[str, ...] = ()
     shm_total_bytes: int | None = None
     shm_free_bytes: int | None = None
     page_cache_bytes: int | None = None
     symptom: Symptom | None = None
+
+    @property
+    def allocation(self) -> str | None:
+        """The `CUDA_VISIBLE_DEVICES` that a scheduler gave this job."""
+        return self.startup_visible_devices if self.scheduler else None
 
 
 @dataclass(frozen=True, slots=True)

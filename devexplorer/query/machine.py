@@ -48,11 +48,14 @@ def read_machine(
 
     Once NVML or CUDA has shown a device, the other gets no more than `wait_seconds` in all.
     """
+    return _read(kernel, cuda_variables() | (overrides or {}), wait_seconds, _LAST_RESORT_SECONDS)
+
+
+def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
-    variables = cuda_variables() | (overrides or {})
     asked = _nvml.submit("inventory"), _catalogue(variables)
     with contextlib.suppress(TimeoutError):
-        any(map(_has_devices, futures.as_completed(asked, timeout=_LAST_RESORT_SECONDS)))
+        any(map(_has_devices, futures.as_completed(asked, timeout=longest)))
     futures.wait(asked, timeout=max(deadline - time.monotonic(), 0.5))
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
     host = _host(variables, cuda)
@@ -65,6 +68,13 @@ def read_machine(
     now = machine.taken_at or time.time()
     samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
     return replace(machine, taken_at=now, samples=samples)
+
+
+def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
+    """For the doctor: the driver may have broken since it was last asked, or never answer."""
+    for key in [key for key, entry in list(_catalogues.items()) if entry.answer.done()]:
+        _catalogues.pop(key, None)
+    return _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
 
 
 def read_tick(interval_seconds: float) -> Machine:
@@ -83,9 +93,13 @@ def with_probes(machine: Machine) -> Machine:
         return machine
     visible = ",".join(device.uuid or "" for device in usable)
     probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, "probes")
-    if isinstance(probed, Missing):
-        failure = Probe(usable[0].id, "context", "failed", "starting", probed.reason)
-        return replace(machine, probes=(failure,))
+    if isinstance(probed, Missing) or not probed.probes:
+        reasons = [probed] if isinstance(probed, Missing) else probed.unavailable
+        detail = "; ".join(gap.reason for gap in reasons)
+        return replace(
+            machine,
+            probes=tuple(Probe(d.id, "context", "failed", "cuInit", detail) for d in usable),
+        )
     return join_probes(machine, probed)
 
 

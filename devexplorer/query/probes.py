@@ -27,9 +27,9 @@ class _Stopped(Exception):
 
 
 def run_probes(cuda: Cuda) -> Machine:
-    devices = read_catalogue(cuda).devices
-    probes = (probe for device in devices for probe in _Prober(cuda, device).run())
-    return Machine(devices=devices, probes=tuple(probes))
+    catalogue = read_catalogue(cuda)
+    probes = tuple(probe for device in catalogue.devices for probe in _Prober(cuda, device).run())
+    return Machine(devices=catalogue.devices, probes=probes, unavailable=catalogue.unavailable)
 
 
 class _Prober:

@@ -16,7 +16,7 @@ from devexplorer.model.setup import Setup, Symptom
 from devexplorer.query.builds import installed_frameworks, site_folders
 from devexplorer.query.initialisation import init_states
 from devexplorer.query.libraries import mapped_libraries, shadowing
-from devexplorer.resolver.environment import startup_environment
+from devexplorer.resolver.environment import VISIBLE_DEVICES, startup_environment
 
 _HOSTS = {
     "KAGGLE_KERNEL_RUN_TYPE": "Kaggle",
@@ -56,6 +56,7 @@ def with_setup(kernel: Machine) -> Machine:
 
 def _read_setup() -> Setup:
     search_path = tuple(filter(None, startup_environment().get("LD_LIBRARY_PATH", "").split(":")))
+    visible = startup_environment().get(VISIBLE_DEVICES)
     shm = shutil.disk_usage("/dev/shm") if os.path.isdir("/dev/shm") else None
     terminal = shutil.which("python") or shutil.which("python3")
     same = terminal is None or os.path.dirname(terminal) == os.path.dirname(sys.executable)
@@ -66,6 +67,7 @@ def _read_setup() -> Setup:
         home=valid_text(os.path.expanduser("~")),
         hosted_on=next((name for key, name in _HOSTS.items() if key in os.environ), None),
         scheduler=next((name for key, name in _SCHEDULERS.items() if key in os.environ), None),
+        startup_visible_devices=visible and valid_text(visible),
         startup_library_path=tuple(map(valid_text, search_path)),
         shadowing_libraries=shadowing(search_path, site_folders()) if search_path else (),
         shm_total_bytes=shm.total if shm else None,

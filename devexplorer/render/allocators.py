@@ -7,7 +7,7 @@ from devexplorer.model.memory import Allocator, Holder, Segment
 from devexplorer.model.records import Machine
 from devexplorer.render.overview import Slice, colour_of
 
-_DRAWN_SEGMENTS = 24
+_DRAWN_SEGMENTS = 16
 _FINEST_SHARE = 0.002
 
 
@@ -22,8 +22,12 @@ def segments_of(machine: Machine, pool: Allocator) -> list[Segment]:
 
 
 def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
-    """Those with the most cache, since that is where fragmentation is, each to scale."""
-    ranked = sorted(segments, key=lambda s: (s.cached_bytes, s.size_bytes), reverse=True)
+    """To scale. First those whose cache is stranded beside memory in use, then the largest."""
+    ranked = sorted(
+        segments,
+        key=lambda s: (s.cached_bytes if s.cached_bytes < s.size_bytes else 0, s.size_bytes),
+        reverse=True,
+    )
     drawn = [segment for segment in ranked[:_DRAWN_SEGMENTS] if segment.size_bytes]
     widest = max((segment.size_bytes for segment in drawn), default=1)
     return [DrawnSegment(s, max(100 * s.size_bytes / widest, 1), _slices(s)) for s in drawn]

@@ -11,7 +11,11 @@ from devexplorer.model.setup import Setup
 from devexplorer.render import words
 from devexplorer.render.text import printable
 
-_SECRET = re.compile(r"(?i)([\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key)[\w-]*[= ])[^\s'\"]+")
+_SECRET = re.compile(
+    r"(?i)((?<![\w/])[\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key)[= ])[^\s'\"]+"
+)
+# The first folder may have a space in it, as a Windows user's does.
+_IN_A_HOME = re.compile(r"/(?:home|Users)/([^/\s:;'\"]+(?: [^/\s:;'\"]+(?=/))?[^\s:;'\"]*)")
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -84,8 +88,10 @@ def _scrub(machine: Machine, text: str) -> str:
     setup = machine.setup or Setup()
     if setup.home and setup.home != "/":
         text = re.sub(rf"{re.escape(setup.home)}(?![\w.-])", "~", text)
-    text = re.sub(r"/(?:home|Users)/[^/\s:'\"]+", "~", text)
+    # Anyone's home, however deep the site nests them: keep only the path's end.
+    text = _IN_A_HOME.sub(lambda match: "/".join(["~", *match[1].split("/")[2:][-2:]]), text)
     for user in filter(None, {setup.user, *(process.user for process in machine.processes)}):
         # Only as part of a path: a user may be called "nvidia", or any other word of ours.
-        text = re.sub(rf"(?<=/)([\w.-]*[._-])?{re.escape(user)}(?![^\W_])", r"\1USER", text)
+        in_path = rf"(?<=[/\\])([\w.-]*[._-])?{re.escape(user)}(?![a-z])"
+        text = re.sub(in_path, r"\1USER", text, flags=re.IGNORECASE)
     return _SECRET.sub(r"\1***", text)

@@ -2,18 +2,15 @@
 
 from devexplorer.analysis.doctor import builds, driver, hardware, process, visibility
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
-from devexplorer.model.records import Machine
+from devexplorer.model.records import CUDA, Machine
 
 
 def examine(machine: Machine) -> list[Finding]:
     """Worst first, and among equals the lowest layer first."""
-    broken = next(
-        (f for rule in driver.RULES for f in rule(machine) if f.severity == "error"), None
-    )
-    if broken:  # the other drivers' rules and the builds' would only tell its consequences
-        findings, rules = [broken], (*process.RULES, *hardware.RULES)
-    else:
-        findings = []
-        rules = (*driver.RULES, *visibility.RULES, *builds.RULES, *process.RULES, *hardware.RULES)
+    low = [finding for rule in driver.RULES for finding in rule(machine)]
+    errors = [finding for finding in low if finding.severity == "error"]
+    findings, rules = errors[:1] or low, (*process.RULES, *hardware.RULES)
+    if not errors and (None, CUDA) not in machine.reasons():  # or they would tell consequences
+        rules = (*visibility.RULES, *builds.RULES, *rules)
     findings += [finding for rule in rules for finding in rule(machine)]
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

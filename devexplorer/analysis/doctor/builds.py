@@ -21,6 +21,8 @@ def _driver_major(machine: Machine) -> int | None:
 
 def _install(machine: Machine, name: str) -> str:
     """A build that fits both the driver and the oldest GPU, for this very interpreter."""
+    if (_driver_major(machine) or 12) < 12:
+        return "# Current builds all need a driver for CUDA 12 or later: have it upgraded."
     capabilities = [c for d in machine.devices if (c := numbers(d.compute_capability))] or [(8, 0)]
     major = (
         13
@@ -30,7 +32,8 @@ def _install(machine: Machine, name: str) -> str:
     variant = "cu130" if major == 13 else "cu128" if max(capabilities) >= _BLACKWELL else "cu126"
     pip = f"!{shlex.quote((machine.setup or Setup()).python or 'python')} -m pip"
     return {
-        "torch": (
+        "torch": "# Add torchvision and torchaudio if you use them.\n"
+        + (
             f"{pip} install --force-reinstall torch --index-url"
             f" https://download.pytorch.org/whl/{variant}"
         ),

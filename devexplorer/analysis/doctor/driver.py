@@ -77,8 +77,11 @@ def stub_driver(machine: Machine) -> Iterator[Finding]:
 
 
 def shadowed_driver(machine: Machine) -> Iterator[Finding]:
-    file, sees_none = _libcuda(machine), all(d.ordinal is None for d in machine.devices)
-    if (machine.system or System()).wsl and file and _WSL_DRIVER not in file.path and sees_none:
+    file = _libcuda(machine)
+    sees_none = all(d.ordinal is None for d in machine.devices)
+    unrestricted = all(host.visible_devices is None for host in machine.hosts)
+    is_linuxs = file is not None and _WSL_DRIVER not in file.path
+    if (machine.system or System()).wsl and file and is_linuxs and sees_none and unrestricted:
         yield Finding(
             "shadowed-driver",
             "error",
@@ -121,13 +124,14 @@ def driver_mismatch(machine: Machine) -> Iterator[Finding]:
 
 def revoked_access(machine: Machine) -> Iterator[Finding]:
     system = machine.system or System()
-    if system.nodes_refused and _reasons(machine):
+    revoked = system.container and _code(machine, NVML) == _UNKNOWN
+    if revoked or (system.nodes_refused and _reasons(machine)):
         in_container = "# Recreate the container: a systemd reload on the host revokes its devices."
         yield Finding(
             "gpu-lost",
             "error",
-            "The GPU's device nodes exist, but may not be opened",
-            f"{_reasons(machine)}Opening /dev/nvidiactl is refused.",
+            "Access to the GPUs is refused",
+            _reasons(machine) + system.nodes_refused * "Opening /dev/nvidiactl is refused.",
             (
                 in_container
                 if system.container
@@ -160,7 +164,18 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
     elif system.pci_gpus == 0:
         summary, admin = "This machine has no NVIDIA GPU", False
         fix = "# Run the kernel on a machine with one, or try a demo:\n%gpu demo h100"
-    elif system.container and system.kernel_module:
+    elif system.pci_gpus is None and not system.kernel_module and not system.container:
+        summary, admin = "No NVIDIA driver can be found here", False
+        fix = (
+            "# devexplorer reads GPUs on Linux. Elsewhere, open a saved snapshot or a demo:\n%gpu"
+            " demo h100"
+        )
+    elif system.container and not system.kernel_module:
+        summary, fix = (
+            "The container's host has no NVIDIA driver loaded",
+            "# Install it on the host, then:\ndocker run --gpus all ...",
+        )
+    elif system.container:
         summary, fix = "This container was started without GPUs", "docker run --gpus all ..."
     elif system.kernel_module:
         summary, fix = (
@@ -180,8 +195,10 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
         "Device nodes": {True: "present", False: "none", None: None}[system.device_nodes],
     }
     facts = "".join(f"{name}: {value}. " for name, value in layers.items() if value is not None)
+    other_vendor = any(build.backend in ("rocm", "xpu") for build in machine.frameworks)
+    evidence = (facts + _reasons(machine)).strip()
     yield Finding(
-        "no-driver", "error", summary, (facts + _reasons(machine)).strip(), fix, True, admin
+        "no-driver", "info" if other_vendor else "error", summary, evidence, fix, True, admin
     )
 
 
@@ -218,6 +235,22 @@ def broken_uvm(machine: Machine) -> Iterator[Finding]:
         )
 
 
+def cuda_sees_nothing(machine: Machine) -> Iterator[Finding]:
+    unrestricted = any(h.visible_devices is None and h.selected_uuids == () for h in machine.hosts)
+    if unrestricted and machine.devices:
+        sliced = [d.label for d in machine.devices if machine.value(d.id, "mig_enabled")]
+        yield Finding(
+            "driver-fault",
+            "error",
+            "NVML lists GPUs, but CUDA finds none",
+            "CUDA_VISIBLE_DEVICES is not set, so it is not the cause."
+            + (f" MIG is on for {', '.join(sliced)}, where CUDA needs a slice." if sliced else ""),
+            "# For the administrator: is a slice or /dev/nvidia-uvm missing?\nnvidia-smi -L; ls -l"
+            " /dev/nvidia*",
+            needs_admin=True,
+        )
+
+
 def other_failure(machine: Machine) -> Iterator[Finding]:
     cuda = _failure(machine, CUDA)
     stuck = [
@@ -225,11 +258,11 @@ def other_failure(machine: Machine) -> Iterator[Finding]:
         for gap in machine.unavailable
         if " hung (" in gap.reason or " crashed " in gap.reason
     ]
-    if _reasons(machine) or stuck:
+    if (_reasons(machine) or stuck) and not any(no_driver(machine)):
         yield Finding(
             "driver-fault",
-            "error" if cuda and (cuda.code or not machine.devices) else "warning",
-            "CUDA does not start" if cuda else "Part of the driver does not answer",
+            "error" if cuda and (cuda.code or " crashed " in cuda.reason) else "warning",
+            "CUDA has not started" if cuda else "Part of the driver does not answer",
             _reasons(machine).strip() or f"{stuck[0]}.",
             "# Ask again in a moment. If it stays, the system's log may say why:\nsudo dmesg | grep"
             " -iE 'nvrm|xid'",
@@ -244,5 +277,6 @@ RULES: tuple[Rule, ...] = (
     no_driver,
     fabric_not_ready,
     broken_uvm,
+    cuda_sees_nothing,
     other_failure,
 )

@@ -22,11 +22,15 @@ def _named(device: Device) -> str:
 
 def gpu_lost(machine: Machine) -> Iterator[Finding]:
     reasons = machine.reasons()
+    # A card outside a working allocation is the administrator's worry more than this kernel's.
+    restricted = any(host.visible_devices and host.selected_uuids for host in machine.hosts)
+    used = [device for device in machine.devices if device.ordinal is not None]
+    others_work = restricted and all((d.id, WHOLE_DEVICE) not in reasons for d in used)
     for device in machine.devices:
         if not device.parent and (reason := reasons.get((device.id, WHOLE_DEVICE))):
             yield Finding(
                 "gpu-lost",
-                "error",
+                "warning" if others_work else "error",
                 f"{_named(device)} does not answer",
                 f"NVML: {reason}.",
                 "# For the administrator: look for Xid 79, then reset or reseat the card.\nsudo"

@@ -84,7 +84,7 @@ def stray_context(machine: Machine) -> Iterator[Finding]:
                 f"This kernel has a context on {labels[context.device]}, but nothing in it",
                 f"Its arrays are on {', '.join(d.label for d in used)}. A context takes hundreds of"
                 " MiB; some call used the default device.",
-                "# Restart, and run this first:\n%env"
+                "# Restart, run this first, and count from cuda:0 again:\n%env"
                 f" CUDA_VISIBLE_DEVICES={','.join(d.uuid or '' for d in used)}",
                 needs_restart=True,
             )

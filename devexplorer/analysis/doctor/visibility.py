@@ -31,9 +31,13 @@ def _entries(value: str) -> list[str]:
 
 
 def _cleaned(machine: Machine, value: str) -> str:
-    """What the user meant, as far as it names devices that exist."""
+    """What the user meant, as far as it names devices that exist and are theirs to use."""
+    if allocation := (machine.setup or Setup()).allocation:
+        return allocation
+    if value.strip() in ('""', "''"):
+        return ""
     names = {str(device.smi_index) for device in machine.devices}
-    entries = (entry.strip("\"'[] ") for entry in _entries(value))
+    entries = (entry.strip("\"'[] ") for entry in re.split(r"[ ;,]+", value.partition("#")[0]))
     uuids = [device.uuid or "" for device in machine.devices]
     real = (
         e
@@ -52,7 +56,10 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
             continue  # a changed value that picks the same devices did no harm
         labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
         wanted = ", ".join(labels.get(uuid_digits(uuid), uuid) for uuid in host.selected_uuids)
-        variables = {_NAME: host.visible_devices, "CUDA_DEVICE_ORDER": host.device_order}
+        value = host.visible_devices
+        if value and len(host.selected_uuids) < len(_entries(value)):
+            value = _cleaned(machine, value)
+        variables = {_NAME: value, "CUDA_DEVICE_ORDER": host.device_order}
         lines = [f"os.environ[{name!r}] = {v!r}" for name, v in variables.items() if v is not None]
         yield Finding(
             "visible-devices-late",
@@ -74,6 +81,8 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             continue
         entries = _entries(value)
         on_purpose = value.strip() in ("", "-1", "NoDevFiles")
+        if re.search(r"\d[ ;]+\d", ",".join(entries)):  # the driver reads "2 3" as "2"
+            entries = re.split(r"[ ;,]+", ",".join(entries).strip())
         if len(selected) >= len(entries) or (selected and entries[len(selected)].strip() == "-1"):
             continue
         scheduler = (machine.setup or Setup()).scheduler
@@ -107,7 +116,28 @@ def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
         return "A device that is named twice spoils the whole list."
     if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
         return "A UUID needs its GPU- prefix."
-    return f"{entry!r} names no device here, and ends the list."
+    return f"{entry!r} names no device here or lacks its comma, and ends the list."
+
+
+def outside_allocation(machine: Machine) -> Iterator[Finding]:
+    setup = machine.setup or Setup()
+    for host in machine.hosts if setup.allocation else ():
+        given = [entry.strip() for entry in _entries(setup.allocation or "")]
+        asked = [entry.strip() for entry in _entries(host.visible_devices or "")]
+        comparable = all(entry.isdecimal() for entry in (*given, *asked))
+        if host.visible_devices is None or (
+            comparable and host.selected_uuids and set(asked) - set(given)
+        ):
+            yield Finding(
+                "outside-allocation",
+                "warning",
+                f"{_NAME} may reach GPUs that are not this job's",
+                f"{setup.scheduler} set it to {setup.allocation!r}, and now it is"
+                f" {host.visible_devices!r}.",
+                "# Keep the scheduler's value, and count from cuda:0.\n%env"
+                f" {_NAME}={setup.allocation}",
+                needs_restart=_initialised(machine),
+            )
 
 
 def index_mismatch(machine: Machine) -> Iterator[Finding]:
@@ -149,4 +179,4 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
     )
 
 
-RULES: tuple[Rule, ...] = (set_too_late, invalid_value, index_mismatch)
+RULES: tuple[Rule, ...] = (set_too_late, invalid_value, outside_allocation, index_mismatch)

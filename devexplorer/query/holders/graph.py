@@ -102,7 +102,8 @@ class Graph:
         self, starts: list[object], fences: set[int], budget: float
     ) -> dict[int, list[object]]:
         """What refers to each object that can be reached. It is the hot loop."""
-        verdicts, skipped, referents = self._verdicts, self._verdicts.skipped, gc.get_referents
+        verdict_on, judge = self._verdicts.get, self._verdicts.judge
+        skipped, referents = self._verdicts.skipped, gc.get_referents
         classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
         parents: dict[int, list[object]] = {key: [starts] for key in classes}
         pending: list[tuple[object, list[Any]]] = [
@@ -115,7 +116,7 @@ class Graph:
             if budget < 0:
                 raise TooLarge
             for child in held:
-                verdict = verdicts.get(id(type(child))) or verdicts.judge(type(child))
+                verdict = verdict_on(id(type(child))) or judge(type(child))
                 if verdict is _SKIPPED:
                     continue
                 key = id(child)
@@ -151,15 +152,17 @@ class Graph:
 
     def _name_edges(self, obj: object) -> list[tuple[str, int]]:
         relevant = self._met
-        found = list(steps(obj, only=relevant))
+        if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
+            return [
+                (way, id(held)) for way, held in steps(obj, only=relevant) if id(held) in relevant
+            ]
+        held_ids = (id(held) for held in gc.get_referents(obj) if held is not type(obj))
+        onward = relevant.keys() & held_ids
+        found = list(steps(obj, only=relevant)) if onward else []
         if adapter := self.adapter_for(type(obj)):
             found += self._array_steps(obj, adapter)
-        edges = [(template, id(held)) for template, held in found if id(held) in relevant]
-        if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
-            return edges
-        held_ids = (id(held) for held in gc.get_referents(obj) if held is not type(obj))
-        unnamed = (relevant.keys() & held_ids) - {key for _, key in edges}
-        return edges + [(_UNNAMED_STEP, key) for key in unnamed]
+        edges = [(way, id(held)) for way, held in found if id(held) in relevant]
+        return edges + [(_UNNAMED_STEP, key) for key in onward - {key for _, key in edges}]
 
     def _find_routes(self) -> None:
         """The best root first, then the fewest steps, then the fewest characters."""
