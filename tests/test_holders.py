@@ -295,3 +295,11 @@ def test_the_error_being_handled_is_not_promised(kernel):
     report = kernel.run("try: fail()\nexcept Exception: print(dx.release('cpu', dry_run=True))")
     assert "Would free 0 B" in report.stdout
     assert "The error being handled holds 4 MiB" in report.stdout
+
+
+def test_arrays_are_found_anywhere_in_a_long_container(kernel):
+    kernel.run(
+        "rows = [{'n': n} for n in range(5000)]; rows[17]['x'] = mib(3); rows[4999] = mib(2)"
+    )
+    kernel.run("same = [[0] * 10**5] * 10**5 + [[mib(1)]]")
+    assert list(kernel.value("large()")) == ["rows[17]['x']", "rows[4999]", "same[100000][0]"]

@@ -7,6 +7,7 @@ Only the few objects that lead to an array are then looked at again, to name the
 import gc
 import heapq
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from itertools import count
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from devexplorer.query.namespace import CONTAINER_IDS, follow, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
 _PLAIN, _SKIPPED = object(), object()
-_SMALL = 16
+_SMALL, _RUN, _LONG = 16, 16, 1024
 _UNNAMED_STEP = "{}.<…>"
 _UNNAMED_COST = 1000
 
@@ -39,6 +40,7 @@ class _Verdicts(dict[int, Any]):
     def __init__(self, adapters: list[Adapter]) -> None:
         self.types = [(adapter, adapter.array_types()) for adapter in adapters]
         self.skipped: set[int] = set()
+        self.not_arrays: set[int] = set()
 
     def judge(self, kind: type) -> Any:
         """`_SKIPPED`, `_PLAIN`, or an array's adapter."""
@@ -50,6 +52,8 @@ class _Verdicts(dict[int, Any]):
             else:
                 adapters = (adapter for adapter, types in self.types if is_a(kind, *types))
                 self[id(kind)] = next(adapters, _PLAIN)
+            if not isinstance(self[id(kind)], Adapter):
+                self.not_arrays.add(id(kind))
         return self[id(kind)]
 
 
@@ -115,7 +119,7 @@ class Graph:
             budget -= len(held)
             if budget < 0:
                 raise TooLarge
-            for child in held:
+            for child in held if len(held) < _LONG else self._promising(held):
                 verdict = verdict_on(id(type(child))) or judge(type(child))
                 if verdict is _SKIPPED:
                     continue
@@ -138,6 +142,19 @@ class Graph:
                 parents[key] = [obj]
                 pending.append((child, inner))
         return parents
+
+    def _promising(self, held: list[Any]) -> Iterator[Any]:
+        """A long container's items, less the runs that lead nowhere, which C rules out faster."""
+        plain, skipped = self._verdicts.not_arrays, self._verdicts.skipped
+        for start in range(0, len(held), _RUN):
+            run = held[start : start + _RUN]
+            inner = gc.get_referents(*run)
+            if len(inner) > _RUN * _SMALL:  # large items may repeat, so they must be remembered
+                yield from held[start:]
+                return
+            leads_nowhere = skipped.issuperset(map(id, map(type, inner)))
+            if not (leads_nowhere and plain.issuperset(map(id, map(type, run)))):
+                yield from run
 
     def _meet_array(self, array: object, adapter: Adapter) -> list[object]:
         if (self._with_host or adapter.name != "numpy") and (refs := self.describe(array, adapter)):
