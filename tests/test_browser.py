@@ -4,17 +4,24 @@ import os
 import shutil
 
 import pytest
-from playwright import sync_api
-from playwright.sync_api import expect
 
 from tests.lab import CHROMIUM_FLAGS, Lab
 from tests.views import wait_for
 
-expect.set_options(timeout=30_000)
+
+@pytest.fixture
+def sync_api():
+    return pytest.importorskip("playwright.sync_api")
 
 
 @pytest.fixture
-def page():
+def expect(sync_api):
+    sync_api.expect.set_options(timeout=30_000)
+    return sync_api.expect
+
+
+@pytest.fixture
+def page(sync_api):
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
@@ -43,7 +50,7 @@ def choose(explorer, title):
     explorer.get_by_role("tab", name=title, exact=True).click()
 
 
-def test_live_while_a_cell_runs_with_search_and_pause(page, sim, start_lab):
+def test_live_while_a_cell_runs_with_search_and_pause(page, expect, sim, start_lab):
     sim.configure(gpus=4, nvlink="pairs", name="<img src=x onerror='window.hacked=1'>")
     busy = "import os\nprint('spinning')\nwhile not os.path.exists('stop'): pass"
     notebook = start_lab(sim).open(page, "live.ipynb", ["%load_ext devexplorer\n%gpu", busy])
@@ -79,7 +86,7 @@ def test_live_while_a_cell_runs_with_search_and_pause(page, sim, start_lab):
     assert page.evaluate("window.hacked") is None
 
 
-def test_no_gpu_picker_and_reopening_without_the_kernel(page, no_driver, start_lab):
+def test_no_gpu_picker_and_reopening_without_the_kernel(page, expect, no_driver, start_lab):
     lab = start_lab(no_driver)
     cells = ["%load_ext devexplorer\n%gpu", "%gpu demo hgx-h100"]
     notebook = lab.open(page, "demo.ipynb", cells)
