@@ -59,7 +59,7 @@ class Contexts:
                 if (context_id := known(self.cuda.call("cuCtxGetId", context))) is not None:
                     self._ids[ordinal] = int(context_id)
         scheduling = _SCHEDULING.get(flags & _SCHEDULING_MASK)
-        if isinstance(health, Missing) and health.cause is not Cause.NO_FUNCTION:
+        if isinstance(health, Missing) and health.code:
             return Context(device, "failed", current, scheduling, health.reason)
         return Context(device, "active", current, scheduling)
 

@@ -8,7 +8,7 @@ from devexplorer.model.records import Stream
 from devexplorer.query.contexts import Contexts
 from devexplorer.query.stream_search import Sighting
 from devexplorer.resolver.cuda import NOT_READY
-from devexplorer.resolver.missing import Cause, Missing, known
+from devexplorer.resolver.missing import Missing, known
 
 _CAPTURE_IMPLICIT = 906
 _NON_BLOCKING = 0x1
@@ -76,5 +76,5 @@ def _flag_words(flags: int) -> str:
 
 
 def _failed(stream: Stream, failure: Missing) -> Stream:
-    asked = failure.cause is not Cause.NO_FUNCTION
-    return replace(stream, state="failed" if asked else "not queried", note=failure.reason)
+    """Only the driver's own error makes it failed; the bindings' trouble does not."""
+    return replace(stream, state="failed" if failure.code else "not queried", note=failure.reason)

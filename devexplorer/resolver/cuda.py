@@ -123,7 +123,7 @@ def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) 
         return Missing(
             Cause.NO_FUNCTION, f"this driver has no {function} ({describe_error(error)})"
         )
-    except ValueError as error:  # a newer driver's code that the bindings' enum lacks
+    except ValueError as error:  # not in an enum: a newer code, or in 12.8 a failed call's output
         return Missing(Cause.OTHER, f"{function} failed ({describe_error(error)})")
     if code := int(status):
         cause, reason = _ERRORS.get(code, (Cause.OTHER, f"{function} failed"))
