@@ -1,11 +1,13 @@
 """A real JupyterLab on loopback, and a notebook in it, driven through Chromium."""
 
+import contextlib
 import json
 import secrets
 import subprocess
 import sys
 
 import nbformat
+import psutil
 
 from tests.views import wait_for
 
@@ -70,8 +72,15 @@ class Lab:
         return Notebook(page)
 
     def stop(self):
+        family = psutil.Process(self.server.pid).children(recursive=True)
         self.server.terminate()
-        self.server.wait(30)
+        try:
+            self.server.wait(15)
+        except subprocess.TimeoutExpired:  # it can hang on a kernel that is still starting
+            for process in (*family, self.server):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.server.wait()
 
 
 class Notebook:
