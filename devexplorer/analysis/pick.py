@@ -64,7 +64,7 @@ def taken_by_another(machine: Machine, device: Device) -> str | None:
 
 def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int) -> str | None:
     unrestricted = all(host.visible_devices is None for host in machine.hosts)
-    initialised = bool(machine.kernel and machine.kernel.driver_initialized)
+    initialised = machine.cuda_initialised()
     reasons = machine.reasons()
     if (device.id, WHOLE_DEVICE) in reasons or not device.uuid:
         return "does not answer"

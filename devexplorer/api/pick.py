@@ -49,7 +49,7 @@ def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
 def pick_and_set(n: int, min_free_bytes: float) -> str:
     """Set `CUDA_VISIBLE_DEVICES`, and say what was chosen."""
     machine, chosen = _choose(n, min_free_bytes)
-    if machine.kernel and machine.kernel.driver_initialized:
+    if machine.cuda_initialised():
         raise DevExplorerError(
             f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialised"
             f"{since(machine, DRIVER_INITIALISED) or ' already'}. Restart and run %gpu pick first, "

@@ -223,6 +223,14 @@ class Machine:
     samples: tuple[Sample, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
 
+    def cuda_initialised(self) -> bool:
+        return bool(self.kernel and self.kernel.driver_initialized)
+
+    def numbered(self) -> list[Device]:
+        """The devices that CUDA shows, from `cuda:0` on."""
+        visible = (device for device in self.devices if device.ordinal is not None)
+        return sorted(visible, key=lambda device: device.ordinal or 0)
+
     def labels(self) -> dict[str | None, str]:
         """What users call each device and NIC, by id."""
         ends: tuple[Device | Nic, ...] = (*self.devices, *self.nics)

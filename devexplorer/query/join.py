@@ -41,7 +41,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     cuda_ids = _match(devices, cuda.devices, countable)
     kernel_ids = _match(devices, kernel.devices, countable)
     # Once the kernel has initialised CUDA, the environment no longer decides what it sees.
-    initialised = bool(kernel.kernel and kernel.kernel.driver_initialized)
+    initialised = kernel.cuda_initialised()
     numbered, ids = (kernel, kernel_ids) if initialised else (cuda, cuda_ids)
     ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
     reasons = cuda.reasons()

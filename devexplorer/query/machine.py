@@ -86,9 +86,7 @@ def read_tick(interval_seconds: float) -> Machine:
 
 def with_probes(machine: Machine) -> Machine:
     """Runs the deep checks on the devices that the kernel can use."""
-    usable = sorted(
-        (d for d in machine.devices if d.ordinal is not None), key=lambda d: d.ordinal or 0
-    )
+    usable = machine.numbered()
     if not usable:
         return machine
     visible = ",".join(device.uuid or "" for device in usable)

@@ -5,24 +5,14 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, since
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import Device, Host, Machine
+from devexplorer.model.records import Host, Machine
 from devexplorer.model.setup import DRIVER_INITIALISED, Setup
 
 _NAME = "CUDA_VISIBLE_DEVICES"
 
 
-def _numbered(machine: Machine) -> list[Device]:
-    return sorted(
-        (d for d in machine.devices if d.ordinal is not None), key=lambda d: d.ordinal or 0
-    )
-
-
-def _initialised(machine: Machine) -> bool:
-    return bool(machine.kernel and machine.kernel.driver_initialized)
-
-
 def _follows_environment(machine: Machine, host: Host) -> bool:
-    actual = [uuid_digits(device.uuid or "") for device in _numbered(machine)]
+    actual = [uuid_digits(device.uuid or "") for device in machine.numbered()]
     return host.selected_uuids is None or actual == list(map(uuid_digits, host.selected_uuids))
 
 
@@ -49,9 +39,9 @@ def _cleaned(machine: Machine, value: str) -> str:
 
 def set_too_late(machine: Machine) -> Iterator[Finding]:
     for host in machine.hosts:
-        if not _initialised(machine) or host.selected_uuids is None:
+        if not machine.cuda_initialised() or host.selected_uuids is None:
             continue
-        actual = _numbered(machine)
+        actual = machine.numbered()
         if _follows_environment(machine, host):
             continue  # a changed value that picks the same devices did no harm
         labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
@@ -92,7 +82,7 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
                 f"# {scheduler} gave this job no GPU. Request one, and leave the variable as it is"
                 " set."
             )
-        elif _initialised(machine):
+        elif machine.cuda_initialised():
             fix = f"# Restart, and run this first:\n{fix}"
         yield Finding(
             "visible-devices-invalid",
@@ -102,7 +92,7 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             f" {'entry' if len(entries) == 1 else 'entries'}."
             f" {_why(entries, len(selected), on_purpose)}",
             fix,
-            needs_restart=_initialised(machine),
+            needs_restart=machine.cuda_initialised(),
         )
 
 
@@ -136,12 +126,12 @@ def outside_allocation(machine: Machine) -> Iterator[Finding]:
                 f" {host.visible_devices!r}.",
                 "# Keep the scheduler's value, and count from cuda:0.\n%env"
                 f" {_NAME}={setup.allocation}",
-                needs_restart=_initialised(machine),
+                needs_restart=machine.cuda_initialised(),
             )
 
 
 def index_mismatch(machine: Machine) -> Iterator[Finding]:
-    whole = [d for d in _numbered(machine) if d.smi_index is not None and d.parent is None]
+    whole = [d for d in machine.numbered() if d.smi_index is not None and d.parent is None]
     differing = [device for device in whole if device.ordinal != device.smi_index]
     host = machine.hosts[0] if machine.hosts else None
     if host is None or not _follows_environment(machine, host):
@@ -175,7 +165,7 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
                 f' doubt:\ndx.device("cuda:{example.ordinal}")'
             )
         ),
-        needs_restart=surprise and _initialised(machine),
+        needs_restart=surprise and machine.cuda_initialised(),
     )
 
 
