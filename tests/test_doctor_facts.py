@@ -235,3 +235,14 @@ def test_a_driver_that_breaks_or_hangs_later_is_noticed(sim):
         assert dx.doctor()[0].code == "gpu-lost"
         simulated.set_faults("hang cuInit -1")
         assert [f.code for f in dx.doctor() if f.severity != "info"] == ["driver-fault"]
+
+
+def test_a_slow_driver_is_heard_when_asked_again(sim):
+    @sim.configure(faults=["slow cuInit -1"]).run
+    def _():
+        def codes():
+            return [finding.code for finding in dx.doctor()]
+
+        assert "driver-fault" in codes()
+        assert dx.snapshot(wait_seconds=30).devices.ordinal.notna().all()
+        assert "driver-fault" not in codes() + codes()

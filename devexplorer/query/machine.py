@@ -8,6 +8,7 @@ from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakSet
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
@@ -39,6 +40,7 @@ class _Catalogue(NamedTuple):
 
 _nvml = Helper("nvml")
 _catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
+_overdue: WeakSet[Future[Answer]] = WeakSet()
 
 
 def read_machine(
@@ -71,10 +73,16 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
 
 
 def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
-    """For the doctor: the driver may have broken since it was last asked, or never answer."""
-    for key in [key for key, entry in list(_catalogues.items()) if entry.answer.done()]:
-        _catalogues.pop(key, None)
-    return _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
+    """For the doctor: the driver may have broken since it was last asked, or never answer.
+
+    An answer that came too late is kept, or a slow driver would never be heard.
+    """
+    for key, entry in list(_catalogues.items()):
+        if entry.answer.done() and entry.answer not in _overdue:
+            _catalogues.pop(key, None)
+    machine = _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
+    _overdue.update(entry.answer for entry in list(_catalogues.values()) if not entry.answer.done())
+    return machine
 
 
 def read_tick(interval_seconds: float) -> Machine:

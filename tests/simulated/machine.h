@@ -11,7 +11,7 @@
  *   SIM_CORRUPT   copies to the host arrive with a wrong byte
  *   SIM_IMEX      fabric handles work
  *   SIM_PROCESSES a file with a line "gpu pid bytes" for each process
- *   SIM_FAULTS    a file with a line "action pattern gpu" for each fault. The action is "hang",
+ *   SIM_FAULTS    a file with a line "action pattern gpu" for each fault. The action is "slow", "hang",
  *                 "deaf" (hangs through the alarm), "segv", "missing" or an error code. The
  *                 pattern matches function names, and the GPU -1 matches every call.
  *   SIM_LOG       a file that gets a line "pid thread function" for each call
@@ -81,6 +81,7 @@ static int enter(const char *function, int gpu) {
     }
     char action[32];
     find_fault(function, gpu, action);
+    if (!strcmp(action, "slow")) sleep(3);
     if (!strcmp(action, "segv")) raise(SIGSEGV);
     if (!strcmp(action, "deaf")) signal(SIGALRM, SIG_IGN);
     while (!strcmp(action, "hang") || !strcmp(action, "deaf")) sleep(1);
