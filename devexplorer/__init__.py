@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
     from devexplorer.api import actions
+    from devexplorer.api.cells import cells
     from devexplorer.api.doctor import doctor
     from devexplorer.api.files import demo, demos, load
     from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
     from devexplorer.api.locate import locate
+    from devexplorer.api.measure import measure
     from devexplorer.api.pick import pick
+    from devexplorer.api.recording import record, recording
     from devexplorer.api.release import release
     from devexplorer.api.resolve import resolve
     from devexplorer.api.snapshot import Snapshot
@@ -29,6 +32,7 @@ __all__ = [
     "DevExplorerError",
     "Snapshot",
     "actions",
+    "cells",
     "demo",
     "demos",
     "device",
@@ -37,7 +41,10 @@ __all__ = [
     "holders",
     "load",
     "locate",
+    "measure",
     "pick",
+    "record",
+    "recording",
     "release",
     "resolve",
     "snapshot",
@@ -47,6 +54,7 @@ _HOMES = {
     "DevExplorerError": "model.errors",
     "Snapshot": "api.snapshot",
     "actions": "api.actions",
+    "cells": "api.cells",
     "demo": "api.files",
     "demos": "api.files",
     "device": "api.local",
@@ -55,7 +63,10 @@ _HOMES = {
     "holders": "api.holders",
     "load": "api.files",
     "locate": "api.locate",
+    "measure": "api.measure",
     "pick": "api.pick",
+    "record": "api.recording",
+    "recording": "api.recording",
     "release": "api.release",
     "resolve": "api.resolve",
     "snapshot": "api.local",

@@ -6,18 +6,28 @@ import time
 from dataclasses import replace
 
 import torch
+from anonymise import anonymised
 
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
-from devexplorer.model.records import Source
-from devexplorer.model.setup import Setup
+from devexplorer.query.cell_watch import WATCH
 
 SECONDS = 48
 NEIGHBOUR = "import torch; x = torch.ones(6 * 2**28, device='cuda'); print(flush=True); input()"
-STAND_INS = {
-    "uuid": "GPU-b1a2c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d",
-    "serial_number": "0000000000000",
-}
+CELLS = (
+    "x = torch.ones(2**26, device='cuda')",
+    "history = []",
+    *["history.append(x * 2)", "total = x.sum().item()"] * 5,
+    "history.clear()",
+    "del x; torch.cuda.empty_cache()",
+)
+
+transfers = machine_of(dx.measure()).transfers
+WATCH.start()
+for number, cell in enumerate(CELLS, 1):
+    exec(cell)
+    WATCH.after_cell(number, cell)
+WATCH.stop()
 
 neighbour = subprocess.Popen(
     [sys.executable, "-c", NEIGHBOUR], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -57,47 +67,17 @@ while (elapsed := time.monotonic() - start) < SECONDS:
     compute.synchronize()
     time.sleep(0.03 if starved else 0)
 
-history = explorer.snapshot()
+samples = machine_of(explorer.snapshot()).samples
 explorer.close()
 with torch.no_grad():
     first_row = model(staged[:16384].cuda())[0]
 for _ in range(8):
     train_step(32768)
-last = dx.snapshot()
+last = machine_of(dx.snapshot())
 neighbour.communicate(b"\n")
 
-
-def moved(library):
-    _, in_pip, rest = library.path.rpartition("/site-packages/")
-    folder = "/opt/env/lib/site-packages" if in_pip else "/usr/lib"
-    return replace(library, path=f"{folder}/{rest if in_pip else rest.rpartition('/')[2]}")
-
-
-def anonymised():
-    machine = machine_of(last)
-    description = "Recorded on a real H100 while PyTorch trained on several streams."
-    commands = {"this kernel": "python train.py", "this machine": "python serve.py"}
-    return replace(
-        machine,
-        source=Source("recorded", "h100", f"{description} Identifiers are replaced."),
-        hosts=tuple(
-            replace(host, name="demo-h100", selected_uuids=(STAND_INS["uuid"],))
-            for host in machine.hosts
-        ),
-        devices=tuple(
-            replace(d, host="demo-h100", uuid=STAND_INS["uuid"]) for d in machine.devices
-        ),
-        properties=tuple(
-            replace(p, value=STAND_INS.get(p.name, p.value)) for p in machine.properties
-        ),
-        processes=tuple(
-            replace(p, user="demo", command=commands[p.origin]) for p in machine.processes
-        ),
-        setup=Setup(python="/opt/env/bin/python"),
-        libraries=tuple(map(moved, machine.libraries)),
-        driver_files=tuple(map(moved, machine.driver_files)),
-        samples=(*machine_of(history).samples, *machine.samples),
-    )
-
-
-dx.Snapshot(anonymised()).save(sys.argv[1])
+machine = replace(
+    last, samples=(*samples, *last.samples), transfers=transfers, cells=tuple(WATCH.runs)
+)
+description = "while PyTorch trained on several streams. Identifiers are replaced."
+dx.Snapshot(anonymised(machine, "h100", description)).save(sys.argv[1])

@@ -2,16 +2,32 @@
 
 from typing import Any, NamedTuple
 
+from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.model.errors import unknown_choice
-from devexplorer.model.records import Device, Machine, Nic
+from devexplorer.model.records import Machine
 
+HOST_LABEL = "host"
 # Each kind's field of `Link`, and what a device is to itself.
-_KINDS = {"link": ("kind", "X"), "access": ("access", None), "atomics": ("atomics", None)}
-KINDS = tuple(_KINDS)
+_DECLARED = {"link": ("kind", "X"), "access": ("access", None), "atomics": ("atomics", None)}
+# Each kind's field of `Transfer`.
+MEASURED = {
+    "bandwidth": "bandwidth_gb_per_second",
+    "latency": "latency_microseconds",
+    "check": "outcome",
+}
+KINDS = (*_DECLARED, *MEASURED)
+
+
+class End(NamedTuple):
+    """A device or a NIC; or the host, whose id is None."""
+
+    id: str | None
+    label: str
+    name: str | None = None
 
 
 class Matrix(NamedTuple):
-    ends: list[Device | Nic]
+    ends: list[End]
     rows: list[list[Any]]
 
 
@@ -19,10 +35,27 @@ def peer_matrix(machine: Machine, kind: str) -> Matrix:
     """Row to column. MIG slices have no links of their own, and NICs have only a link type."""
     if kind not in KINDS:
         raise unknown_choice("kind of peer table", kind, KINDS)
-    field, diagonal = _KINDS[kind]
-    ends: list[Device | Nic] = [device for device in machine.devices if device.parent is None]
+    if kind in MEASURED:
+        return _measured(machine, MEASURED[kind])
+    field, diagonal = _DECLARED[kind]
+    ends = [End(d.id, d.label, d.name) for d in machine.devices if d.parent is None]
     if kind == "link":
-        ends += machine.nics
-    values = {(link.device, link.peer): getattr(link, field) for link in machine.links}
+        ends += (End(nic.id, nic.label, nic.name) for nic in machine.nics)
+    values: dict[Any, Any] = {
+        (link.device, link.peer): getattr(link, field) for link in machine.links
+    }
     rows = [[diagonal if a is b else values.get((a.id, b.id)) for b in ends] for a in ends]
+    return Matrix(ends, rows)
+
+
+def _measured(machine: Machine, field: str) -> Matrix:
+    transfers = headline_transfers(machine)
+    involved = {end for pair in transfers for end in pair}
+    ends = [End(None, HOST_LABEL, "pinned host memory")] if None in involved else []
+    ends += (
+        End(device.id, device.label, device.name)
+        for device in machine.devices
+        if (device.id in involved if involved else device.parent is None)
+    )
+    rows = [[getattr(transfers.get((a.id, b.id)), field, None) for b in ends] for a in ends]
     return Matrix(ends, rows)

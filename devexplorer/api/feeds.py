@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from devexplorer.model.records import Machine, Sample
+from devexplorer.model.work import Transfer
 from devexplorer.query.allocators import keep_holders
 from devexplorer.query.kernel import SCAN_BUDGET, read_kernel
 from devexplorer.query.machine import STILL_STARTING, read_machine, read_tick
@@ -59,6 +60,7 @@ class KernelWatch:
 
     def __init__(self) -> None:
         self.latest = Machine()
+        self.transfers: tuple[Transfer, ...] = ()  # the last measurement's
         self._next_scan = 0.0
 
     def look(self, *, asked_for: bool) -> None:
@@ -85,18 +87,22 @@ class Live(Feed):
         KERNEL.look(asked_for=True)
         self._kernel = KERNEL.latest
         self._lock = threading.Lock()
-        super().__init__(read_machine(self._kernel))
+        super().__init__(_with_transfers(read_machine(self._kernel)))
 
     def catch_up(self) -> bool:
         """Read everything again if the kernel was looked at, or a helper's answer is still due."""
         waiting = any(gap.reason == STILL_STARTING for gap in self.machine.unavailable)
         if self._kernel is KERNEL.latest and not waiting:
             return False
+        self.read_afresh(0 if waiting else TICK_SECONDS)
+        return True
+
+    def read_afresh(self, wait_seconds: float = TICK_SECONDS) -> Machine:
         self._kernel = KERNEL.latest
-        fresh = read_machine(self._kernel, wait_seconds=0 if waiting else TICK_SECONDS)
+        fresh = _with_transfers(read_machine(self._kernel, wait_seconds))
         with self._lock:
             self.machine = replace(fresh, samples=self._history(fresh, ()) or fresh.samples)
-        return True
+            return self.machine
 
     def advance(self, tick: Machine) -> None:
         with self._lock:
@@ -107,6 +113,12 @@ class Live(Feed):
         ids = {device.id for device in fresh.devices}
         samples = [sample for sample in (*self.machine.samples, *new) if sample.device in ids]
         return tuple(samples[-_KEPT_ROUNDS * len(ids) :])
+
+
+def _with_transfers(machine: Machine) -> Machine:
+    ends = {None, *machine.labels()}
+    transfers = (t for t in KERNEL.transfers if t.device in ends and t.peer in ends)
+    return replace(machine, transfers=tuple(transfers))
 
 
 def feed_for(machine: Machine) -> Feed:

@@ -8,6 +8,7 @@ from devexplorer.api.storage import StrPath, as_path, read_bytes
 from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.identity import valid_text
+from devexplorer.model.records import Machine
 
 DATA = Path(__file__).parent.with_name("data")
 DEFAULT_DEMO = "h100"
@@ -32,8 +33,7 @@ def demos() -> list[str]:
     >>> "dgx1-v100" in dx.demos()
     True
     """
-    names = (path.stem for path in DATA.glob("*.json"))
-    return sorted(names, key=lambda name: (name != DEFAULT_DEMO, name))
+    return sorted(bundled_names(), key=lambda name: name != DEFAULT_DEMO)
 
 
 def demo(name: str = DEFAULT_DEMO) -> Snapshot:
@@ -44,4 +44,12 @@ def demo(name: str = DEFAULT_DEMO) -> Snapshot:
     """
     if name not in demos():
         raise unknown_choice("demo", name, demos())
-    return Snapshot(document.loads(read_bytes(DATA / f"{name}.json"), name))
+    return Snapshot(bundled(name))
+
+
+def bundled_names(folder: str = "") -> list[str]:
+    return sorted(path.stem for path in (DATA / folder).glob("*.json"))
+
+
+def bundled(name: str) -> Machine:
+    return document.loads(read_bytes(DATA / f"{name}.json"), name)

@@ -122,12 +122,19 @@ class Snapshot:
         return self._table("samples")
 
     @property
+    def transfers(self) -> "pd.DataFrame":
+        """A row for each copy that `measure` tried."""
+        return self._table("transfers")
+
+    @property
     def unavailable(self) -> "pd.DataFrame":
         """What could not be read, and why."""
         return self._table("unavailable")
 
     def peers(self, kind: str = "link") -> "pd.DataFrame":
         """A square table, row to column, of "link", "access" or "atomics".
+
+        After `measure`, also of "bandwidth" (GB/s), "latency" (µs) and "check".
 
         >>> dx.demo("dgx1-v100").peers("link").loc["GPU0", "GPU3"]
         'NV2'
@@ -156,9 +163,7 @@ class Snapshot:
         return target
 
     def _table(self, name: str, *arguments: str) -> "pd.DataFrame":
-        build = getattr(import_module("devexplorer.render.tables"), name)  # pandas is slow to load
-        frame: pd.DataFrame = build(self._machine, *arguments)
-        return frame
+        return table_of(self._machine, name, *arguments)
 
     def __repr__(self) -> str:
         return text.report(self._machine)
@@ -167,6 +172,12 @@ class Snapshot:
         from devexplorer.render import html
 
         return html.still(self._machine)
+
+
+def table_of(machine: Machine, name: str, *arguments: str) -> "pd.DataFrame":
+    build = getattr(import_module("devexplorer.render.tables"), name)  # pandas is slow to load
+    frame: pd.DataFrame = build(machine, *arguments)
+    return frame
 
 
 def machine_of(source: object) -> Machine:

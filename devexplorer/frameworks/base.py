@@ -95,6 +95,10 @@ class Adapter:
         """An `Allocator`, if the framework uses the device; with all else if `detailed`."""
         yield from ()
 
+    def profiler(self) -> str | None:
+        """The name of the framework's profiler, if it is running."""
+        return None
+
     # The rest change things, and run only when the user says so.
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:

@@ -44,11 +44,23 @@ class Jax(Adapter):
             return
         key, used, pool = cuda_id(ordinal), stats["bytes_in_use"], stats["pool_bytes"]
         # JAX never gives its pool back.
-        yield Allocator(key, self.name, used, pool, 0, limit_bytes=stats.get("bytes_limit"))
+        yield Allocator(
+            key,
+            self.name,
+            used,
+            pool,
+            0,
+            limit_bytes=stats.get("bytes_limit"),
+            peak_bytes=stats.get("peak_bytes_in_use"),
+        )
         for measure, name in _MEASURES.items() if detailed else ():
             yield AllocatorStat(
                 key, self.name, measure, "all", stats[name], stats.get(f"peak_{name}")
             )
+
+    def profiler(self) -> str | None:
+        state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
+        return "jax.profiler" if getattr(state, "profile_session", None) is not None else None
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if (device := self._device(ordinal)) is None:

@@ -153,6 +153,10 @@ class Torch(Adapter):
             seed = self.module.default_generators[ordinal].initial_seed()
             yield Seed(cuda_id(ordinal), self.name, str(seed))
 
+    def profiler(self) -> str | None:
+        flags = vars(sys.modules.get("torch.autograd.profiler", self.module))
+        return "torch.profiler" if flags.get("_is_profiler_enabled") else None
+
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if not self._uses_cuda():
             return {}

@@ -20,9 +20,10 @@ def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterato
     device = cuda_id(ordinal)
     stats = backend.memory_stats_as_nested_dict(ordinal)
     allocated, reserved = (stats[f"{name}_bytes"]["all"]["current"] for name in _MEASURES[:2])
+    peak = stats["allocated_bytes"]["all"]["peak"]
     segments = _segments(backend, ordinal) if detailed else None
     if segments is None:
-        yield Allocator(device, _NAME, allocated, reserved)
+        yield Allocator(device, _NAME, allocated, reserved, peak_bytes=peak)
     else:
         releasable = sum(map(_releasable, segments))
         yield Allocator(
@@ -33,6 +34,7 @@ def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterato
             releasable_bytes=releasable,
             fragmented_bytes=max(reserved - allocated - releasable, 0),
             expandable=any(segment.get("is_expandable") for segment in segments),
+            peak_bytes=peak,
         )
         for segment in segments:
             pool = "private" if _is_private(segment) else segment["segment_type"]

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from devexplorer.magics import commands, hooks
+from devexplorer.magics import commands, hooks, recorded_cell
 from devexplorer.query import initialisation
 
 _NAMES = ("gpu", "devexplorer")
@@ -14,19 +14,29 @@ def load(shell: Any) -> None:
         """Explore this machine's GPUs. `%gpu help` lists the commands."""
         return commands.run(shell, line)
 
+    def recorded(line: str, cell: str) -> object:
+        """Show what this cell does to the GPUs. `%gpu help` lists the options."""
+        return recorded_cell.run_cell(shell, line, cell)
+
     for name in _NAMES:
         shell.register_magic_function(gpu, "line", name)
+        shell.register_magic_function(recorded, "cell", name)
+    shell.input_transformers_cleanup.append(recorded_cell.rewrite)
     initialisation.start_watching()
     shell.events.register("post_run_cell", hooks.after_cell)
 
 
 def unload(shell: Any) -> None:
     shell.events.unregister("post_run_cell", hooks.after_cell)
+    shell.input_transformers_cleanup.remove(recorded_cell.rewrite)
     for name in _NAMES:
-        shell.magics_manager.magics["line"].pop(name, None)
+        for kind in ("line", "cell"):
+            shell.magics_manager.magics[kind].pop(name, None)
         vars(shell.magics_manager.user_magics).pop(name, None)
     # What was never imported has nothing to stop.
     if ticker := sys.modules.get("devexplorer.widgets.ticker"):
         ticker.TICKER.close_all()
+    if watch := sys.modules.get(hooks.CELL_WATCH):
+        watch.WATCH.stop()
     if machine := sys.modules.get("devexplorer.query.machine"):
         machine.stop_helpers()

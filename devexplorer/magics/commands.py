@@ -1,8 +1,6 @@
 """The commands of `%gpu`. Each imports what it needs when it runs."""
 
-import os
 import re
-import shlex
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +9,10 @@ from IPython.core.error import UsageError
 from IPython.display import display, publish_display_data
 
 import devexplorer as dx
-from devexplorer.magics import hooks
+from devexplorer.magics import hooks, recorded_cell
+from devexplorer.magics.options import Option, Parser, split, usage, user_errors, without_comment
+
+_HELP_WIDTH = 32
 
 
 class _Command(NamedTuple):
@@ -20,13 +21,10 @@ class _Command(NamedTuple):
     run: Callable[[Any, str], object]
 
 
-def _words(rest: str, usage: str, least: int, most: int) -> list[str]:
-    try:
-        words = shlex.split(rest, posix=os.name == "posix")
-    except ValueError as error:
-        raise UsageError(f"{error}. Write: %gpu {usage}") from None
+def _words(rest: str, written: str, least: int, most: int) -> list[str]:
+    words = split(rest, f"%gpu {written}")
     if not least <= len(words) <= most:
-        raise UsageError(f"Write: %gpu {usage}")
+        raise UsageError(f"Write: %gpu {written}")
     return words
 
 
@@ -94,11 +92,11 @@ def _oom(_shell: Any, rest: str) -> None:
 
 
 def _doctor(_shell: Any, rest: str) -> None:
-    usage = "doctor [FILE] [--deep] [--markdown]"
-    words = _words(rest, usage, 0, 3)
+    written = "doctor [FILE] [--deep] [--markdown]"
+    words = _words(rest, written, 0, 3)
     files = [word for word in words if word not in ("--deep", "--markdown")]
     if any(word.startswith("-") for word in files):
-        raise UsageError(f"Write: %gpu {usage}")
+        raise UsageError(f"Write: %gpu {written}")
     findings = dx.doctor(dx.load(*files) if files else None, deep="--deep" in words)
     if "--markdown" in words:
         print(findings.to_markdown())
@@ -119,10 +117,59 @@ def _pick(_shell: Any, rest: str) -> None:
     print("\n".join(map(printable, report.splitlines())))
 
 
+def _watch(_shell: Any, rest: str) -> None:
+    from devexplorer.query.cell_watch import WATCH
+
+    if rest not in ("", "on", "off"):
+        raise UsageError("Write: %gpu watch, or %gpu watch off")
+    if rest == "off":
+        WATCH.stop()
+        print("No longer watching. %gpu cells still shows the cells so far.")
+    else:
+        WATCH.start()
+        print("Each cell that changes a GPU's memory now gets a footer. %gpu cells plots them.")
+
+
+def _cells(_shell: Any, rest: str) -> None:
+    from devexplorer.api.cells import watched
+    from devexplorer.render import html, text
+
+    demo = _words(rest, "cells [DEMO]", 0, 1)
+    machine = watched(dx.demo(*demo) if demo else None)
+    if not machine.cells:
+        raise UsageError("No cell has been watched. Start with %gpu watch, or see %gpu cells h100.")
+    publish_display_data({"text/plain": text.cells(machine), "text/html": html.cells(machine)})
+
+
+_MEASURE_OPTIONS = (
+    Option("devices", "which to measure", "DEVICE"),
+    Option("--include-busy", "also GPUs that someone else is using"),
+    Option("--time-limit", "when to give up", "SECONDS", float),
+)
+
+
+def _measure(_shell: Any, rest: str) -> None:
+    from devexplorer.api.snapshot import machine_of
+    from devexplorer.render import html, text
+
+    options = Parser("%gpu measure", _MEASURE_OPTIONS).parse(rest)
+    if "time_limit" in options:
+        options["time_limit_seconds"] = options.pop("time_limit")
+    machine = machine_of(dx.measure(options.pop("devices", None) or None, **options))
+    publish_display_data(
+        {
+            "text/plain": text.transfers(machine),
+            "text/html": html.standalone("measurement", machine),
+        }
+    )
+
+
 def _help(_shell: Any, _rest: str) -> None:
-    width = max(len(command.usage) for command in _COMMANDS.values())
-    for command in _COMMANDS.values():
-        print(f"%gpu {command.usage:<{width}}  {command.summary}")
+    lines = {f"%gpu {command.usage}": command.summary for command in _COMMANDS.values()}
+    lines[f"%%gpu {usage(recorded_cell.OPTIONS)}"] = "show what the cell did to the GPUs"
+    for written, summary in lines.items():
+        gap = "\n" + " " * _HELP_WIDTH if len(written) > _HELP_WIDTH else ""
+        print(f"{written:<{_HELP_WIDTH}}{gap}  {summary}")
     print(f"\nDemos: {', '.join(dx.demos())}. From Python: import devexplorer as dx")
 
 
@@ -138,21 +185,24 @@ _COMMANDS = {
         "doctor [FILE] [--deep] [--markdown]", "say what is wrong, and the fix", _doctor
     ),
     "pick": _Command("pick [N] [--min-free GIB]", "use the freest, best linked GPUs", _pick),
+    "record": _Command(
+        "record [OPTION...]", "as %%gpu, for the rest of the cell", recorded_cell.record_the_rest
+    ),
+    "watch": _Command("watch [off]", "add a footer to each cell that changes a GPU", _watch),
+    "cells": _Command("cells [DEMO]", "plot the memory after each watched cell", _cells),
+    "measure": _Command(
+        f"measure {usage(_MEASURE_OPTIONS)}", "time and check real copies", _measure
+    ),
     "help": _Command("help", "list these commands", _help),
 }
 
 
 def run(shell: Any, line: str) -> object:
     from devexplorer.model.errors import unknown_choice
-    from devexplorer.render.text import printable
 
-    line = re.sub(r"""(^|\s)#[^'"]*$""", "", line)  # a trailing comment
-    name, rest = (*line.split(maxsplit=1), "", "")[:2]
+    name, rest = (*without_comment(line).split(maxsplit=1), "", "")[:2]
     name = "help" if name in ("-h", "--help") else name
-    try:
+    with user_errors():
         if name not in _COMMANDS:
             raise unknown_choice("%gpu command", name, filter(None, _COMMANDS))
         return _COMMANDS[name].run(shell, rest.strip())
-    except dx.DevExplorerError as error:
-        # No traceback: IPython would store it in place of the one that the user is debugging.
-        raise UsageError(printable(str(error))) from None

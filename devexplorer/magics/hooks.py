@@ -1,10 +1,14 @@
 """What the extension does after each cell."""
 
 import re
+import sys
 from typing import Any
+
+from IPython.display import publish_display_data
 
 from devexplorer.query import initialisation
 
+CELL_WATCH = "devexplorer.query.cell_watch"
 explain_out_of_memory = True
 _LONGEST_CHAIN = 10
 _MAY_BE_OUT_OF_MEMORY = re.compile("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", re.IGNORECASE)
@@ -17,14 +21,24 @@ def after_cell(result: Any) -> None:
         message = _chained_text(result.error_in_exec)
         initialisation.after_cell(result.execution_count, result.info.raw_cell, message)
         if explain_out_of_memory and _MAY_BE_OUT_OF_MEMORY.search(message):  # worth the imports
-            from IPython.display import publish_display_data
-
             from devexplorer.api.error_notes import out_of_memory_note
 
             if bundle := out_of_memory_note(message):
                 publish_display_data(bundle)
+        if (watch := sys.modules.get(CELL_WATCH)) and watch.WATCH.is_on:
+            _add_footer(watch.WATCH, result)
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
         print(f"devexplorer could not look at this cell's outcome ({type(problem).__name__}).")
+
+
+def _add_footer(watch: Any, result: Any) -> None:
+    from devexplorer.query.namespace import cell_depth
+    from devexplorer.render.cells import footer_bundle
+
+    if not cell_depth() and (
+        bundle := footer_bundle(watch.after_cell(result.execution_count, result.info.raw_cell))
+    ):
+        publish_display_data(bundle)
 
 
 def _chained_text(error: BaseException | None) -> str:

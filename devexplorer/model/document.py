@@ -80,5 +80,7 @@ def _check_times(machine: Machine) -> None:
     times = [machine.taken_at or 0, *(sample.time for sample in machine.samples)]
     if machine.kernel:
         times.append(machine.kernel.read_at)
+    if machine.span:
+        times += [machine.span.started_at, machine.span.wall_seconds, machine.span.interval_seconds]
     if not all(0 <= time < _LATEST_TIME for time in times):
         raise DecodeError("is out of range", "a time")

@@ -20,6 +20,7 @@ class Allocator:
     fragmented_bytes: int | None = None
     limit_bytes: int | None = None
     expandable: bool | None = None
+    peak_bytes: int | None = None  # the framework's own counter of allocated bytes
 
     @property
     def cached_bytes(self) -> int:

@@ -18,6 +18,7 @@ from devexplorer.model.setup import (
     Setup,
     System,
 )
+from devexplorer.model.work import AllocatorChange, CellRun, Lane, Span, Tally, Trace, Transfer
 
 Value = bool | int | float | str | None
 StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
@@ -69,9 +70,20 @@ class Telemetry:
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
     throttle_reasons: tuple[str, ...] | None = None
+    # From here on: GPM's, each a mean since the previous reading.
+    gpu_active_percent: float | None = None
+    sm_active_percent: float | None = None
+    sm_occupancy_percent: float | None = None
+    tensor_active_percent: float | None = None
+    dram_bandwidth_percent: float | None = None
+    pcie_sent_bytes_per_second: float | None = None
+    pcie_received_bytes_per_second: float | None = None
+    nvlink_sent_bytes_per_second: float | None = None
+    nvlink_received_bytes_per_second: float | None = None
 
 
 TELEMETRY_FIELDS = tuple(field.name for field in fields(Telemetry))
+GPM_FIELDS = TELEMETRY_FIELDS[TELEMETRY_FIELDS.index("gpu_active_percent") :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +192,12 @@ class Sample:
     time: float
     device: str
     telemetry: Telemetry = Telemetry()
+    process_memory_bytes: int | None = None  # the kernel's own, in a recording
+
+    def value(self, name: str) -> float | None:
+        """One of its numbers, by the name of its column."""
+        found: float | None = getattr(self.telemetry if name in TELEMETRY_FIELDS else self, name)
+        return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +217,8 @@ class Machine:
     kernel: Kernel | None = None
     system: System | None = None
     setup: Setup | None = None
+    span: Span | None = None
+    trace: Trace | None = None
     hosts: tuple[Host, ...] = ()
     devices: tuple[Device, ...] = ()
     nics: tuple[Nic, ...] = ()
@@ -221,6 +241,11 @@ class Machine:
     init_states: tuple[InitState, ...] = ()
     probes: tuple[Probe, ...] = ()
     samples: tuple[Sample, ...] = ()
+    tallies: tuple[Tally, ...] = ()
+    allocator_changes: tuple[AllocatorChange, ...] = ()
+    lanes: tuple[Lane, ...] = ()
+    cells: tuple[CellRun, ...] = ()
+    transfers: tuple[Transfer, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
 
     def cuda_initialised(self) -> bool:

@@ -40,6 +40,7 @@ class Contexts:
         self._handles = {d.ordinal: handle for d, handle in opened if d.ordinal is not None}
         self.current = self._current_ordinal()
         self.active: list[int] = []
+        self.used_bytes: dict[int, int] = {}  # the whole card's, on each that is active and sound
         self._ids: dict[int, int] = {}
         self.records = tuple(self._read(ordinal, gaps) for ordinal in self._handles)
 
@@ -56,6 +57,8 @@ class Contexts:
             health = context
             if not isinstance(context, Missing):
                 health = self.cuda.call("cuMemGetInfo")  # reports a sticky error, spares captures
+                if not isinstance(health, Missing):
+                    self.used_bytes[ordinal] = health[1] - health[0]
                 if (context_id := known(self.cuda.call("cuCtxGetId", context))) is not None:
                     self._ids[ordinal] = int(context_id)
         scheduling = _SCHEDULING.get(flags & _SCHEDULING_MASK)

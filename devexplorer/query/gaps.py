@@ -24,5 +24,8 @@ class Gaps:
             return None
         return answer
 
+    def take_all(self, answers: dict[str, Any], device: str) -> dict[str, Any]:
+        return {field: self.take(answer, field, device) for field, answer in answers.items()}
+
     def records(self) -> tuple[Unavailable, ...]:
         return tuple(self._found.values())

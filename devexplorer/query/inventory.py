@@ -22,6 +22,7 @@ from devexplorer.query import nvml_fields
 from devexplorer.query.cards import Card, find_cards
 from devexplorer.query.entry_points import nvml_entry_points
 from devexplorer.query.gaps import Gaps
+from devexplorer.query.gpm import Gpm
 from devexplorer.query.libraries import driver_files
 from devexplorer.query.nics import read_nics
 from devexplorer.query.processes import read_processes
@@ -37,6 +38,7 @@ class Inventory:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
         self._cards: list[Card] = []
+        self._gpm = Gpm()
         self._topology: dict[tuple[str | None, ...], Topology] = {}
 
     def read_all(self) -> Machine:
@@ -59,7 +61,7 @@ class Inventory:
         properties: list[Property] = []
         for card in self._cards:
             parent = devices[card.parent] if card.parent else None
-            devices[card.id], found = _read_device(card, parent, gaps)
+            devices[card.id], found = _read_device(card, parent, self._gpm, gaps)
             properties += found
         processes = read_processes(self._cards, gaps)
         topology = self._read_topology(devices)
@@ -83,7 +85,15 @@ class Inventory:
             return failure
         now, gaps = time.time(), Gaps()
         samples = tuple(
-            Sample(now, card.id, Telemetry(**_values(card, nvml_fields.TELEMETRY, gaps)))
+            Sample(
+                now,
+                card.id,
+                Telemetry(
+                    **gaps.take_all(
+                        card.read(nvml_fields.TELEMETRY) | self._gpm.read(card), card.id
+                    )
+                ),
+            )
             for card in self._cards
         )
         processes = read_processes(self._cards, gaps)
@@ -118,16 +128,14 @@ class Inventory:
             gaps.take(card.handle, WHOLE_DEVICE, card.id)
 
 
-def _values(card: Card, fields: tuple[nvml_fields.Field, ...], gaps: Gaps) -> dict[str, Any]:
-    return {name: gaps.take(value, name, card.id) for name, value in card.read(fields).items()}
-
-
-def _read_device(card: Card, parent: Device | None, gaps: Gaps) -> tuple[Device, list[Property]]:
+def _read_device(
+    card: Card, parent: Device | None, gpm: Gpm, gaps: Gaps
+) -> tuple[Device, list[Property]]:
     inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
     identity = tuple(field for field in nvml_fields.IDENTITY if field.name not in inherited)
     details = nvml_fields.SLICE_DETAILS if parent else nvml_fields.DETAILS
     fields = (*identity, *nvml_fields.TELEMETRY, *details)
-    values = _values(card, fields, gaps)
+    values = gaps.take_all(card.read(fields) | gpm.latest(card), card.id)
     if "\ufffd" in (values["name"] or ""):
         gaps.add("name", "NVML gave a name that is not UTF-8", card.id)
     device = Device(

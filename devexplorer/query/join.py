@@ -30,6 +30,8 @@ _FROM_KERNEL = (
     "holders",
     "shares",
     "seeds",
+    "allocator_changes",
+    "lanes",
 )
 _FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_memory")
 
@@ -78,6 +80,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         kernel=kernel.kernel,
         system=nvml.system,
         setup=kernel.setup,
+        trace=kernel.trace,
         libraries=kernel.libraries,
         frameworks=kernel.frameworks,
         init_states=kernel.init_states,

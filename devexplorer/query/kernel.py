@@ -47,6 +47,13 @@ def read_ordinals_only() -> Machine:
         return _basics(contexts, gaps)
 
 
+def read_allocators_only() -> Machine:
+    with initialised_driver(Gaps()) as contexts:
+        if contexts is None:
+            return Machine()
+        return read_allocators(imported_adapters(), contexts, Gaps(), detailed=False)
+
+
 def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
     """Contexts, streams and memory, on devices that are still known only as `cuda:N`.
 

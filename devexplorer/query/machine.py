@@ -38,6 +38,7 @@ class _Catalogue(NamedTuple):
     asked_at: float
 
 
+RECORDER = Helper("recorder")
 _nvml = Helper("nvml")
 _catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
 _overdue: WeakSet[Future[Answer]] = WeakSet()
@@ -136,6 +137,7 @@ def rest() -> None:
 
 def stop_helpers() -> None:
     _nvml.stop()
+    RECORDER.stop()
     while _catalogues:
         _catalogues.popitem()[1].helper.stop()
 

@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any
 from devexplorer.frameworks.base import Step
 from devexplorer.frameworks.inert import class_attribute, class_dicts, instance_dict, is_a, native
 
+_SHELL_MODULE = "IPython.core.interactiveshell"
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
 _LONGEST_KEY = 60
@@ -27,8 +29,15 @@ _NATIVE_ATTRIBUTES = (
 
 def shell() -> Any:
     """The running IPython shell, or None. It never imports IPython."""
-    module = sys.modules.get("IPython.core.interactiveshell")
+    module = sys.modules.get(_SHELL_MODULE)
     return module and module.InteractiveShell._instance
+
+
+def cell_depth() -> int:
+    """How many cells this thread is inside: `%run` and `%%capture` run one within another."""
+    frames = traceback.walk_stack(sys._getframe())
+    running = (frame for frame, _ in frames if frame.f_code.co_name == "run_code")
+    return sum(frame.f_globals.get("__name__") == _SHELL_MODULE for frame in running)
 
 
 def namespaces() -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,7 +5,7 @@ import shlex
 import time
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -20,6 +20,7 @@ _LISTS = {"compute": "Compute", "graphics": "Graphics", "MPS": "MPSCompute"}
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _IMPLAUSIBLE_BYTES = 2**50
 _OWNER_FRESH_SECONDS = 10
+_NO_SIZE = Missing(Cause.NOT_SUPPORTED, "the driver does not report memory for each process here")
 
 
 class Owner(NamedTuple):
@@ -35,9 +36,7 @@ def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
     found: dict[tuple[str, int], Process] = {}
     for card in (card for card in cards if card.id not in sliced):
         for kind, prefix in _LISTS.items():
-            entries = card.call(f"{prefix}RunningProcesses")
-            if isinstance(entries, Missing) and entries.cause is Cause.NO_FUNCTION:
-                entries = card.call(f"{prefix}RunningProcesses_v2")
+            entries = _listed(card, prefix)
             if isinstance(entries, Missing):
                 if kind == "compute" or entries.cause is Cause.SKIPPED:
                     gaps.add(PROCESSES, entries.reason, card.id)
@@ -48,13 +47,28 @@ def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
     return tuple(found.values())
 
 
+def kernel_bytes(card: Card) -> int | Missing:
+    """The kernel's own memory on a card: zero if the driver does not list the kernel there."""
+    entries = _listed(card, _LISTS["compute"])
+    if isinstance(entries, Missing):
+        return entries
+    size = next((entry.usedGpuMemory for entry in entries if entry.pid == os.getppid()), 0)
+    return _NO_SIZE if size is None or size >= _IMPLAUSIBLE_BYTES else size
+
+
+def _listed(card: Card, prefix: str) -> Any:
+    entries = card.call(f"{prefix}RunningProcesses")
+    if isinstance(entries, Missing) and entries.cause is Cause.NO_FUNCTION:
+        return card.call(f"{prefix}RunningProcesses_v2")
+    return entries
+
+
 def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> Process:
     owner = _owner(card.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
     if owner.gap:
         gaps.add(f"{PROCESSES} {pid} command", owner.gap, card.id)
     if size is None or size >= _IMPLAUSIBLE_BYTES:
-        reason = "the driver does not report memory for each process here"
-        gaps.add(f"{PROCESSES} {pid} memory_bytes", reason, card.id)
+        gaps.add(f"{PROCESSES} {pid} memory_bytes", _NO_SIZE.reason, card.id)
         size = None
     return Process(
         card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook

@@ -1,11 +1,15 @@
 """One description of a heatmap, which both the HTML table and the figure draw."""
 
+import math
 import re
+from collections import defaultdict
 from typing import Any, NamedTuple
 
-from devexplorer.analysis.peers import peer_matrix
-from devexplorer.model.records import Device, Machine, Nic
-from devexplorer.render import words
+from devexplorer.analysis.measurement import headline_transfers
+from devexplorer.analysis.peers import MEASURED, End, peer_matrix
+from devexplorer.model.records import Machine
+from devexplorer.model.work import ARRIVED, Transfer
+from devexplorer.render import measurement, words
 
 
 class Swatch(NamedTuple):
@@ -26,6 +30,7 @@ class Heatmap(NamedTuple):
     labels: list[str]
     rows: list[list[Cell]]
     legend: list[Swatch]
+    why_empty: str | None = None
 
 
 _DARK, _LIGHT = "#14202b", "#ffffff"
@@ -44,6 +49,23 @@ _TITLES = {
     "link": "Link between each pair",
     "access": "Can the row's GPU access the column's memory?",
     "atomics": "Can the row's GPU run native atomics on the column's memory?",
+    "bandwidth": "Bandwidth from row to column, GB/s",
+    "latency": "Latency from row to column, µs",
+    "check": "Did the bytes arrive?",
+}
+_SCALE = (*_NVLINK_FILLS, *(fill for _, fill in _PCIE.values()))
+# Fixed steps, so that a colour means the same on every machine.
+_STEPS = {"bandwidth": (1000, 300, 100, 40, 20, 10, 5), "latency": (1.5, 2, 3, 5, 10, 15, 25)}
+_FAULT = "#c23b32"
+_OUTCOMES = {
+    "verified": Swatch("ok", "verified", _NVLINK_FILLS[1], _LIGHT),
+    "through the host": Swatch("host", "verified, through the host", _PCIE["PHB"][1], _DARK),
+    "unchecked": _UNKNOWN._replace(text="?", meaning="timed, but not checked"),
+    "corrupt": Swatch("BAD", "corrupt: wrong bytes arrived", _FAULT, _LIGHT),
+    "timed out": Swatch("HUNG", "timed out", _FAULT, _LIGHT),
+    "failed": Swatch("FAIL", "the driver gave an error", _FAULT, _LIGHT),
+    "unsupported": Swatch("no", "unsupported", _PCIE["SYS"][1], _DARK),
+    "skipped": _UNKNOWN._replace(text="skip", meaning="skipped"),
 }
 _ANSWERS = {
     "access": ("direct access is possible", "copies go through host memory"),
@@ -53,11 +75,13 @@ _ANSWERS = {
 
 def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
     matrix = peer_matrix(machine, kind)
+    if kind in MEASURED:
+        return _measured_heatmap(machine, kind, matrix.ends)
     present = {value for row in matrix.rows for value in row} - {None, "X"}
     swatches = _link_swatches(present) if kind == "link" else _answer_swatches(kind, present)
     reasons = machine.reasons()
 
-    def cell(a: Device | Nic, b: Device | Nic, value: Any) -> Cell:
+    def cell(a: End, b: End, value: Any) -> Cell:
         if a is b:
             return Cell(_SELF, f"{a.label}: {a.name or _SELF.meaning}")
         swatch = swatches.get(value, _UNKNOWN)
@@ -72,7 +96,51 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
     drawn = {entry.swatch for row in rows for entry in row}
     legend = [swatch for swatch in (*swatches.values(), _UNKNOWN, _SELF) if swatch in drawn]
     labels = [end.label for end in matrix.ends]
-    return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend)
+    why_empty = None
+    if len(labels) < 2:
+        why_empty = (
+            f"Peers need two or more GPUs, and this machine has {'one' if labels else 'none'}. "
+            "For an example, see the demo dgx1-v100."
+        )
+    return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend, why_empty)
+
+
+def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
+    headlines = headline_transfers(machine)
+    details = defaultdict(list)
+    for transfer in machine.transfers:
+        details[transfer.device, transfer.peer].append(measurement.describe(transfer))
+    ranked: dict[Swatch, float] = {}
+
+    def cell(a: End, b: End) -> Cell:
+        rank, key, text = _measured_swatch(kind, headlines.get((a.id, b.id)))
+        ranked[key] = rank
+        tooltip = "\n".join([f"{a.label} → {b.label}", *(details[a.id, b.id] or [key.meaning])])
+        return Cell(key._replace(text=text), tooltip)
+
+    rows = [[cell(a, b) for b in ends] for a in ends]
+    labels, legend = [end.label for end in ends], sorted(ranked, key=ranked.__getitem__)
+    why_empty = None if machine.transfers else measurement.NOT_MEASURED
+    return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend, why_empty)
+
+
+def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatch, str]:
+    """Its place in the legend, its entry there, and the cell's own text."""
+    value = getattr(transfer, MEASURED[kind], None)
+    if transfer is None or (value is None and transfer.outcome in ARRIVED):
+        return math.inf, _UNKNOWN._replace(meaning="not measured"), words.DASH
+    if kind == "check" or value is None:
+        swatch = _OUTCOMES[transfer.outcome]
+        return len(_SCALE) + list(_OUTCOMES).index(transfer.outcome), swatch, swatch.text
+    steps = _STEPS[kind]
+    rank = sum(value < step if kind == "bandwidth" else value >= step for step in steps)
+    bounds = sorted(steps[max(rank - 1, 0) : rank + 1])
+    if len(bounds) == 2:
+        meaning = f"{bounds[0]:g} to {bounds[1]:g}"
+    else:
+        meaning = f"below {bounds[0]:g}" if value < bounds[0] else f"{bounds[0]:,g} or more"
+    ink = _LIGHT if rank < len(_NVLINK_FILLS) else _DARK
+    return rank, Swatch("", meaning, _SCALE[rank], ink), words.figure(value)
 
 
 def _link_swatches(present: set[str]) -> dict[Any, Swatch]:

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from devexplorer.analysis import support
+from devexplorer.analysis import support, trace
 from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.model.records import Machine
-from devexplorer.render import allocators, findings, overview, words
-from devexplorer.render.heatmap import peer_heatmap
+from devexplorer.render import allocators, findings, measurement, overview, words
+from devexplorer.render import recording as recording_words
+from devexplorer.render.cells import footer
+from devexplorer.render.heatmap import Heatmap, peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -30,6 +32,10 @@ def _environment() -> Environment:
         allocators=allocators,
         examine=examine,
         findings=findings,
+        footer=footer,
+        measurement=measurement,
+        recording=recording_words,
+        trace=trace,
         support=support,
         words=words,
         overview=overview,
@@ -61,3 +67,36 @@ def standalone(name: str, machine: Machine, **context: object) -> str:
     """One pane as a cell's whole output."""
     body = pane(name, machine, **context)
     return f'{stylesheet()}<div class="dx tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def heatmap_table(heatmap: Heatmap) -> str:
+    return pane("heatmap", Machine(), drawn=heatmap)
+
+
+# matplotlib is slow to import, so each of these does that for itself.
+
+
+def heatmap_picture(heatmap: Heatmap) -> str:
+    from devexplorer.render.figures import heatmap_figure, picture
+
+    image = picture(heatmap_figure(heatmap))
+    return pane("picture", Machine(), image=image, description=heatmap.title)
+
+
+def recording(machine: Machine) -> str:
+    pictures = {}
+    if machine.devices:
+        from devexplorer.render.figures import INLINE, picture
+        from devexplorer.render.timelines import lanes_figure, timeline_figure
+
+        pictures["timeline"] = picture(timeline_figure(machine, INLINE))
+        if machine.lanes:
+            pictures["lanes"] = picture(lanes_figure(machine, INLINE))
+    return standalone("recording", machine, **pictures)
+
+
+def cells(machine: Machine) -> str:
+    from devexplorer.render.figures import INLINE, picture
+    from devexplorer.render.timelines import staircase_figure
+
+    return standalone("cells", machine, staircase=picture(staircase_figure(machine, INLINE)))

@@ -4,8 +4,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from devexplorer.analysis import ledger
-from devexplorer.model.records import CUDA, NVML, WHOLE_DEVICE, Device, Machine
-from devexplorer.render.words import process_name, size
+from devexplorer.analysis.load import Reading, read_instant
+from devexplorer.model.records import CUDA, GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine
+from devexplorer.render.words import gpm_line, process_name, size
 
 SPARK_SAMPLES = 60
 
@@ -80,6 +81,13 @@ def sparklines(machine: Machine) -> dict[str, list[str]]:
             if run
         ]
     return lines
+
+
+def true_load(device: Device) -> tuple[Reading, str] | None:
+    """The reading and the counters behind it, where GPM works."""
+    line = gpm_line({name: getattr(device.telemetry, name) for name in GPM_FIELDS})
+    reading = read_instant(device.telemetry) if line else None
+    return reading and (reading, line)
 
 
 def problems(machine: Machine) -> list[str]:

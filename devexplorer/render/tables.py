@@ -5,10 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from devexplorer.analysis import trace as traces
 from devexplorer.analysis.ledger import ledger
-from devexplorer.analysis.peers import peer_matrix
+from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
+from devexplorer.analysis.summary import summary as summary_figures
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
+from devexplorer.model.work import PROCESS_MEMORY, Lane
 from devexplorer.render import words
 
 TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
@@ -238,6 +241,70 @@ def samples(machine: Machine) -> pd.DataFrame:
     return frame
 
 
+def recorded_samples(machine: Machine) -> pd.DataFrame:
+    frame, start = samples(machine), machine.span.started_at if machine.span else 0
+    frame.insert(1, "seconds", pd.Series([s.time - start for s in machine.samples], dtype=NUMBER))
+    ours = pd.Series([sample.process_memory_bytes for sample in machine.samples], dtype=INTEGER)
+    frame.insert(3, PROCESS_MEMORY, ours)
+    return frame
+
+
+def summary(machine: Machine) -> pd.DataFrame:
+    figures = (f for device in machine.devices for f in summary_figures(machine, device))
+    columns = {"device": TEXT, "figure": TEXT, "value": NUMBER, "scope": TEXT, "method": TEXT}
+    frame = table(machine, columns, ((figure, {"figure": figure.name}) for figure in figures))
+    return frame.set_index(["device", "figure"])
+
+
+def trace(machine: Machine) -> pd.DataFrame:
+    rows = [
+        (activity, {"device": lane.device, "stream": lane.name, "stream_id": lane.stream_id})
+        for lane in machine.lanes
+        for activity in lane.activities
+    ]
+    rows.sort(key=lambda row: row[0].start_seconds)
+    columns = {"device": TEXT, "stream": TEXT, "stream_id": INTEGER, "kind": TEXT, "name": TEXT}
+    columns |= dict.fromkeys(("start_seconds", "end_seconds", "duration_seconds"), NUMBER)
+    return table(machine, {**columns, "bytes": INTEGER, "pageable": FLAG}, rows)
+
+
+def lanes(machine: Machine) -> pd.DataFrame:
+    seconds = traces.concurrency(machine.lanes).seconds
+
+    def computed(lane: Lane) -> dict[str, Any]:
+        kernels = [a.duration_seconds for a in lane.activities if a.kind == "kernel"]
+        busy = traces.busy_seconds(lane)
+        return {
+            "stream": lane.name,
+            "kernels": len(kernels),
+            "copies": sum(activity.kind == "copy" for activity in lane.activities),
+            "kernel_seconds": sum(kernels),
+            "busy_seconds": busy,
+            "busy_percent": 100 * busy / seconds if seconds else None,
+        }
+
+    columns = {
+        "device": TEXT,
+        "stream": TEXT,
+        **dict.fromkeys(("stream_id", "kernels", "copies"), INTEGER),
+    }
+    columns |= dict.fromkeys(("kernel_seconds", "busy_seconds", "busy_percent"), NUMBER)
+    return table(machine, columns, ((lane, computed(lane)) for lane in machine.lanes))
+
+
+def top_kernels(machine: Machine) -> pd.DataFrame:
+    figures = dict.fromkeys(("total_seconds", "mean_seconds", "share_percent"), NUMBER)
+    return _plain(machine, traces.top_kernels(machine.lanes), name=TEXT, calls=INTEGER, **figures)
+
+
+def transfers(machine: Machine) -> pd.DataFrame:
+    labels = {**machine.labels(), None: HOST_LABEL}
+    columns = {"source": TEXT, "target": TEXT, "route": TEXT, "advertised": FLAG, "outcome": TEXT}
+    columns |= dict.fromkeys(("bandwidth_gb_per_second", "latency_microseconds"), NUMBER)
+    rows = ((t, {"source": labels[t.device], "target": labels[t.peer]}) for t in machine.transfers)
+    return table(machine, {**columns, "size_bytes": INTEGER, "note": TEXT}, rows)
+
+
 def unavailable(machine: Machine) -> pd.DataFrame:
     columns = dict.fromkeys(("device", "field", "reason"), TEXT)
     return _plain(machine, machine.unavailable, **columns)
@@ -246,7 +313,7 @@ def unavailable(machine: Machine) -> pd.DataFrame:
 def peers(machine: Machine, kind: str) -> pd.DataFrame:
     matrix = peer_matrix(machine, kind)
     labels = [end.label for end in matrix.ends]
-    dtype = TEXT if kind == "link" else FLAG
+    dtype = {"link": TEXT, "check": TEXT, "bandwidth": NUMBER, "latency": NUMBER}.get(kind, FLAG)
     frame = pd.DataFrame(matrix.rows, index=labels, columns=labels, dtype=dtype)
     frame.attrs["source"] = words.source_name(machine)
     return frame

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model.records import Device, Machine
-from devexplorer.render import words
+from devexplorer.render import measurement, words
 from devexplorer.render.allocators import remarks
+from devexplorer.render.cells import footer
 from devexplorer.render.overview import problems
 
 _LONGEST_COMMAND = 70
@@ -40,6 +41,7 @@ def report(machine: Machine) -> str:
             [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
         ),
         _links(machine),
+        transfers(machine),
         _processes(machine),
         _streams(machine),
         "\n".join(printable(f"! {problem}") for problem in problems(machine)),
@@ -65,6 +67,30 @@ def holders(machine: Machine, most: int = 20) -> str:
     return (
         f"{by_variable}\n\n{columns(('Largest storages', 'Size', 'Shape', 'Type', ''), storages)}"
     )
+
+
+def transfers(machine: Machine) -> str:
+    header = ("Copy", "Route", "Advertised", "Outcome", "Bandwidth", "Latency")
+    rows = [
+        (
+            measurement.ends(machine, t),
+            t.route,
+            measurement.ADVERTISED[t.advertised] or "",
+            t.outcome,
+            *(
+                words.measure(name, getattr(t, name))
+                for name in ("bandwidth_gb_per_second", "latency_microseconds")
+            ),
+        )
+        for t in machine.transfers
+    ]
+    notes = (*measurement.problems(machine), *measurement.omissions(machine))
+    return "\n".join([columns(header, rows), *map(printable, notes)]) if rows else ""
+
+
+def cells(machine: Machine) -> str:
+    rows = [(run.number, run.source[:40], footer(run)) for run in machine.cells]
+    return f"{printable(words.source_name(machine))}\n{columns(('Cell', 'Source', 'Change'), rows)}"
 
 
 def _load_row(device: Device) -> tuple[object, ...]:

@@ -94,7 +94,7 @@ class Child:
 
     def _blame(self, note: Note) -> Strike | None:
         status = self._process.returncode
-        if self._stuck or status == -signal.SIGALRM:
+        if hung := self._stuck or status == -signal.SIGALRM:
             outcome = f"hung (no answer in {note.limit_seconds:g} s)"
         elif status in (-signal.SIGKILL, -signal.SIGTERM):
             return None  # ended from outside, through no fault of the call
@@ -102,7 +102,7 @@ class Child:
             outcome = f"crashed the helper process ({signal.strsignal(-status)})"
         else:
             outcome = "crashed the helper process"
-        return Strike(note.card, note.function, f"{note.function} {outcome}")
+        return Strike(note.card, note.function, f"{note.function} {outcome}", hung)
 
     def is_running(self) -> bool:
         return self._process.poll() is None

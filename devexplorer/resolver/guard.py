@@ -21,8 +21,11 @@ CALL_LIMIT_SECONDS = 1.5
 _LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0}
 _LIMITS |= dict.fromkeys(("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "NVRTC"), 20.0)
 _LIMITS |= dict.fromkeys(
-    ("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData"), 10.0
-)  # behind others' work
+    ("cuMemHostAlloc", "cuCtxEnablePeerAccess", "cuCtxDisablePeerAccess"), 20.0
+)
+# These may queue behind others' work.
+_LIMITS |= dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData", "cuMemAlloc"), 10.0)
+_LIMITS |= dict.fromkeys(("cuCtxSynchronize", "cuMemcpyAsync", "cuMemcpyPeerAsync"), 5.0)
 # A card cannot be reached without these, so bad cards never get them skipped on good ones.
 _GATEWAYS = {"nvmlDeviceGetHandleByIndex", "cuDeviceGet"}
 _NOTE_BYTES = 256
@@ -42,6 +45,7 @@ class Strike(NamedTuple):
     card: str
     function: str
     reason: str
+    hung: bool = False
 
 
 def read_note(descriptor: int) -> Note | None:

@@ -29,14 +29,23 @@ class _Sentence(NamedTuple):
 
 
 class Helper:
-    """Asks `devexplorer.helpers.<program>`. A one-shot helper ends after each answer."""
+    """Asks `devexplorer.helpers.<program>`. A one-shot helper ends after each answer.
+
+    Without `restarts`, a call that kills the helper is the answer, and is not worked around.
+    """
 
     def __init__(
-        self, program: str, variables: Variables | None = None, *, one_shot: bool = False
+        self,
+        program: str,
+        variables: Variables | None = None,
+        *,
+        one_shot: bool = False,
+        restarts: bool = True,
     ) -> None:
         self._program = program
         self._variables = variables or {}
         self._one_shot = one_shot
+        self._restarts = restarts
         self._lock = threading.Lock()
         self._child: Child | None = None
         self._sentences: list[_Sentence] = []
@@ -95,7 +104,10 @@ class Helper:
                 if "error" in reply:
                     return self._failure(f"failed ({reply['error']})")
                 return decode(Machine, reply["answer"])
-            blameless += not self._end_child()
+            strike = self._end_child()
+            if strike and not self._restarts:
+                return Missing(Cause.HUNG if strike.hung else Cause.OTHER, strike.reason)
+            blameless += strike is None
             if blameless > _MOST_BLAMELESS_DEATHS:
                 break
         return self._failure("keeps ending without an answer")
@@ -106,13 +118,13 @@ class Helper:
         self._sentences = [s for s in self._sentences if now < s.until or s.victim.is_running()]
         return [sentence.strike for sentence in self._sentences]
 
-    def _end_child(self) -> bool:
-        """Whether a driver call was to blame for its end."""
+    def _end_child(self) -> Strike | None:
+        """Gives the driver call that was to blame for its end, if any."""
         child, self._child = self._child, None
         if child is None or (strike := child.end()) is None:
-            return False
+            return None
         self._sentences.append(_Sentence(strike, time.monotonic() + _RETRY_AFTER_SECONDS, child))
-        return True
+        return strike
 
     def _failure(self, what: str) -> Missing:
         return Missing(Cause.OTHER, f"the {self._program} helper process {what}")

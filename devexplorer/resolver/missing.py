@@ -14,6 +14,7 @@ class Cause(Enum):
     NO_PERMISSION = auto()
     GPU_LOST = auto()
     SKIPPED = auto()  # it hung or crashed a helper before
+    HUNG = auto()
     OTHER = auto()
 
 

@@ -47,6 +47,10 @@ class Nvml:
             self._started = True
         return None
 
+    def new(self, structure: str, **members: object) -> Any:
+        """One of the bindings' structures. Only for after a call has worked."""
+        return getattr(self._bindings, structure)(**members)
+
     def call(self, function: str, *arguments: object, card: str = "") -> Any:
         """The answer of one of nvidia-ml-py's functions, or `Missing`."""
         bindings = self._bindings

@@ -10,11 +10,12 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+LIBRARIES = {"cuda.c": "libcuda.so.1", "nvml.c": "libnvidia-ml.so.1", "cupti.c": "libcupti.so.13"}
 Call = namedtuple("Call", "pid thread function")
 
 
 def build(compiler, folder):
-    for source, library in (("cuda.c", "libcuda.so.1"), ("nvml.c", "libnvidia-ml.so.1")):
+    for source, library in LIBRARIES.items():
         flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", f"-Wl,-soname,{library}"]
         subprocess.run(
             [compiler, *flags, "-o", folder / library, HERE / source, "-ldl"], check=True
@@ -40,7 +41,18 @@ def set_faults(*faults):
 
 def set_processes(*rows):
     """From inside the simulated process: each is (gpu, pid, bytes)."""
-    Path(os.environ["SIM_PROCESSES"]).write_text("".join("{} {} {}\n".format(*row) for row in rows))
+    _rewrite("SIM_PROCESSES", "".join("{} {} {}\n".format(*row) for row in rows))
+
+
+def set_load(active, sms=0, tensor=0, dram=0, throttle=1):
+    """From inside the simulated process: percentages, and a mask of throttle reasons."""
+    _rewrite("SIM_LOAD", f"{active} {sms} {tensor} {dram} {throttle}")
+
+
+def _rewrite(setting, text):
+    """In one step, since a helper may be reading."""
+    (draft := Path(f"{os.environ[setting]}.new")).write_text(text)
+    draft.replace(os.environ[setting])
 
 
 def calls():
@@ -68,7 +80,7 @@ class Simulation:
             ),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         }
-        for name in ("faults", "processes", "log"):
+        for name in ("faults", "processes", "load", "log"):
             (folder / name).touch()
             self.environment[f"SIM_{name.upper()}"] = str(folder / name)
 

@@ -96,8 +96,15 @@ int cuCtxSetCurrent(Context *context) { ENTER(-1); depth = 1; stack[0] = context
 int cuCtxGetCurrent(Context **out) { ENTER(-1); *out = CURRENT; return 0; }
 int cuCtxGetDevice(int *out) { ENTER(-1); if (!CURRENT) return NO_CONTEXT; *out = CURRENT->device; return 0; }
 int cuCtxGetId(Context *context, u64 *out) { ENTER(-1); *out = context->id; return 0; }
-int cuMemGetInfo(size_t *free, size_t *total) { ENTER(-1); *free = *total = 0; return CURRENT ? CURRENT->sticky : NO_CONTEXT; }
 int cuThreadExchangeStreamCaptureMode(int *mode) { ENTER(-1); int old = capture_mode; capture_mode = *mode; *mode = old; return 0; }
+
+int cuMemGetInfo(size_t *free, size_t *total) {
+    ENTER(-1);
+    if (!CURRENT) return NO_CONTEXT;
+    *total = total_bytes(visible[CURRENT->device]) - 480 * MIB;
+    *free = *total - used_bytes(&visible[CURRENT->device]);
+    return CURRENT->sticky;
+}
 
 int cuDevicePrimaryCtxRetain(Context **out, int device) {
     ON(device);
@@ -172,7 +179,60 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **out, u64 addr
     return 0;
 }
 
-int cuMemAlloc(void **out, size_t size) { ENTER(-1); *out = malloc(size); return 0; }
+/* Copies take no real time. They move a clock, by the figures that tests expect to get back. */
+typedef struct { char *start; size_t size; int pinned; } Block;
+static Block blocks[64];
+static int blocks_made, peers_enabled[MOST_GPUS][MOST_GPUS], wedged;
+static double clock_ms;
+static struct { char *to, *from; size_t size; } last_copy;
+
+static int allocate(char **out, size_t size, int pinned) { blocks[blocks_made++] = (Block){*out = malloc(size), size, pinned}; return 0; }
+
+static Block *block_at(char *address) {
+    for (Block *block = blocks; block < blocks + blocks_made; block++)
+        if ((size_t)(address - block->start) < block->size) return block;
+    return NULL;
+}
+
+static int copy(char *to, char *from, size_t size, double gb_per_second, double microseconds) {
+    if (to != last_copy.to || from != last_copy.from || size != last_copy.size) memcpy(to, from, size);
+    last_copy = (typeof(last_copy)){to, from, size};
+    clock_ms += size > 64 ? size / gb_per_second / 1e6 : microseconds / 1e3;
+    return 0;
+}
+
+int cuMemAlloc(char **out, size_t size) { ENTER(-1); return allocate(out, size, 0); }
+int cuMemHostAlloc(char **out, size_t size, unsigned flags) { ENTER(-1); return allocate(out, size, 1); }
+int cuMemsetD8(char *to, char value, size_t size) { ENTER(-1); memset(to, value, size); return 0; }
+int cuEventCreate(double **out, unsigned flags) { ENTER(-1); *out = malloc(sizeof **out); return 0; }
+int cuEventRecord(double *event, Stream *s) { ENTER(-1); *event = clock_ms; return 0; }
+int cuEventQuery(double *event) { ENTER(-1); return NOT_READY; }
+int cuEventElapsedTime(float *out, double *began, double *ended) { ENTER(-1); *out = *ended - *began; return 0; }
+int cuCtxSynchronize(void) { ENTER(-1); while (wedged) sleep(1); last_copy.size = 0; return 0; }
+int cuCtxEnablePeerAccess(Context *peer, unsigned flags) { ON(CURRENT->device); return peers_enabled[CURRENT->device][peer->device]++ ? 704 : 0; }
+int cuCtxDisablePeerAccess(Context *peer) { ENTER(-1); return peers_enabled[CURRENT->device][peer->device]-- ? 0 : 705; }
+
+int cuMemcpyAsync(char *to, char *from, size_t size, Stream *s) {
+    ON(CURRENT->device);
+    Block *target = block_at(to), *source = block_at(from);
+    if (!target || !source) return copy(to, from, size, 6, 9);
+    if (!target->pinned && !source->pinned) return copy(to, from, size, 700, 1);
+    copy(to, from, size, target->pinned ? 22 : 25, 2);
+    to[size / 2] ^= target->pinned && setting("SIM_CORRUPT", 0) && to[size / 2] == from[size / 2];
+    return 0;
+}
+
+int cuMemcpyPeerAsync(char *to, Context *target, char *from, Context *source, size_t size, Stream *s) {
+    ON(source->device);
+    int a = visible[source->device].gpu, b = visible[target->device].gpu, bad = a == 0 && b == 1;
+    if (!peers_enabled[source->device][target->device]) return copy(to, from, size, 10, 12);
+    wedged |= bad && setting_is("SIM_BAD_PEERS", "hang");
+    if (bad && setting_is("SIM_BAD_PEERS", "lost")) return 0;
+    copy(to, from, size, nvlinked(a, b) ? 90 : 24, 2.5);
+    if (bad && setting_is("SIM_BAD_PEERS", "corrupt")) to[size - 1] = ~from[size - 1];
+    return 0;
+}
+
 int cuMemcpyHtoD(void *to, void *from, size_t size) { ENTER(-1); memcpy(to, from, size); return 0; }
 int cuMemcpyDtoH(char *to, void *from, size_t size) { ENTER(-1); memcpy(to, from, size); to[size / 2] ^= setting("SIM_CORRUPT", 0); return 0; }
 int cuMemGetAllocationGranularity(size_t *out, void *wanted, int option) { ENTER(-1); *out = 2 * MIB; return 0; }

@@ -9,6 +9,10 @@
  *   SIM_UNIFIED   integrated GPUs, without memory of their own
  *   SIM_THROTTLE  the mask of throttle reasons
  *   SIM_CORRUPT   copies to the host arrive with a wrong byte
+ *   SIM_BAD_PEERS "corrupt" or "lost" (never made): what direct copies from GPU 0 to GPU 1 are;
+ *                 "hang": they never end
+ *   SIM_GPM       the GPUs have GPM counters
+ *   SIM_LOAD      a file with "active sms tensor dram throttle", in percent and as a mask
  *   SIM_IMEX      fabric handles work
  *   SIM_PROCESSES a file with a line "gpu pid bytes" for each process
  *   SIM_FAULTS    a file with a line "action pattern gpu" for each fault. The action is "slow", "hang",
@@ -33,17 +37,19 @@
 
 typedef struct { int gpu, slice; } Unit;
 typedef unsigned long long u64;
+typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process;
 
 static int setting(const char *name, int otherwise) {
     const char *value = getenv(name);
     return value ? atoi(value) : otherwise;
 }
 
-static int nvlink_is(const char *layout) {
-    const char *value = getenv("SIM_NVLINK");
-    return value && !strcmp(value, layout);
+static int setting_is(const char *name, const char *word) {
+    const char *value = getenv(name);
+    return value && !strcmp(value, word);
 }
 
+static int nvlink_is(const char *layout) { return setting_is("SIM_NVLINK", layout); }
 static int gpu_count(void) { return setting("SIM_GPUS", 1); }
 static int is_sliced(int gpu) { return setting("SIM_MIG", -1) == gpu; }
 static int pci_bus(int gpu) { return 0x10 + 8 * gpu; }
@@ -59,6 +65,24 @@ static void uuid_text(Unit unit, char *text) {
 static FILE *open_setting(const char *name, const char *mode) {
     const char *path = getenv(name);
     return path ? fopen(path, mode) : NULL;
+}
+
+static unsigned list_processes(Unit *u, Process *found) {
+    FILE *file = open_setting("SIM_PROCESSES", "r");
+    unsigned count = 0;
+    int gpu;
+    Process next = {0};
+    while (file && count < 64 && fscanf(file, "%d %u %llu", &gpu, &next.pid, &next.bytes) == 3)
+        if (gpu == u->gpu && u->slice <= 0) found[count++] = next;
+    if (file) fclose(file);
+    return count;
+}
+
+static u64 used_bytes(Unit *u) {
+    Process found[64];
+    u64 used = 0;
+    for (unsigned i = list_processes(u, found); i--;) used += found[i].bytes == ~0ULL ? 1024 * MIB : found[i].bytes;
+    return used;
 }
 
 /* The action for a call, or "" if it has no fault. */

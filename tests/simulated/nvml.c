@@ -1,5 +1,6 @@
 /* Stands in for libnvidia-ml.so.1 under the real nvidia-ml-py. See machine.h. */
 #include "machine.h"
+#include <time.h>
 
 enum { INVALID = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, NO_FUNCTION = 13 };
 #define RESERVED (480 * MIB)
@@ -8,7 +9,8 @@ enum { INVALID = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMA
 #define GET_BY(name, value) int nvmlDeviceGet##name(Unit *u, unsigned by, unsigned *out) { ENTER(u->gpu); *out = (value); return 0; }
 
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; } Pci;
-typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process;
+typedef struct { unsigned id, status; double value; const char *info[3]; } Metric;
+typedef struct { unsigned version, count; double *older, *newer; Metric metrics[]; } Metrics;
 
 static Unit units[MOST_GPUS][SLICES + 1];
 
@@ -22,22 +24,19 @@ static void fill_pci(Pci *pci, int bus) {
     sprintf(pci->address, "00000000:%02X:00.0", bus);
 }
 
-static unsigned list_processes(Unit *u, Process *found) {
-    FILE *file = open_setting("SIM_PROCESSES", "r");
-    unsigned count = 0;
-    int gpu;
-    Process next = {0};
-    while (file && count < 64 && fscanf(file, "%d %u %llu", &gpu, &next.pid, &next.bytes) == 3)
-        if (gpu == u->gpu && u->slice <= 0) found[count++] = next;
+enum { ACTIVE, SMS, TENSOR, DRAM, THROTTLE };
+
+static int load(int which, int otherwise) {
+    FILE *file = open_setting("SIM_LOAD", "r");
+    int v[5], given = file && fscanf(file, "%d %d %d %d %d", v, v + 1, v + 2, v + 3, v + 4) == 5;
     if (file) fclose(file);
-    return count;
+    return given ? v[which] : otherwise;
 }
 
-static u64 used_bytes(Unit *u) {
-    Process found[64];
-    u64 used = 0;
-    for (unsigned i = list_processes(u, found); i--;) used += found[i].bytes == ~0ULL ? 1024 * MIB : found[i].bytes;
-    return used;
+static double seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
 }
 
 const char *nvmlErrorString(int code) { return "Unknown Error"; }
@@ -59,9 +58,10 @@ int nvmlDeviceGetMemoryAffinity(Unit *u, unsigned words, u64 *out, int scope) { 
 
 GET(Architecture, unsigned, 7)
 GET(PowerUsage, unsigned, 100500 + 1000 * u->gpu)
+GET(TotalEnergyConsumption, u64, seconds() * (100500 + 1000 * u->gpu))
 GET(EnforcedPowerLimit, unsigned, 400000)
-GET(CurrentClocksEventReasons, u64, setting("SIM_THROTTLE", 1))
-GET(CurrentClocksThrottleReasons, u64, setting("SIM_THROTTLE", 1))
+GET(CurrentClocksEventReasons, u64, load(THROTTLE, setting("SIM_THROTTLE", 1)))
+GET(CurrentClocksThrottleReasons, u64, load(THROTTLE, setting("SIM_THROTTLE", 1)))
 GET(CurrPcieLinkGeneration, unsigned, 4)
 GET(MaxPcieLinkGeneration, unsigned, 4)
 GET(CurrPcieLinkWidth, unsigned, 16)
@@ -94,7 +94,7 @@ int nvmlDeviceGetUtilizationRates(Unit *u, unsigned *out) {
     static unsigned calls[MOST_GPUS];
     ENTER(u->gpu);
     if (is_sliced(u->gpu)) return NOT_SUPPORTED;
-    out[0] = (10 + u->gpu + 7 * calls[u->gpu]++) % 101;
+    out[0] = load(ACTIVE, (10 + u->gpu + 7 * calls[u->gpu]++) % 101);
     out[1] = 5;
     return 0;
 }
@@ -148,5 +148,21 @@ int nvmlDeviceGetTopologyCommonAncestor(Unit *a, Unit *b, unsigned *out) {
 int nvmlDeviceGetP2PStatus(Unit *a, Unit *b, int capability, unsigned *out) {
     ENTER(a->gpu);
     *out = (capability < 2 ? are_peers(a->gpu, b->gpu) : nvlinked(a->gpu, b->gpu)) ? 0 : 5;
+    return 0;
+}
+
+int nvmlGpmQueryDeviceSupport(Unit *u, unsigned *out) { ENTER(u->gpu); out[1] = setting("SIM_GPM", 0); return 0; }
+int nvmlGpmSampleAlloc(double **out) { ENTER(-1); *out = malloc(sizeof **out); return 0; }
+int nvmlGpmSampleFree(double *sample) { ENTER(-1); free(sample); return 0; }
+int nvmlGpmSampleGet(Unit *u, double *sample) { ENTER(u->gpu); *sample = seconds(); return 0; }
+
+int nvmlGpmMetricsGet(Metrics *asked) {
+    ENTER(-1);
+    if (*asked->newer - *asked->older < 0.1) return INVALID;
+    double values[62] = {[1] = load(ACTIVE, 0), [2] = load(SMS, 0), [3] = 12, [5] = load(TENSOR, 0), [10] = load(DRAM, 0), [20] = 10, [21] = 20};
+    for (Metric *metric = asked->metrics; metric < asked->metrics + asked->count; metric++) {
+        metric->status = metric->id >= 60 && !getenv("SIM_NVLINK") ? NOT_SUPPORTED : 0;
+        metric->value = values[metric->id];
+    }
     return 0;
 }

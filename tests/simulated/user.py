@@ -139,3 +139,9 @@ def fake_torch():
     module.current_stream = lambda ordinal: Stream(module.current, ordinal)
     module.default_stream = lambda ordinal: Stream(0, ordinal)
     return module
+
+
+def run_on_stream(stream_id, start_us, length_us, name=b"", *, kind=10, pageable=False, ordinal=0):
+    """What the simulated CUPTI then reports. The kinds are CUPTI's: 10, 1, 2 for a memset."""
+    times = map(ctypes.c_uint64, (start_us, length_us))
+    ctypes.CDLL("libcupti.so.13").simRun(kind, ordinal, stream_id, *times, name, pageable)

@@ -1,19 +1,22 @@
-"""The peer heatmaps, as tables with tooltips or as matplotlib figures."""
+"""The peer heatmaps, as tables with tooltips or as matplotlib figures, and measuring them."""
 
-import base64
+import threading
 from typing import Any
 
 import ipywidgets as w
 
-from devexplorer.analysis.peers import KINDS
-from devexplorer.api.feeds import Feed
+from devexplorer.analysis.peers import KINDS, MEASURED
+from devexplorer.api.feeds import Feed, Live
+from devexplorer.api.measure import measured
+from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.render import html
 from devexplorer.render.heatmap import Heatmap, peer_heatmap
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 
-_FIGURE_DPI = 144
+_PAGES = (*KINDS, "copies", "affinity")
+_measuring = threading.Lock()  # two at once would each find the other's helper on the GPUs
 
 
 class Peers(Tab):
@@ -21,36 +24,65 @@ class Peers(Tab):
 
     def __init__(self) -> None:
         super().__init__()
-        self._machine = Machine()
+        self._feed = Feed(Machine())
         self._drawn: dict[str, tuple[Heatmap, bool]] = {}
-        self._pages = {name: w.HTML() for name in (*KINDS, "affinity")}
-        self._as_figure = w.Checkbox(description="As a matplotlib figure", indent=False)
+        self._pages = {name: w.HTML() for name in _PAGES}
+        self._tabs = parts.tabs({name.capitalize(): page for name, page in self._pages.items()})
+        self._notes = w.HTML()
+        self._as_figure = w.Checkbox(
+            description="As a matplotlib figure", indent=False, layout={"width": "auto"}
+        )
         self._as_figure.observe(self._draw_heatmaps, "value")
-        pages = {name.capitalize(): page for name, page in self._pages.items()}
-        self.widget.children = (parts.tabs(pages), self._as_figure)
+        self._measure = w.Button(
+            description="Measure",
+            tooltip="Time and check real copies. This loads the GPUs for a few seconds",
+        )
+        self._measure.on_click(self._on_measure)
+        self._progress = w.IntProgress(layout={"display": "none"})
+        controls = parts.controls(self._measure, self._progress, self._as_figure)
+        self.widget.children = (self._tabs, self._notes, controls)
 
     def show(self, feed: Feed) -> None:
-        self._machine = feed.machine
+        self._feed = feed
+        usable = isinstance(feed, Live) and feed.machine.numbered()
+        self._measure.layout.display = None if usable else "none"
         self._pages["affinity"].value = html.pane("affinity", feed.machine)
+        self._pages["copies"].value = html.pane("transfers", feed.machine)
+        self._notes.value = html.pane("measured_notes", feed.machine)
         self._draw_heatmaps()
 
     def _draw_heatmaps(self, _change: Any = None) -> None:
+        machine, paired = self._feed.machine, False
         for kind in KINDS:
-            heatmap = peer_heatmap(self._machine, kind)
-            as_figure = self._as_figure.value and len(heatmap.labels) > 1
+            heatmap = peer_heatmap(machine, kind)
+            paired |= not heatmap.why_empty
+            as_figure = self._as_figure.value and not heatmap.why_empty
             if self._drawn.get(kind) != (heatmap, as_figure):
                 self._drawn[kind] = heatmap, as_figure
-                self._pages[kind].value = (
-                    _image(heatmap) if as_figure else html.pane("heatmap", self._machine, kind=kind)
-                )
-        paired = any(len(heatmap.labels) > 1 for heatmap, _ in self._drawn.values())
+                draw = html.heatmap_picture if as_figure else html.heatmap_table
+                self._pages[kind].value = draw(heatmap)
         self._as_figure.layout.display = None if paired else "none"
 
+    def _on_measure(self, _button: Any) -> None:
+        if isinstance(self._feed, Live) and _measuring.acquire(blocking=False):
+            self._measure.disabled, self._progress.layout.display = True, None
+            threading.Thread(
+                target=self._run, args=[self._feed], name="devexplorer-measure", daemon=True
+            ).start()
 
-def _image(heatmap: Heatmap) -> str:
-    from devexplorer.render.figures import heatmap_figure, png
+    def _run(self, feed: Live) -> None:
+        def report(done: int, steps: int) -> None:
+            self._progress.max, self._progress.value = steps, done
 
-    figure = heatmap_figure(heatmap)
-    data = base64.b64encode(png(figure, _FIGURE_DPI)).decode()
-    style = f"width:{figure.get_figwidth():.1f}in;max-width:100%"
-    return f'<img alt="{heatmap.title}" style="{style}" src="data:image/png;base64,{data}">'
+        try:
+            machine = feed.read_afresh()
+            measured(machine, machine.numbered(), report)
+            feed.read_afresh()
+            self.show(self._feed)
+            self._tabs.selected_index = _PAGES.index(next(iter(MEASURED)))
+        except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
+            self._notes.value = html.pane("notice", Machine(), notice=describe_error(error))
+        finally:
+            _measuring.release()
+            if self._measure.comm is not None:  # it may have been closed meanwhile
+                self._measure.disabled, self._progress.layout.display = False, "none"

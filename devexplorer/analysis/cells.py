@@ -1,0 +1,40 @@
+"""What each watched cell changed."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from devexplorer.model.work import CellRun, Usage
+
+SIZES = ("allocated_bytes", "reserved_bytes", "process_bytes", "card_bytes")
+
+
+class Change(NamedTuple):
+    """None stands for having no context on the device."""
+
+    before: Usage | None
+    after: Usage | None
+
+    def difference(self, size: str) -> int | None:
+        old, new = (total([usage] if usage else [], size) for usage in self)
+        return None if old is None or new is None else new - old
+
+    def matters(self) -> bool:
+        """Others move the card's figure too, so it counts only where ours cannot be known."""
+        if self.before is None or self.after is None or self.before.failed != self.after.failed:
+            return True
+        ours = self.difference("process_bytes")
+        rest = self.difference("card_bytes") if ours is None else ours
+        return bool(rest or self.difference("allocated_bytes") or self.difference("reserved_bytes"))
+
+
+def changes(run: CellRun) -> Iterator[tuple[str, Change]]:
+    before, after = ({usage.place: usage for usage in side} for side in (run.before, run.after))
+    for place in before | after:
+        if (change := Change(before.get(place), after.get(place))).matters():
+            yield place, change
+
+
+def total(usages: Iterable[Usage], size: str) -> int | None:
+    """Without a context the process holds nothing, and the card's figure is not read."""
+    values = [getattr(usage, size) for usage in usages]
+    return None if None in values or (size == "card_bytes" and not values) else sum(values)

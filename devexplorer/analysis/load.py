@@ -1,0 +1,106 @@
+"""What limits a GPU, in one line. "Utilisation" reads 100% for one spinning thread too."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from devexplorer.model.records import GPM_FIELDS, Machine, Sample, Telemetry
+
+IDLE = "idle"
+WAITING = "waiting for input"
+FEW_SMS = "a few SMs busy"
+MEMORY_BOUND = "memory-bound"
+TENSOR_BOUND = "tensor-bound"
+SMS_BUSY = "SMs busy"
+BUSY = "busy"
+
+# Percentages. docs/recording.md states them.
+_IDLE, _MOSTLY_ACTIVE = 1, 60
+_TENSOR_BOUND, _MEMORY_BOUND, _FEW_SMS = 40, 55, 30
+_COPYING_BYTES_PER_SECOND = 1e9
+_MIDDLE = 0.9  # of the work; the rest may be stray kernels in setting up
+_SHORTEST_SECONDS = 0.8  # gaps in less than this may be the counters' own steps
+
+Means = Mapping[str, float | None]
+
+
+class Reading(NamedTuple):
+    verdict: str
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.evidence}"
+
+
+def read_instant(now: Telemetry) -> Reading | None:
+    means = {name: getattr(now, name) for name in ("utilization_percent", *GPM_FIELDS)}
+    return _read(means, means[_activity_field(means)])
+
+
+def read_recording(machine: Machine, device: str) -> Reading | None:
+    means = recorded_means(machine, device)
+    field = _activity_field(means)
+    share = means.get(field)
+    if machine.span and not machine.span.thinned and share is not None and share >= _IDLE:
+        share = _share_while_working([s for s in machine.samples if s.device == device], field)
+    return _read(means, share)
+
+
+def recorded_means(machine: Machine, device: str) -> dict[str, float]:
+    return {t.measure: t.total / t.count for t in machine.tallies if t.device == device and t.count}
+
+
+def _activity_field(means: Means) -> str:
+    """GPM's own, if there is one, since it covers the same moments as its other counters."""
+    return (
+        "utilization_percent" if means.get("gpu_active_percent") is None else "gpu_active_percent"
+    )
+
+
+def _share_while_working(samples: list[Sample], field: str) -> float | None:
+    """The time with a kernel running, once the idle start and end of a cell are left out."""
+    points = [(s.time, value) for s in samples if (value := s.value(field)) is not None]
+    steps = [(end - start, value) for (start, _), (end, value) in pairwise(points)]
+    work = list(accumulate(seconds * value for seconds, value in steps))
+    if not work or work[-1] <= 0:
+        return None
+    first, last = (bisect_left(work, work[-1] * (1 + sign * _MIDDLE) / 2) for sign in (-1, 1))
+    middle = steps[first : last + 1]
+    seconds = sum(length for length, _ in middle)
+    if seconds < _SHORTEST_SECONDS:
+        return None
+    return sum(length * value for length, value in middle) / seconds
+
+
+def _read(means: Means, share: float | None) -> Reading | None:
+    """`share` is the time with a kernel running, if the work lasted long enough to tell."""
+    active = means.get(_activity_field(means))
+    if active is None:
+        return None
+    traffic = sum(means.get(f"pcie_{way}_bytes_per_second") or 0 for way in ("sent", "received"))
+    copying = traffic > _COPYING_BYTES_PER_SECOND
+    if active < _IDLE and not copying:
+        return Reading(IDLE, "next to no kernel ran")
+    if active < _IDLE or (share is not None and share < _MOSTLY_ACTIVE):
+        copies = f", while PCIe carried {traffic / 1e9:.1f} GB/s" if copying else ""
+        return Reading(WAITING, f"kernels ran for {share or active:.0f}% of the time{copies}")
+    names = ("sm_active_percent", "tensor_active_percent", "dram_bandwidth_percent")
+    known = [
+        min(100 * value / active, 100) for name in names if (value := means.get(name)) is not None
+    ]
+    if len(known) < len(names):
+        return Reading(
+            BUSY,
+            f"kernels ran for {active:.0f}% of the time; without GPM, "
+            "how much of the GPU they used is unknown",
+        )
+    sms, tensor, dram = known
+    evidence = (
+        f"while kernels ran, SMs were at {sms:.0f}%, tensor cores {tensor:.0f}%, DRAM {dram:.0f}%"
+    )
+    if tensor >= _TENSOR_BOUND and tensor >= dram:
+        return Reading(TENSOR_BOUND, evidence)
+    if dram >= _MEMORY_BOUND:
+        return Reading(MEMORY_BOUND, evidence)
+    return Reading(FEW_SMS if sms < _FEW_SMS else SMS_BUSY, evidence)

@@ -1,0 +1,113 @@
+"""A recording's figures, each with whose it is and how it was got."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devexplorer.analysis.load import recorded_means
+from devexplorer.model.records import GPM_FIELDS, WHOLE_DEVICE, Device, Machine, Sample
+from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
+
+PROCESS, CARD = "this process", "whole card"
+_LATE_SECONDS = 0.5
+_COUNTER_SECONDS = 0.1  # the energy counter and GPM move in steps of about this
+_POWER = "the driver's average over about 1 s"
+
+
+class Figure(NamedTuple):
+    """Where `value` is None, `method` says why."""
+
+    device: str
+    name: str
+    value: float | None
+    scope: str
+    method: str
+
+
+def devices_of_interest(machine: Machine) -> list[Device]:
+    """Those that the kernel used; or else those that it could use; or else all."""
+    used = {c.device for c in machine.contexts if c.state in ("active", "failed")}
+    used |= {sample.device for sample in machine.samples if sample.process_memory_bytes}
+    return (
+        [d for d in machine.devices if d.id in used] or machine.numbered() or list(machine.devices)
+    )
+
+
+def summary(machine: Machine, device: Device) -> list[Figure]:
+    if machine.span is None:
+        return []
+    samples = [sample for sample in machine.samples if sample.device == device.id]
+    reasons = machine.reasons()
+    failure = reasons.get((device.id, WHOLE_DEVICE)) or reasons.get((None, "NVML"))
+    figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
+    for change in machine.allocator_changes:
+        if change.device == device.id:
+            figures += _allocator_figures(change)
+    for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
+        if value is None:
+            method = (
+                reasons.get((device.id, field)) or failure or "the recording was too short to tell"
+            )
+        figures.append(Figure(device.id, name, value, scope, method))
+    return figures
+
+
+def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
+    """The peak counter is the user's own and is never reset, so it tells only of a new peak."""
+    before, after = change.peak_before_bytes, change.peak_after_bytes
+    name = change.framework.replace(" ", "_").lower()
+    if before is not None and after is not None:
+        peak: int | None = after
+        method = "exact"
+        if after < before:
+            method = "exact since the cell reset the counter"
+        elif after == before and after not in (change.before_bytes, change.after_bytes):
+            peak, method = None, f"not above its earlier peak of {after / 2**30:.2f} GiB"
+        yield Figure(change.device, f"{name}_peak_allocated_bytes", peak, PROCESS, method)
+    net = change.after_bytes - change.before_bytes
+    yield Figure(change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact")
+
+
+def _sampled(
+    machine: Machine, span: Span, device: Device, samples: list[Sample]
+) -> Iterator[tuple[str, str, float | None, str, str]]:
+    """Each figure's name, the field that it rests on, its value, scope and method."""
+    means = recorded_means(machine, device.id)
+    every = f"sampled every {span.interval_seconds * 1000:.0f} ms"
+
+    def peak(field: str) -> float | None:
+        return max((v for s in samples if (v := s.value(field)) is not None), default=None)
+
+    for prefix, field, scope in (
+        ("process", PROCESS_MEMORY, PROCESS),
+        ("card", "memory_used_bytes", CARD),
+    ):
+        yield f"{prefix}_peak_memory_bytes", field, peak(field), scope, every
+        yield (
+            f"{prefix}_net_memory_bytes",
+            field,
+            _net(span, samples, field),
+            scope,
+            "end less start",
+        )
+    joules = next(
+        (t.total for t in machine.tallies if (t.device, t.measure) == (device.id, ENERGY)), None
+    )
+    rough = ", rough for so short a time" if span.wall_seconds < 10 * _COUNTER_SECONDS else ""
+    yield ENERGY, ENERGY, joules, CARD, f"hardware counter{rough}"
+    yield "mean_power_watts", "power_watts", means.get("power_watts"), CARD, f"mean of {_POWER}"
+    yield "peak_power_watts", "power_watts", peak("power_watts"), CARD, f"peak of {_POWER}"
+    throttled = means[THROTTLED] * span.wall_seconds if THROTTLED in means else None
+    yield "throttled_seconds", "throttle_reasons", throttled, CARD, every
+    field = "utilization_percent"
+    yield f"mean_{field}", field, means.get(field), CARD, "time with any kernel running"
+    for field in GPM_FIELDS:
+        yield f"mean_{field}", field, means.get(field), CARD, "GPM counters"
+
+
+def _net(span: Span, samples: list[Sample], field: str) -> float | None:
+    if len(samples) < 2 or samples[0].time > span.started_at + _LATE_SECONDS:
+        return None
+    if samples[-1].time < span.started_at + span.wall_seconds - _LATE_SECONDS:
+        return None
+    first, last = samples[0].value(field), samples[-1].value(field)
+    return None if first is None or last is None else last - first

@@ -1,0 +1,104 @@
+"""`dx.measure()`: what copies really achieve, and whether their bytes arrive."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from devexplorer.analysis.lookup import find_device, why_no_devices
+from devexplorer.analysis.measurement import used_by_another
+from devexplorer.api.devices import device_name
+from devexplorer.api.feeds import KERNEL
+from devexplorer.api.progress import Report, progress_bar
+from devexplorer.api.snapshot import Snapshot
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import Device, Machine
+from devexplorer.query import measurement
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import read_machine
+
+TIME_LIMIT_SECONDS = 120.0
+MAX_BYTES = 256 * 2**20
+_LEAST_BYTES = 2**20
+_LONGEST_SECONDS = 24 * 3600
+_HOW_TO_INSIST = "--include-busy or include_busy=True measures it all the same"
+
+
+def measure(
+    devices: object = None,
+    *,
+    include_busy: bool = False,
+    time_limit_seconds: float = TIME_LIMIT_SECONDS,
+    max_bytes: int = MAX_BYTES,
+) -> Snapshot:
+    """A snapshot with timed and checked copies: to and from the host, on-device and between GPUs.
+
+    This loads the GPUs, from a helper process. `devices` is one or a list, as `device` takes
+    them; by default all that the kernel can use. One that someone else is using is skipped unless
+    `include_busy`. The results are in `transfers`, and in `peers` as "bandwidth", "latency" and
+    "check", as in this recording of them:
+
+    >>> dx.demo("h100").peers("check").loc["host", "GPU0"]
+    'verified'
+    """
+    if (
+        not isinstance(time_limit_seconds, int | float)
+        or not 0 < time_limit_seconds <= _LONGEST_SECONDS
+    ):
+        raise DevExplorerError(
+            f"The time limit must be above 0 seconds and within a day, not {time_limit_seconds!r}."
+        )
+    if not isinstance(max_bytes, int) or max_bytes < _LEAST_BYTES:
+        raise DevExplorerError(
+            f"max_bytes must be a whole number from {_LEAST_BYTES}, not {max_bytes!r}."
+        )
+    machine = read_machine(read_kernel(scan_budget=0))
+    chosen = _chosen(machine, devices)
+    with progress_bar("Measuring") as report:
+        return Snapshot(
+            measured(machine, chosen, report, include_busy, time_limit_seconds, max_bytes)
+        )
+
+
+def measured(
+    machine: Machine,
+    devices: Sequence[Device],
+    report: Report,
+    include_busy: bool = False,
+    time_limit_seconds: float = TIME_LIMIT_SECONDS,
+    max_bytes: int = MAX_BYTES,
+) -> Machine:
+    """From any thread. Live explorers take up the result."""
+    signs = {} if include_busy else {d.id: used_by_another(machine, d) for d in devices}
+    excuses = {key: f"{sign}; {_HOW_TO_INSIST}" for key, sign in signs.items() if sign}
+    steps, done = measurement.plan(machine, devices), []
+    report(0, len(steps))
+    with closing(
+        measurement.run(steps, devices, excuses, time_limit_seconds, max_bytes)
+    ) as results:
+        for transfer in results:
+            done.append(transfer)
+            report(len(done), len(steps))
+    KERNEL.transfers = tuple(done)
+    return replace(machine, transfers=tuple(done))
+
+
+def _chosen(machine: Machine, refs: object) -> list[Device]:
+    if not machine.devices:
+        raise DevExplorerError(
+            f"{why_no_devices(machine)} For an example, run"
+            ' dx.demo("h100").plot_peers("bandwidth").'
+        )
+    if refs is None:
+        devices = machine.numbered()
+    else:
+        listed = refs if isinstance(refs, list | tuple | set | range) else [refs]
+        devices = list(dict.fromkeys(find_device(machine, device_name(ref)) for ref in listed))
+    for device in devices or machine.devices[:1] * (refs is None):
+        if device.ordinal is None:
+            reason = machine.reasons().get((device.id, "ordinal"))
+            raise DevExplorerError(
+                f"This kernel cannot use {device.label} ({reason}). Run %gpu doctor."
+            )
+    if not devices:
+        raise DevExplorerError("The list of devices is empty. Name some, or leave it out for all.")
+    return devices

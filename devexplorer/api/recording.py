@@ -1,0 +1,194 @@
+"""`dx.record()`: what a stretch of code did to the GPUs."""
+
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from devexplorer.analysis.load import Reading, read_recording
+from devexplorer.api.files import bundled, bundled_names
+from devexplorer.api.snapshot import Snapshot, machine_of, table_of
+from devexplorer.api.storage import StrPath
+from devexplorer.model.errors import DevExplorerError, unknown_choice
+from devexplorer.model.records import Machine
+from devexplorer.model.work import Ending
+from devexplorer.query.recorder import Recorder
+from devexplorer.query.tracing import tracer_for
+from devexplorer.render import recording as wording
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+DEFAULT_HZ, MOST_RECORDS = 20, 100_000
+_SLOWEST_HZ, _FASTEST_HZ = 0.5, 200
+_FOLDER = "recordings"
+_latest: list["Recording"] = []
+
+
+class Recording:
+    """What `record` and `recording` give. Its tables and plots are there once it has ended.
+
+    >>> matmul = dx.recording("matmul")
+    >>> matmul.readings["GPU0"].verdict
+    'tensor-bound'
+    >>> matmul.summary.loc[("GPU0", "energy_joules"), "scope"]
+    'whole card'
+    """
+
+    def __init__(
+        self, _machine: Machine | None = None, /, *, _interval: float = 0, _most_records: int = 0
+    ) -> None:
+        self._result, self._interval, self._most_records = _machine, _interval, _most_records
+        self._recorder: Recorder | None = None
+
+    def __enter__(self) -> Self:
+        if self._recorder or self._result:
+            raise DevExplorerError("A recording runs only once. Call dx.record() again.")
+        tracer = tracer_for(self._most_records) if self._most_records else None
+        self._recorder = Recorder(self._interval, tracer)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        ending: Ending = "finished" if kind is None else "failed"
+        if kind and issubclass(kind, KeyboardInterrupt):
+            ending = "interrupted"
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            self._result = recorder.finish(ending)
+            _latest[:] = [self]
+
+    @property
+    def _machine(self) -> Machine:
+        if self._result is None:
+            raise DevExplorerError(
+                "This recording has not ended. Use it after the block of `with dx.record() as r:`."
+            )
+        return self._result
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The machine at the end, with the whole recording in it."""
+        return Snapshot(self._machine)
+
+    @property
+    def samples(self) -> "pd.DataFrame":
+        """A row for each time and device: the telemetry, and this process's memory."""
+        return table_of(self._machine, "recorded_samples")
+
+    @property
+    def summary(self) -> "pd.DataFrame":
+        """A row for each device and figure: its value, whose it is, and how it was got."""
+        return table_of(self._machine, "summary")
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        """What limited each device, by label: a `verdict` and its `evidence`."""
+        found = ((d.label, read_recording(self._machine, d.id)) for d in self._machine.devices)
+        return {label: reading for label, reading in found if reading}
+
+    @property
+    def trace(self) -> "pd.DataFrame":
+        """A row for each kernel, copy and memset."""
+        return table_of(self._traced(), "trace")
+
+    @property
+    def lanes(self) -> "pd.DataFrame":
+        """A row for each stream that ran anything."""
+        return table_of(self._traced(), "lanes")
+
+    @property
+    def top_kernels(self) -> "pd.DataFrame":
+        """A row for each kernel's name, longest total first."""
+        return table_of(self._traced(), "top_kernels")
+
+    def _traced(self) -> Machine:
+        if self._machine.trace is None and self._machine.devices:
+            raise DevExplorerError(
+                "This recording has no trace. Use %%gpu --trace or dx.record(trace=True)."
+            )
+        return self._machine
+
+    def plot(self) -> "Figure":
+        """Memory, load, power and clocks over time, with throttled spans shaded.
+
+        >>> dx.recording("training").plot().savefig("timeline.png")
+        """
+        from devexplorer.render import figures, timelines
+
+        return timelines.timeline_figure(self._machine, figures.PAPER)
+
+    def plot_trace(self) -> "Figure":
+        """A lane for each stream.
+
+        >>> dx.recording("streams").plot_trace().savefig("lanes.png")
+        """
+        from devexplorer.render import figures, timelines
+
+        return timelines.lanes_figure(self._traced(), figures.PAPER)
+
+    def save(self, path: StrPath) -> Path:
+        """As `Snapshot.save`. `dx.recording(dx.load(path))` opens it again."""
+        return self.snapshot.save(path)
+
+    def __repr__(self) -> str:
+        return (
+            "A recording that has not ended"
+            if self._result is None
+            else wording.as_text(self._result)
+        )
+
+    def _repr_html_(self) -> str | None:
+        from devexplorer.render import html
+
+        return html.recording(self._result) if self._result else None
+
+
+def record(
+    *, hz: float = DEFAULT_HZ, trace: bool = False, max_records: int = MOST_RECORDS
+) -> Recording:
+    """A context manager that samples every GPU `hz` times a second, from a helper process.
+
+    With `trace`, it also keeps this process's first `max_records` kernels and copies.
+
+    >>> with dx.record() as r:
+    ...     total = sum(range(1000))
+    >>> list(r.summary.columns)
+    ['value', 'scope', 'method']
+    """
+    if not isinstance(hz, int | float) or not _SLOWEST_HZ <= hz <= _FASTEST_HZ:
+        raise DevExplorerError(
+            f"The rate must be from {_SLOWEST_HZ} to {_FASTEST_HZ} Hz, not {hz!r}."
+        )
+    if not isinstance(max_records, int) or max_records < 1:
+        raise DevExplorerError(
+            f"The most records must be a whole number from 1, not {max_records!r}."
+        )
+    return Recording(_interval=1 / hz, _most_records=max_records if trace else 0)
+
+
+def recording(source: Snapshot | str | None = None) -> Recording:
+    """The kernel's last recording; or the one in a loaded snapshot; or a bundled one, by name.
+
+    >>> dx.recording("streams").lanes["stream"].tolist()
+    ['compute', 'upload', 'side']
+    """
+    names = bundled_names(_FOLDER)
+    if isinstance(source, str):
+        if source not in names:
+            raise unknown_choice("bundled recording", source, names)
+        return Recording(bundled(f"{_FOLDER}/{source}"))
+    if source is None:
+        if not _latest:
+            raise DevExplorerError(
+                "Nothing has been recorded yet. Use %%gpu or dx.record(), or name one of:"
+                f" {', '.join(names)}."
+            )
+        return _latest[0]
+    if (machine := machine_of(source)).span is None:
+        raise DevExplorerError("That snapshot holds no recording. Save one with Recording.save.")
+    return Recording(machine)

@@ -1,0 +1,59 @@
+"""The helper behind recordings and `%gpu watch`, apart so that no inventory delays a sample."""
+
+import time
+
+from devexplorer.model.identity import uuid_digits
+from devexplorer.model.records import NVML, Machine, Sample, Unavailable
+from devexplorer.query.cards import Card, find_cards
+from devexplorer.query.processes import kernel_bytes
+from devexplorer.query.sampler import Sampler
+from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import Missing, known
+from devexplorer.resolver.nvml import Nvml
+
+_STANDBY_SECONDS = 30.0
+
+
+class Program:
+    def __init__(self, guard: Guard) -> None:
+        self._nvml = Nvml(guard)
+        self._samplers: dict[int, Sampler] = {}
+        self._watched: dict[str, Card] = {}
+
+    def record(self, key: int, interval_seconds: float, first: bool, last: bool) -> Machine:
+        """What was sampled since the last question. A restarted helper takes up any recording."""
+        if key not in self._samplers:
+            cards = find_cards(self._nvml)
+            if isinstance(cards, Missing):
+                return Machine(unavailable=(Unavailable(NVML, cards.reason, code=cards.code),))
+            self._samplers[key] = Sampler(cards, interval_seconds)
+        sampler = self._samplers.pop(key) if last else self._samplers[key]
+        if first or last:
+            sampler.count_energy(-1 if first else 1)
+            sampler.sample(last=last)
+        return sampler.hand_over()
+
+    def watch(self, uuids: list[str]) -> Machine:
+        """The kernel's memory on these devices, which the answer names by UUID."""
+        if not self._watched:
+            cards = known(find_cards(self._nvml)) or ()
+            self._watched = {uuid_digits(known(card.call("UUID")) or ""): card for card in cards}
+        asked = ((uuid, self._watched.get(uuid_digits(uuid))) for uuid in uuids)
+        samples = (
+            Sample(time.time(), uuid, process_memory_bytes=known(kernel_bytes(card)))
+            for uuid, card in asked
+            if card
+        )
+        return Machine(samples=tuple(samples))
+
+    def unwatch(self) -> Machine:
+        self._watched = {}
+        return Machine()
+
+    def between_questions(self) -> float | None:
+        for sampler in self._samplers.values():
+            if time.monotonic() >= sampler.due:
+                sampler.sample()
+        if not self._samplers:  # starting again would hold up a watched cell
+            return _STANDBY_SECONDS if self._watched else None
+        return max(min(s.due for s in self._samplers.values()) - time.monotonic(), 0.001)

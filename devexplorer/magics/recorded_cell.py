@@ -1,0 +1,90 @@
+"""`%%gpu`. Its line is rewritten to `%gpu record`, and IPython then runs the cell as any other.
+
+So results, tracebacks, `await` and interrupts behave as they do without the magic.
+"""
+
+import ast
+import re
+from typing import Any
+
+from IPython.display import display
+
+import devexplorer as dx
+from devexplorer.magics.options import Option, Parser, user_errors
+
+OPTIONS = (
+    Option("--trace", "also show what ran on each stream"),
+    Option("--hz", "samples a second", "RATE", float),
+    Option("--max-records", "the most kernels and copies that a trace keeps", "N", int),
+    Option("--output", "put the recording in this variable", "NAME", short="-o"),
+)
+_FIRST_LINE = re.compile(r"%%(?:gpu|devexplorer)(?=\s|$)(.*)", re.DOTALL)
+
+
+def rewrite(lines: list[str]) -> list[str]:
+    """An input transformer. Another cell magic must come first, so above one, `run_cell` serves."""
+    match = _FIRST_LINE.fullmatch(lines[0]) if lines else None
+    following = next((line for line in lines[1:] if line.strip()), "")
+    if match is None or following.lstrip().startswith("%%"):
+        return lines
+    return [f"%gpu record {match[1].strip()}\n", *lines[1:]]
+
+
+# Or a terminal would take the first line for a whole cell, and run it at once.
+rewrite.has_side_effects = True  # type: ignore[attr-defined]
+
+
+class _Session:
+    def __init__(self, shell: Any, line: str) -> None:
+        parser = Parser("%%gpu", OPTIONS)
+        options = parser.parse(line)
+        self._shell, self._variable = shell, options.pop("output", None)
+        if self._variable is not None and not self._variable.isidentifier():
+            parser.error(f"{self._variable!r} is not a variable's name")
+        self._recording = dx.record(**options).__enter__()
+
+    def end(self, error: BaseException | None) -> None:
+        try:
+            self._recording.__exit__(None if error is None else type(error), None, None)
+            if self._variable:
+                self._shell.user_ns[self._variable] = self._recording
+            display(self._recording)
+        except KeyboardInterrupt:
+            print("The recording's report was interrupted.")
+        except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
+            print(f"devexplorer could not finish the recording ({problem!r}).")
+
+
+def record_the_rest(shell: Any, line: str) -> None:
+    from devexplorer.query.namespace import cell_depth
+
+    depth = cell_depth()
+    session = _Session(shell, line)
+
+    def after_cell(result: Any) -> None:
+        if cell_depth() < max(depth, 1):
+            shell.events.unregister("post_run_cell", after_cell)
+            session.end(result.error_in_exec if result else KeyboardInterrupt())
+
+    shell.events.register("post_run_cell", after_cell)
+
+
+def run_cell(shell: Any, line: str, cell: str) -> object:
+    """The cell magic itself, for a cell that `rewrite` left alone or never saw."""
+    source = shell.transform_cell(cell)
+    name = shell.compile.cache(source)
+    statements = shell.transform_ast(ast.parse(source, name)).body
+    last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
+    with user_errors():
+        session = _Session(shell, line)
+    error = None
+    try:
+        scopes = shell.user_global_ns, shell.user_ns
+        exec(shell.compile(ast.Module(statements, []), name, "exec"), *scopes)
+        return last and eval(shell.compile(ast.Expression(last.value), name, "eval"), *scopes)
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        session.end(error)
+        del error  # or this frame would hold the traceback that holds it

@@ -1,0 +1,128 @@
+"""What the GPUs did over a stretch of time. Part of the snapshot format, like `records`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Ending = Literal["finished", "failed", "interrupted"]
+Route = Literal["pinned", "pageable", "on-device", "peer access on", "peer access off"]
+Outcome = Literal[
+    "verified",
+    "through the host",
+    "unchecked",
+    "corrupt",
+    "timed out",
+    "unsupported",
+    "failed",
+    "skipped",
+]
+ARRIVED = ("verified", "through the host", "unchecked")
+
+# `Tally.measure` and `Unavailable.field` for what is no column of the telemetry.
+ENERGY = "energy_joules"
+THROTTLED = "throttled"
+PROCESS_MEMORY = "process_memory_bytes"
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A recording. If it is `thinned`, its samples are only the extremes of each stretch."""
+
+    started_at: float
+    wall_seconds: float
+    interval_seconds: float
+    ending: Ending = "finished"
+    thinned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The sum of all the readings of one measure, which thinning the samples would bias."""
+
+    device: str
+    measure: str
+    total: float
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class AllocatorChange:
+    """One framework's allocated bytes and its own peak counter, around a recording."""
+
+    device: str
+    framework: str
+    before_bytes: int
+    after_bytes: int
+    peak_before_bytes: int | None = None
+    peak_after_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """A kernel, copy or memset. It starts so many seconds after the trace."""
+
+    kind: Literal["kernel", "copy", "memset"]
+    name: str
+    start_seconds: float
+    duration_seconds: float
+    bytes: int | None = None
+    pageable: bool | None = None
+
+    @property
+    def end_seconds(self) -> float:
+        return self.start_seconds + self.duration_seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """All that one stream ran, in the order that it started."""
+
+    device: str
+    stream_id: int
+    name: str
+    activities: tuple[Activity, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What the lanes lack: records past the bound, and work that had not ended."""
+
+    dropped: int = 0
+    unfinished: int = 0
+    disturbed: bool = False  # by a profiler that started meanwhile
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The memory in use on one "cuda:N": by frameworks' allocators, the process and the card."""
+
+    place: str
+    allocated_bytes: int = 0
+    reserved_bytes: int = 0
+    process_bytes: int | None = 0
+    card_bytes: int | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CellRun:
+    """A cell, by its first line, and each device on which the kernel had a context around it."""
+
+    number: int | None
+    source: str
+    before: tuple[Usage, ...] = ()
+    after: tuple[Usage, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Copies from `device` to `peer`, where None is the host. A GB is 10**9 bytes."""
+
+    route: Route
+    outcome: Outcome
+    device: str | None = None
+    peer: str | None = None
+    advertised: bool | None = None
+    bandwidth_gb_per_second: float | None = None
+    latency_microseconds: float | None = None
+    size_bytes: int | None = None
+    note: str | None = None

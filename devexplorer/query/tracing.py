@@ -1,0 +1,145 @@
+"""What ran on each stream of this process, under the notebook's names for them."""
+
+import os
+import sys
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cache
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.records import Machine, Stream
+from devexplorer.model.work import Activity, Lane, Trace
+from devexplorer.query.kernel import read_kernel
+from devexplorer.query.machine import read_machine
+from devexplorer.resolver import cupti
+from devexplorer.resolver.demangle import demangle
+
+_PATIENCE_SECONDS = 30.0
+_DIRECTIONS = {1: "host to device", 2: "device to host", 3: "host to device", 4: "device to host"}
+_DIRECTIONS |= {**dict.fromkeys((5, 6, 7, 8), "on the device"), 9: "on the host", 10: "to a peer"}
+_INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
+_PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
+_NOT_RUN = "Nothing was run."
+
+
+class Tracer:
+    _running = False
+
+    def __init__(
+        self, library: cupti.Cupti, most_records: int, streams: tuple[Stream, ...]
+    ) -> None:
+        self._cupti, self._most = library, most_records
+        self._streams = streams  # as at the start: the cell may delete a stream's variable
+        self._events: list[cupti.Event] = []
+
+    def start(self) -> None:
+        if failure := self._cupti.start(self._most):
+            raise DevExplorerError(
+                f"Tracing is unavailable: {failure.reason}. {_NOT_RUN} Record without a trace."
+            )
+        Tracer._running = True
+        self._began = self._cupti.clock(), time.perf_counter()
+
+    def stop(self, *, wait: bool) -> None:
+        Tracer._running = False
+        self._disturbed = _running_profiler() is not None
+        if self._disturbed:  # the cell left it on, and CUPTI's switches are now its own
+            self._events = self._cupti.abandon()
+        else:
+            self._events = self._cupti.stop(_PATIENCE_SECONDS if wait else 0)
+        ticks, now = self._cupti.clock(), time.perf_counter()
+        self._ticks_per_second = (ticks - self._began[0]) / (now - self._began[1])
+        slowest, fastest = _PLAUSIBLE_TICKS_PER_SECOND
+        if not slowest < self._ticks_per_second < fastest:  # a profiler changed the clock
+            self._events, self._disturbed = [], True
+        self._disturbed |= self._cupti.lost_buffers
+
+    def with_lanes(self, kernel: Machine) -> Machine:
+        found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
+        readable = cache(demangle)
+        finished = [event for event in self._events if 0 < event.start <= event.end]
+        for event in sorted(finished, key=lambda event: event.start):
+            activity = self._activity(event, readable(event.name))
+            found[cuda_id(event.ordinal), event.stream].append(activity)
+        streams = (*kernel.streams, *self._streams)
+        names = {key: _lane_name(streams, *key) for key in sorted(found)}
+        uses = Counter((device, name) for (device, _), name in names.items())
+        lanes = (
+            Lane(
+                device,
+                number,
+                name if uses[device, name] == 1 else f"{name} (stream {number})",
+                tuple(found[device, number]),
+            )
+            for (device, number), name in names.items()
+        )
+        trace = Trace(self._cupti.dropped, len(self._events) - len(finished), self._disturbed)
+        return replace(kernel, trace=trace, lanes=tuple(lanes))
+
+    def _activity(self, event: cupti.Event, name: str) -> Activity:
+        start = round((event.start - self._began[0]) / self._ticks_per_second, 9)
+        duration = round((event.end - event.start) / self._ticks_per_second, 9)
+        if event.kind == cupti.KERNEL:
+            return Activity("kernel", name, start, duration)
+        if event.kind == cupti.MEMSET:
+            return Activity("memset", "memset", start, duration, event.bytes)
+        name = f"copy {_DIRECTIONS.get(event.direction or 0, '')}".strip()
+        return Activity("copy", name, start, duration, event.bytes, event.pageable)
+
+
+def _lane_name(streams: tuple[Stream, ...], device: str, number: int) -> str:
+    same = [stream for stream in streams if (stream.device, stream.id) == (device, number)]
+    if names := next((stream.names for stream in same if stream.names), ()):
+        return ", ".join(names[:3])
+    return "default stream" if any(not stream.handle for stream in same) else f"stream {number}"
+
+
+def _running_profiler() -> str | None:
+    return next(filter(None, (adapter.profiler() for adapter in imported_adapters())), None)
+
+
+def tracer_for(most_records: int) -> Tracer | None:
+    """None without a GPU. Refuses where it could not trace, or would disturb another profiler."""
+    kernel = read_kernel(scan_budget=0)
+    if not (kernel.devices or read_machine(kernel).devices):
+        return None
+    return Tracer(_usable_cupti(kernel), most_records, kernel.streams)
+
+
+def _usable_cupti(kernel: Machine) -> cupti.Cupti:
+    if older := _built_for_older_cuda(kernel):
+        raise DevExplorerError(
+            f"Tracing is unavailable: it needs CUDA 13, and {older}. {_NOT_RUN} "
+            "Record without a trace."
+        )
+    other = "another devexplorer trace" if Tracer._running else _running_profiler()
+    if not other and any(map(os.environ.get, _INJECTED)):
+        other = "a profiler that started this kernel, such as Nsight,"
+    library = None if other else cupti.load_cupti()
+    # torch's profiler stays subscribed after its end, and has just been asked itself.
+    if library and "torch" not in sys.modules and library.has_subscriber():
+        other = "another profiler"
+    if other:
+        raise DevExplorerError(
+            f"Cannot trace while {other} is running, since CUPTI serves one at a time. "
+            f"{_NOT_RUN} Stop it first, or record without a trace."
+        )
+    if library is None:
+        raise DevExplorerError(
+            f"Tracing needs CUDA 13's CUPTI, which is not installed. {_NOT_RUN} "
+            'Run: %pip install "devexplorer[trace]"'
+        )
+    return library
+
+
+def _built_for_older_cuda(kernel: Machine) -> str | None:
+    """A framework that is only installed counts too: the cell may import it."""
+    imported = [build for build in kernel.frameworks if build.imported and build.cuda_version]
+    for build in imported or kernel.frameworks:
+        major = (build.cuda_version or "").partition(".")[0]
+        if major.isdigit() and int(major) < cupti.CUDA_MAJOR:
+            return f"{build.name} is built for CUDA {build.cuda_version}"
+    return None

@@ -1,0 +1,147 @@
+"""`%%gpu --trace`, on the simulated CUPTI."""
+
+import pytest
+
+import devexplorer as dx
+from tests import simulated
+
+
+def test_each_stream_gets_a_named_lane_whatever_cuptis_clock(sim):
+    @sim.configure(gpus=2, fast=1).run
+    def _():
+        import ctypes
+
+        from tests.simulated import user
+
+        user.use_device()
+        torch_cuda, cupy_cuda = user.fake_torch(), user.fake_cupy()
+        compute, streams = torch_cuda.Stream(), {"<up>": cupy_cuda.Stream()}  # noqa: F841
+        cupti = ctypes.CDLL("libcupti.so.13")
+        for factor in (1, 3):
+            cupti.simSpeedUpClock(factor)
+            with dx.record(trace=True) as r:
+                for start in (0, 100_000):
+                    user.run_on_stream(13, start, 50_000, b"_Z4gemmIfEvPT_")
+                user.run_on_stream(14, 25_000, 50_000, kind=1, pageable=True)
+                user.run_on_stream(7, 150_000, 25_000, b"f")
+                user.run_on_stream(99, 175_000, 25_000, kind=2)
+            assert not cupti.simIsTracing()
+            lanes = r.lanes.set_index("stream")
+            shares = {
+                "default stream": 12.5,
+                "compute": 50,
+                "streams['<up>']": 25,
+                "stream 99": 12.5,
+            }
+            assert lanes.busy_percent.round(1).to_dict() == shares
+            assert set(lanes.device) == {"GPU1"}
+            top = r.top_kernels
+            assert list(zip(top.name, top.calls, strict=True)) == [
+                ("void gemm<float>(float*)", 2),
+                ("f", 1),
+            ]
+            assert abs(top.total_seconds[0] - 0.1) < 0.005
+            assert list(r.trace.name[r.trace.pageable.fillna(False)]) == ["copy host to device"]
+            assert "1 copy (4 KiB" in repr(r)
+            assert "streams[&#39;&lt;up&gt;&#39;]" in r._repr_html_()
+            assert dx.recording(dx.load(r.save("r.json"))).trace.equals(r.trace)
+
+
+def test_busy_time_and_overlap():
+    from devexplorer.analysis.trace import concurrency
+    from devexplorer.model.work import Activity, Lane
+
+    def lane(*stretches):
+        return Lane("a", 1, "", tuple(Activity("kernel", "k", a, b - a) for a, b in stretches))
+
+    lanes = [lane((1, 4), (2, 3), (8, 9)), lane((3, 6)), lane((3.5, 5), (9, 11))]
+    assert concurrency(lanes) == (10, 8, 2)
+
+
+def test_records_are_bounded_and_what_is_missing_is_said(sim):
+    @sim.run
+    def _():
+        from tests.simulated import user
+
+        user.use_device()
+        with dx.record(trace=True, max_records=12_000) as r:
+            for start in range(25_000):
+                user.run_on_stream(7, start, 1, b"k")
+        assert len(r.trace) == 12_000
+        assert "13,000 later records were dropped" in r._repr_html_()
+        try:
+            with dx.record(trace=True) as r:
+                user.run_on_stream(7, 0, 10**9, b"endless")
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            assert "1 kernels or copies had not ended" in repr(r)
+
+
+@pytest.mark.parametrize(
+    ("setting_up", "message"),
+    [
+        ("dx.record(trace=True).__enter__()", "while another devexplorer trace is running"),
+        (
+            "import ctypes; ctypes.CDLL('libcupti.so.13').cuptiSubscribe(0, 0, 0)",
+            "while another profiler",
+        ),
+        ("%env CUDA_INJECTION64_PATH=/nsight.so", "such as Nsight"),
+        (
+            "simulated.set_faults('35 cuptiActivityEnable 1')",
+            "cuptiActivityEnable gave CUPTI_ERROR",
+        ),
+    ],
+)
+def test_a_refusal_names_the_cause_and_runs_nothing(setting_up, message, sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run(f"%load_ext devexplorer\n{setting_up}")
+    outputs = kernel.attempt("%%gpu --trace\nprint('ran')")
+    assert message in outputs.stderr
+    assert outputs.stdout == ""
+    tracing = kernel.value("__import__('ctypes').CDLL('libcupti.so.13').simIsTracing()")
+    assert tracing == ("devexplorer" in message)
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_a_running_torch_profiler_is_left_alone(sim):
+    @sim.configure(KINETO_LOG_LEVEL=9).run
+    def _():
+        import warnings
+
+        import pytest
+        import torch
+
+        warnings.simplefilter("ignore")
+        with (
+            torch.autograd.profiler.profile(),
+            pytest.raises(dx.DevExplorerError, match=r"torch\.profiler"),
+        ):
+            dx.record(trace=True).__enter__()
+        with dx.record(trace=True) as r:
+            pass
+        assert r.trace.empty
+
+
+def test_the_extra_is_suggested_only_where_it_would_help(sim, folder):
+    def refusal():
+        try:
+            dx.record(trace=True).__enter__()
+        except dx.DevExplorerError as error:
+            print(error)
+
+    (folder / "libcupti.so.13").touch()
+    sim.configure(LD_LIBRARY_PATH=f"{folder}:{sim.environment['LD_LIBRARY_PATH']}")
+    assert "devexplorer[trace]" in sim.run(refusal)
+    (package := folder / "site/torch").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "version.py").write_text("__version__ = '2.8.0'\ncuda = '12.8'\n")
+    said = sim.configure(PYTHONPATH=f"{package.parent}:{simulated.ROOT}").run(refusal)
+    assert "unavailable: it needs CUDA 13, and torch is built for CUDA 12.8" in said
+    assert "install" not in said
+
+
+def test_the_bundled_trace_draws_its_lanes():
+    recording = dx.recording("streams")
+    (axes,) = recording.plot_trace().axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(recording.lanes.stream)
+    assert recording.trace.pageable.any()

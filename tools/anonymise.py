@@ -1,0 +1,38 @@
+"""Replaces what identifies the machine that a demo was recorded on."""
+
+from dataclasses import replace
+
+from devexplorer.model.records import Source
+from devexplorer.model.setup import Setup
+
+HOST = "demo-h100"
+STAND_INS = {
+    "uuid": "GPU-b1a2c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d",
+    "serial_number": "0000000000000",
+}
+COMMANDS = {"this kernel": "python train.py", "this machine": "python serve.py"}
+
+
+def moved(library):
+    _, in_pip, rest = library.path.rpartition("/site-packages/")
+    folder = "/opt/env/lib/site-packages" if in_pip else "/usr/lib"
+    return replace(library, path=f"{folder}/{rest if in_pip else rest.rpartition('/')[2]}")
+
+
+def anonymised(machine, name, description):
+    uuid = STAND_INS["uuid"]
+    return replace(
+        machine,
+        source=Source("recorded", name, f"Recorded on a real H100 {description}"),
+        hosts=tuple(replace(host, name=HOST, selected_uuids=(uuid,)) for host in machine.hosts),
+        devices=tuple(replace(device, host=HOST, uuid=uuid) for device in machine.devices),
+        properties=tuple(
+            replace(p, value=STAND_INS.get(p.name, p.value)) for p in machine.properties
+        ),
+        processes=tuple(
+            replace(p, user="demo", command=COMMANDS[p.origin]) for p in machine.processes
+        ),
+        setup=Setup(python="/opt/env/bin/python"),
+        libraries=tuple(map(moved, machine.libraries)),
+        driver_files=tuple(map(moved, machine.driver_files)),
+    )
