@@ -12,12 +12,14 @@ CELLS = {
     "changes nothing": "y = 1",
     "allocates from the cache": "kept.append(torch.empty(256, device='cuda'))",
     "allocates from the driver": "kept.append(torch.empty(2**23, device='cuda'))",
+    "allocates past every framework": "driver.cuMemAlloc(2**24);",
 }
 
 shell = InteractiveShell.instance()
 with capture_output():
     shell.run_cell(
-        "%load_ext devexplorer\nimport torch\nkept = [torch.ones(1, device='cuda')]\n%gpu watch"
+        "%load_ext devexplorer\nimport torch\nfrom cuda.bindings import driver\nkept ="
+        " [torch.ones(1, device='cuda')]\n%gpu watch"
     )
 shell.events.unregister("post_run_cell", hooks.after_cell)
 for title, code in CELLS.items():

@@ -19,6 +19,7 @@ from devexplorer.model.records import (
     Unavailable,
 )
 from devexplorer.model.setup import Framework, InitState, Library, Probe, Setup, System
+from devexplorer.model.work import Transfer
 from tests.simulated import ROOT, uuid
 
 GIB = 2**30
@@ -368,6 +369,13 @@ CASES = [
         "no IMEX channel",
         {"probes": (Probe("GPU0", "fabric handle", "failed", "cuMemCreate"),)},
         {"probes": (Probe("GPU0", "fabric handle", "passed"),)},
+    ),
+    (
+        "copy-fault",
+        "error",
+        "NCCL_P2P_DISABLE",
+        {"transfers": (Transfer("peer access on", "corrupt", "GPU0", "GPU1", True),)},
+        {"transfers": (Transfer("peer access on", "unsupported", "GPU0", "GPU1", False),)},
     ),
     (
         "deep-check-failed",

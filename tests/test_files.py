@@ -10,7 +10,7 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.model import document
-from tests.views import TABLES
+from tests.views import LATER_TABLES, TABLES
 
 DATA = Path(__file__).parent / "data"
 
@@ -19,7 +19,7 @@ DATA = Path(__file__).parent / "data"
 def test_a_saved_demo_loads_whole_and_still_says_demo(name, tmp_path):
     original = dx.demo(name)
     loaded = dx.load(original.save(tmp_path / "copy.json"))
-    for table in TABLES:
+    for table in (*TABLES, *LATER_TABLES):
         pd.testing.assert_frame_equal(getattr(loaded, table), getattr(original, table))
     pd.testing.assert_frame_equal(loaded.peers("link"), original.peers("link"))
     label = f"Demo {name} ({'recorded' if name == 'h100' else 'modelled'})"

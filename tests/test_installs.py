@@ -1,13 +1,14 @@
 """Each way to install, in a clean environment. These download packages: `pytest --installs`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.simulated import ROOT
+from tests.simulated import HERE, ROOT
 
 pytestmark = [pytest.mark.installs, pytest.mark.timeout(1200)]
 
@@ -72,6 +73,20 @@ def test_older_bindings_on_both_drivers(bindings, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(target)}
     version = "import cuda.bindings as b; print(b.__version__)"
     assert run(sys.executable, "-c", version, env=environment).strip() == bindings
-    chosen = "cuda_12 or mig or enum or missing_functions or named_and_read or captures"
-    files = (f"tests/test_{name}.py" for name in ("devices", "faults", "streams"))
+    chosen = (
+        "cuda_12 or mig or enum or missing_functions or named_and_read or captures or every_route"
+    )
+    files = (f"tests/test_{name}.py" for name in ("devices", "faults", "streams", "measure"))
     run(sys.executable, "-m", "pytest", "-q", "-k", chosen, *files, env=environment, cwd=ROOT)
+
+
+@pytest.mark.parametrize("cupti", ["==13.0.85", ">=13,<14"], ids=["PyTorch's", "newest"])
+def test_cuptis_records_are_laid_out_as_the_simulated_ones(cupti, tmp_path):
+    packages = (f"nvidia-cuda-cupti{cupti}", "nvidia-cuda-runtime<14", "nvidia-cuda-crt<14")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *packages)
+    include = tmp_path / "nvidia/cu13/include"
+    header = (include / "cupti_activity.h").read_text()
+    current = re.findall(r"^} (CUpti_Activity(Kernel|Memcpy|MemcpyPtoP|Memset)\d+);", header, re.M)
+    assert len(current) == 4
+    names = [f"-D{kind.upper()}={name}" for name, kind in current]
+    run("cc", "-fsyntax-only", "-DREAL_HEADERS", *names, f"-I{include}", HERE / "cupti.c")

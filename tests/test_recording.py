@@ -103,6 +103,16 @@ def test_setting_up_before_the_work_is_not_waiting_for_input(sim):
         assert "throttled: power cap" in [text.get_text() for text in legends[-1].get_texts()]
 
 
+def test_a_brief_recording_claims_nothing_from_slow_counters():
+    recording = dx.recording("streams")
+    figures = recording.summary.loc["GPU0"]
+    assert recording.readings["GPU0"].verdict == "too short to tell"
+    assert set(figures.method[["energy_joules", "mean_power_watts"]]) == {
+        "too short a time to tell"
+    }
+    assert figures.value["process_peak_memory_bytes"] > 0
+
+
 def test_the_overview_shows_true_utilisation_or_says_why_not(sim):
     def look():
         from tests import views

@@ -27,6 +27,7 @@ TABLES = (
     "samples",
     "unavailable",
 )
+LATER_TABLES = ("transfers",)  # which the first snapshot files lack
 
 
 def find(explorer, kind, description=None):
@@ -58,13 +59,16 @@ def wait_for(condition, seconds=20):
 
 def open_every_view():
     snapshot = dx.snapshot()
-    for name in TABLES:
+    for name in (*TABLES, *LATER_TABLES):
         getattr(snapshot, name)._repr_html_()
-    for kind in ("link", "access", "atomics"):
+    for kind in ("link", "access", "atomics", "bandwidth", "latency", "check"):
         snapshot.peers(kind)
         snapshot.plot_peers(kind)._repr_png_()
     repr(snapshot), snapshot._repr_html_()
     dx.doctor()._repr_html_(), dx.holders(), dx.release(dry_run=True), dx.resolve("cuInit")
+    with dx.record() as recording:
+        dx.cells()
+    recording._repr_html_()
     explorer = dx.explore()
     find(explorer, w.Text).value = "memory"
     find(explorer, w.Checkbox, "As a matplotlib figure").value = True

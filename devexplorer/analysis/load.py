@@ -14,6 +14,8 @@ MEMORY_BOUND = "memory-bound"
 TENSOR_BOUND = "tensor-bound"
 SMS_BUSY = "SMs busy"
 BUSY = "busy"
+TOO_SHORT = "too short to tell"
+BRIEF_SECONDS = 0.3  # the card's counters move every 0.1 s, and lag by as much
 
 # Percentages. docs/recording.md states them.
 _IDLE, _MOSTLY_ACTIVE = 1, 60
@@ -39,6 +41,8 @@ def read_instant(now: Telemetry) -> Reading | None:
 
 
 def read_recording(machine: Machine, device: str) -> Reading | None:
+    if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
+        return Reading(TOO_SHORT, f"the card's counters need {BRIEF_SECONDS} s or more")
     means = recorded_means(machine, device)
     field = _activity_field(means)
     share = means.get(field)
@@ -48,6 +52,9 @@ def read_recording(machine: Machine, device: str) -> Reading | None:
 
 
 def recorded_means(machine: Machine, device: str) -> dict[str, float]:
+    """None from a brief recording, whose readings tell of the time before it."""
+    if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
+        return {}
     return {t.measure: t.total / t.count for t in machine.tallies if t.device == device and t.count}
 
 

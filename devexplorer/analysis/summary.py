@@ -9,8 +9,8 @@ from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorC
 
 PROCESS, CARD = "this process", "whole card"
 _LATE_SECONDS = 0.5
-_COUNTER_SECONDS = 0.1  # the energy counter and GPM move in steps of about this
-_POWER = "the driver's average over about 1 s"
+_ROUGH_SECONDS = 1.0  # the energy counter moves every 0.1 s
+_POWER = "of the driver's 1 s average"
 
 
 class Figure(NamedTuple):
@@ -44,9 +44,7 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
             figures += _allocator_figures(change)
     for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
         if value is None:
-            method = (
-                reasons.get((device.id, field)) or failure or "the recording was too short to tell"
-            )
+            method = reasons.get((device.id, field)) or failure or "too short a time to tell"
         figures.append(Figure(device.id, name, value, scope, method))
     return figures
 
@@ -89,13 +87,12 @@ def _sampled(
             scope,
             "end less start",
         )
-    joules = next(
-        (t.total for t in machine.tallies if (t.device, t.measure) == (device.id, ENERGY)), None
-    )
-    rough = ", rough for so short a time" if span.wall_seconds < 10 * _COUNTER_SECONDS else ""
+    joules = 2 * means[ENERGY] if ENERGY in means else None  # a tally of its two ends
+    rough = ", rough for so short a time" if span.wall_seconds < _ROUGH_SECONDS else ""
     yield ENERGY, ENERGY, joules, CARD, f"hardware counter{rough}"
-    yield "mean_power_watts", "power_watts", means.get("power_watts"), CARD, f"mean of {_POWER}"
-    yield "peak_power_watts", "power_watts", peak("power_watts"), CARD, f"peak of {_POWER}"
+    yield "mean_power_watts", "power_watts", means.get("power_watts"), CARD, _POWER
+    watts = peak("power_watts") if means else None
+    yield "peak_power_watts", "power_watts", watts, CARD, _POWER
     throttled = means[THROTTLED] * span.wall_seconds if THROTTLED in means else None
     yield "throttled_seconds", "throttle_reasons", throttled, CARD, every
     field = "utilization_percent"

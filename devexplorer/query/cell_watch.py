@@ -5,10 +5,9 @@ from concurrent import futures
 from dataclasses import replace
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.model.identity import cuda_id, valid_text
+from devexplorer.model.identity import valid_text
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.allocators import read_allocators
-from devexplorer.query.contexts import Contexts
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.kernel import initialised_driver
 from devexplorer.query.machine import RECORDER, WAIT_SECONDS
@@ -48,35 +47,51 @@ class CellWatch:
         if not driver_state().context_active:
             return ()
         with initialised_driver(Gaps()) as contexts:
-            return self._read_contexts(contexts) if contexts else ()
-
-    def _read_contexts(self, contexts: Contexts) -> tuple[Usage, ...]:
+            if contexts is None:
+                return ()
+            pools = read_allocators(
+                imported_adapters(), contexts, Gaps(), detailed=False
+            ).allocators
         last = {usage.place: usage for usage in self._usage}
-        failed = {context.device for context in contexts.records if context.state == "failed"}
-        usages = {}
-        stale = {}  # the process's figure can only have changed if the card's did
-        for device in (d for d in contexts.devices if d.ordinal in contexts.active):
-            place, card = cuda_id(device.ordinal or 0), contexts.used_bytes.get(device.ordinal or 0)
-            usages[place] = replace(last.get(place, Usage(place)), failed=place in failed)
-            if card is not None and card != usages[place].card_bytes:
-                usages[place] = replace(usages[place], card_bytes=card, process_bytes=None)
-                stale[device.uuid or ""] = place
-        asked = RECORDER.submit("watch", uuids=list(stale)) if stale else None
-        pools = read_allocators(imported_adapters(), contexts, Gaps(), detailed=False).allocators
-        for place in usages.keys() - failed:
-            usages[place] = replace(
-                usages[place],
-                allocated_bytes=sum(pool.allocated_bytes for pool in pools if pool.device == place),
-                reserved_bytes=sum(pool.reserved_bytes for pool in pools if pool.device == place),
-            )
-        if asked and futures.wait([asked], timeout=_CELL_WAIT_SECONDS).done:
-            answer = asked.result()
-            for sample in () if isinstance(answer, Missing) else answer.samples:
-                place = stale[sample.device]  # with a context, zero means that it is not listed
-                usages[place] = replace(
-                    usages[place], process_bytes=sample.process_memory_bytes or None
-                )
+        usages, unexplained = {}, {}
+        for device, context in zip(contexts.devices, contexts.records, strict=True):
+            place, before = context.device, last.get(context.device)
+            if context.state == "failed":
+                usages[place] = replace(before or Usage(place, process_bytes=None), failed=True)
+            elif context.state == "active":
+                here = [pool for pool in pools if pool.device == place]
+                sizes = sum(p.allocated_bytes for p in here), sum(p.reserved_bytes for p in here)
+                now = Usage(place, *sizes, None, contexts.used_bytes.get(device.ordinal or 0))
+                if before and (growth := _explained_growth(before, now)) is not None:
+                    now = replace(
+                        now, process_bytes=before.process_bytes and before.process_bytes + growth
+                    )
+                else:
+                    unexplained[device.uuid or ""] = place
+                usages[place] = now
+        for uuid, size in _process_bytes(list(unexplained)).items():
+            usages[unexplained[uuid]] = replace(usages[unexplained[uuid]], process_bytes=size)
         return tuple(usages.values())
+
+
+def _explained_growth(before: Usage, now: Usage) -> int | None:
+    """Where the card moved just as our allocators did, there is no need to ask whose it is."""
+    growth = now.reserved_bytes - before.reserved_bytes
+    if before.card_bytes is None or now.card_bytes is None:
+        return None
+    return growth if now.card_bytes - before.card_bytes == growth else None
+
+
+def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
+    if not uuids:
+        return {}
+    try:
+        answer = RECORDER.submit("watch", uuids=uuids).result(_CELL_WAIT_SECONDS)
+    except TimeoutError:
+        return {}
+    samples = () if isinstance(answer, Missing) else answer.samples
+    # With a context, zero means that the driver does not list the process.
+    return {sample.device: sample.process_memory_bytes or None for sample in samples}
 
 
 WATCH = CellWatch()

@@ -3,12 +3,11 @@
 import gc
 import re
 import sys
-import traceback
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from itertools import compress, islice, repeat
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from devexplorer.frameworks.base import Step
@@ -35,9 +34,14 @@ def shell() -> Any:
 
 def cell_depth() -> int:
     """How many cells this thread is inside: `%run` and `%%capture` run one within another."""
-    frames = traceback.walk_stack(sys._getframe())
-    running = (frame for frame, _ in frames if frame.f_code.co_name == "run_code")
-    return sum(frame.f_globals.get("__name__") == _SHELL_MODULE for frame in running)
+    depth = 0
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        depth += (
+            frame.f_code.co_name == "run_code" and frame.f_globals.get("__name__") == _SHELL_MODULE
+        )
+        frame = frame.f_back
+    return depth
 
 
 def namespaces() -> tuple[dict[str, Any], dict[str, Any]]:

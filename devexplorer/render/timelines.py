@@ -124,7 +124,7 @@ def _draw_panel(
     for (low, high), reasons in _throttled(samples):
         named = "sm_clock_mhz" in panel.lines
         label = f"throttled: {reasons}" if named else None
-        axes.axvspan(low - start, high - start, color=_ORANGE, alpha=0.22, linewidth=0, label=label)
+        axes.axvspan(low - start, high - start, color=_ORANGE, alpha=0.15, linewidth=0, label=label)
     axes.set_ylim(0, highest * 1.08 or 1)
     axes.margins(x=0)
     _dress(axes, panel.unit, theme)

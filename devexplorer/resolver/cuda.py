@@ -1,7 +1,7 @@
 """The one place that calls libcuda, through cuda-python's bindings."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar
@@ -81,16 +81,27 @@ def _bindings() -> ModuleType | Missing:
     return module
 
 
+@cache
+def _members(enum: str) -> Mapping[str, Any]:
+    bindings = _bindings()
+    return {} if isinstance(bindings, Missing) else dict(getattr(bindings, enum).__members__)
+
+
+@cache
+def _bound(bindings: ModuleType, function: str) -> Any:
+    names = (_PREFERRED.get(function, function), function)
+    return next((getattr(bindings, name) for name in names if hasattr(bindings, name)), None)
+
+
 class Cuda:
     """The driver API. Without a guard it is the kernel's, and is held to `KERNEL_CALLS`."""
 
     def __init__(self, guard: Guard | None = None) -> None:
         self._guard = guard
 
-    def members(self, enum: str) -> dict[str, Any]:
+    def members(self, enum: str) -> Mapping[str, Any]:
         """The members of one of the bindings' enums by name, aliases included."""
-        bindings = _bindings()
-        return {} if isinstance(bindings, Missing) else dict(getattr(bindings, enum).__members__)
+        return _members(enum)
 
     def new(self, structure: str) -> Any:
         """An empty one of the bindings' structures."""
@@ -113,9 +124,7 @@ class Cuda:
 
 
 def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:
-    names = (_PREFERRED.get(function, function), function)
-    bound = next((getattr(bindings, name) for name in names if hasattr(bindings, name)), None)
-    if bound is None:
+    if (bound := _bound(bindings, function)) is None:
         return Missing(Cause.NO_FUNCTION, f"these cuda-bindings have no {function}")
     try:
         status, *results = bound(*arguments)

@@ -16,7 +16,7 @@ def test_three_loads_that_all_read_100_percent_are_told_apart(kernel):
         import torch
 
         a = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
-        b = a @ a
+        b = a @ a  # noqa: F841
 
         def repeat(step, count):
             end = time.monotonic() + 2
@@ -144,11 +144,9 @@ def test_a_trace_agrees_with_events_before_and_after_torchs_profiler(kernel):
 
 
 def test_measured_bandwidth_is_torchs_and_leaves_the_kernel_without_a_context(kernel):
-    kernel.run("measured = dx.measure()")
+    kernel.run("dx.measure().save('measured.json');")
     assert smi.mib_by_pid() == {}
     assert kernel.value("bool(dx.snapshot().contexts.driver_initialized.any())") is False
-    print(kernel.run("print(measured.transfers.to_string())").stdout)
-
     outputs = kernel.run(_compare_with_torch)
     print(outputs.stdout)
 
@@ -158,9 +156,8 @@ def _compare_with_torch():
 
     import torch
 
-    transfers = measured.transfers.query(
-        "source in ('host', 'GPU0') and target in ('host', 'GPU0')"
-    )
+    transfers = dx.load("measured.json").transfers
+    transfers = transfers.query("source in ('host', 'GPU0') and target in ('host', 'GPU0')")
     assert set(transfers.outcome) == {"verified"}
     size = int(transfers.size_bytes.iloc[0])
     host = torch.ones(size, dtype=torch.uint8).pin_memory()

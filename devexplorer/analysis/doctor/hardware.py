@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, gib
+from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.pick import taken_by_another
 from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
 
@@ -154,10 +155,35 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
             )
 
 
+def copy_faults(machine: Machine) -> Iterator[Finding]:
+    if not (found := faults(machine)):
+        return
+    labels = {**machine.labels(), None: "host"}
+    between_gpus = all(transfer.route == "peer access on" for transfer in found)
+    yield Finding(
+        "copy-fault",
+        "error" if any(transfer.outcome == "corrupt" for transfer in found) else "warning",
+        "Peer access is advertised, but does not work" if between_gpus else "Copies go wrong",
+        "; ".join(
+            f"{labels[t.device]} to {labels[t.peer]} ({t.route}): {t.outcome}" for t in found[:6]
+        )
+        + (f"; and {len(found) - 6} more." if found[6:] else "."),
+        (
+            "# This spares NCCL, but not plain copies between GPUs:\nexport NCCL_P2P_DISABLE=1\n"
+            if between_gpus
+            else ""
+        )
+        + "# The driver, the IOMMU or PCIe's ACS may be the cause. For the administrator:\n"
+        "sudo dmesg | grep -iE 'xid|iommu|dmar'",
+        needs_admin=True,
+    )
+
+
 RULES: tuple[Rule, ...] = (
     gpu_lost,
     ecc_errors,
     deep_checks,
+    copy_faults,
     device_busy,
     throttled,
     pcie_degraded,
