@@ -132,7 +132,7 @@ def test_entry_points_and_resolve(sim):
             "cuMemCreate": ["virtual memory", "found"],
             "cuMulticastCreate": ["multicast", "absent"],
             "cuGreenCtxCreate": ["green contexts", "needs a newer driver"],
-            "nvmlGpmSampleGet": ["performance counters", "absent"],
+            "nvmlGpmSampleGet": ["performance counters", "found"],
         }
         assert {name: list(table.loc[name, ["feature", "status"]]) for name in expected} == expected
         assert dx.resolve("cuMemAlloc").via == "cuGetProcAddress"
@@ -141,7 +141,7 @@ def test_entry_points_and_resolve(sim):
             dx.resolve("cuMemRelease", 12000).via == dx.resolve("nvmlDeviceGetUUID").via == "dlsym"
         )
         assert dx.resolve("cuLater", 13000).status == "needs a newer driver"
-        assert not dx.resolve("nvmlNothing").found
+        assert dx.resolve("nvmlNothing").status == "absent"
         for arguments in (("cu Init",), (None,), ("cuInit", 12.4), ("cuInit", "new")):
             with pytest.raises(dx.DevExplorerError, match="is not a"):
                 dx.resolve(*arguments)
