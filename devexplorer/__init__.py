@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
     from devexplorer.api import actions
     from devexplorer.api.cells import cells
+    from devexplorer.api.diff import diff
     from devexplorer.api.doctor import doctor
-    from devexplorer.api.files import demo, demos, load
+    from devexplorer.api.files import demo, demos, load, parse
+    from devexplorer.api.gather import gather
     from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
     from devexplorer.api.locate import locate
@@ -36,12 +38,15 @@ __all__ = [
     "demo",
     "demos",
     "device",
+    "diff",
     "doctor",
     "explore",
+    "gather",
     "holders",
     "load",
     "locate",
     "measure",
+    "parse",
     "pick",
     "record",
     "recording",
@@ -58,12 +63,15 @@ _HOMES = {
     "demo": "api.files",
     "demos": "api.files",
     "device": "api.local",
+    "diff": "api.diff",
     "doctor": "api.doctor",
     "explore": "widgets.explorer",
+    "gather": "api.gather",
     "holders": "api.holders",
     "load": "api.files",
     "locate": "api.locate",
     "measure": "api.measure",
+    "parse": "api.files",
     "pick": "api.pick",
     "record": "api.recording",
     "recording": "api.recording",

@@ -6,24 +6,31 @@ import importlib.util
 import io
 import json
 import os
+import select
+import stat
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import devexplorer as dx
+from devexplorer.analysis.fleet import flat
 from devexplorer.api.doctor import DOCTOR_WAIT_SECONDS, examine_here
-from devexplorer.api.files import DATA
+from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.local import checked_wait
 from devexplorer.api.snapshot import machine_of
-from devexplorer.api.storage import read_bytes, write_atomically
+from devexplorer.api.storage import as_path, read_bytes, read_stream, write_atomically
 from devexplorer.model import document
 from devexplorer.query.machine import WAIT_SECONDS
-from devexplorer.render.text import printable
+from devexplorer.render.text import printable, printable_lines
 
 _TOUR = "01-tour.ipynb"
+_FILES_HELP = "a saved snapshot, or the output of nvidia-smi or the like; - for standard input"
+_PIPE_WAIT_SECONDS = 2.0
 _COMMAND_HELP = """commands:
   devexplorer doctor [FILE]    say what is wrong; the exit status is 1 on an error
-  devexplorer save FILE.json   save a snapshot that opens on any machine
+  devexplorer save FILE        save a snapshot (.json) or a page (.html)
+  devexplorer diff A [B]       compare two files, or one with this machine
   devexplorer lab [OPTION...]  open the tour in JupyterLab, which gets the options
 """
 
@@ -37,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = command(arguments)
         sys.stdout.flush()
     except dx.DevExplorerError as error:
-        print(f"devexplorer: {printable(str(error))}", file=sys.stderr)
+        print(f"devexplorer: {printable_lines(str(error))}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # as in `devexplorer --json | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -71,33 +78,64 @@ def _source(options: argparse.Namespace, files: Sequence[str] = ()) -> "dx.Snaps
     if files and options.demo:
         raise dx.DevExplorerError("Give either a file or --demo, not both.")
     if files:
-        return dx.load(*files)
+        return _load(files)
     return dx.snapshot(wait_seconds=options.wait) if options.demo is None else dx.demo(options.demo)
 
 
+def _load(files: Sequence[str]) -> "dx.Snapshot":
+    contents = [
+        ("Standard input", read_stream(sys.stdin.buffer, "Standard input"))
+        if file == "-"
+        else (file, read_bytes(as_path(file)))
+        for file in files
+    ]
+    return from_contents(contents, [Path(file).name for file in files if file != "-"])
+
+
+def _input_is_waiting() -> bool:
+    """A script's idle pipe must not hang the command, so one that stays silent is passed by."""
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+            return False
+        pipe: Any = sys.stdin.buffer
+        return bool(select.select([pipe], [], [], _PIPE_WAIT_SECONDS)[0] and pipe.peek(1))
+    except (AttributeError, OSError, ValueError):  # closed, replaced, or Windows
+        return False
+
+
 def _show(arguments: list[str]) -> int:
-    parser = _parser("", "Show this machine's GPUs, or a saved snapshot.", _COMMAND_HELP)
-    parser.add_argument("files", metavar="FILE", nargs="*", help="a saved snapshot")
+    parser = _parser(
+        "", "Show this machine's GPUs, a saved snapshot or another tool's output.", _COMMAND_HELP
+    )
+    parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
     parser.add_argument("--version", action="version", version=f"devexplorer {dx.__version__}")
     options = parser.parse_args(arguments)
-    snapshot = _source(options, options.files)
+    piped = not options.files and options.demo is None and _input_is_waiting()
+    snapshot = _source(options, ["-"] if piped else options.files)
     machine = machine_of(snapshot)
     if options.json:
         print(document.dumps(machine), end="")
         return 0
     print(snapshot)
-    if not machine.devices:
+    if not machine.devices and machine.source.kind == "live":
         print(f"Try a demo with --demo NAME: {', '.join(dx.demos())}.")
     return 0
 
 
 def _save(arguments: list[str]) -> int:
     parser = _parser("save", "Save a snapshot that opens on any machine.")
-    parser.add_argument("file", metavar="FILE", help="where to write it; ends in .json")
+    parser.add_argument("file", metavar="FILE", help="where to write it; ends in .json or .html")
+    parser.add_argument(
+        "--from", dest="files", metavar="FILE", nargs="+", default=(), help=_FILES_HELP
+    )
+    parser.add_argument(
+        "--redact", action="store_true", help="replace names, home paths and identifiers"
+    )
     options = parser.parse_args(arguments)
-    snapshot = _source(options)
-    path = snapshot.save(options.file)
-    count = len(machine_of(snapshot).devices)
+    snapshot = _source(options, options.files)
+    path = snapshot.save(options.file, redact=options.redact)
+    count = len(flat(machine_of(snapshot)).devices)
     if options.json:
         print(json.dumps({"path": str(path), "devices": count}))
     else:
@@ -107,7 +145,7 @@ def _save(arguments: list[str]) -> int:
 
 def _doctor(arguments: list[str]) -> int:
     parser = _parser("doctor", "Say what is wrong, and the fix. The exit status is 1 on an error.")
-    parser.add_argument("files", metavar="FILE", nargs="*", help="a saved snapshot")
+    parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
     parser.add_argument(
         "--deep", action="store_true", help="also put each GPU to work for a moment"
     )
@@ -125,6 +163,20 @@ def _doctor(arguments: list[str]) -> int:
     return int(any(finding.severity == "error" for finding in findings))
 
 
+def _diff(arguments: list[str]) -> int:
+    parser = _parser(
+        "diff", "Compare two files, or one with this machine. The exit status is 1 if they differ."
+    )
+    parser.add_argument("a", help=_FILES_HELP)
+    parser.add_argument("b", nargs="?", help="by default, this machine")
+    parser.add_argument("--telemetry", action="store_true", help="also what changes by the second")
+    options = parser.parse_args(arguments)
+    sides = _load([options.a]), _source(options, [options.b] if options.b else [])
+    table = dx.diff(*sides, telemetry=options.telemetry)
+    print(table.to_json(orient="records", indent=1) if options.json else repr(table))
+    return int(not table.empty)
+
+
 def _lab(arguments: list[str]) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise dx.DevExplorerError(
@@ -138,4 +190,9 @@ def _lab(arguments: list[str]) -> int:
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", str(tour), *arguments])
 
 
-_COMMANDS: dict[str, Callable[[list[str]], int]] = {"doctor": _doctor, "save": _save, "lab": _lab}
+_COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "diff": _diff,
+    "doctor": _doctor,
+    "save": _save,
+    "lab": _lab,
+}

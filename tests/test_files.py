@@ -100,7 +100,7 @@ def test_bad_arguments_name_the_cause(tmp_path):
         "Cannot read .*no such file": lambda: dx.load(tmp_path / "absent.json"),
         "Cannot read .*is a directory": lambda: dx.load(tmp_path),
         "Expected the path": lambda: dx.load(3),
-        "Give one snapshot file": dx.load,
+        "Give one or more files": dx.load,
         "Did you mean 'dgx1-v100'": lambda: dx.demo("dgx-v100"),
         "Choose from: link, access, atomics": lambda: dx.demo().peers("speed"),
         "Expected a Snapshot, not str": lambda: dx.explore("h100"),

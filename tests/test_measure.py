@@ -5,12 +5,15 @@ import threading
 import pytest
 
 import devexplorer as dx
+from devexplorer.analysis.measurement import used_by_another
+from devexplorer.model.records import Context, Device, Machine, Process, Telemetry
 from tests import simulated
 
 
 def measure(sim, arguments=""):
     call = f"dx.measure(max_bytes=2**20, {arguments}).save('m.json')"
-    result = sim.python("-c", f"import devexplorer as dx; {call}")
+    note_pid = "import os, pathlib; pathlib.Path('pid').write_text(str(os.getpid()))"
+    result = sim.python("-c", f"import devexplorer as dx; {note_pid}; {call}")
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return dx.load(sim.folder / "m.json")
 
@@ -39,7 +42,7 @@ def test_every_route_is_timed_and_checked_from_a_helper(sim):
     refused = by_route(snapshot, "GPU0", "GPU4").loc["peer access on"]
     assert (refused.outcome, refused.advertised) == ("unsupported", False)
     assert 'dx-problem"' not in snapshot._repr_html_()
-    assert not snapshot.contexts.driver_initialized.any()
+    assert (sim.folder / "pid").read_text() not in (sim.folder / "log").read_text().split()
     assert "90.0" in [text.get_text() for text in snapshot.plot_peers("bandwidth").axes[0].texts]
 
 
@@ -85,6 +88,26 @@ def test_a_gpu_in_use_is_skipped_unless_asked_and_buffers_fit_what_is_free(sim):
         assert set(zip(transfers.outcome, transfers.size_bytes, strict=True)) == {
             ("verified", 2**22)
         }
+
+
+@pytest.mark.parametrize(
+    ("context", "listed", "used_gib", "load", "busy"),
+    [
+        ("active", "outside this container", 1, 100, False),
+        ("active", "outside this container", 30, 0, True),
+        ("active", "this kernel", 30, 100, False),
+        ("active", None, 30, 100, True),
+        ("inactive", None, 0.5, 100, True),
+        ("inactive", None, 0, 100, False),
+    ],
+)
+def test_another_user_is_told_even_where_the_driver_hides_pids(
+    context, listed, used_gib, load, busy
+):
+    now = Telemetry(memory_used_bytes=int(used_gib * 2**30), utilization_percent=load)
+    processes = (Process("a", 9, origin=listed),) if listed else ()
+    machine = Machine(contexts=(Context("a", context),), processes=processes)
+    assert bool(used_by_another(machine, Device("a", "GPU0", telemetry=now))) == busy
 
 
 def test_the_time_limit_holds(sim):

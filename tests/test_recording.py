@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
+from devexplorer.analysis.load import read_recording
 from devexplorer.analysis.summary import summary
 from devexplorer.model.records import Device, Machine, Sample, Telemetry
 from devexplorer.model.work import AllocatorChange, Span
@@ -103,6 +104,24 @@ def test_setting_up_before_the_work_is_not_waiting_for_input(sim):
         assert "throttled: power cap" in [text.get_text() for text in legends[-1].get_texts()]
 
 
+@pytest.mark.parametrize(
+    ("loads", "thinned", "verdict"),
+    [
+        ([20] * 3, False, "too short to tell"),
+        ([100] * 3, False, "busy"),
+        ([0] * 60 + [100] * 40, True, "busy"),
+        ([0, 100, 0] * 40, True, "waiting for input"),
+    ],
+)
+def test_brief_and_thinned_work_is_judged_fairly(loads, thinned, verdict):
+    series = Series()
+    for step, load in enumerate(loads):
+        series.add_reading(Sample(step / 5, "a", Telemetry(utilization_percent=load)))
+    span = Span(0, len(loads) / 5, 0.2, thinned=thinned)
+    machine = Machine(span=span, samples=series.samples(), tallies=series.tallies())
+    assert read_recording(machine, "a").verdict == verdict
+
+
 def test_a_brief_recording_claims_nothing_from_slow_counters():
     recording = dx.recording("streams")
     figures = recording.summary.loc["GPU0"]
@@ -141,6 +160,7 @@ def test_the_overview_shows_true_utilisation_or_says_why_not(sim):
         "%%timeit -q -n1 -r1\n5",
         "get_ipython().run_cell('1'); print('outer')",
         "raise SystemExit(3)",
+        "  x = 1\n  x",
     ],
 )
 def test_a_cell_behaves_as_without_the_magic(body, kernel):
@@ -213,6 +233,7 @@ def test_a_recording_outlives_a_call_that_kills_its_helper(sim):
             time.sleep(3)
         samples = r.samples
         assert samples.seconds.min() < 0.1
+        assert "some samples are missing" in repr(r)
         assert samples.temperature_celsius.isna().iloc[-1]
         assert samples.power_watts.iloc[-1] == 100.5
         assert r.summary.value["GPU0", "energy_joules"] > 500
@@ -287,7 +308,7 @@ def test_hours_stay_bounded_and_keep_their_peaks_and_means():
 def test_the_bundled_recordings_read_right_and_survive_saving(name, verdict, tmp_path):
     recording = dx.recording(name)
     assert recording.readings["GPU0"].verdict == verdict
-    again = dx.recording(dx.load(recording.save(tmp_path / "r.json")))
+    again = dx.recording(recording.save(tmp_path / "r.json"))
     pd.testing.assert_frame_equal(again.summary, recording.summary)
     for view in (repr(again), again._repr_html_(), again.plot().get_suptitle()):
         assert f"Demo {name} (recorded)" in view

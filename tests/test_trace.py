@@ -77,6 +77,29 @@ def test_records_are_bounded_and_what_is_missing_is_said(sim):
             assert "1 kernels or copies had not ended" in repr(r)
 
 
+def test_an_interrupt_is_not_lost_in_cuptis_callbacks(sim):
+    @sim.run
+    def _():
+        import ctypes
+        import signal
+        import time
+
+        import pytest
+
+        from tests.simulated import user
+
+        def work():
+            ctypes.CDLL("libcupti.so.13").simRunInterrupted(30_000)
+            time.sleep(20)
+
+        user.use_device()
+        with pytest.raises(KeyboardInterrupt), dx.record(trace=True) as r:
+            work()
+        assert len(r.trace) == 30_000
+        assert r.summary.value["GPU0", "wall_seconds"] < 15
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 @pytest.mark.parametrize(
     ("setting_up", "message"),
     [

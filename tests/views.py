@@ -34,7 +34,7 @@ def find(explorer, kind, description=None):
     return next(
         widget
         for widget in family(explorer)
-        if type(widget) is kind and description in (None, widget.description)
+        if type(widget) is kind and (description is None or description == widget.description)
     )
 
 

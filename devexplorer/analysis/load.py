@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from devexplorer.model.records import GPM_FIELDS, Machine, Sample, Telemetry
+from devexplorer.model.records import GPM_FIELDS, Machine, Telemetry
 
 IDLE = "idle"
 WAITING = "waiting for input"
@@ -46,8 +46,16 @@ def read_recording(machine: Machine, device: str) -> Reading | None:
     means = recorded_means(machine, device)
     field = _activity_field(means)
     share = means.get(field)
-    if machine.span and not machine.span.thinned and share is not None and share >= _IDLE:
-        share = _share_while_working([s for s in machine.samples if s.device == device], field)
+    if machine.span and share is not None and share >= _IDLE:
+        samples = (sample for sample in machine.samples if sample.device == device)
+        points = [(s.time, value) for s in samples if (value := s.value(field)) is not None]
+        if machine.span.thinned:
+            seconds = _seconds_at_work(points, share)
+            share = min(share * machine.span.wall_seconds / max(seconds, _SHORTEST_SECONDS), 100)
+        else:
+            seconds, share = _middle_of_work(points)
+        if seconds < _SHORTEST_SECONDS and share < _MOSTLY_ACTIVE:
+            return Reading(TOO_SHORT, "the work was too brief to tell its pauses from its ends")
     return _read(means, share)
 
 
@@ -65,23 +73,26 @@ def _activity_field(means: Means) -> str:
     )
 
 
-def _share_while_working(samples: list[Sample], field: str) -> float | None:
-    """The time with a kernel running, once the idle start and end of a cell are left out."""
-    points = [(s.time, value) for s in samples if (value := s.value(field)) is not None]
+def _middle_of_work(points: list[tuple[float, float]]) -> tuple[float, float]:
+    """Its length and the share with a kernel running, without a cell's idle start and end."""
     steps = [(end - start, value) for (start, _), (end, value) in pairwise(points)]
     work = list(accumulate(seconds * value for seconds, value in steps))
     if not work or work[-1] <= 0:
-        return None
+        return 0, 0
     first, last = (bisect_left(work, work[-1] * (1 + sign * _MIDDLE) / 2) for sign in (-1, 1))
     middle = steps[first : last + 1]
     seconds = sum(length for length, _ in middle)
-    if seconds < _SHORTEST_SECONDS:
-        return None
-    return sum(length * value for length, value in middle) / seconds
+    return seconds, sum(length * value for length, value in middle) / seconds if seconds else 0
+
+
+def _seconds_at_work(points: list[tuple[float, float]], mean: float) -> float:
+    """Thinned samples cannot be added up, but they still show where the work begins and ends."""
+    working = [time for time, value in points if value >= mean / 2]
+    return working[-1] - working[0] if working else 0
 
 
 def _read(means: Means, share: float | None) -> Reading | None:
-    """`share` is the time with a kernel running, if the work lasted long enough to tell."""
+    """`share` is the time with a kernel running while the work lasted."""
     active = means.get(_activity_field(means))
     if active is None:
         return None

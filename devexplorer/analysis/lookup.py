@@ -4,7 +4,7 @@ import re
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import pci_address, uuid_digits
-from devexplorer.model.records import Device, Machine
+from devexplorer.model.records import CUDA, NVML, REPORT, WHOLE_HOST, Device, Machine
 
 _FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
 
@@ -46,6 +46,8 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
 
 def why_no_devices(machine: Machine) -> str:
     """One sentence, for a machine without devices."""
-    reasons = [gap.reason for gap in machine.unavailable if gap.field in ("NVML", "CUDA")]
+    if silent := machine.reasons().get((None, WHOLE_HOST)):
+        return f"This host gave no answer: {silent}."
+    reasons = [gap.reason for gap in machine.unavailable if gap.field in (NVML, CUDA, REPORT)]
     causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
     return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."

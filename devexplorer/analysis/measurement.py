@@ -3,31 +3,37 @@
 from devexplorer.model.records import PROCESSES, Device, Machine
 from devexplorer.model.work import ARRIVED, Transfer
 
-_IDLE_BYTES = 2**30  # a display or a driver's own use stays below this
+_CONTEXT_BYTES = 2 * 2**30  # at most, with its kernels and libraries
+_DISPLAY_BYTES = 2**30
+_LEAST_BYTES = 64 * 2**20  # any context takes more
 _IDLE_PERCENT = 10
 
 
 def used_by_another(machine: Machine, device: Device) -> str | None:
     """The sign that someone else is at work on a device, if there is one."""
-    here = [p for p in machine.processes if p.device == device.id and p.kind != "graphics"]
+    listed = [process for process in machine.processes if process.device == device.id]
+    here = [process for process in listed if process.kind != "graphics"]
     others = [process for process in here if process.origin != "this kernel"]
     has_context = any(c.device == device.id and c.state != "inactive" for c in machine.contexts)
-    if has_context and len(here) == 1 and here[0].origin != "this machine":
-        return None  # the kernel itself, perhaps under the host's PID
-    if others:
+    maybe_ours = has_context and len(here) == 1 and here[0].origin != "this machine"
+    if others and not maybe_ours:  # in a container, the kernel may have the host's PID
         return f"PID {others[0].pid} is using {device.label}"
-    if has_context or here:
+    if here and not others:
         return None
-    now = device.telemetry
-    if (now.utilization_percent or 0) > _IDLE_PERCENT and (
-        device.id,
-        PROCESSES,
-    ) in machine.reasons():
+    used = None if device.unified_memory else device.telemetry.memory_used_bytes
+    if used is None:
+        unlisted = (device.id, PROCESSES) in machine.reasons()
+        return (
+            f"the driver does not tell whether someone is using {device.label}"
+            if unlisted
+            else None
+        )
+    ours = sum(pool.reserved_bytes for pool in machine.allocators if pool.device == device.id)
+    if used > (ours + _CONTEXT_BYTES if has_context else _DISPLAY_BYTES):
+        return f"another process seems to hold memory on {device.label}"
+    busy = (device.telemetry.utilization_percent or 0) > _IDLE_PERCENT and used > _LEAST_BYTES
+    if busy and not (has_context or listed):
         return f"a process that the driver does not list keeps {device.label} busy"
-    if not device.unified_memory and (now.memory_used_bytes or 0) > _IDLE_BYTES:
-        return f"another process holds memory on {device.label}"
-    if now.memory_used_bytes is None and (device.id, PROCESSES) in machine.reasons():
-        return f"the driver does not tell whether someone is using {device.label}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.records import Machine
@@ -32,13 +33,20 @@ class Matrix(NamedTuple):
 
 
 def peer_matrix(machine: Machine, kind: str) -> Matrix:
-    """Row to column. MIG slices have no links of their own, and NICs have only a link type."""
+    """Row to column. Tiles stand for their card; MIG slices have no links, and NICs only a type."""
     if kind not in KINDS:
         raise unknown_choice("kind of peer table", kind, KINDS)
+    machine = flat(machine)
     if kind in MEASURED:
         return _measured(machine, MEASURED[kind])
     field, diagonal = _DECLARED[kind]
-    ends = [End(d.id, d.label, d.name) for d in machine.devices if d.parent is None]
+    linked = {link.device for link in machine.links if getattr(link, field) is not None}
+    tiled = {d.parent for d in machine.devices if d.kind == "tile" and d.id in linked}
+    ends = [
+        End(d.id, d.label, d.name)
+        for d in machine.devices
+        if (d.parent in tiled if d.parent else d.id not in tiled) and d.kind != "cpu"
+    ]
     if kind == "link":
         ends += (End(nic.id, nic.label, nic.name) for nic in machine.nics)
     values: dict[Any, Any] = {

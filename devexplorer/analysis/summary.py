@@ -7,7 +7,7 @@ from devexplorer.analysis.load import recorded_means
 from devexplorer.model.records import GPM_FIELDS, WHOLE_DEVICE, Device, Machine, Sample
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
 
-PROCESS, CARD = "this process", "whole card"
+PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
 _LATE_SECONDS = 0.5
 _ROUGH_SECONDS = 1.0  # the energy counter moves every 0.1 s
 _POWER = "of the driver's 1 s average"
@@ -42,7 +42,11 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
     for change in machine.allocator_changes:
         if change.device == device.id:
             figures += _allocator_figures(change)
+    is_sliced = any(other.parent == device.id for other in machine.devices)
     for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
+        if is_sliced and scope == PROCESS:
+            continue  # it is in a slice's figures
+        scope = SLICE if device.parent and scope == CARD else scope
         if value is None:
             method = reasons.get((device.id, field)) or failure or "too short a time to tell"
         figures.append(Figure(device.id, name, value, scope, method))

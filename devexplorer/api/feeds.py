@@ -123,7 +123,7 @@ def _with_transfers(machine: Machine) -> Machine:
 
 def feed_for(machine: Machine) -> Feed:
     """Only demos are replayed: a user's file that moved would pass for a live machine."""
-    moves = machine.source.kind != "live" and len({sample.time for sample in machine.samples}) > 1
+    moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
     return Replay(machine) if moves else Feed(machine)
 
 

@@ -1,10 +1,12 @@
 """Snapshots from files: the user's own, and the bundled demos."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from devexplorer.analysis import fleet
 from devexplorer.api.snapshot import Snapshot
-from devexplorer.api.storage import StrPath, as_path, read_bytes
+from devexplorer.api.storage import StrPath, as_path, check_size, read_bytes
 from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.identity import valid_text
@@ -15,16 +17,62 @@ DEFAULT_DEMO = "h100"
 
 
 def load(*paths: StrPath) -> Snapshot:
-    """The snapshot in a file that `Snapshot.save` wrote.
+    """One snapshot from saved files, or from other tools' output, which is told by its content.
+
+    Several reports must be of one machine. Several saved snapshots become a cluster.
 
     >>> dx.load(dx.demo("h100").save("copy.json")).source
     'File copy.json, Demo h100 (recorded)'
     """
-    if len(paths) != 1:
-        raise DevExplorerError(f"Give one snapshot file to load, not {len(paths)}.")
-    path = as_path(paths[0])
-    machine = document.loads(read_bytes(path), str(path))
-    return Snapshot(replace(machine, source=replace(machine.source, file=valid_text(path.name))))
+    if not paths:
+        raise DevExplorerError("Give one or more files to load.")
+    files = [as_path(path) for path in paths]
+    return from_contents(
+        [(str(path), read_bytes(path)) for path in files], [path.name for path in files]
+    )
+
+
+def parse(text: str | bytes) -> Snapshot:
+    """The same from pasted text.
+
+    >>> dx.parse('''
+    ...         GPU0    GPU1
+    ... GPU0     X      NV4
+    ... GPU1    NV4      X
+    ... ''').peers("link").loc["GPU0", "GPU1"]
+    'NV4'
+    """
+    if not isinstance(text, str | bytes):
+        raise DevExplorerError(
+            f"Expected text, not {type(text).__name__}. For a file, use dx.load."
+        )
+    check_size("The text", len(text))
+    content = text.encode(errors="replace") if isinstance(text, str) else text
+    return from_contents([("The text", content)])
+
+
+def from_contents(
+    contents: Sequence[tuple[str, bytes]], file_names: Sequence[str] = ()
+) -> Snapshot:
+    """Each content comes with the name that messages give it."""
+    saved = [
+        document.loads(content, name) for name, content in contents if document.is_snapshot(content)
+    ]
+    if not saved:
+        from devexplorer.reports import read_reports
+
+        machine = read_reports(contents)
+    elif len(saved) < len(contents):
+        raise DevExplorerError(
+            "A saved snapshot is complete, so no report can be added to it. Load them apart;"
+            " dx.diff compares them."
+        )
+    else:
+        machine = saved[0] if len(saved) == 1 else fleet.of_saved(saved)
+    named = ", ".join(file_names[:3]) + ", …" * (len(file_names) > 3)
+    return Snapshot(
+        replace(machine, source=replace(machine.source, file=valid_text(named) or None))
+    )
 
 
 def demos() -> list[str]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.lookup import find_device
 from devexplorer.api.devices import device_name
 from devexplorer.api.snapshot import Snapshot, machine_of
@@ -42,6 +43,6 @@ def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":
     """
     name = device_name(ref)
     source = Snapshot(read_machine(read_ordinals_only())) if source is None else source
-    label = find_device(machine_of(source), name).label
+    label = find_device(flat(machine_of(source)), name).label
     row: pd.Series[Any] = source.devices.astype(object).loc[label]  # type: ignore[assignment]
     return row

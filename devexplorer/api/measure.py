@@ -1,5 +1,6 @@
 """`dx.measure()`: what copies really achieve, and whether their bytes arrive."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -17,6 +18,7 @@ from devexplorer.query.kernel import read_kernel
 from devexplorer.query.machine import read_machine
 
 TIME_LIMIT_SECONDS = 120.0
+ONE_AT_A_TIME = threading.Lock()  # or each would take the other's helper for another user
 MAX_BYTES = 256 * 2**20
 _LEAST_BYTES = 2**20
 _LONGEST_SECONDS = 24 * 3600
@@ -51,9 +53,9 @@ def measure(
         raise DevExplorerError(
             f"max_bytes must be a whole number from {_LEAST_BYTES}, not {max_bytes!r}."
         )
-    machine = read_machine(read_kernel(scan_budget=0))
-    chosen = _chosen(machine, devices)
-    with progress_bar("Measuring") as report:
+    with ONE_AT_A_TIME, progress_bar("Measuring") as report:
+        machine = read_machine(read_kernel(scan_budget=0))
+        chosen = _chosen(machine, devices)
         return Snapshot(
             measured(machine, chosen, report, include_busy, time_limit_seconds, max_bytes)
         )
@@ -78,7 +80,9 @@ def measured(
         for transfer in results:
             done.append(transfer)
             report(len(done), len(steps))
-    KERNEL.transfers = tuple(done)
+    # What was skipped now, or not asked for, keeps its earlier result.
+    ranked = sorted((*KERNEL.transfers, *done), key=lambda t: t.outcome != "skipped")
+    KERNEL.transfers = tuple({(t.device, t.peer, t.route): t for t in ranked}.values())
     return replace(machine, transfers=tuple(done))
 
 

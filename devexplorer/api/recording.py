@@ -1,11 +1,12 @@
 """`dx.record()`: what a stretch of code did to the GPUs."""
 
+import os
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from devexplorer.analysis.load import Reading, read_recording
-from devexplorer.api.files import bundled, bundled_names
+from devexplorer.api.files import bundled, bundled_names, load
 from devexplorer.api.snapshot import Snapshot, machine_of, table_of
 from devexplorer.api.storage import StrPath
 from devexplorer.model.errors import DevExplorerError, unknown_choice
@@ -132,7 +133,7 @@ class Recording:
         return timelines.lanes_figure(self._traced(), figures.PAPER)
 
     def save(self, path: StrPath) -> Path:
-        """As `Snapshot.save`. `dx.recording(dx.load(path))` opens it again."""
+        """As `Snapshot.save`. `dx.recording(path)` opens it again."""
         return self.snapshot.save(path)
 
     def __repr__(self) -> str:
@@ -171,13 +172,15 @@ def record(
     return Recording(_interval=1 / hz, _most_records=max_records if trace else 0)
 
 
-def recording(source: Snapshot | str | None = None) -> Recording:
-    """The kernel's last recording; or the one in a loaded snapshot; or a bundled one, by name.
+def recording(source: Snapshot | StrPath | None = None) -> Recording:
+    """The kernel's last recording; or that of a file or a snapshot; or a bundled one, by name.
 
     >>> dx.recording("streams").lanes["stream"].tolist()
     ['compute', 'upload', 'side']
     """
     names = bundled_names(_FOLDER)
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and "." in source):
+        source = load(source)
     if isinstance(source, str):
         if source not in names:
             raise unknown_choice("bundled recording", source, names)

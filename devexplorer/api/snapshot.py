@@ -1,14 +1,18 @@
 """`Snapshot`: one look at a machine, as tables and plots."""
 
-from importlib import import_module
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from devexplorer.analysis import fleet
+from devexplorer.analysis.redaction import redacted
 from devexplorer.api.storage import StrPath, as_path, write_atomically
 from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine
 from devexplorer.render import text, words
+from devexplorer.render.fleet import fleet_heatmap
 from devexplorer.render.heatmap import peer_heatmap
 
 if TYPE_CHECKING:
@@ -127,6 +131,21 @@ class Snapshot:
         return self._table("transfers")
 
     @property
+    def hosts(self) -> "pd.DataFrame":
+        """A row for each host, with the reason if it shows no GPU."""
+        return self._table("hosts")
+
+    @property
+    def workers(self) -> "pd.DataFrame":
+        """A cluster's workers: the GPUs that each sees, or why it gave no answer."""
+        return self._table("workers")
+
+    @property
+    def odd_ones(self) -> "pd.DataFrame":
+        """Where a cluster's host differs from most."""
+        return self._table("odd_ones")
+
+    @property
     def unavailable(self) -> "pd.DataFrame":
         """What could not be read, and why."""
         return self._table("unavailable")
@@ -150,16 +169,48 @@ class Snapshot:
 
         return heatmap_figure(peer_heatmap(self._machine, kind))
 
-    def save(self, path: StrPath) -> Path:
-        """Write a `.json` file that `load` opens on any machine, and give its path.
+    def host(self, name: str) -> "Snapshot":
+        """One host of a cluster, with labels such as "GPU0" again.
 
-        >>> dx.snapshot().save("machine.json").name
-        'machine.json'
+        >>> dx.demo("h100").host("demo-h100").devices.index.tolist()
+        ['GPU0']
+        """
+        return Snapshot(fleet.member(self._machine, name))
+
+    def plot_fleet(self, metric: str = "memory") -> "Figure":
+        """Hosts by GPUs, as a heatmap of "memory", "utilization", "temperature" or "power".
+
+        >>> dx.demo("hgx-h100").plot_fleet("power").savefig("fleet.png")
+        """
+        from devexplorer.render.figures import heatmap_figure
+
+        return heatmap_figure(fleet_heatmap(self._machine, metric))
+
+    def save(self, path: StrPath, *, redact: bool = False) -> Path:
+        """Write a `.json` file that `load` opens anywhere, or an `.html` page, and give its path.
+
+        `redact` replaces host and user names, home paths, serial numbers and UUIDs, and leaves
+        out command lines.
+
+        >>> dx.snapshot().save("machine.html", redact=True).name
+        'machine.html'
         """
         target = as_path(path)
-        if target.suffix.lower() != ".json":
-            raise DevExplorerError(f"Cannot save as {str(target)!r}: end the file's name in .json.")
-        write_atomically(target, document.dumps(self._machine))
+        if target.suffix.lower() not in (".json", ".html", ".htm"):
+            raise DevExplorerError(
+                f"Cannot save as {str(target)!r}: end the file's name in .json or .html."
+            )
+        machine = redacted(self._machine) if redact else self._machine
+        if target.suffix.lower() == ".json":
+            write_atomically(target, document.dumps(machine))
+        else:
+            from devexplorer.render.page import page
+
+            if machine.source.kind == "live":  # to its reader, it is not "this machine"
+                machine = replace(
+                    machine, source=replace(machine.source, file=valid_text(target.name))
+                )
+            write_atomically(target, page(machine))
         return target
 
     def _table(self, name: str, *arguments: str) -> "pd.DataFrame":
@@ -175,9 +226,9 @@ class Snapshot:
 
 
 def table_of(machine: Machine, name: str, *arguments: str) -> "pd.DataFrame":
-    build = getattr(import_module("devexplorer.render.tables"), name)  # pandas is slow to load
-    frame: pd.DataFrame = build(machine, *arguments)
-    return frame
+    from devexplorer.render.tables import by_name  # pandas is slow to load
+
+    return by_name(machine, name, *arguments)
 
 
 def machine_of(source: object) -> Machine:

@@ -27,6 +27,8 @@ class Program:
             if isinstance(cards, Missing):
                 return Machine(unavailable=(Unavailable(NVML, cards.reason, code=cards.code),))
             self._samplers[key] = Sampler(cards, interval_seconds)
+            if not first:
+                self._samplers[key].note_hole()
         sampler = self._samplers.pop(key) if last else self._samplers[key]
         if first or last:
             sampler.count_energy(-1 if first else 1)

@@ -18,6 +18,11 @@ def load(shell: Any) -> None:
         """Show what this cell does to the GPUs. `%gpu help` lists the options."""
         return recorded_cell.run_cell(shell, line, cell)
 
+    def gpu_paste(line: str, cell: str) -> None:
+        """Explore the output of nvidia-smi, or of another tool, that is pasted below."""
+        commands.paste(shell, line, cell)
+
+    shell.register_magic_function(gpu_paste, "cell")
     for name in _NAMES:
         shell.register_magic_function(gpu, "line", name)
         shell.register_magic_function(recorded, "cell", name)
@@ -29,14 +34,15 @@ def load(shell: Any) -> None:
 def unload(shell: Any) -> None:
     shell.events.unregister("post_run_cell", hooks.after_cell)
     shell.input_transformers_cleanup.remove(recorded_cell.rewrite)
-    for name in _NAMES:
+    for name in (*_NAMES, "gpu_paste"):
         for kind in ("line", "cell"):
             shell.magics_manager.magics[kind].pop(name, None)
         vars(shell.magics_manager.user_magics).pop(name, None)
     # What was never imported has nothing to stop.
     if ticker := sys.modules.get("devexplorer.widgets.ticker"):
         ticker.TICKER.close_all()
-    if watch := sys.modules.get(hooks.CELL_WATCH):
+    if (watch := sys.modules.get(hooks.CELL_WATCH)) and watch.WATCH.is_on:
         watch.WATCH.stop()
+        print("%gpu watch is now off.")
     if machine := sys.modules.get("devexplorer.query.machine"):
         machine.stop_helpers()

@@ -1,5 +1,6 @@
 """The commands of `%gpu`. Each imports what it needs when it runs."""
 
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -43,7 +44,41 @@ def _show(shell: Any, source: "dx.Snapshot | None", command: str = "") -> None:
 
 
 def _open(shell: Any, rest: str) -> None:
-    _show(shell, dx.load(*_words(rest, "open FILE", 1, sys.maxsize)), f"open {rest}")
+    _show(shell, dx.load(*_words(rest, "open FILE...", 1, sys.maxsize)), f"open {rest}")
+
+
+_PASTE_OPTIONS = (Option("--output", "put the snapshot in this variable", "NAME", short="-o"),)
+
+
+def paste(shell: Any, line: str, cell: str) -> None:
+    parser = Parser("%%gpu_paste", _PASTE_OPTIONS)
+    variable = parser.variable(parser.parse(line).get("output"))
+    with user_errors():
+        snapshot = dx.parse(f"\n{cell}")  # so that lines are numbered as in the cell
+    if variable:
+        shell.user_ns[variable] = snapshot
+    _show(shell, snapshot, "paste")
+
+
+_DIFF_OPTIONS = (
+    Option("sides", "snapshots", "VARIABLE|FILE|DEMO"),
+    Option("--telemetry", "also what changes by the second"),
+)
+
+
+def _diff(shell: Any, rest: str) -> None:
+    def snapshot(word: str) -> "dx.Snapshot":
+        if isinstance(found := shell.user_ns.get(word), dx.Snapshot):
+            return found
+        return dx.demo(word) if word in dx.demos() and not os.path.exists(word) else dx.load(word)
+
+    parser = Parser("%gpu diff", _DIFF_OPTIONS)
+    options = parser.parse(rest)
+    words = options.pop("sides", [])
+    if len(words) not in (1, 2):
+        parser.error("Name two, or one to compare with this machine now")
+    sides = [snapshot(word) for word in words]
+    display(dx.diff(sides[0], sides[1] if sides[1:] else dx.snapshot(), **options))
 
 
 def _demo(shell: Any, rest: str) -> None:
@@ -93,7 +128,7 @@ def _oom(_shell: Any, rest: str) -> None:
 
 def _doctor(_shell: Any, rest: str) -> None:
     written = "doctor [FILE] [--deep] [--markdown]"
-    words = _words(rest, written, 0, 3)
+    words = _words(rest, written, 0, sys.maxsize)
     files = [word for word in words if word not in ("--deep", "--markdown")]
     if any(word.startswith("-") for word in files):
         raise UsageError(f"Write: %gpu {written}")
@@ -167,6 +202,9 @@ def _measure(_shell: Any, rest: str) -> None:
 def _help(_shell: Any, _rest: str) -> None:
     lines = {f"%gpu {command.usage}": command.summary for command in _COMMANDS.values()}
     lines[f"%%gpu {usage(recorded_cell.OPTIONS)}"] = "show what the cell did to the GPUs"
+    lines[f"%%gpu_paste {usage(_PASTE_OPTIONS)}"] = (
+        "explore the nvidia-smi output, or the like, below"
+    )
     for written, summary in lines.items():
         gap = "\n" + " " * _HELP_WIDTH if len(written) > _HELP_WIDTH else ""
         print(f"{written:<{_HELP_WIDTH}}{gap}  {summary}")
@@ -175,7 +213,7 @@ def _help(_shell: Any, _rest: str) -> None:
 
 _COMMANDS = {
     "": _Command("", "explore this machine, live", lambda shell, _rest: _show(shell, None)),
-    "open": _Command("open FILE", "explore a saved snapshot", _open),
+    "open": _Command("open FILE...", "explore a saved snapshot, or other tools' output", _open),
     "demo": _Command("demo [NAME]", "explore a bundled machine", _demo),
     "who": _Command("who [DEVICE]", "name what holds memory; cpu for the host's", _who),
     "free": _Command("free [DEVICE] [--dry-run]", "drop hidden references and caches", _free),
@@ -193,6 +231,7 @@ _COMMANDS = {
     "measure": _Command(
         f"measure {usage(_MEASURE_OPTIONS)}", "time and check real copies", _measure
     ),
+    "diff": _Command("diff A [B] [--telemetry]", "compare two snapshots, files or demos", _diff),
     "help": _Command("help", "list these commands", _help),
 }
 

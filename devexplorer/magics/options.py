@@ -1,6 +1,7 @@
 """The words after a magic, and errors that leave the user's last traceback alone."""
 
 import argparse
+import keyword
 import os
 import re
 import shlex
@@ -49,6 +50,11 @@ class Parser(argparse.ArgumentParser):
         """Only the options that were given."""
         return vars(self.parse_args(split(without_comment(line), self._written)))
 
+    def variable(self, name: str | None) -> str | None:
+        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
+            self.error(f"{name!r} is not a variable's name")
+        return name
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. Write: {self._written}")
 
@@ -70,6 +76,6 @@ def user_errors() -> Iterator[None]:
     try:
         yield
     except dx.DevExplorerError as error:
-        from devexplorer.render.text import printable
+        from devexplorer.render.text import printable_lines
 
-        raise UsageError(printable(str(error))) from None
+        raise UsageError(printable_lines(str(error))) from None

@@ -7,6 +7,7 @@ import ast
 import re
 from typing import Any
 
+from IPython.core.inputtransformer2 import leading_indent
 from IPython.display import display
 
 import devexplorer as dx
@@ -27,7 +28,8 @@ def rewrite(lines: list[str]) -> list[str]:
     following = next((line for line in lines[1:] if line.strip()), "")
     if match is None or following.lstrip().startswith("%%"):
         return lines
-    return [f"%gpu record {match[1].strip()}\n", *lines[1:]]
+    body = leading_indent(lines[1:]) if following[:1].isspace() else lines[1:]
+    return [f"%gpu record {match[1].strip()}\n", *body]
 
 
 # Or a terminal would take the first line for a whole cell, and run it at once.
@@ -38,9 +40,9 @@ class _Session:
     def __init__(self, shell: Any, line: str) -> None:
         parser = Parser("%%gpu", OPTIONS)
         options = parser.parse(line)
-        self._shell, self._variable = shell, options.pop("output", None)
-        if self._variable is not None and not self._variable.isidentifier():
-            parser.error(f"{self._variable!r} is not a variable's name")
+        self._shell, self._variable = shell, parser.variable(options.pop("output", None))
+        if "max_records" in options and "trace" not in options:
+            parser.error("--max-records is for --trace")
         self._recording = dx.record(**options).__enter__()
 
     def end(self, error: BaseException | None) -> None:

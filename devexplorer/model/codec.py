@@ -70,12 +70,14 @@ def _decode_at(step: str | int, decoder: _Decoder, data: object) -> Any:
 
 
 def _record_decoder(kind: Any) -> _Decoder:
-    decoders = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}
+    decoders: dict[str, _Decoder] = {}  # filled on first use, since a machine holds machines
     required = {field.name for field in fields(kind) if field.default is MISSING}
 
     def decode_record(data: Any) -> Any:
         if not isinstance(data, dict):
             raise DecodeError("should be an object")
+        if not decoders:
+            decoders.update({name: _decoder(hint) for name, hint in get_type_hints(kind).items()})
         if absent := required - data.keys():
             raise DecodeError(f"lacks {min(absent)!r}")
         known = data.keys() & decoders.keys()

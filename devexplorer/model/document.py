@@ -10,9 +10,8 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 
 FORMAT = "devexplorer-snapshot"
-VERSION = 1
+VERSION = 2  # 1 differs only in having fewer kinds of source and device
 _LATEST_TIME = 9e9  # pandas timestamps end in the year 2262
-_NEXT_STEP = "Make one with `devexplorer save FILE.json` or `dx.snapshot().save(...)`."
 
 
 def dumps(machine: Machine) -> str:
@@ -29,16 +28,21 @@ def _lines(value: Any) -> str:
     return json.dumps(value)
 
 
+def is_snapshot(content: bytes) -> bool:
+    """Even a damaged one."""
+    mark = f'"{FORMAT}"'
+    return mark.encode() in content or mark.encode("utf-16-le")[:-1] in content
+
+
 def loads(content: bytes, name: str) -> Machine:
-    """The machine in a file's content. `name` is the file's, for errors."""
+    """The machine in a file's content, also from within a code fence. `name` is for errors."""
+    text = content.decode(json.detect_encoding(content), errors="replace")
     try:
-        document = json.loads(content)
+        document, _ = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))
     except (ValueError, RecursionError) as error:
-        if FORMAT.encode() in content:
-            raise _damaged(name, error) from None
-        document = None
+        raise _damaged(name, error) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise DevExplorerError(f"{name} is not a devexplorer snapshot. {_NEXT_STEP}")
+        raise _damaged(name, "it does not name its format")
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise _damaged(name, "it has no format version")
@@ -49,9 +53,11 @@ def loads(content: bytes, name: str) -> Machine:
         )
     try:
         machine = decode(Machine, document)
-        _check_references(machine)
-        _check_times(machine)
-    except DecodeError as error:
+        for part in (machine, *machine.members):
+            _check_references(part)
+            _check_times(part)
+        _check_members(machine)
+    except (DecodeError, RecursionError) as error:
         raise _damaged(name, error) from None
     return machine
 
@@ -74,6 +80,14 @@ def _check_references(machine: Machine) -> None:
                 if (target := getattr(row, key, None)) is not None and target not in known:
                     path = f"{table.name}[{index}].{key}"
                     raise DecodeError(f"names the unknown device {target!r}", path)
+
+
+def _check_members(machine: Machine) -> None:
+    names = [
+        member.hosts[0].name for member in machine.members if member.hosts and not member.members
+    ]
+    if len(set(names)) < len(machine.members):
+        raise DecodeError("should each be one host, with a name of its own", "members")
 
 
 def _check_times(machine: Machine) -> None:

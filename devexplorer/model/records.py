@@ -30,16 +30,19 @@ NVML = "NVML"
 CUDA = "CUDA"
 PROCESSES = "processes"
 HOLDERS = "holders"
+REPORT = "report"
+WHOLE_HOST = "host"
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     """Where the records came from. `file` is set on loading and is never saved."""
 
-    kind: Literal["live", "recorded", "modelled"] = "live"
+    kind: Literal["live", "recorded", "modelled", "report", "cluster"] = "live"
     demo: str | None = None
     description: str | None = None
     file: str | None = None
+    reports: tuple[str, ...] = ()  # the formats that were read, or a cluster's scheduler
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +96,7 @@ class Device:
     host: str | None = None
     vendor: str = "NVIDIA"
     backend: str = "cuda"
-    kind: Literal["gpu", "mig"] = "gpu"
+    kind: Literal["gpu", "mig", "tile", "cpu", "accelerator"] = "gpu"
     parent: str | None = None
     name: str | None = None
     uuid: str | None = None
@@ -209,6 +212,16 @@ class Unavailable:
 
 
 @dataclass(frozen=True, slots=True)
+class Worker:
+    """A Dask worker or a Ray node. `uuids` are the GPUs that it sees, from `cuda:0` on."""
+
+    name: str
+    host: str
+    uuids: tuple[str, ...] | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Machine:
     """Everything one look found. Times are seconds since the Unix epoch."""
 
@@ -247,6 +260,8 @@ class Machine:
     cells: tuple[CellRun, ...] = ()
     transfers: tuple[Transfer, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
+    workers: tuple[Worker, ...] = ()
+    members: tuple["Machine", ...] = ()  # a cluster's hosts, which hold its other records
 
     def cuda_initialised(self) -> bool:
         return bool(self.kernel and self.kernel.driver_initialized)

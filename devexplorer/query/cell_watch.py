@@ -23,6 +23,7 @@ class CellWatch:
     def __init__(self) -> None:
         self.runs: deque[CellRun] = deque(maxlen=_KEPT_CELLS)
         self.is_on = False
+        self._unanswered: set[str] = set()
         self._usage: tuple[Usage, ...] = ()
 
     def start(self) -> None:
@@ -62,14 +63,20 @@ class CellWatch:
                 here = [pool for pool in pools if pool.device == place]
                 sizes = sum(p.allocated_bytes for p in here), sum(p.reserved_bytes for p in here)
                 now = Usage(place, *sizes, None, contexts.used_bytes.get(device.ordinal or 0))
-                if before and (growth := _explained_growth(before, now)) is not None:
+                if (
+                    before
+                    and place not in self._unanswered
+                    and (growth := _explained_growth(before, now)) is not None
+                ):
                     now = replace(
                         now, process_bytes=before.process_bytes and before.process_bytes + growth
                     )
                 else:
                     unexplained[device.uuid or ""] = place
                 usages[place] = now
-        for uuid, size in _process_bytes(list(unexplained)).items():
+        answers = _process_bytes(list(unexplained))
+        self._unanswered = {place for uuid, place in unexplained.items() if uuid not in answers}
+        for uuid, size in answers.items():
             usages[unexplained[uuid]] = replace(usages[unexplained[uuid]], process_bytes=size)
         return tuple(usages.values())
 

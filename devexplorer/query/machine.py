@@ -86,6 +86,14 @@ def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
     return machine
 
 
+def selected_uuids() -> tuple[str, ...] | None:
+    """The devices that CUDA would show a new process, under this one's environment."""
+    variables = cuda_variables()
+    asked = _catalogue(variables)
+    futures.wait([asked], timeout=_LAST_RESORT_SECONDS)
+    return _host(variables, _result(asked, CUDA)).selected_uuids
+
+
 def read_tick(interval_seconds: float) -> Machine:
     """Telemetry and processes. Until `rest`, the helper fills in for ticks that come late."""
     future = _nvml.submit("tick", interval_seconds=interval_seconds)

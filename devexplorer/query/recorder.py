@@ -19,7 +19,7 @@ from devexplorer.query.tracing import Tracer
 from devexplorer.resolver.helper import Answer
 from devexplorer.resolver.missing import Missing
 
-# A helper that dies in a driver call takes no more than this with it.
+# A helper that dies in a driver call takes with it what has not been collected.
 _COLLECT_SECONDS = 2.0
 NOT_LISTED = "the driver does not list this process, as in many containers"
 _keys = itertools.count()
@@ -112,8 +112,9 @@ def _is_whole(tally: Tally) -> bool:
 
 def _without_false_zeros(machine: Machine) -> Machine:
     """A process with a context holds memory. If the driver lists none, it cannot tell."""
-    seen = {sample.device for sample in machine.samples if sample.process_memory_bytes != 0}
-    unlisted = {c.device for c in machine.contexts if c.state in ("active", "failed")} - seen
+    zero = {sample.device for sample in machine.samples if sample.process_memory_bytes == 0}
+    seen = {sample.device for sample in machine.samples if sample.process_memory_bytes}
+    unlisted = {c.device for c in machine.contexts if c.state in ("active", "failed")} & zero - seen
     samples = (
         replace(sample, process_memory_bytes=None) if sample.device in unlisted else sample
         for sample in machine.samples

@@ -3,7 +3,7 @@
 import time
 
 from devexplorer.model.records import WHOLE_DEVICE, Machine, Sample, Telemetry
-from devexplorer.model.work import ENERGY, PROCESS_MEMORY, Span, Tally
+from devexplorer.model.work import ENERGY, HOLE, PROCESS_MEMORY, Span, Tally
 from devexplorer.query import nvml_fields
 from devexplorer.query.cards import Card
 from devexplorer.query.gaps import Gaps
@@ -12,6 +12,7 @@ from devexplorer.query.processes import kernel_bytes
 from devexplorer.query.series import Series
 
 _GPM_SECONDS = 0.2
+_ENERGY = nvml_fields.Field(ENERGY, "Power and heat", ("TotalEnergyConsumption",))
 
 
 class Sampler:
@@ -38,10 +39,16 @@ class Sampler:
         if now >= self.due:
             self.due = max(self.due + self._interval, now + self._interval / 2)
 
+    def note_hole(self) -> None:
+        reason = (
+            "the sampling helper was restarted, so some samples are missing, and perhaps a peak"
+        )
+        self._gaps.add(HOLE, reason)
+
     def count_energy(self, sign: int) -> None:
         """The counter goes in negative at the start, so that the end's reading leaves the use."""
         for card in self._cards:
-            millijoules = self._gaps.take(card.call("TotalEnergyConsumption"), ENERGY, card.id)
+            millijoules = self._gaps.take(card.read([_ENERGY])[ENERGY], ENERGY, card.id)
             if millijoules is not None:
                 self._series.add((), [Tally(card.id, ENERGY, sign * millijoules / 1000)])
 

@@ -120,8 +120,9 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
         other = "a profiler that started this kernel, such as Nsight,"
     library = None if other else cupti.load_cupti()
     # torch's profiler stays subscribed after its end, and has just been asked itself.
-    if library and "torch" not in sys.modules and library.has_subscriber():
-        other = "another profiler"
+    if library and library.has_subscriber():
+        is_torchs = "torch" in sys.modules and library.may_have_served_torch()
+        other = None if is_torchs else "another profiler"
     if other:
         raise DevExplorerError(
             f"Cannot trace while {other} is running, since CUPTI serves one at a time. "

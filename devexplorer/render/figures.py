@@ -9,14 +9,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from devexplorer.render.heatmap import Heatmap
+from devexplorer.render.heatmap import Heatmap, cell_texts
 
 _INK = "#14202b"
 # Text from outside stays text: no mathtext, no TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PICTURE_DPI, _SCREEN_DPI = 144, 96
 _CELL_INCHES = 0.5
-_LARGEST_INCHES = 16.0
+_LABEL_INCHES = 0.17
+_LARGEST_INCHES = 24.0
 
 
 class Theme(NamedTuple):
@@ -68,25 +69,35 @@ def say_instead(figure: Figure, why_empty: str, theme: Theme) -> Figure:
     return figure
 
 
+def _extent(cells: int) -> float:
+    """In inches: roomy for a few, and then as tight as their labels allow."""
+    return min(max(cells, 3) * _CELL_INCHES, max(cells * _LABEL_INCHES, 10), _LARGEST_INCHES)
+
+
 def heatmap_figure(heatmap: Heatmap) -> Figure:
-    count = len(heatmap.labels)
-    side = min(max(count, 3) * _CELL_INCHES, _LARGEST_INCHES)
-    points = min(9.0, side / max(count, 1) * 18)
-    figure = blank_figure((side + 4.6, side + 1.3), f"{heatmap.title}\n{heatmap.source}", PAPER)
-    if not count:
+    columns, dense = heatmap.columns or heatmap.labels, heatmap.is_dense()
+    width, height = _extent(len(columns)), _extent(len(heatmap.labels))
+    points = min(9.0, height / max(len(heatmap.labels), 1) * 44)
+    figure = blank_figure((width + 4.6, height + 1.3), f"{heatmap.title}\n{heatmap.source}", PAPER)
+    if not (heatmap.labels and heatmap.rows[0]):
         return say_instead(figure, "There is no GPU to show.", PAPER)
     axes = figure.subplots()
-    axes.imshow([[to_rgb(cell.swatch.fill) for cell in row] for row in heatmap.rows])
+    fills = [[to_rgb(cell.swatch.fill) for cell in row] for row in heatmap.rows]
+    axes.imshow(fills, aspect="auto" if heatmap.columns else "equal")
     for y, row in enumerate(heatmap.rows):
-        for x, (swatch, _) in enumerate(row):
-            style = {"color": swatch.ink, "fontsize": points, "in_layout": False, **PLAIN}
-            axes.text(x, y, swatch.text, ha="center", va="center", **style)
-    edges = [position - 0.5 for position in range(count + 1)]
-    for axis, rotation in ((axes.xaxis, 90 if count > 8 else 0), (axes.yaxis, 0)):
-        axis.set_ticks(range(count), heatmap.labels, fontsize=points, rotation=rotation, **PLAIN)
-        axis.set_ticks(edges, minor=True)
+        for x, (text, cell) in enumerate(zip(cell_texts(row, dense), row, strict=True)):
+            if text:
+                style = {"color": cell.swatch.ink, "fontsize": points, "in_layout": False, **PLAIN}
+                axes.text(x + dense, y, text, ha="center", va="center", **style)
+    for axis, labels in ((axes.xaxis, columns), (axes.yaxis, heatmap.labels)):
+        rotation = (
+            90 if axis is axes.xaxis and (len(labels) > 8 or max(map(len, labels)) > 6) else 0
+        )
+        axis.set_ticks(range(len(labels)), labels, fontsize=points, rotation=rotation, **PLAIN)
+        if not (dense and axis is axes.xaxis):  # lines would cut through the text
+            axis.set_ticks([position - 0.5 for position in range(len(labels) + 1)], minor=True)
     axes.grid(False)
-    axes.grid(which="minor", color="white", linewidth=1.5)
+    axes.grid(which="minor", color="white", linewidth=0.5 if dense else 1.5)
     axes.tick_params(which="both", length=0, labelcolor=_INK, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     legend = figure.legend(
@@ -99,6 +110,6 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
         fontsize=9,
         labelcolor=_INK,
     )
-    for text in legend.get_texts():
-        text.set(**PLAIN)
+    for entry in legend.get_texts():
+        entry.set(**PLAIN)
     return figure

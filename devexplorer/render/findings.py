@@ -1,21 +1,14 @@
 """Findings as plain text, and as Markdown for a bug report."""
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.analysis.redaction import homes_and_users, scrub
 from devexplorer.model.records import Machine
-from devexplorer.model.setup import Setup
 from devexplorer.render import words
 from devexplorer.render.text import printable
-
-_SECRET = re.compile(
-    r"(?i)((?<![\w/])[\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key)[= ])[^\s'\"]+"
-)
-# The first folder may have a space in it, as a Windows user's does.
-_IN_A_HOME = re.compile(r"/(?:home|Users)/([^/\s:;'\"]+(?: [^/\s:;'\"]+(?=/))?[^\s:;'\"]*)")
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -68,11 +61,11 @@ def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
         f"{b.name} {b.version} ({b.backend} {b.cuda_version or 'build'})"
         for b in machine.frameworks
     ]
-    if machine.source.kind != "live":
+    if machine.source.demo:
         setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
 
     def block(lines: list[str]) -> str:
-        scrubbed = (printable(_scrub(machine, line)) for line in lines)
+        scrubbed = (printable(scrub(line, *homes_and_users(machine))) for line in lines)
         return textwrap.indent("\n".join(scrubbed), "    ")
 
     parts = [f"## devexplorer doctor: {tally(findings)}", block([*setting, *check_lines(machine)])]
@@ -82,16 +75,3 @@ def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
         )
         parts.append(block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _scrub(machine: Machine, text: str) -> str:
-    setup = machine.setup or Setup()
-    if setup.home and setup.home != "/":
-        text = re.sub(rf"{re.escape(setup.home)}(?![\w.-])", "~", text)
-    # Anyone's home, however deep the site nests them: keep only the path's end.
-    text = _IN_A_HOME.sub(lambda match: "/".join(["~", *match[1].split("/")[2:][-2:]]), text)
-    for user in filter(None, {setup.user, *(process.user for process in machine.processes)}):
-        # Only as part of a path: a user may be called "nvidia", or any other word of ours.
-        in_path = rf"(?<=[/\\])([\w.-]*[._-])?{re.escape(user)}(?![a-z])"
-        text = re.sub(in_path, r"\1USER", text, flags=re.IGNORECASE)
-    return _SECRET.sub(r"\1***", text)

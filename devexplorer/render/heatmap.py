@@ -3,10 +3,14 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
+from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import MEASURED, End, peer_matrix
+from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 from devexplorer.model.work import ARRIVED, Transfer
 from devexplorer.render import measurement, words
@@ -31,11 +35,16 @@ class Heatmap(NamedTuple):
     rows: list[list[Cell]]
     legend: list[Swatch]
     why_empty: str | None = None
+    columns: list[str] | None = None  # unless they are the same as the rows
+
+    def is_dense(self) -> bool:
+        return len(self.columns or self.labels) > _MOST_WITH_TEXT
 
 
+_MOST_WITH_TEXT, _MOST_DRAWN = 24, 256
 _DARK, _LIGHT = "#14202b", "#ffffff"
 _SELF = Swatch("X", "the device itself", "#8b949e", _DARK)
-_UNKNOWN = Swatch(words.DASH, "unknown", "#d9dde1", _DARK)
+UNKNOWN = Swatch(words.DASH, "unknown", "#d9dde1", _DARK)
 # From fast to slow the lightness only rises, so the order survives any colour blindness.
 _NVLINK_FILLS = ("#0b2a6b", "#1c469b", "#2a62b5")
 _PCIE = {
@@ -44,6 +53,14 @@ _PCIE = {
     "PHB": ("through the CPU's PCIe host bridge", "#a6d9bb"),
     "NODE": ("between host bridges of one NUMA node", "#d6ecb8"),
     "SYS": ("across NUMA nodes, over the CPUs' interconnect", "#fbf6cf"),
+}
+_OTHER_LINKS = {
+    "MDF": ("between the tiles of one card", _NVLINK_FILLS[0], _LIGHT),
+    "C2C": ("chip to chip", _NVLINK_FILLS[0], _LIGHT),
+    "XGMI": ("AMD's Infinity Fabric", _NVLINK_FILLS[1], _LIGHT),
+    "XL*": ("Xe Link, by way of another tile", _PCIE["PIX"][1], _DARK),
+    "PCIE": ("over PCIe", _PCIE["PHB"][1], _DARK),
+    "SOC": ("between sockets, over the CPUs' interconnect", _PCIE["SYS"][1], _DARK),
 }
 _TITLES = {
     "link": "Link between each pair",
@@ -60,12 +77,12 @@ _FAULT = "#c23b32"
 _OUTCOMES = {
     "verified": Swatch("ok", "verified", _NVLINK_FILLS[1], _LIGHT),
     "through the host": Swatch("host", "verified, through the host", _PCIE["PHB"][1], _DARK),
-    "unchecked": _UNKNOWN._replace(text="?", meaning="timed, but not checked"),
+    "unchecked": UNKNOWN._replace(text="?", meaning="timed, but not checked"),
     "corrupt": Swatch("BAD", "corrupt: wrong bytes arrived", _FAULT, _LIGHT),
     "timed out": Swatch("HUNG", "timed out", _FAULT, _LIGHT),
     "failed": Swatch("FAIL", "the driver gave an error", _FAULT, _LIGHT),
     "unsupported": Swatch("no", "unsupported", _PCIE["SYS"][1], _DARK),
-    "skipped": _UNKNOWN._replace(text="skip", meaning="skipped"),
+    "skipped": UNKNOWN._replace(text="skip", meaning="skipped"),
 }
 _ANSWERS = {
     "access": ("direct access is possible", "copies go through host memory"),
@@ -74,6 +91,11 @@ _ANSWERS = {
 
 
 def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
+    machine = flat(machine)
+    if (count := len(machine.devices)) > _MOST_DRAWN:
+        raise DevExplorerError(
+            f"{count} devices are too many for one heatmap. Take one host: snapshot.host(name)."
+        )
     matrix = peer_matrix(machine, kind)
     if kind in MEASURED:
         return _measured_heatmap(machine, kind, matrix.ends)
@@ -84,7 +106,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
     def cell(a: End, b: End, value: Any) -> Cell:
         if a is b:
             return Cell(_SELF, f"{a.label}: {a.name or _SELF.meaning}")
-        swatch = swatches.get(value, _UNKNOWN)
+        swatch = swatches.get(value, UNKNOWN)
         reason = reasons.get((a.id, f"{kind} to {b.id}")) or reasons.get((None, "NVML"))
         detail = f" ({reason})" if value is None and reason else ""
         return Cell(swatch, f"{a.label} → {b.label}: {swatch.meaning}{detail}")
@@ -94,7 +116,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
         for a, row in zip(matrix.ends, matrix.rows, strict=True)
     ]
     drawn = {entry.swatch for row in rows for entry in row}
-    legend = [swatch for swatch in (*swatches.values(), _UNKNOWN, _SELF) if swatch in drawn]
+    legend = [swatch for swatch in (*swatches.values(), UNKNOWN, _SELF) if swatch in drawn]
     labels = [end.label for end in matrix.ends]
     why_empty = None
     if len(labels) < 2:
@@ -102,6 +124,9 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
             f"Peers need two or more GPUs, and this machine has {'one' if labels else 'none'}. "
             "For an example, see the demo dgx1-v100."
         )
+    elif not present and machine.source.kind == "report":
+        command = "topo -m" if kind == "link" else f"topo -p2p {'r' if kind == 'access' else 'a'}"
+        why_empty = f"The report does not tell this. On NVIDIA's GPUs, nvidia-smi {command} does."
     return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend, why_empty)
 
 
@@ -128,31 +153,62 @@ def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatc
     """Its place in the legend, its entry there, and the cell's own text."""
     value = getattr(transfer, MEASURED[kind], None)
     if transfer is None or (value is None and transfer.outcome in ARRIVED):
-        return math.inf, _UNKNOWN._replace(meaning="not measured"), words.DASH
+        return math.inf, UNKNOWN._replace(meaning="not measured"), words.DASH
     if kind == "check" or value is None:
         swatch = _OUTCOMES[transfer.outcome]
         return len(_SCALE) + list(_OUTCOMES).index(transfer.outcome), swatch, swatch.text
     steps = _STEPS[kind]
     rank = sum(value < step if kind == "bandwidth" else value >= step for step in steps)
-    bounds = sorted(steps[max(rank - 1, 0) : rank + 1])
-    if len(bounds) == 2:
-        meaning = f"{bounds[0]:g} to {bounds[1]:g}"
-    else:
-        meaning = f"below {bounds[0]:g}" if value < bounds[0] else f"{bounds[0]:,g} or more"
-    ink = _LIGHT if rank < len(_NVLINK_FILLS) else _DARK
-    return rank, Swatch("", meaning, _SCALE[rank], ink), words.figure(value)
+    return rank, graded(rank, steps[max(rank - 1, 0) : rank + 1], value), words.figure(value)
+
+
+def graded(rank: int, bounds: Sequence[float], value: float) -> Swatch:
+    """The legend's entry for a value between two bounds, or past the last. Rank 0 is darkest."""
+    low, *high = sorted(bounds)
+    meaning = (
+        f"{low:g} to {high[0]:g}"
+        if high
+        else f"below {low:g}"
+        if value < low
+        else f"{low:g} or more"
+    )
+    return Swatch("", meaning, _SCALE[rank], _LIGHT if rank < len(_NVLINK_FILLS) else _DARK)
+
+
+def cell_texts(row: Sequence[Cell], dense: bool) -> list[str]:
+    """Where cells are too small for their text, it stands once at the start of each long run."""
+    texts = [cell.swatch.text for cell in row]
+    if not dense:
+        return texts
+    runs = ((text, len(list(run))) for text, run in groupby(texts))
+    return [
+        text if position == 0 and length > 2 else ""
+        for text, length in runs
+        for position in range(length)
+    ]
 
 
 def _link_swatches(present: set[str]) -> dict[Any, Swatch]:
-    counts = {kind: int(kind[2:]) for kind in present if re.fullmatch(r"NV[0-9]{1,3}", kind)}
-    swatches = {}
+    counts = {kind: int(kind[2:]) for kind in present if re.fullmatch(r"(NV|XL)[0-9]{1,3}", kind)}
+    swatches: dict[Any, Swatch] = {
+        k: Swatch(k, *_OTHER_LINKS[k]) for k in ("MDF", "C2C") if k in present
+    }
     for rank, kind in enumerate(sorted(counts, key=counts.__getitem__, reverse=True)):
         meaning = "one NVLink" if counts[kind] == 1 else f"{counts[kind]} bonded NVLinks"
-        fill = _NVLINK_FILLS[min(rank * 2 if len(counts) < 3 else rank, len(_NVLINK_FILLS) - 1)]
+        meaning = f"Xe Link, {counts[kind]} lanes" if kind.startswith("XL") else meaning
+        fill = _NVLINK_FILLS[
+            min(
+                (rank * 2 if len(counts) < 3 else rank) + ("MDF" in present) * 2,
+                len(_NVLINK_FILLS) - 1,
+            )
+        ]
         swatches[kind] = Swatch(kind, meaning, fill, _LIGHT)
     swatches |= {kind: Swatch(kind, *_PCIE[kind], _DARK) for kind in _PCIE if kind in present}
+    swatches |= {
+        kind: Swatch(kind, *look) for kind, look in _OTHER_LINKS.items() if kind in present
+    }
     for kind in sorted(present - swatches.keys()):
-        swatches[kind] = _UNKNOWN._replace(text=kind, meaning="as the source names it")
+        swatches[kind] = UNKNOWN._replace(text=kind, meaning="as the source names it")
     return swatches
 
 

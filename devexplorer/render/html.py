@@ -7,12 +7,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from devexplorer.analysis import support, trace
 from devexplorer.analysis.doctor import examine
+from devexplorer.analysis.fleet import oddities
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.model.records import Machine
-from devexplorer.render import allocators, findings, measurement, overview, words
+from devexplorer.render import allocators, findings, fleet, measurement, overview, words
 from devexplorer.render import recording as recording_words
 from devexplorer.render.cells import footer
-from devexplorer.render.heatmap import Heatmap, peer_heatmap
+from devexplorer.render.heatmap import Heatmap, cell_texts, peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -32,6 +33,9 @@ def _environment() -> Environment:
         allocators=allocators,
         examine=examine,
         findings=findings,
+        cell_texts=cell_texts,
+        fleet=fleet,
+        oddities=oddities,
         footer=footer,
         measurement=measurement,
         recording=recording_words,
@@ -54,8 +58,8 @@ def pane(name: str, machine: Machine, **context: object) -> str:
 
 
 @cache
-def stylesheet() -> str:
-    return f"<style>{(_TEMPLATES / 'style.css').read_text(encoding='utf-8')}</style>"
+def stylesheet(name: str = "style") -> str:
+    return f"<style>{(_TEMPLATES / f'{name}.css').read_text(encoding='utf-8')}</style>"
 
 
 def still(machine: Machine, notice: str | None = None, css_class: str = "") -> str:

@@ -9,7 +9,9 @@ from devexplorer.analysis.load import read_recording
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.summary import devices_of_interest, summary
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
+from devexplorer.model.work import HOLE
 from devexplorer.render import words
+from devexplorer.render.overview import problems
 from devexplorer.render.text import columns, printable
 
 TOP_KERNELS = 8
@@ -72,6 +74,13 @@ def notes(machine: Machine) -> Iterator[str]:
             f"{left_out} more, which this kernel did not use, {'is' if left_out == 1 else 'are'} in"
             " the recording's tables."
         )
+
+
+def faults(machine: Machine) -> list[str]:
+    hole = machine.reasons().get((None, HOLE))
+    return problems(machine) * bool(machine.devices) + (
+        [f"There is a hole: {hole}."] if hole else []
+    )
 
 
 def trace_warnings(machine: Machine) -> Iterator[str]:
@@ -138,5 +147,5 @@ def as_text(machine: Machine) -> str:
         ]
         sections.append(columns(("Device", "Stream", "Records", "Busy"), lanes))
         sections.append(columns(("Time", "Calls", "Kernel"), kernels))
-    remarks = (*device_shares(machine), *trace_warnings(machine), *notes(machine))
+    remarks = (*faults(machine), *device_shares(machine), *trace_warnings(machine), *notes(machine))
     return "\n\n".join(filter(None, [*sections, "\n".join(map(printable, remarks))]))

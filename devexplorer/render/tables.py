@@ -1,18 +1,20 @@
 """Records as pandas tables. Every type is nullable, since unknown is not zero."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
 from devexplorer.analysis import trace as traces
+from devexplorer.analysis.fleet import Oddity, host_name, oddities, qualified
 from devexplorer.analysis.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.summary import summary as summary_figures
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.model.work import PROCESS_MEMORY, Lane
-from devexplorer.render import words
+from devexplorer.render import fleet, words
 
 TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
 
@@ -235,8 +237,23 @@ def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFram
 
 
 def samples(machine: Machine) -> pd.DataFrame:
-    rows = ((sample, _telemetry(sample.telemetry)) for sample in machine.samples)
-    frame = table(machine, {"time": "float64", "device": TEXT, **_TELEMETRY}, rows)
+    """Column by column, since a week's log has millions of rows."""
+    frame, labels = table(machine, {}, ()), machine.labels()
+    frame["time"] = pd.Series([sample.time for sample in machine.samples], dtype="float64")
+    frame["device"] = pd.Series([labels[sample.device] for sample in machine.samples], dtype=TEXT)
+    positions: dict[int, int] = {}  # a log's equal readings are one object
+    readings = [sample.telemetry for sample in machine.samples]
+    order = [positions.setdefault(id(reading), len(positions)) for reading in readings]
+    taken = pd.Series(order, dtype="int64").to_numpy()
+    distinct = list({id(reading): reading for reading in readings}.values())
+    for name, dtype in _TELEMETRY.items():
+        values = list(map(attrgetter(name), distinct))
+        if dtype == TEXT:
+            values = [None if value is None else ", ".join(value) for value in values]
+        column = pd.Series(
+            values if any(v is not None for v in values) else pd.NA, range(len(values)), dtype
+        )
+        frame[name] = column.array.take(taken)
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True).dt.round("ms")
     return frame
 
@@ -303,6 +320,39 @@ def transfers(machine: Machine) -> pd.DataFrame:
     columns |= dict.fromkeys(("bandwidth_gb_per_second", "latency_microseconds"), NUMBER)
     rows = ((t, {"source": labels[t.device], "target": labels[t.peer]}) for t in machine.transfers)
     return table(machine, {**columns, "size_bytes": INTEGER, "note": TEXT}, rows)
+
+
+def hosts(machine: Machine) -> pd.DataFrame:
+    versions = dict.fromkeys(("driver_version", "cuda_version", "problem"), TEXT)
+    return _plain(machine, fleet.host_rows(machine), host=TEXT, gpus=INTEGER, **versions)
+
+
+def workers(machine: Machine) -> pd.DataFrame:
+    seen = fleet.worker_devices(machine)
+    rows = ((w, {"worker": w.name, "devices": seen[w.name]}) for w in machine.workers)
+    return table(machine, dict.fromkeys(("host", "worker", "devices", "problem"), TEXT), rows)
+
+
+def odd_ones(machine: Machine) -> pd.DataFrame:
+    return _plain(machine, oddities(machine), **dict.fromkeys(Oddity._fields, TEXT))
+
+
+def by_name(machine: Machine, name: str, *arguments: str) -> pd.DataFrame:
+    """One of this module's tables. A cluster's is its hosts', one under the other."""
+    build: Callable[..., pd.DataFrame] = globals()[name]
+    if not machine.members or build in (hosts, workers, odd_ones, peers):
+        return build(machine, *arguments)
+    frames = [build(qualified(host)) for host in machine.members]
+    frame = pd.concat([f for f in frames if len(f)] or frames[:1], ignore_index=name != "devices")
+    if "host" not in frame:
+        names = [
+            host_name(host)
+            for host, f in zip(machine.members, frames, strict=True)
+            for _ in range(len(f))
+        ]
+        frame.insert(0, "host", pd.Series(names, dtype=TEXT))
+    frame.attrs["source"] = words.source_name(machine)
+    return frame
 
 
 def unavailable(machine: Machine) -> pd.DataFrame:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from devexplorer.analysis.fleet import oddities
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model.records import Device, Machine
-from devexplorer.render import measurement, words
+from devexplorer.render import fleet, measurement, words
 from devexplorer.render.allocators import remarks
 from devexplorer.render.cells import footer
 from devexplorer.render.overview import problems
@@ -18,6 +19,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     cells = [
         [words.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
@@ -28,6 +33,8 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 def report(machine: Machine) -> str:
     heading = printable(" · ".join([words.source_name(machine), *words.host_facts(machine)]))
+    if machine.members:
+        return "\n\n".join(filter(None, [heading, *_cluster(machine)]))
     if not machine.devices:
         return f"{heading}\n{printable(why_no_devices(machine))}"
     sections = [
@@ -41,10 +48,14 @@ def report(machine: Machine) -> str:
             [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
         ),
         _links(machine),
+        _access(machine),
         transfers(machine),
         _processes(machine),
         _streams(machine),
-        "\n".join(printable(f"! {problem}") for problem in problems(machine)),
+        "\n".join(
+            printable(f"! {problem}")
+            for problem in (*problems(machine), *words.report_notes(machine))
+        ),
     ]
     return "\n\n".join(filter(None, sections))
 
@@ -109,10 +120,33 @@ def _load_row(device: Device) -> tuple[object, ...]:
 
 def _links(machine: Machine) -> str:
     ends, rows = peer_matrix(machine, "link")
-    if len(ends) < 2:
+    if len(ends) < 2 or not any(link.kind for link in machine.links):
         return ""
     labelled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
     return columns(("Links", *(end.label for end in ends)), labelled)
+
+
+def _access(machine: Machine) -> str:
+    """Only where there is no table of links to show instead."""
+    if any(link.kind for link in machine.links) or not machine.links:
+        return ""
+    ends, rows = peer_matrix(machine, "access")
+    labelled = [
+        (end.label, *map(measurement.ADVERTISED.get, row))
+        for end, row in zip(ends, rows, strict=True)
+    ]
+    return columns(("Access", *(end.label for end in ends)), labelled)
+
+
+def _cluster(cluster: Machine) -> list[str]:
+    seen, odd = fleet.worker_devices(cluster), list(oddities(cluster))
+    workers = [(w.host, w.name, seen[w.name], w.problem or "") for w in cluster.workers]
+    hosts = [(*row[:-1], row.problem or "") for row in fleet.host_rows(cluster)]
+    return [
+        columns(("Host", "GPUs", "Driver", "CUDA", ""), hosts),
+        columns(("Odd one out", "Differs in", "It has", "Most have"), odd) if odd else "",
+        columns(("Host", "Worker", "Sees", ""), workers) if workers else "",
+    ]
 
 
 def _processes(machine: Machine) -> str:
@@ -121,7 +155,7 @@ def _processes(machine: Machine) -> str:
         command = (process.command or "")[:_LONGEST_COMMAND]
         if process.notebook:
             command = f"the kernel of {process.notebook}"
-        if process.origin != "this machine":
+        if process.origin not in ("this machine", "unknown"):
             command = f"({process.origin}) {command}"
         size = words.size(process.memory_bytes)
         rows.append((labels[process.device], process.pid, process.user, size, command))

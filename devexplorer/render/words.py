@@ -1,9 +1,10 @@
 """Values as people read them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from devexplorer.model.records import Device, Machine, Process, Property
+from devexplorer.model.records import REPORT, Device, Machine, Process, Property
+from devexplorer.model.vendors import place_word
 
 DASH = "–"
 _PREFIXES = ("B", "KiB", "MiB", "GiB", "TiB")
@@ -106,7 +107,7 @@ def property_text(fact: Property) -> str:
 
 def cuda_name(device: Device) -> str:
     if device.ordinal is not None:
-        return f"cuda:{device.ordinal}"
+        return f"{place_word(device.vendor)}:{device.ordinal}"
     return "hidden" if device.hidden else DASH
 
 
@@ -141,15 +142,42 @@ def source_name(machine: Machine) -> str:
     parts = []
     if source.file:
         parts.append(f"File {source.file}")
-    if source.kind != "live":
+    if source.demo:
         parts.append(f"Demo {source.demo} ({source.kind})")
+    elif source.kind == "report":
+        parts.append(f"{'from' if parts else 'Pasted'} {', '.join(source.reports)}")
+    elif source.kind != "live":
+        parts.append(" ".join((*source.reports, source.kind)).capitalize())
     return ", ".join(parts) or "This machine"
 
 
+def as_of(machine: Machine) -> str:
+    """A report names no time zone, so its clock is shown as it stood."""
+    if machine.taken_at and machine.source.kind == "report":
+        return time.strftime("as of %Y-%m-%d %H:%M:%S", time.gmtime(machine.taken_at))
+    return f"as of {moment(machine.taken_at)}" if machine.taken_at else ""
+
+
+def report_notes(machine: Machine) -> list[str]:
+    """What a reader had to leave out or to infer."""
+    notes = (gap.reason for gap in machine.unavailable if gap.field == REPORT)
+    return [f"{note}." for note in notes] if machine.devices else []
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+
+
 def host_facts(machine: Machine) -> list[str]:
+    if machine.members:
+        cards = sum(device.parent is None for host in machine.members for device in host.devices)
+        return [count(len(machine.members), "host"), count(cards, "GPU")]
     facts = []
     for host in machine.hosts:
-        facts.append(host.name)
+        if host.name:
+            facts.append(host.name)
         if host.driver_version:
             facts.append(f"driver {host.driver_version}")
         if host.cuda_version:

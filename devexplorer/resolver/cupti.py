@@ -6,12 +6,15 @@ cell runs, and its newer releases would upgrade the CUPTI and the bindings that 
 
 import ctypes
 import os
+import platform
 import struct
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from devexplorer.resolver.interrupts import defer_within
 from devexplorer.resolver.missing import Cause, Missing
 
 CUDA_MAJOR = 13
@@ -55,6 +58,7 @@ class Cupti:
         self._names: dict[int, bytes] = {}
         self._events: list[Event] = []
         self._most = 0
+        self._restore_interrupts: Callable[[], None] = lambda: None
         self._unreturned: list[object] = []
         self.dropped = 0
         self.lost_buffers = False
@@ -81,8 +85,14 @@ class Cupti:
         self._call("cuptiGetTimestamp", ctypes.byref(now))
         return now.value
 
+    def may_have_served_torch(self) -> bool:
+        """On x86, torch's profiler leaves its own clock behind."""
+        return platform.machine() != "x86_64" or abs(self.clock() - time.time_ns()) > 3600e9
+
     def start(self, most_events: int) -> Missing | None:
         self._events, self._names, self._most, self.dropped = [], {}, most_events, 0
+        callbacks = self._lend_buffer.__code__, self._take_buffer.__code__
+        self._restore_interrupts = defer_within(callbacks)
         failure = self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)
@@ -110,6 +120,7 @@ class Cupti:
 
     def abandon(self) -> list[Event]:
         """What has come so far. Buffers that went to another profiler may yet be written to."""
+        self._restore_interrupts()
         self.lost_buffers = bool(self._lent)
         self._unreturned += self._lent.values()
         events, self._events, self._most, self._lent = self._events, [], 0, {}

@@ -7,19 +7,24 @@ from typing import Any
 
 import ipywidgets as w
 
+from devexplorer.analysis.fleet import member
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.api.feeds import KERNEL, Feed, Live, Replay, feed_for
 from devexplorer.api.files import demo, demos
-from devexplorer.api.snapshot import machine_of
+from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.render import html, words
 from devexplorer.widgets import parts
+from devexplorer.widgets.fleet import FleetView
+from devexplorer.widgets.paste import PasteBox
 from devexplorer.widgets.tabs import TABS
+from devexplorer.widgets.tabs.peers import Peers
 from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
 _HERE = "This machine"
+_GIVEN = {"report": "Pasted", "cluster": "Cluster"}
 
 
 class Board:
@@ -37,30 +42,36 @@ class Board:
             self.feed = feed_for(machine_of(demo()))
 
         self._header, self._notice = w.HTML().add_class("dx-grow"), w.HTML()
-        self._picker = self._make_picker()
+        options, chosen = self._choices()
+        self._picker = w.Dropdown(options=options, value=chosen, layout={"width": "170px"})
+        self._relisting = False
         self._pause = w.ToggleButton(description="Pause", tooltip="Stop or resume the updates")
         self._refresh = w.Button(description="Refresh", tooltip="Read everything again now")
         self._tabs = [tab() for tab in TABS]
+        self._host_tabs = parts.tabs({tab.title: tab.widget for tab in self._tabs})
+        self._fleet, paste = FleetView(self._on_host), PasteBox(self._on_paste)
+        menus = self._fleet.picker, self._picker
         box.children = (
-            parts.controls(self._header, self._picker, self._pause, self._refresh),
+            parts.controls(self._header, *menus, paste.toggle, self._pause, self._refresh),
+            paste.widget,
             self._notice,
-            parts.tabs({tab.title: tab.widget for tab in self._tabs}),
+            self._host_tabs,
+            self._fleet.widget,
         )
         self._draw_all()
-        self._picker.observe(lambda _change: on_user_thread(self._on_pick), "value")
+        self._open_fitting_tab()
+        self._picker.observe(self._on_picker, "value")
         self._pause.observe(self._on_pause, "value")
         self._refresh.on_click(self._on_refresh)
         box.observe(self._on_view_count, "_view_count")
 
-    def _make_picker(self) -> Any:
-        options = {_HERE: _HERE, **{f"Demo: {name}": name for name in demos()}}
+    def _choices(self) -> tuple[list[tuple[str, str]], str]:
+        """The menu of sources, and the one that is on show."""
+        options = [(_HERE, _HERE), *((f"Demo: {name}", name) for name in demos())]
         source = self.feed.machine.source
         if self._given is None or (source.demo in demos() and not source.file):
-            chosen = source.demo or _HERE
-        else:
-            chosen = ""
-            options = {source.file or "Snapshot": chosen, **options}
-        return w.Dropdown(options=list(options.items()), value=chosen, layout={"width": "170px"})
+            return options, source.demo or _HERE
+        return [(source.file or _GIVEN.get(source.kind, "Snapshot"), ""), *options], ""
 
     def motion(self) -> str | None:
         unwatched = self._was_seen and not self._box._view_count
@@ -107,9 +118,17 @@ class Board:
             self._failure = None
             self._pause.layout.display = None if self.feed.motion else "none"
             self._refresh.layout.display = None if isinstance(self.feed, Live) else "none"
+            self._fleet.show(self.feed.machine)
             self._draw_header()
-            for tab in self._tabs:
-                tab.show(self.feed)
+            shown = self._chosen_host()
+            self._host_tabs.layout.display = "none" if shown.members else None
+            self._fleet.widget.layout.display = None if shown.members else "none"
+            for tab in () if shown.members else self._tabs:
+                tab.show(self.feed if shown is self.feed.machine else Feed(shown))
+
+    def _chosen_host(self) -> Machine:
+        machine, name = self.feed.machine, self._fleet.picker.value
+        return member(machine, name) if machine.members and name else machine
 
     def _draw_tick(self) -> None:
         with self._lock:
@@ -122,13 +141,17 @@ class Board:
                 tab.tick(self.feed)
 
     def _draw_header(self) -> None:
-        machine, status = self.feed.machine, self.feed.motion
+        machine, status = self._chosen_host(), self.feed.motion
         if status is None:
-            status = f"as of {words.moment(machine.taken_at)}" if machine.taken_at else ""
+            status = words.as_of(machine)
         elif self._pause.value:
             status = "paused"
         self._header.value = html.pane("header", machine, status=status)
         self._notice.value = html.pane("notice", machine, notice=self.notice)
+
+    def _on_picker(self, _change: Any) -> None:
+        if not self._relisting:
+            on_user_thread(self._on_pick)
 
     def _on_pick(self) -> None:
         with self._contained():
@@ -141,6 +164,31 @@ class Board:
                 )
             self._draw_all()
             TICKER.wake()
+
+    def _on_host(self) -> None:
+        with self._contained():
+            self._draw_all()
+
+    def _on_paste(self, snapshot: Snapshot) -> None:
+        self._given, self.notice = machine_of(snapshot), None
+        self.feed = feed_for(self._given)
+        self._relisting = True
+        try:
+            self._picker.options, self._picker.value = self._choices()
+        finally:
+            self._relisting = False
+        self._draw_all()
+        self._open_fitting_tab()
+        TICKER.wake()
+
+    def _open_fitting_tab(self) -> None:
+        """A report of links alone has nothing to show in the Overview."""
+        machine = self.feed.machine
+        only_links = machine.links and all(
+            d.telemetry.memory_total_bytes is None for d in machine.devices
+        )
+        if machine.source.kind == "report" and only_links:
+            self._host_tabs.selected_index = TABS.index(Peers)
 
     def _on_pause(self, change: Any) -> None:
         self._pause.description = "Resume" if change["new"] else "Pause"

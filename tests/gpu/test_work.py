@@ -1,5 +1,7 @@
 """Recordings, traces, the cell watch and measured copies, on a GPU that nothing else is using."""
 
+import threading
+
 import pytest
 
 import devexplorer as dx
@@ -141,6 +143,41 @@ def test_a_trace_agrees_with_events_before_and_after_torchs_profiler(kernel):
         copies = r.trace.query("kind == 'copy' and bytes == 2**24")
         assert list(copies.pageable) == [True, False]
         assert x[0].item() == 2
+
+
+def test_tracing_survives_launches_under_the_gil_and_an_interrupt(kernel, folder):
+    (folder / "storm.c").write_text(
+        """#include <stddef.h>
+        int cuMemsetD8Async(void *, char, size_t, void *);
+        void storm(void *memory, int count) { while (count--) cuMemsetD8Async(memory, 1, 8, 0); }"""
+    )
+    kernel.run(f"!cc -shared -fPIC -o storm.so {folder}/storm.c")
+
+    @kernel.run
+    def _():
+        import ctypes
+        import threading
+
+        import torch
+
+        x = torch.ones(64, device="cuda")
+        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+
+        def storm(count):
+            ctypes.PyDLL("./storm.so").storm(ctypes.c_void_p(x.data_ptr()), count)
+
+        beside = threading.Thread(target=lambda: [x.add_(1) for _ in range(30_000)])
+        with dx.record(trace=True, max_records=10**6) as r:
+            beside.start()
+            for _ in range(3):
+                storm(40_000)
+            beside.join()
+        assert r.trace.kind.value_counts().to_dict() == {"memset": 120_000, "kernel": 30_000}
+
+    threading.Timer(1.5, kernel.manager.interrupt_kernel).start()
+    outputs = kernel.attempt("%%gpu --trace\nfor _ in range(100): storm(50_000)")
+    assert "KeyboardInterrupt" in outputs.error
+    assert outputs.stderr == ""
 
 
 def test_measured_bandwidth_is_torchs_and_leaves_the_kernel_without_a_context(kernel):

@@ -26,7 +26,7 @@ static int subscribed;
 
 static u64 now(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(CLOCK_REALTIME, &time);
     return (time.tv_sec * 1000000000ULL + time.tv_nsec) * ticks_per_ns;
 }
 
@@ -71,5 +71,11 @@ void simRun(int kind, int device, int stream, u64 start, u64 length, const char 
     u64 from = origin + start * 1000 * ticks_per_ns, to = from + length * 1000 * ticks_per_ns;
     if (kind == 10) buffer[used++].kernel = (Kernel){kind, .start = from, .end = to, .deviceId = device, .streamId = stream, .name = strdup(name)};
     else buffer[used++].copy = (Copy){kind, 1, pageable ? 1 : 2, 3, 0, 4096, from, to, device, 1, stream};
+}
+
+/* Launches from within one C call, after an interrupt has come. */
+void simRunInterrupted(int count) {
+    raise(SIGINT);
+    for (int i = 0; i < count; i++) simRun(10, 0, 7, 0, 1, "k", 0);
 }
 #endif

@@ -41,6 +41,7 @@ static double seconds(void) {
 
 const char *nvmlErrorString(int code) { return "Unknown Error"; }
 int nvmlInitWithFlags(unsigned flags) { ENTER(-1); return 0; }
+int nvmlShutdown(void) { ENTER(-1); return 0; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(-1); strcpy(out, setting("SIM_CUDA", 13000) < 13000 ? "535.1" : "580.1"); return 0; }
 int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(-1); *out = setting("SIM_CUDA", 13000); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(-1); *out = gpu_count(); return 0; }

@@ -1,16 +1,37 @@
 """Pure rules on a machine's facts, so that they judge a colleague's file as they do this kernel."""
 
-from devexplorer.analysis.doctor import builds, driver, hardware, process, visibility
+from dataclasses import replace
+
+from devexplorer.analysis.doctor import builds, cluster, driver, hardware, process, visibility
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.analysis.fleet import host_name
 from devexplorer.model.records import CUDA, Machine
 
 
 def examine(machine: Machine) -> list[Finding]:
     """Worst first, and among equals the lowest layer first."""
+    findings = _examine_cluster(machine) if machine.members else _examine_host(machine)
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _examine_cluster(machine: Machine) -> list[Finding]:
+    """A finding that many hosts share is told once. A head node needs no GPU."""
+    hosts: dict[Finding, list[str]] = {}
+    for host in machine.members:
+        for finding in _examine_host(host):
+            if finding.code != "no-driver" or (host.system and host.system.pci_gpus):
+                hosts.setdefault(finding, []).append(host_name(host))
+    findings = [finding for rule in cluster.RULES for finding in rule(machine)]
+    for finding, (first, *others) in hosts.items():
+        where = f"{first} and {len(others)} more" if others else first
+        findings.append(replace(finding, summary=f"{where}: {finding.summary}"))
+    return findings
+
+
+def _examine_host(machine: Machine) -> list[Finding]:
     low = [finding for rule in driver.RULES for finding in rule(machine)]
     errors = [finding for finding in low if finding.severity == "error"]
     findings, rules = errors[:1] or low, (*process.RULES, *hardware.RULES)
     if not errors and (None, CUDA) not in machine.reasons():  # or they would tell consequences
         rules = (*visibility.RULES, *builds.RULES, *rules)
-    findings += [finding for rule in rules for finding in rule(machine)]
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    return findings + [finding for rule in rules for finding in rule(machine)]

@@ -70,7 +70,7 @@ def cpu_only_build(machine: Machine) -> Iterator[Finding]:
                 "cpu-only-build",
                 _severity(machine, build),
                 f"{build.name} was built without CUDA",
-                f"The driver works, but this kernel's Python ({setup.python}) has {_title(build)},"
+                f"The driver works, but {setup.python or 'this Python'} has {_title(build)},"
                 " a CPU build.",
                 _install(machine, build.name),
                 needs_restart=build.imported,

@@ -7,7 +7,7 @@ import ipywidgets as w
 
 from devexplorer.analysis.peers import KINDS, MEASURED
 from devexplorer.api.feeds import Feed, Live
-from devexplorer.api.measure import measured
+from devexplorer.api.measure import ONE_AT_A_TIME, measured
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.render import html
@@ -16,7 +16,6 @@ from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 
 _PAGES = (*KINDS, "copies", "affinity")
-_measuring = threading.Lock()  # two at once would each find the other's helper on the GPUs
 
 
 class Peers(Tab):
@@ -43,13 +42,20 @@ class Peers(Tab):
         self.widget.children = (self._tabs, self._notes, controls)
 
     def show(self, feed: Feed) -> None:
-        self._feed = feed
+        is_new, self._feed = feed is not self._feed, feed
         usable = isinstance(feed, Live) and feed.machine.numbered()
         self._measure.layout.display = None if usable else "none"
         self._pages["affinity"].value = html.pane("affinity", feed.machine)
         self._pages["copies"].value = html.pane("transfers", feed.machine)
         self._notes.value = html.pane("measured_notes", feed.machine)
         self._draw_heatmaps()
+        if is_new and feed.machine.source.kind == "report":  # most tell of only one kind
+            filled = [
+                kind
+                for kind in ("link", "bandwidth", "access")
+                if not self._drawn[kind][0].why_empty
+            ]
+            self._tabs.selected_index = _PAGES.index(next(iter(filled), "link"))
 
     def _draw_heatmaps(self, _change: Any = None) -> None:
         machine, paired = self._feed.machine, False
@@ -64,7 +70,7 @@ class Peers(Tab):
         self._as_figure.layout.display = None if paired else "none"
 
     def _on_measure(self, _button: Any) -> None:
-        if isinstance(self._feed, Live) and _measuring.acquire(blocking=False):
+        if isinstance(self._feed, Live) and ONE_AT_A_TIME.acquire(blocking=False):
             self._measure.disabled, self._progress.layout.display = True, None
             threading.Thread(
                 target=self._run, args=[self._feed], name="devexplorer-measure", daemon=True
@@ -76,13 +82,14 @@ class Peers(Tab):
 
         try:
             machine = feed.read_afresh()
-            measured(machine, machine.numbered(), report)
+            result = measured(machine, machine.numbered(), report)
             feed.read_afresh()
             self.show(self._feed)
+            self._notes.value = html.pane("measured_notes", result)
             self._tabs.selected_index = _PAGES.index(next(iter(MEASURED)))
         except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
             self._notes.value = html.pane("notice", Machine(), notice=describe_error(error))
         finally:
-            _measuring.release()
+            ONE_AT_A_TIME.release()
             if self._measure.comm is not None:  # it may have been closed meanwhile
                 self._measure.disabled, self._progress.layout.display = False, "none"

@@ -1,0 +1,52 @@
+"""Reading a long log, and showing a large cluster: `python -m benchmarks.reports [DAYS]`."""
+
+import random
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import devexplorer as dx
+from tests import fleets
+
+HEADER = (
+    "timestamp, index, name, utilization.gpu [%], memory.used [MiB], power.draw [W],"
+    " temperature.gpu"
+)
+
+
+def timed(title, work):
+    start = time.perf_counter()
+    result = work()
+    print(f"{title}: {time.perf_counter() - start:.2f} s")
+    return result
+
+
+def write_log(path, seconds):
+    between = random.Random(0).randint
+    with path.open("w") as file:
+        print(HEADER, file=file)
+        for second in range(seconds):
+            stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.gmtime(1.78e9 + second))
+            for gpu in range(8):
+                load = (
+                    f"{between(0, 100)} %, {between(70_000, 70_100)} MiB,"
+                    f" {between(7000, 70_000) / 100:.2f} W, {between(40, 80)}"
+                )
+                print(f"{stamp}.{gpu:03}, {gpu}, NVIDIA H100 80GB HBM3, {load}", file=file)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    cluster = fleets.fleet(128)
+    timed("The explorer of 128 hosts of 8 GPUs", lambda: dx.explore(cluster))
+    timed("Its still picture", cluster._repr_html_)
+    timed("Its page", lambda: cluster.save(f"{folder}/fleet.html"))
+    for days in (0.7, float(sys.argv[1]) if sys.argv[1:] else 7):
+        write_log(log := Path(folder, "log.csv"), int(days * 86400))
+        snapshot = timed(
+            f"Loading {days:g} days of 8 GPUs at 1 Hz ({log.stat().st_size / 1e6:.0f} MB)",
+            lambda path=log: dx.load(path),
+        )
+        timed("Its samples as a table", lambda loaded=snapshot: loaded.samples)
+print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")

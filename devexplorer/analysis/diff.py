@@ -1,0 +1,193 @@
+"""What differs between two machines, or one machine at two times."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from devexplorer.analysis.fleet import host_name, qualified
+from devexplorer.analysis.measurement import headline_transfers
+from devexplorer.model.identity import uuid_digits
+from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine, Property, Value
+
+ABSENT = "absent"
+SECTIONS = ("driver", "device", "framework", "library", "property", "link", "telemetry")
+_DEVICE_FIELDS = ("name", "compute_capability", "ordinal", "cpu_affinity", "numa_affinity")
+# These differ between any two machines, so they count only on one host: a card was swapped.
+_IDENTIFIERS = (
+    "uuid",
+    "serial_number",
+    "pci_bus_id",
+    "device_minor_number",
+    "PCI_BUS_ID",
+    "PCI_DEVICE_ID",
+    "PCI_DOMAIN_ID",
+)
+_CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_generation"}
+_CHANGING -= {"memory_total_bytes", "power_limit_watts"}
+_BUILD_FIELDS = ("version", "backend", "cuda_version", "cudnn_version", "nccl_version")
+
+Key = tuple[str, str | None, str]
+
+
+class Difference(NamedTuple):
+    """`a` and `b` are properties only so that they carry their unit."""
+
+    section: str
+    device: str | None
+    field: str
+    a: Property
+    b: Property
+
+
+class Comparison(NamedTuple):
+    """`one_sided` counts the values that only one side knows: unknown is no difference."""
+
+    differences: list[Difference]
+    compared: int
+    one_sided: int
+
+
+def compare(a: Machine, b: Machine, *, telemetry: bool) -> Comparison:
+    first, second = _facts_of(a, b), _facts_of(b, a, relabel=True)
+    ignored = () if telemetry else ("telemetry",)
+    keys = [key for key in first | second if key[0] not in ignored]
+    shared = [key for key in keys if key in first and key in second]
+    differences = [
+        Difference(*key, first[key], second[key])
+        for key in shared
+        if first[key].value != second[key].value
+    ]
+    differences.sort(key=lambda difference: SECTIONS.index(difference.section))
+    return Comparison(differences, len(shared), len(keys) - len(shared))
+
+
+def _facts_of(machine: Machine, other: Machine, *, relabel: bool = False) -> dict[Key, Property]:
+    """Clusters are compared host by host."""
+    if not machine.members:
+        return _known(_facts(machine, other, relabel))
+    theirs = {host_name(host): qualified(host) for host in other.members}
+    facts = _known((("device", name, "host"), ABSENT) for name in theirs)
+    for host in map(qualified, machine.members):
+        name = host_name(host)
+        facts |= _known([(("device", name, "host"), "present")])
+        if name in theirs:
+            found = _known(_facts(host, theirs[name], relabel))
+            facts |= {
+                (section, device or name, field): fact
+                for (section, device, field), fact in found.items()
+            }
+    return facts
+
+
+def _known(facts: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]:
+    wrapped = (
+        (key, fact if isinstance(fact, Property) else Property("", "", key[2], "", fact))
+        for key, fact in facts
+    )
+    return {key: fact for key, fact in wrapped if fact.value is not None}
+
+
+def _labels(machine: Machine, other: Machine, relabel: bool) -> dict[str | None, str]:
+    """The same card keeps the first side's label, even if a lost neighbour has renumbered it."""
+    labels = machine.labels()
+    theirs = {uuid_digits(d.uuid): d.label for d in other.devices if d.uuid} if relabel else {}
+    matched = {
+        d.id: theirs[key] for d in machine.devices if (key := uuid_digits(d.uuid or "")) in theirs
+    }
+    if len(set(matched.values())) < len(matched):  # blanked identifiers are all equal
+        return labels
+    taken = set(matched.values())
+    return {
+        key: matched.get(key or "", f"{label} (new)" if label in taken else label)
+        for key, label in labels.items()
+    }
+
+
+def _facts(
+    machine: Machine, other: Machine, relabel: bool
+) -> Iterator[tuple[Key, Value | Property]]:
+    for host in machine.hosts[:1]:
+        yield ("driver", None, "driver_version"), host.driver_version
+        yield ("driver", None, "cuda_version"), host.cuda_version
+        if machine.kernel:
+            yield (
+                ("driver", None, "CUDA_VISIBLE_DEVICES"),
+                ABSENT if host.visible_devices is None else host.visible_devices,
+            )
+    yield from _software(machine, other)
+    labels, same_host = (
+        _labels(machine, other, relabel),
+        host_name(machine) == host_name(other) != "",
+    )
+    theirs = _labels(other, machine, not relabel)
+    if machine.devices or machine.system:
+        yield from (
+            (("device", theirs[d.id], "device"), ABSENT)
+            for d in other.devices
+            if not d.parent or machine.system
+        )
+    if machine.system or any(link.kind for link in machine.links):
+        yield from ((("device", theirs[nic.id], "device"), ABSENT) for nic in other.nics)
+    for device in machine.devices:
+        yield from _device(device, labels[device.id], same_host)
+    for nic in machine.nics:
+        yield ("device", labels[nic.id], "device"), "present"
+    covered = {*_DEVICE_FIELDS, *TELEMETRY_FIELDS, "uuid", "pci_bus_id"}
+    for fact in machine.properties:
+        if fact.name not in covered and (same_host or fact.name not in _IDENTIFIERS):
+            yield (
+                (
+                    "telemetry" if fact.name in _CHANGING else "property",
+                    labels[fact.device],
+                    fact.name,
+                ),
+                fact,
+            )
+    for link in machine.links:
+        for name, title in (("kind", "link"), ("access", "access"), ("atomics", "atomics")):
+            yield (
+                ("link", labels[link.device], f"{title} to {labels[link.peer]}"),
+                getattr(link, name),
+            )
+    for (source, target), transfer in headline_transfers(machine).items():
+        ours, peer = labels.get(source, "host"), labels.get(target, "host")
+        if transfer.outcome not in ("skipped", "unchecked"):
+            yield ("link", ours, f"check to {peer}"), transfer.outcome
+        bandwidth = Property("", "", "", "", transfer.bandwidth_gb_per_second, "GB/s")
+        yield ("telemetry", ours, f"bandwidth to {peer}"), bandwidth
+
+
+def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, Value | Property]]:
+    yield ("device", label, "device"), "present"
+    for name in (*_DEVICE_FIELDS, *(("uuid", "pci_bus_id") if same_host else ())):
+        value = getattr(device, name)
+        if not (name == "name" and "..." in (value or "")):  # nvidia-smi's table shortens it
+            yield (
+                ("device", label, name),
+                "hidden" if name == "ordinal" and device.hidden else value,
+            )
+    for name in TELEMETRY_FIELDS:
+        value = getattr(device.telemetry, name)
+        value = (", ".join(value) or "none") if isinstance(value, tuple) else value
+        if name == "memory_total_bytes" and isinstance(value, int):
+            value = round(value / 2**20) * 2**20  # as nvidia-smi prints it
+        fact = Property("", "", name, "", value, "bytes" if name.endswith("_bytes") else None)
+        yield ("telemetry" if name in _CHANGING else "device", label, name), fact
+
+
+def _software(machine: Machine, other: Machine) -> Iterator[tuple[Key, Value]]:
+    """Only a look from inside a process can tell that something is absent."""
+    if machine.setup:
+        yield from (
+            (("framework", None, f"{build.name} version"), ABSENT) for build in other.frameworks
+        )
+    for build in machine.frameworks:
+        for name in _BUILD_FIELDS:
+            yield ("framework", None, f"{build.name} {name}"), getattr(build, name)
+    if machine.kernel:
+        yield from ((("library", None, library.name), "not loaded") for library in other.libraries)
+    versions: dict[str, set[str]] = {}
+    for library in (*machine.driver_files, *machine.libraries):
+        versions.setdefault(library.name, set()).add(library.version or "loaded")
+    yield from (
+        (("library", None, name), ", ".join(sorted(found))) for name, found in versions.items()
+    )

@@ -1,0 +1,35 @@
+"""`dx.diff()`: what differs between two snapshots."""
+
+import os
+from typing import TYPE_CHECKING
+
+from devexplorer.api.files import load
+from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.api.storage import StrPath
+from devexplorer.model.errors import DevExplorerError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def diff(
+    a: Snapshot | StrPath, b: Snapshot | StrPath, *, telemetry: bool = False
+) -> "pd.DataFrame":
+    """A row for each value that differs between two snapshots, or two files.
+
+    It covers drivers, frameworks, libraries, devices, properties and links, and with `telemetry`
+    what changes by the second. A value that only one side knows is no difference.
+
+    >>> table = dx.diff(dx.demo("dgx1-v100"), dx.demo("hgx-h100"))
+    >>> table.set_index(["device", "field"]).loc[("GPU0", "link to GPU3"), ["a", "b"]].tolist()
+    ['NV2', 'NV18']
+    """
+    from devexplorer.render.diff_table import diff_table
+
+    first, second = (machine_of(load(s) if isinstance(s, str | os.PathLike) else s) for s in (a, b))
+    if bool(first.members) != bool(second.members):
+        raise DevExplorerError(
+            "A cluster can be compared only with a cluster. Take one of its hosts:"
+            " snapshot.host(name)."
+        )
+    return diff_table(first, second, telemetry)

@@ -1,0 +1,32 @@
+"""What each vendor calls its devices."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+
+class Vendor(NamedTuple):
+    """`place` is the word before the colon in a framework's "cuda:0"."""
+
+    backend: str
+    tool: str
+    prefix: str
+    place: str
+    part: Literal["mig", "tile"]
+
+
+NVIDIA, AMD, INTEL = "NVIDIA", "AMD", "Intel"
+VENDORS = {
+    NVIDIA: Vendor("cuda", "nvidia-smi", "GPU", "cuda", "mig"),
+    AMD: Vendor("rocm", "rocm-smi", "GPU", "cuda", "tile"),
+    INTEL: Vendor("level_zero", "xpu-smi", "XPU", "xpu", "tile"),
+}
+
+
+def device_label(vendor: str, number: int, present: Collection[str]) -> str:
+    """As the vendor's tool numbers it. AMD's gives way where NVIDIA's is `present` too."""
+    clashes = vendor == AMD and NVIDIA in present
+    return f"{AMD if clashes else VENDORS[vendor].prefix}{number}"
+
+
+def place_word(vendor: str) -> str:
+    return VENDORS[vendor].place if vendor in VENDORS else "device"

@@ -1,0 +1,47 @@
+"""What a cluster's worker answers. It may be in the middle of a task, so it asks only helpers."""
+
+from dataclasses import replace
+
+from devexplorer.model import document
+from devexplorer.model.records import Machine, Source
+from devexplorer.query.kernel import read_ordinals_only
+from devexplorer.query.machine import read_machine, selected_uuids
+from devexplorer.query.setup import with_setup
+from devexplorer.resolver.environment import VISIBLE_DEVICES
+
+_WAIT_SECONDS = 20.0
+
+
+# A newer or an older release on the client calls these two: keep their names and answers.
+
+
+def visible_uuids() -> list[str] | None:
+    """The GPUs that this process has, or would get, from `cuda:0` on."""
+    kernel = read_ordinals_only()
+    uuids = (
+        [device.uuid or "" for device in kernel.devices]
+        if kernel.cuda_initialised()
+        else selected_uuids()
+    )
+    return None if uuids is None else list(uuids)
+
+
+def host_snapshot() -> str:
+    """The whole host, whatever share of it this worker was given."""
+    machine = read_machine(with_setup(Machine()), _WAIT_SECONDS, {VISIBLE_DEVICES: None})
+    processes = (
+        replace(p, origin="this machine") if p.origin == "this kernel" else p
+        for p in machine.processes
+    )
+    setup = machine.setup and replace(
+        machine.setup, scheduler=None, symptom=None, terminal_python=None
+    )
+    return document.dumps(
+        replace(
+            machine,
+            source=Source("cluster"),
+            processes=tuple(processes),
+            init_states=(),
+            setup=setup,
+        )
+    )

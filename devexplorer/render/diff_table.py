@@ -1,0 +1,111 @@
+"""The table of differences, which shows itself as a view."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import pandas as pd
+
+from devexplorer.analysis.diff import Comparison, compare
+from devexplorer.model.records import Machine, Property
+from devexplorer.render import html, text, words
+from devexplorer.render.tables import ANYTHING, TEXT, table
+
+
+class Row(NamedTuple):
+    """Devices that changed alike share one."""
+
+    section: str
+    devices: str
+    field: str
+    a: str
+    b: str
+
+
+class DiffTable(pd.DataFrame):
+    """What is taken from it is a plain DataFrame."""
+
+    _metadata = ["_sides", "_comparison"]  # noqa: RUF012 (pandas' own way to declare attributes)
+    _sides: tuple[str, str]
+    _comparison: Comparison
+
+    def _is_as_made(self) -> bool:
+        return hasattr(self, "_sides") and self.shape == (
+            len(self._comparison.differences),
+            len(_COLUMNS),
+        )
+
+    def __repr__(self) -> str:
+        if not self._is_as_made():
+            return super().__repr__()
+        heading = [
+            text.printable(f"{side}: {name}") for side, name in zip("ab", self._sides, strict=True)
+        ]
+        rows = _rows(self._comparison)
+        body = [text.columns(("Section", "Device", "Field", "a", "b"), rows)] if rows else []
+        return "\n".join([*heading, "", *body, _count(self._comparison)])
+
+    def _repr_html_(self) -> str | None:
+        if not self._is_as_made():
+            return pd.DataFrame(self).to_html()
+        sections = {
+            name: list(rows)
+            for name, rows in groupby(_rows(self._comparison), key=lambda row: row.section)
+        }
+        return html.standalone(
+            "diff", Machine(), sides=self._sides, sections=sections, count=_count(self._comparison)
+        )
+
+
+_COLUMNS = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": ANYTHING}
+
+
+def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
+    comparison = compare(a, b, telemetry=telemetry)
+    rows = ((d, {"a": d.a.value, "b": d.b.value}) for d in comparison.differences)
+    frame = DiffTable(table(Machine(), _COLUMNS, rows))
+    frame._sides, frame._comparison = (_title(a), _title(b)), comparison
+    frame.attrs = {"source": " against ".join(frame._sides)}
+    return frame
+
+
+def _title(machine: Machine) -> str:
+    names = [host.name for host in machine.hosts if host.name]
+    return " · ".join(filter(None, [words.source_name(machine), *names, words.as_of(machine)]))
+
+
+def _count(comparison: Comparison) -> str:
+    found = (
+        words.count(len(comparison.differences), "difference")
+        if comparison.differences
+        else "No differences"
+    )
+    rest = (
+        f" Another {comparison.one_sided:,} are known on one side only."
+        if comparison.one_sided
+        else ""
+    )
+    return f"{found} among {words.count(comparison.compared, 'value')}.{rest}"
+
+
+def _texts(a: Property, b: Property) -> tuple[str, str]:
+    rounded = words.property_text(a), words.property_text(b)
+    return rounded if rounded[0] != rounded[1] else (str(a.value), str(b.value))
+
+
+def _rows(comparison: Comparison) -> list[Row]:
+    devices: dict[tuple[str, str, str, str], list[str]] = {}
+    for section, device, field, a, b in comparison.differences:
+        if section == "link":  # or a change of wiring would take a row for each pair
+            field, _, peer = field.partition(" to ")
+            device = f"{device} → {peer}"
+        devices.setdefault((section, field, *_texts(a, b)), []).append(device or "")
+    return [
+        Row(
+            section,
+            words.some(labels),
+            field.replace("_", " ").lower() if field.isupper() and section == "property" else field,
+            a,
+            b,
+        )
+        for (section, field, a, b), labels in devices.items()
+    ]

@@ -1,0 +1,99 @@
+"""The environment reports of PyTorch, vLLM and SGLang. A topology in one is a report of its own."""
+
+import re
+
+from devexplorer.model.setup import Framework
+from devexplorer.reports.lines import Lines
+from devexplorer.reports.report import Format, Report, begins_with, vendor_of
+from devexplorer.reports.smi_list import read_list
+
+_MODELS = "GPU models and configuration"
+_GROUP = re.compile(r"GPU ([0-9]{1,4}(?:,[0-9]{1,4}){0,255})( Compute Capability)?")
+_START = rf"PyTorch version ?:|{_MODELS} ?:|(?<!Is )(?:CUDA|ROCM) available: (?:True|False)"
+_KEYS = {
+    "pytorch version": "torch",
+    "pytorch": "torch",
+    "cuda used to build pytorch": "cuda",
+    "rocm used to build pytorch": "rocm",
+    "xpu used to build pytorch": "xpu",
+    "nvidia driver version": "driver",
+    "cuda driver version": "driver",
+    "rocm driver version": "driver",
+    "vllm version": "vllm",
+    "sglang": "sglang",
+}
+
+
+def _read(lines: Lines) -> Report | None:
+    report, first, told = Report(complete=False), lines.number, False
+    versions: dict[str, str] = {}
+    for text in lines.body():
+        key, _, value = (part.strip() for part in text.partition(":"))
+        if lines.number > first and re.match(_START, text) and (key != _MODELS or told):
+            break
+        if key == _MODELS:
+            told = True
+            _read_models(lines, report, value)
+        elif (group := _GROUP.fullmatch(key)) and value and not told:
+            if lines.is_open:
+                raise lines.cut_short("it ends within the list of GPUs")
+            _read_group(report, group, value)
+        elif key.lower() in _KEYS and value[:1].isdigit() and not lines.is_open:
+            versions.setdefault(_KEYS[key.lower()], value.split()[0])
+    if not (report.devices or versions):
+        return None
+    if "driver" in versions:
+        report.host["driver_version"] = versions["driver"]
+    report.frameworks = [
+        Framework(name, versions[name]) for name in ("vllm", "sglang") if name in versions
+    ]
+    if "torch" in versions:
+        report.frameworks.insert(0, _torch(versions))
+    return report
+
+
+def _read_models(lines: Lines, report: Report, value: str) -> None:
+    """On NVIDIA these are nvidia-smi's lines. On ROCm, torch names only its first device."""
+    if not value:
+        lines.advance()
+        value = lines.text
+        if not value:
+            raise lines.cut_short("the list of GPUs is missing")
+    if value.startswith("GPU "):
+        read_list(lines, report, value, with_uuids=False)
+        if not lines.text:
+            report.complete = False
+            report.notes.append(
+                f"{lines.place()}: it ends with the list of GPUs, so some may be missing"
+            )
+    elif match := re.fullmatch(r"(.{0,100}?) ?\((gfx\w{1,10})[^)]{0,60}\)|(AMD .{1,100})", value):
+        report.vendor, report.numbering = vendor_of(value), "runtime"
+        report.device(0).values |= {"name": match[1] or match[3], "compute_capability": match[2]}
+        report.notes.append(f"{lines.place()}: on ROCm, the report names only the first GPU")
+
+
+def _read_group(report: Report, group: re.Match[str], value: str) -> None:
+    """SGLang's, from torch and so in CUDA's order."""
+    report.numbering, report.complete = "runtime", True
+    for number in map(int, group[1].split(",")):
+        if not group[2]:
+            report.vendor = vendor_of(value)
+            report.device(number).values["name"] = value
+        elif report.vendor == "NVIDIA" and re.fullmatch(r"[0-9]{1,2}\.[0-9]", value):
+            report.device(number).values["compute_capability"] = value
+
+
+def _torch(versions: dict[str, str]) -> Framework:
+    version = versions["torch"]
+    tag = re.search(r"\+(?:cu([0-9]{2})([0-9])|(rocm|xpu|cpu))", version)
+    cuda = versions.get("cuda") or (f"{tag[1]}.{tag[2]}" if tag and tag[1] else None)
+    named = next((name for name in ("rocm", "xpu") if name in versions), tag and tag[3])
+    return Framework("torch", version, backend="cuda" if cuda else named, cuda_version=cuda)
+
+
+FORMAT = Format(
+    "environment report",
+    "python -m torch.utils.collect_env; vllm collect-env; python -m sglang.check_env",
+    begins_with(_START),
+    _read,
+)

@@ -1,0 +1,142 @@
+"""Pasted text, line by line, without what terminals, chats and logs add to it.
+
+Every pattern in this package repeats only a bounded number of times or possessively, and each
+line is read once, so that time grows no faster than the text.
+"""
+
+import io
+import json
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from devexplorer.model.errors import DevExplorerError
+
+if TYPE_CHECKING:
+    from devexplorer.reports.report import Format
+
+_LONGEST_LINE = 2**24
+_LONGEST_PREFIX = 300
+# A colour code, also where its escape character was lost, spelled out or replaced.
+_COLOUR = re.compile(
+    r"\x1b\[[0-9;?]{0,20}[A-Za-z]"
+    r"|(?:\^\[|\\(?:033|x1b|u001b|e)|ESC|[␛←\ufffd?])?\[(?:[0-9;]{1,12}m|m(?![a-z]))"
+)
+_INVISIBLE = re.compile("[\ufeff\u200b\x00]")
+
+
+def encoding_of(content: bytes) -> str:
+    """UTF-8, 16 or 32, by the byte-order mark or the pattern of zeros."""
+    return json.detect_encoding(content)
+
+
+class Lines:
+    """A cursor on the lines that are not blank. At the end, `text` is empty.
+
+    `text` has single spaces between its words; `raw` keeps its tabs. Whatever stood before a
+    report's first line (a quoting mark, a log's prefix) is taken off its other lines too.
+    """
+
+    format: "Format"
+
+    def __init__(self, name: str, content: bytes, formats: Sequence["Format"]) -> None:
+        self.name = name
+        self._formats = formats
+        self._stream = io.TextIOWrapper(io.BytesIO(content), encoding_of(content), "replace")
+        self._prefix: re.Pattern[str] | None = None
+        self._whole = self.raw = self.text = ""
+        self.earlier: deque[str] = deque(maxlen=3)
+        self.number = self._read = 0
+        self.is_open = False  # no line end follows, so the line may have been cut
+        self.advance()
+
+    def advance(self) -> None:
+        self.earlier.append(self.text)
+        while line := self._stream.readline(_LONGEST_LINE):
+            self._read += 1
+            self.number, self.is_open = self._read, not line.endswith("\n")
+            if len(line) == _LONGEST_LINE:
+                raise self.error("it is longer than any report's lines")
+            self._whole = self._cleaned(line)
+            if self._show():
+                return
+        self._whole = self.raw = self.text = ""
+        self.number = self._read + 1
+
+    def _cleaned(self, line: str) -> str:
+        if "[" in line:
+            line = _COLOUR.sub("", line)
+        if not line.isascii() or "\0" in line:
+            line = _INVISIBLE.sub("", line)
+        bare = line.rstrip()
+        if (mark := bare[-1:]) in ("`", '"', "'") and (
+            mark == "`" or bare.endswith(mark * 3) or bare.count(mark) % 2
+        ):
+            self.is_open = False  # the quotation was closed
+            return bare.rstrip(mark)
+        return line.rstrip("\n")
+
+    def _show(self) -> bool:
+        match = self._prefix and self._prefix.match(self._whole)
+        self.raw = self._whole[match.end() :] if match else self._whole
+        self.text = " ".join(self.raw.split())
+        return bool(self.text)
+
+    def seek_report(self) -> bool:
+        """Go to the next line, from this one on, that begins a report, and learn its prefix."""
+        self._prefix = None
+        self._show()
+        while self.text:
+            if found := self._report_here():
+                start, self.format = found
+                self._prefix = _prefix_like(self.text[:start])
+                self._show()
+                return True
+            self.advance()
+        return False
+
+    def _report_here(self) -> tuple[int, "Format"] | None:
+        head = self.text[: _LONGEST_PREFIX * 2]
+        starts = ((form.find(head, self), form) for form in self._formats)
+        found = [(start, form) for start, form in starts if start is not None]
+        return min(found, key=lambda pair: pair[0], default=None)
+
+    def in_another_format(self) -> bool:
+        found = self._report_here()
+        return found is not None and found[1] is not self.format
+
+    def body(self) -> Iterator[str]:
+        """This line and the next ones, up to a report in another format.
+
+        A reader may `advance` by itself, and is then given the line that it stopped at.
+        """
+        first = self.number
+        while self.text and (self.number == first or not self.in_another_format()):
+            number = self.number
+            yield self.text
+            if self.number == number:
+                self.advance()
+
+    def place(self, number: int | None = None) -> str:
+        return f"{self.name}, line {min(number or self.number, self._read)}"
+
+    def error(self, cause: str, number: int | None = None) -> DevExplorerError:
+        return DevExplorerError(f"{self.place(number)}: {cause}.")
+
+    def cut_short(self, what: str, number: int | None = None) -> DevExplorerError:
+        return self.error(f"it is cut short or damaged: {what}. Paste it again, whole", number)
+
+
+def _prefix_like(prefix: str) -> re.Pattern[str] | None:
+    """The same text, but for its numbers, such as a log's times, and its spacing."""
+    parts = re.findall(r"[0-9]+|\S", prefix)
+    if not parts:
+        return None
+    return re.compile(
+        "".join(rf"\s*+{'[0-9]++' if p.isascii() and p.isdigit() else re.escape(p)}" for p in parts)
+    )
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")

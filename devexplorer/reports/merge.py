@@ -1,0 +1,322 @@
+"""Several reports of one machine as one `Machine`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import (
+    PROCESSES,
+    REPORT,
+    TELEMETRY_FIELDS,
+    Device,
+    Host,
+    Link,
+    Machine,
+    Nic,
+    Process,
+    Property,
+    Sample,
+    Source,
+    Telemetry,
+    Unavailable,
+)
+from devexplorer.model.setup import Framework
+from devexplorer.model.vendors import VENDORS, device_label
+from devexplorer.model.work import Transfer
+from devexplorer.reports.placement import Card, Placement, contradiction, identity, place
+from devexplorer.reports.report import MOST_DEVICES, Entry, Key, Report, Values
+
+_ORDER = {"tool": 0, "none": 1, "runtime": 2}
+_CHANGING = frozenset(TELEMETRY_FIELDS) - {"memory_total_bytes"}
+_CHECKED = ("uuid", "pci_bus_id", "name", "compute_capability", "memory_total_bytes")
+_EXPECTED = (
+    "name",
+    "uuid",
+    "pci_bus_id",
+    "smi_index",
+    "ordinal",
+    "compute_capability",
+    "cpu_affinity",
+    "numa_affinity",
+    *TELEMETRY_FIELDS,
+)
+_NOT_GIVEN = "the report does not give it"
+_MOST_NOTES = 10
+
+End = Card | str
+
+
+@dataclass(slots=True)
+class _Details:
+    read_at: float = -1
+    properties: dict[tuple[str, str], Property] = field(default_factory=dict)
+    gaps: dict[str, str] = field(default_factory=dict)
+    processes: list[Values] | None = None
+    readings: list[tuple[float, Telemetry]] = field(default_factory=list)
+
+
+def merge(reports: Sequence[Report]) -> Machine:
+    merged = _Merger()
+    for report in sorted(reports, key=lambda report: (_ORDER[report.numbering], report.yields)):
+        merged.add(report)
+    source = Source("report", reports=tuple(dict.fromkeys(report.name for report in reports)))
+    times = [report.taken_at for report in reports if report.taken_at]
+    machine = replace(merged.machine(), source=source, taken_at=max(times, default=None))
+    if not (machine.devices or machine.frameworks):
+        raise DevExplorerError(
+            f"{reports[0]} is cut short, or lists no GPU. Paste it again, whole."
+        )
+    return machine
+
+
+class _Merger:
+    def __init__(self) -> None:
+        self._cards: defaultdict[str, list[Card]] = defaultdict(list)
+        self._details: defaultdict[Card, _Details] = defaultdict(_Details)
+        self._complete: dict[str, Report] = {}
+        self._host: dict[tuple[str, str], tuple[Any, Report]] = {}
+        self._links: defaultdict[tuple[End, End], dict[str, tuple[Any, Report]]] = defaultdict(dict)
+        self._transfers: dict[tuple[End, End, str], Transfer] = {}
+        self._nics: dict[str, str | None] = {}
+        self._frameworks: dict[str, Framework] = {}
+        self._notes: dict[str, None] = {}
+
+    def add(self, report: Report) -> None:
+        if len(report.devices) > MOST_DEVICES:
+            raise DevExplorerError(
+                f"{report} lists more than {MOST_DEVICES} devices, which no machine has."
+            )
+        self._notes |= dict.fromkeys(report.notes)
+        self._frameworks |= {build.name: build for build in report.frameworks}
+        for name, value in report.host.items():
+            earlier, teller = self._host.setdefault((report.vendor, name), (value, report))
+            # A compatibility package makes libcuda's version differ from nvidia-smi's.
+            if name == "driver_version" and _numbers(earlier) != _numbers(value):
+                raise contradiction(teller, report, f"the driver is {earlier} and {value}")
+        if not report.devices:
+            return
+        placement = place(report, self._cards[report.vendor], self._complete.get(report.vendor))
+        if placement is None or (not placement.exact and (report.links or report.transfers)):
+            self._notes[
+                f"{report}: its GPUs are left out, since nothing tells which of the other "
+                "reports' they are. Load it alone, or add the plain nvidia-smi table"
+            ] = None
+            return
+        if placement.note:
+            self._notes[f"{report}: {placement.note}"] = None
+        self._add_links(report, self._add_devices(report, placement))
+
+    def _add_devices(self, report: Report, placement: Placement) -> dict[Key, End]:
+        known, complete = self._cards[report.vendor], self._complete.get(report.vendor)
+        count = len(known) + sum(card is None for card in placement.cards.values())
+        if report.numbering == "tool":
+            if complete and count > len(known):
+                raise contradiction(
+                    complete,
+                    report,
+                    f"they list {len(known)} and {max(count, len(placement.cards))} GPUs",
+                )
+            if report.complete and count > len(placement.cards):
+                raise contradiction(
+                    known[-1].first_seen,
+                    report,
+                    f"they list {len(known)} and {len(placement.cards)} GPUs",
+                )
+            if report.complete:
+                self._complete.setdefault(report.vendor, report)
+        if count > MOST_DEVICES:
+            raise DevExplorerError(
+                f"With {report} there are more than {MOST_DEVICES} GPUs, which no machine has."
+            )
+        ends: dict[Key, End] = {}
+        cards = {}
+        for number, found in placement.cards.items():
+            card = cards[number] = found or Card(report.vendor, report)
+            if found is None:
+                known.append(card)
+            taken = any(other.numbers.get(report.numbering) == number for other in known)
+            if placement.exact and not taken:
+                card.numbers.setdefault(report.numbering, number)
+        for (number, part), entry in report.devices.items():
+            card = cards[number]
+            if part is not None:
+                card = card.parts.setdefault(part, Card(report.vendor, report))
+            ends[number, part] = card
+            self._add_entry(card, entry, report, f"GPU {number}")
+        return ends
+
+    def _add_entry(self, card: Card, entry: Entry, report: Report, title: str) -> None:
+        details = self._details[card]
+        changing = {name: value for name, value in entry.values.items() if name in _CHANGING}
+        read_at = report.taken_at or 0
+        is_latest = read_at > details.read_at and bool(changing)
+        if is_latest:  # used and free memory of two moments would not add up
+            details.read_at = read_at
+            card.values = {k: v for k, v in card.values.items() if k not in _CHANGING} | changing
+        for name, value in entry.values.items():
+            if value is None or name in _CHANGING:
+                continue
+            if (
+                name in card.values
+                and name in _CHECKED
+                and not _agree(name, card.values[name], value)
+            ):
+                about = (
+                    f"the {name.replace('_', ' ')} of {title} is {card.values[name]} and {value}"
+                )
+                raise contradiction(card.told_by[name], report, about)
+            if name not in card.values or (name == "name" and "..." in card.values[name]):
+                card.values[name], card.told_by[name] = value, report
+        for fact in entry.properties:
+            if is_latest or (fact.source, fact.name) not in details.properties:
+                details.properties[fact.source, fact.name] = fact
+        details.gaps |= entry.gaps
+        if entry.processes is not None and (is_latest or details.processes is None):
+            details.processes = entry.processes
+        details.readings += entry.readings
+        if changing and report.taken_at and not entry.readings:
+            details.readings.append((report.taken_at, _telemetry(entry.values)))
+
+    def _add_links(self, report: Report, ends: dict[Key, End]) -> None:
+        self._nics |= {label: name or self._nics.get(label) for label, name in report.nics.items()}
+        ends |= {label: label for label in report.nics}
+        for (ours, theirs), facts in report.links.items():
+            for name, value in facts.items():
+                if value is not None:
+                    earlier, teller = self._links[ends[ours], ends[theirs]].setdefault(
+                        name, (value, report)
+                    )
+                    if earlier != value and not report.yields:
+                        pair = " to ".join(
+                            key if isinstance(key, str) else f"GPU {key[0]}"
+                            for key in (ours, theirs)
+                        )
+                        raise contradiction(
+                            teller,
+                            report,
+                            f"the {'link' if name == 'kind' else name} from {pair} is {earlier} and"
+                            f" {value}",
+                        )
+        for source, target, transfer in report.transfers:
+            self._transfers.setdefault(
+                (ends[source, None], ends[target, None], transfer.route), transfer
+            )
+
+    def machine(self) -> Machine:
+        devices = dict(self._devices())
+        ids: dict[End, str] = {card: device.id for card, device in devices.items()}
+        ids |= {label: f"NIC {label}" for label in self._nics}
+        details = [(device, self._details[card]) for card, device in devices.items()]
+        samples = [
+            Sample(time, d.id, reading) for d, its in details for time, reading in its.readings
+        ]
+        samples.sort(key=lambda sample: sample.time)
+        versions = {name: value for (_, name), (value, _) in reversed(self._host.items())}
+        notes = list(self._notes)[:_MOST_NOTES]
+        if not devices:
+            notes.append("the report lists no GPU")
+        return Machine(
+            hosts=(Host("", **versions),),
+            devices=tuple(devices.values()),
+            nics=tuple(
+                Nic(ids[label], label if label not in ids.values() else ids[label], name)
+                for label, name in self._nics.items()
+            ),
+            properties=tuple(
+                replace(fact, device=d.id, value=d.name if fact.name == "name" else fact.value)
+                for d, its in details
+                for fact in its.properties.values()
+            ),
+            links=tuple(
+                Link(ids[ours], ids[theirs], **{name: value for name, (value, _) in facts.items()})
+                for (ours, theirs), facts in self._links.items()
+                if ours is not theirs
+            ),
+            processes=tuple(
+                Process(d.id, **row) for d, its in details for row in its.processes or ()
+            ),
+            transfers=tuple(
+                replace(t, device=ids[a], peer=ids[b]) for (a, b, _), t in self._transfers.items()
+            ),
+            frameworks=tuple(self._frameworks.values()),
+            samples=tuple(samples),
+            unavailable=(
+                *(Unavailable(REPORT, note) for note in notes),
+                *(gap for device, its in details for gap in _gaps(device, its)),
+            ),
+        )
+
+    def _devices(self) -> Iterator[tuple[Card, Device]]:
+        vendors = [vendor for vendor in VENDORS if self._cards[vendor]]
+        for vendor in vendors:
+            cards = self._cards[vendor]
+            numbers = {card: position for position, card in enumerate(cards)}
+            for numbering in ("runtime", "tool"):
+                if all(numbering in card.numbers for card in cards):
+                    numbers = {card: card.numbers[numbering] for card in cards}
+            for card in sorted(cards, key=numbers.__getitem__):
+                label = device_label(vendor, numbers[card], vendors)
+                index = card.numbers.get("tool")
+                device = _device(card, label, smi_index=index, ordinal=card.numbers.get("runtime"))
+                yield card, device
+                for number, part in sorted(card.parts.items()):
+                    inherited = {
+                        name: card.values[name]
+                        for name in ("pci_bus_id", "compute_capability")
+                        if name in card.values
+                    }
+                    part.values = inherited | part.values
+                    kind = VENDORS[vendor].part
+                    yield (
+                        part,
+                        _device(
+                            part, f"{label}/{number}", kind=kind, parent=label, smi_index=index
+                        ),
+                    )
+
+
+def _device(card: Card, label: str, **fields: Any) -> Device:
+    own = {name: value for name, value in card.values.items() if name not in TELEMETRY_FIELDS}
+    backend = VENDORS[card.vendor].backend
+    return Device(
+        label, label, None, card.vendor, backend, telemetry=_telemetry(card.values), **fields, **own
+    )
+
+
+def _telemetry(values: Values) -> Telemetry:
+    return Telemetry(**{name: value for name, value in values.items() if name in TELEMETRY_FIELDS})
+
+
+def _gaps(device: Device, details: _Details) -> Iterator[Unavailable]:
+    known = {name for _, name in details.properties}
+    for name in _EXPECTED:
+        if getattr(device.telemetry if name in TELEMETRY_FIELDS else device, name) is None:
+            yield Unavailable(name, details.gaps.get(name, _NOT_GIVEN), device.id)
+    for name, reason in details.gaps.items():
+        if name not in _EXPECTED and name not in known:
+            yield Unavailable(name, reason, device.id)
+    if details.processes is None:
+        yield Unavailable(PROCESSES, "the report does not list them", device.id)
+
+
+def _numbers(version: str) -> list[str]:
+    """A spreadsheet drops the zero of 535.10."""
+    return [part.strip("0") for part in version.split(".")]
+
+
+def _agree(name: str, first: Any, second: Any) -> bool:
+    if name == "memory_total_bytes":  # CUDA leaves out the driver's reserve, and ECC takes a share
+        return bool(abs(first - second) <= 0.15 * max(first, second))
+    if name == "name":
+        bare = [
+            text.lower().removeprefix("nvidia ").partition(" mig ")[0] for text in (first, second)
+        ]
+        elided = [text.partition("...")[0].strip() for text in bare if "..." in text]
+        return (
+            all(text.startswith(min(elided, key=len)) for text in bare)
+            if elided
+            else bare[0] == bare[1] or "graphics device" in bare
+        )
+    return bool(identity({name: first}, name) == identity({name: second}, name))

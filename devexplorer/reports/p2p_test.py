@@ -1,0 +1,96 @@
+"""CUDA's `p2pBandwidthLatencyTest` sample."""
+
+import re
+
+from devexplorer.model.work import Route, Transfer
+from devexplorer.reports.lines import Lines
+from devexplorer.reports.matrix import read_rows
+from devexplorer.reports.report import Format, Report, begins_with
+
+_DEVICE = (
+    r"Device: ([0-9]{1,4}), (.{1,100}), pciBusID: ?([0-9a-f]{1,2}), "
+    r"pciDeviceID: ?([0-9a-f]{1,2}), pciDomainID: ?([0-9a-f]{1,8})"
+)
+_ACCESS = re.compile(r"Device=([0-9]{1,4}) (CAN|CANNOT) Access Peer Device=([0-9]{1,4})")
+_MATRIX = (
+    r"(?:(Uni|Bi)directional )?P2P=(Enabled|Disabled) (Bandwidth|Latency)|P2P Connectivity Matrix"
+)
+_ROUTES: dict[str, Route] = {"Disabled": "peer access off", "Enabled": "peer access on"}
+_DIAGONAL = "the sample counts these bytes twice, as read and as written"
+
+Matrix = dict[tuple[int, int], float]
+
+
+def _read(lines: Lines) -> Report:
+    report = Report(numbering="runtime")
+    matrices: dict[tuple[str, str], Matrix] = {}
+    for text in lines.body():
+        if match := re.match(_DEVICE, text):
+            if matrices or (int(match[1]), None) in report.devices:
+                break
+            bus, slot, domain = (int(part, 16) for part in match.groups()[2:])
+            address = f"{domain:08X}:{bus:02X}:{slot:02X}.0"
+            report.device(int(match[1])).values |= {"name": match[2], "pci_bus_id": address}
+        elif match := _ACCESS.fullmatch(text):
+            _set_access(report, int(match[1]), int(match[3]), match[2] == "CAN")
+        elif match := re.match(_MATRIX, text):
+            matrix = _read_matrix(lines, report, r"[0-9]{1,9}\.[0-9]{2}" if match[2] else "[01]")
+            if not match[2]:
+                for (ours, theirs), value in matrix.items():
+                    _set_access(report, ours, theirs, bool(value))
+            elif match[1] != "Bi":  # the first of its kind is of writes
+                matrices.setdefault((match[2], match[3]), matrix)
+    if ("Enabled", "Bandwidth") not in matrices:
+        raise lines.cut_short('it has no "Unidirectional P2P=Enabled Bandwidth" matrix')
+    for state, route in _ROUTES.items():
+        latencies = matrices.get((state, "Latency"), {})
+        for (ours, theirs), bandwidth in matrices.get((state, "Bandwidth"), {}).items():
+            figures = bandwidth, latencies.get((ours, theirs))
+            if ours != theirs:
+                access = report.links.get(((ours, None), (theirs, None)), {}).get("access")
+                transfer = Transfer(route, "unchecked", None, None, access, *figures)
+                report.transfers.append((ours, theirs, transfer))
+            elif state == "Enabled":
+                transfer = Transfer(
+                    "on-device", "unchecked", None, None, None, *figures, note=_DIAGONAL
+                )
+                report.transfers.append((ours, theirs, transfer))
+    return report
+
+
+def _set_access(report: Report, ours: int, theirs: int, access: bool) -> None:
+    if ours != theirs and report.devices.keys() >= {(ours, None), (theirs, None)}:
+        report.links[(ours, None), (theirs, None)] = {"access": access}
+
+
+def _read_matrix(lines: Lines, report: Report, cell: str) -> Matrix:
+    lines.advance()
+    corner, *labels = lines.text.split() or [""]
+    numbers = list(range(len(labels)))
+    if (
+        corner not in ("D\\D", "D\\\\D", "DD", "GPU")
+        or not labels
+        or labels != list(map(str, numbers))
+    ):
+        raise lines.cut_short("the matrix has no header of device numbers")
+    if report.devices and report.cards() != numbers:
+        raise lines.cut_short(
+            f"the matrix is for {len(labels)} devices, and {len(report.devices)} are listed above"
+        )
+    for number in numbers:
+        report.device(number)
+    lines.advance()
+    matrix: Matrix = {}
+    for row, cells, rest in read_rows(lines, labels, cell):
+        if rest:
+            raise lines.cut_short("this row has more cells than the header has columns")
+        matrix |= {(row, column): float(value) for column, value in enumerate(cells)}
+    return matrix
+
+
+FORMAT = Format(
+    "p2pBandwidthLatencyTest",
+    "p2pBandwidthLatencyTest, from the CUDA samples",
+    begins_with(f"{_DEVICE}|{_MATRIX}"),
+    _read,
+)

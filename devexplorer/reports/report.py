@@ -1,0 +1,84 @@
+"""What a reader makes of one report."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from devexplorer.model.records import Property
+from devexplorer.model.setup import Framework
+from devexplorer.model.vendors import AMD, INTEL, NVIDIA
+from devexplorer.model.work import Transfer
+from devexplorer.reports.lines import Lines
+
+MOST_DEVICES = 256
+# The vendor's tool and its programming interface each have an order of their own.
+Numbering = Literal["tool", "runtime", "none"]
+# A device's number in the report, and that of its slice or tile; or a NIC's label.
+Key = tuple[int, int | None] | str
+Values = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Entry:
+    """A device. `values` are fields of `Device` and `Telemetry`; `gaps` say why some are not."""
+
+    values: Values = field(default_factory=dict)
+    properties: list[Property] = field(default_factory=list)
+    gaps: dict[str, str] = field(default_factory=dict)
+    processes: list[Values] | None = None
+    readings: list[tuple[float, Any]] = field(default_factory=list)  # a log's, as `Telemetry`
+
+
+@dataclass(slots=True)
+class Report:
+    """It is `complete` if it lists every device that its numbering has."""
+
+    vendor: str = NVIDIA
+    numbering: Numbering = "tool"
+    complete: bool = True
+    name: str = ""
+    where: str = ""
+    taken_at: float | None = None
+    host: Values = field(default_factory=dict)
+    devices: dict[tuple[int, int | None], Entry] = field(default_factory=dict)
+    nics: dict[str, str | None] = field(default_factory=dict)
+    links: dict[tuple[Key, Key], Values] = field(default_factory=dict)
+    yields: bool = False  # its links give way to any other report's
+    transfers: list[tuple[int, int, Transfer]] = field(default_factory=list)
+    frameworks: list[Framework] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def device(self, number: int, part: int | None = None) -> Entry:
+        if part is not None:
+            self.device(number)
+        return self.devices.setdefault((number, part), Entry())
+
+    def cards(self) -> list[int]:
+        return [number for number, part in self.devices if part is None]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.where})"
+
+
+Finder = Callable[[str, Lines], int | None]
+
+
+class Format(NamedTuple):
+    """`find` gives where in a line a report begins. `read` gives None if it was none after all."""
+
+    name: str
+    command: str
+    find: Finder
+    read: Callable[[Lines], Report | None]
+
+
+def begins_with(pattern: str) -> Finder:
+    search = re.compile(pattern).search
+    return lambda text, _lines: match.start() if (match := search(text)) else None
+
+
+def vendor_of(name: str) -> str:
+    if re.search(r"\b(AMD|Radeon|Instinct|gfx\w+)\b", name):
+        return AMD
+    return INTEL if "Intel" in name else NVIDIA

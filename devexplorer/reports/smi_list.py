@@ -1,0 +1,62 @@
+"""`nvidia-smi -L`, which environment reports repeat without the UUIDs."""
+
+import re
+
+from devexplorer.reports.lines import Lines
+from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.smi_fields import fill
+
+_UUID = r"(?: ?\((?:UUID: (?P<uuid>[^)]{0,100})|S/N: [^)]{0,40})\))?"
+_CARD = re.compile(rf"GPU (?P<number>[0-9]{{1,4}}): (?P<name>.{{1,100}}?){_UUID}")
+_SLICE = re.compile(rf"MIG (?P<profile>\S{{1,30}}) Device (?P<number>[0-9]{{1,2}}):{_UUID}")
+
+
+def read_list(lines: Lines, report: Report, text: str, *, with_uuids: bool) -> None:
+    """From `text`, which is this line or its end, for as long as the list goes on."""
+    card, name = None, ""
+    while re.match(r"GPU [0-9]{1,4}: |MIG [0-9]", text):
+        match = _CARD.fullmatch(text) or _SLICE.fullmatch(text)
+        if (
+            match is None
+            or ("(UUID" in text and match["uuid"] is None)
+            or (lines.is_open and with_uuids and not match["uuid"])
+        ):
+            raise lines.cut_short("this device's line does not end with its UUID")
+        if match.re is _CARD:
+            if (int(match["number"]), None) in report.devices or (
+                with_uuids and not text.endswith(")")
+            ):
+                break
+            is_whole = match["uuid"] or not lines.is_open or match["name"] == name
+            card, name = int(match["number"]), match["name"]
+            entry = report.device(card)
+            if is_whole:
+                fill(entry, [("name", name)])
+            else:
+                entry.gaps["name"] = "the text ends within it, or just after it"
+        elif card is None:
+            break
+        else:
+            entry = report.device(card, int(match["number"]))
+            fill(entry, [("name", f"{name} MIG {match['profile']}")])
+        if match["uuid"]:
+            fill(entry, [("uuid", match["uuid"])])
+        lines.advance()
+        text = lines.text
+    if lines.is_open and text and re.fullmatch(r"GP?U?(?: [0-9]*:?)?|MI?G?", text):
+        raise lines.cut_short("a device's line has only begun")
+    report.complete = report.cards() == list(range(len(report.cards())))
+
+
+def _read(lines: Lines) -> Report | None:
+    report = Report()
+    read_list(lines, report, lines.text, with_uuids=True)
+    return report if report.devices else None
+
+
+FORMAT = Format(
+    "nvidia-smi -L",
+    "nvidia-smi -L",
+    begins_with(r"GPU [0-9]{1,4}: .{1,100} \((?:UUID|S/N): "),
+    _read,
+)

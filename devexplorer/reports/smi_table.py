@@ -1,0 +1,141 @@
+"""The plain table of `nvidia-smi`."""
+
+import re
+
+from devexplorer.reports.lines import Lines
+from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.reports.smi_fields import BY_NAME, fill
+from devexplorer.reports.values import printed_time
+
+_BANNER = r"\| ?NVIDIA-SMI [0-9]"
+_HEADING = r"\| ?GPU Name (?:Persistence-M|TCC/WDDM|Driver-Model)"
+_DEVICE = (
+    r"\| ?(?P<number>[0-9]{1,4}) (?P<name>[^|]{1,80}?) (?P<mode>On|Off|TCC|WDDM|MCDM|N/A|ERR!) ?"
+    r"\| ?(?P<address>[0-9A-Fa-f:.]{7,16}|N/A|ERR!) [^|]{1,12}\|(?P<ecc>[^|]{0,30})\|"
+)
+_LOAD = re.compile(
+    r"\| ?(?P<fan>ERR!|[^ |]{1,5} ) ?(?P<heat>\S{1,5}) (?P<state>\S{1,5}) (?P<power>\S{1,8}) / "
+    r"(?P<limit>[^ |]{1,8}) ?\|(?P<memory>[^|]{1,50})\| ?(?P<load>[^ |]{1,5})"
+    r" (?P<mode>[^|]{1,20})\|"
+)
+_MIG_MODE = re.compile(r"\| ?\| ?\| ?(Enabled|Disabled) ?\|")
+_SLICE = re.compile(r"\| ?([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ?\|([^|]{1,50})\|")
+_PROCESS = re.compile(
+    r"\| ?(?P<number>[0-9]{1,4}) (?:(?P<instance>\S{1,4}) (?P<compute>\S{1,4})"
+    r" )?(?P<pid>[0-9]{1,10}) "
+    r"(?P<kind>[CGMO](?:\+[CGM]){0,2}) (?P<command>.{0,200}?) ?(?P<size>[0-9]{1,9}MiB|N/A) ?\|"
+)
+_VERSIONS = {
+    "driver_version": re.compile(r"(?:Driver|KMD) Version ?: ([0-9.]{1,20})[ |]"),
+    "cuda_version": re.compile(r"CUDA (?:UMD )?Version ?: ([0-9.]{1,20})[ |]"),
+}
+PROCESS_KINDS = {"G": "graphics", "M": "MPS", "M+C": "MPS"}
+
+
+def _read(lines: Lines) -> Report:
+    report = Report(taken_at=printed_time(list(lines.earlier)[-2:]))
+    section, first, entry = "devices", lines.number, None
+    while lines.text[:1] in ("|", "+") and not (
+        lines.number > first and re.match(_BANNER, lines.text)
+    ):
+        text = lines.text
+        if text[0] == "|" and not text.endswith("|") and "--" not in text and "==" not in text:
+            raise lines.cut_short("this row has no closing bar")
+        try:
+            if re.match(_BANNER, text):
+                found = {name: pattern.search(text) for name, pattern in _VERSIONS.items()}
+                report.host = {name: match[1] for name, match in found.items() if match}
+            elif heading := re.match(r"\| ?(MIG devices|Processes|Compute processes):", text):
+                section = "slices" if heading[1] == "MIG devices" else "processes"
+                for listed in report.devices.values() if section == "processes" else ():
+                    listed.processes = []
+            elif section == "devices" and (match := re.fullmatch(_DEVICE, text)):
+                if (int(match["number"]), None) in report.devices:
+                    break  # the next table of a loop
+                entry = _read_device(lines, match, report)
+            elif section == "devices" and entry and (match := _MIG_MODE.fullmatch(text)):
+                fill(entry, [("mig_enabled", match[1])])
+            elif section == "devices" and (re.match(r"\| ?[0-9]", text) or _LOAD.fullmatch(text)):
+                raise lines.cut_short("this is not the first row of a GPU")
+            elif section == "slices" and (match := _SLICE.match(text)):
+                instances = [("gpu_instance_id", match[2]), ("compute_instance_id", match[3])]
+                fill(report.device(int(match[1]), int(match[4])), instances + _memory(match[5]))
+            elif section == "processes" and (match := _PROCESS.fullmatch(text)):
+                _add_process(report, match)
+            elif section == "processes" and text[0] == "+":
+                section = "end"
+                break
+        except ValueError as error:
+            raise lines.error(str(error)) from None
+        lines.advance()
+    return _checked(report, lines, section)
+
+
+def _read_device(lines: Lines, first: re.Match[str], report: Report) -> Entry:
+    entry, ecc = report.device(int(first["number"])), first["ecc"].strip()
+    fill(entry, [("name", first["name"]), ("pci_bus_id", first["address"])])
+    if first["mode"] in ("On", "Off"):
+        fill(entry, [("persistence_mode", first["mode"])])
+    if ecc.isdecimal():
+        fill(entry, [("ecc_enabled", "On"), ("ecc_uncorrected_errors", ecc)])
+    elif ecc in ("On", "Off"):
+        fill(entry, [("ecc_enabled", ecc)])
+    lines.advance()
+    if (second := _LOAD.fullmatch(lines.text)) is None:
+        raise lines.cut_short(f"GPU {first['number']} lacks its row of temperature and memory")
+    names = {
+        "fan_speed_percent": "fan",
+        "temperature_celsius": "heat",
+        "performance_state": "state",
+        "power_watts": "power",
+        "power_limit_watts": "limit",
+        "utilization_percent": "load",
+        "compute_mode": "mode",
+    }
+    fill(
+        entry,
+        [*((name, second[group]) for name, group in names.items()), *_memory(second["memory"])],
+    )
+    return entry
+
+
+def _memory(cell: str) -> list[tuple[str, str]]:
+    used, slash, total = cell.partition(" / ")
+    return [("memory_used_bytes", used), ("memory_total_bytes", total if slash else used)]
+
+
+def _add_process(report: Report, row: re.Match[str]) -> None:
+    number, place = int(row["number"]), (row["instance"], row["compute"])
+    owner = report.devices.get((number, None))
+    for part in range(8):  # no card has more slices
+        if (entry := report.devices.get((number, part))) and place == tuple(
+            str(p.value) for p in entry.properties[:2]
+        ):
+            owner = entry
+    if owner and owner.processes is not None:
+        owner.processes.append(
+            {
+                "pid": int(row["pid"]),
+                "kind": PROCESS_KINDS.get(row["kind"], "compute"),
+                "command": row["command"] or None,
+                "memory_bytes": BY_NAME["memory_used_bytes"].read(row["size"]),
+            }
+        )
+
+
+def _checked(report: Report, lines: Lines, section: str) -> Report:
+    if not report.devices:
+        if report.host:  # people often paste the banner alone, for its versions
+            report.complete = False
+            return report
+        raise lines.cut_short("the table ends before its first GPU")
+    report.complete = section != "devices" and report.cards() == list(range(len(report.cards())))
+    if section != "end":
+        lacking = {"devices": "GPUs", "slices": "MIG slices", "processes": "processes"}[section]
+        report.notes.append(
+            f"{lines.place()}: the table ends early, so some {lacking} may be missing"
+        )
+    return report
+
+
+FORMAT = Format("nvidia-smi", "nvidia-smi", begins_with(f"{_BANNER}|{_HEADING}|{_DEVICE}"), _read)

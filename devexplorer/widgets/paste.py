@@ -1,0 +1,60 @@
+"""The box for pasting other tools' output, and the button for uploading it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as w
+
+from devexplorer.api.files import from_contents, parse
+from devexplorer.api.snapshot import Snapshot
+from devexplorer.model.errors import DevExplorerError, describe_error
+from devexplorer.model.records import Machine
+from devexplorer.render import html
+from devexplorer.widgets import parts
+
+_HINT = (
+    "The output of nvidia-smi, nvidia-smi topo -m, deviceQuery, collect_env, xpu-smi, rocm-smi, …"
+)
+
+
+class PasteBox:
+    """`toggle` opens `widget`. Text that cannot be read stays in the box, under the reason."""
+
+    def __init__(self, show: Callable[[Snapshot], None]) -> None:
+        self._show = show
+        self._text = w.Textarea(placeholder=_HINT, rows=8, layout={"width": "100%"}).add_class(
+            "dx-paste"
+        )
+        self._problem = w.HTML()
+        self._upload = w.FileUpload(description="Upload", multiple=True)
+        self._upload.observe(self._on_upload, "value")
+        read = w.Button(description="Show", tooltip="Read the text above")
+        read.on_click(lambda _button: self._attempt(lambda: parse(self._text.value)))
+        self.widget = w.VBox(
+            [self._text, parts.controls(read, self._upload), self._problem],
+            layout={"display": "none"},
+        )
+        self.toggle = w.ToggleButton(
+            description="Paste", tooltip="Paste or upload a report or a snapshot"
+        )
+        self.toggle.observe(self._on_toggle, "value")
+
+    def _on_toggle(self, change: Any) -> None:
+        self.widget.layout.display = None if change["new"] else "none"
+
+    def _on_upload(self, change: Any) -> None:
+        files = change["new"]
+        named = (
+            files.items() if isinstance(files, dict) else ((f["name"], f) for f in files)
+        )  # 7, 8
+        if contents := [(name, bytes(file["content"])) for name, file in named]:
+            self._attempt(lambda: from_contents(contents, [name for name, _ in contents]))
+
+    def _attempt(self, read: Callable[[], Snapshot]) -> None:
+        problem = None
+        try:
+            self._show(read())
+            self.toggle.value = False
+        except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)
+            problem = str(error) if isinstance(error, DevExplorerError) else describe_error(error)
+        self._problem.value = html.pane("notice", Machine(), notice=problem)
