@@ -17,6 +17,7 @@ from devexplorer.model.records import (
     Property,
     Telemetry,
     Unavailable,
+    Worker,
 )
 from devexplorer.model.setup import Framework, InitState, Library, Probe, Setup, System
 from devexplorer.model.work import Transfer
@@ -68,6 +69,15 @@ def change(part, **fields):
 def facts(**values):
     return {
         "properties": tuple(Property("GPU0", "", name, "NVML", v) for name, v in values.items())
+    }
+
+
+def hosts(*drivers):
+    named = zip("abc", drivers, strict=False)
+    return {
+        "members": tuple(
+            replace(HEALTHY, **change("hosts", name=n, driver_version=d)) for n, d in named
+        )
     }
 
 
@@ -376,6 +386,20 @@ CASES = [
         "NCCL_P2P_DISABLE",
         {"transfers": (Transfer("peer access on", "corrupt", "GPU0", "GPU1", True),)},
         {"transfers": (Transfer("peer access on", "unsupported", "GPU0", "GPU1", False),)},
+    ),
+    (
+        "silent-worker",
+        "warning",
+        "tcp://w: no answer",
+        {"members": (HEALTHY,), "workers": (Worker("tcp://w", "box", problem="no answer"),)},
+        {"members": (HEALTHY,), "workers": (Worker("tcp://w", "box"),)},
+    ),
+    (
+        "odd-host",
+        "warning",
+        "c has 535.1",
+        hosts("580.1", "580.1", "535.1"),
+        hosts("580.1", "580.1"),
     ),
     (
         "deep-check-failed",

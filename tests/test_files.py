@@ -33,8 +33,9 @@ def test_a_saved_demo_loads_whole_and_still_says_demo(name, tmp_path):
 def test_a_file_of_every_format_version_opens_whole(version, tmp_path):
     path = DATA / f"snapshot-v{version}.json"
     snapshot = dx.load(path)
-    assert snapshot.devices.loc["GPU1/0", "parent"] == "GPU1"
-    assert all(len(getattr(snapshot, table)) for table in TABLES)
+    host = snapshot.host(snapshot.hosts.host[0])
+    assert host.devices.loc["GPU1/0", "parent"] == "GPU1"
+    assert all(len(getattr(snapshot, t)) for t in (*TABLES, *LATER_TABLES * (version > 1)))
     old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
     assert within(old | {"version": document.VERSION}, new)
 

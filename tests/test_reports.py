@@ -53,6 +53,11 @@ def test_the_plain_table():
     assert [finding.code for finding in dx.doctor(snapshot)] == ["ecc-errors"]
 
 
+def test_a_remark_beside_a_row_is_passed_by():
+    text = SAMPLES["pair-table.txt"].replace("Default |", "Default |  <-- this one")
+    assert content(dx.parse(text)) == content(load("pair-table.txt"))
+
+
 def test_a_real_cards_reports_agree_with_its_recorded_snapshot():
     snapshot = load(*(name for name in SAMPLES if name.startswith("h100")))
     assert len(snapshot.devices) == 1

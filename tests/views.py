@@ -27,7 +27,7 @@ TABLES = (
     "samples",
     "unavailable",
 )
-LATER_TABLES = ("transfers",)  # which the first snapshot files lack
+LATER_TABLES = ("transfers", "hosts", "workers", "odd_ones")  # which the first snapshot files lack
 
 
 def find(explorer, kind, description=None):

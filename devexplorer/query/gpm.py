@@ -28,8 +28,7 @@ _ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters, which came
 _SLICE = Missing(Cause.NOT_SUPPORTED, "GPM counters are not read for a MIG slice")
 _NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include it")
 _TOO_EARLY = Missing(
-    Cause.NOT_SUPPORTED,
-    "GPM compares two readings 0.1 s apart or more, as %gpu and %%gpu take them",
+    Cause.NOT_SUPPORTED, "GPM needs two readings, which a live explorer or %%gpu takes"
 )
 
 Values = dict[str, float | Missing]

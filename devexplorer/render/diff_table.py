@@ -100,12 +100,12 @@ def _rows(comparison: Comparison) -> list[Row]:
             device = f"{device} → {peer}"
         devices.setdefault((section, field, *_texts(a, b)), []).append(device or "")
     return [
-        Row(
-            section,
-            words.some(labels),
-            field.replace("_", " ").lower() if field.isupper() and section == "property" else field,
-            a,
-            b,
-        )
+        Row(section, words.some(labels), _spelled(section, field), a, b)
         for (section, field, a, b), labels in devices.items()
     ]
+
+
+def _spelled(section: str, field: str) -> str:
+    if section == "library" or field.startswith("CUDA_"):
+        return field
+    return field.removesuffix("_bytes").replace("_", " ").lower()

@@ -38,7 +38,7 @@ def _read(lines: Lines) -> Report:
     while lines.text[:1] in ("|", "+") and not (
         lines.number > first and re.match(_BANNER, lines.text)
     ):
-        text = lines.text
+        text = _row(lines)
         if text[0] == "|" and not text.endswith("|") and "--" not in text and "==" not in text:
             raise lines.cut_short("this row has no closing bar")
         try:
@@ -71,6 +71,12 @@ def _read(lines: Lines) -> Report:
     return _checked(report, lines, section)
 
 
+def _row(lines: Lines) -> str:
+    """Without the remark that someone wrote beside it."""
+    row, bar, _ = lines.text.rpartition("|")
+    return row + bar if row and not lines.is_open else lines.text
+
+
 def _read_device(lines: Lines, first: re.Match[str], report: Report) -> Entry:
     entry, ecc = report.device(int(first["number"])), first["ecc"].strip()
     fill(entry, [("name", first["name"]), ("pci_bus_id", first["address"])])
@@ -81,7 +87,7 @@ def _read_device(lines: Lines, first: re.Match[str], report: Report) -> Entry:
     elif ecc in ("On", "Off"):
         fill(entry, [("ecc_enabled", ecc)])
     lines.advance()
-    if (second := _LOAD.fullmatch(lines.text)) is None:
+    if (second := _LOAD.fullmatch(_row(lines))) is None:
         raise lines.cut_short(f"GPU {first['number']} lacks its row of temperature and memory")
     names = {
         "fan_speed_percent": "fan",

@@ -10,15 +10,15 @@ from devexplorer.render import html
 from devexplorer.render.fleet import METRICS
 from devexplorer.widgets import parts
 
+_ALL = ("All hosts", "")
+
 
 class FleetView:
     """It is built only once there is a cluster to show: most explorers never have one."""
 
     def __init__(self, on_pick: Callable[[], None]) -> None:
         self.widget = w.VBox()
-        self.picker = w.Dropdown(
-            options=[("All hosts", None)], layout={"width": "150px", "display": "none"}
-        )
+        self.picker = w.Dropdown(options=[_ALL], layout={"width": "150px", "display": "none"})
         self.picker.observe(lambda _change: on_pick(), "value")
         self._shown: Machine | None = None
 
@@ -31,9 +31,9 @@ class FleetView:
         for child in old:
             parts.close(child)
         self.picker.layout.display = None if cluster else "none"
-        self.picker.value = None
+        self.picker.value = _ALL[1]
         self.picker.options = [
-            ("All hosts", None),
+            _ALL,
             *((name, name) for name in map(host_name, machine.members)),
         ]
 
