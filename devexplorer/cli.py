@@ -92,16 +92,22 @@ def _load(files: Sequence[str]) -> "dx.Snapshot":
     return from_contents(contents, [Path(file).name for file in files if file != "-"])
 
 
-def _input_is_waiting() -> bool:
+def _files_or_pipe(options: argparse.Namespace, seconds: float = 0) -> list[str]:
     """A script's idle pipe must not hang the command, so one that stays silent is passed by."""
+    if options.files or options.demo is not None:
+        return list(options.files)
     try:
-        mode = os.fstat(sys.stdin.fileno()).st_mode
-        if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
-            return False
         pipe: Any = sys.stdin.buffer
-        return bool(select.select([pipe], [], [], _PIPE_WAIT_SECONDS)[0] and pipe.peek(1))
+        mode = os.fstat(pipe.fileno()).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+            return []
+        if select.select([pipe], [], [], seconds)[0]:
+            return ["-"] if pipe.peek(1) else []
     except (AttributeError, OSError, ValueError):  # closed, replaced, or Windows
-        return False
+        return []
+    if seconds:
+        print("Standard input is silent, so this is this machine. Give - to wait.", file=sys.stderr)
+    return []
 
 
 def _show(arguments: list[str]) -> int:
@@ -111,8 +117,7 @@ def _show(arguments: list[str]) -> int:
     parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
     parser.add_argument("--version", action="version", version=f"devexplorer {dx.__version__}")
     options = parser.parse_args(arguments)
-    piped = not options.files and options.demo is None and _input_is_waiting()
-    snapshot = _source(options, ["-"] if piped else options.files)
+    snapshot = _source(options, _files_or_pipe(options, _PIPE_WAIT_SECONDS))
     machine = machine_of(snapshot)
     if options.json:
         print(document.dumps(machine), end="")
@@ -133,7 +138,7 @@ def _save(arguments: list[str]) -> int:
         "--redact", action="store_true", help="replace names, home paths and identifiers"
     )
     options = parser.parse_args(arguments)
-    snapshot = _source(options, options.files)
+    snapshot = _source(options, _files_or_pipe(options))
     path = snapshot.save(options.file, redact=options.redact)
     count = len(flat(machine_of(snapshot)).devices)
     if options.json:
@@ -152,8 +157,8 @@ def _doctor(arguments: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="print a bug report")
     parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
     options = parser.parse_args(arguments)
-    if options.files or options.demo is not None:
-        findings = dx.doctor(_source(options, options.files), deep=options.deep)
+    if (files := _files_or_pipe(options)) or options.demo is not None:
+        findings = dx.doctor(_source(options, files), deep=options.deep)
     else:
         findings = examine_here(options.deep, checked_wait(options.wait))
     if options.json:

@@ -19,7 +19,16 @@ from devexplorer.model.records import (
     Unavailable,
     Worker,
 )
-from devexplorer.model.setup import Framework, InitState, Library, Probe, Setup, System
+from devexplorer.model.setup import (
+    DeviceNode,
+    Framework,
+    InitState,
+    Library,
+    Probe,
+    Selector,
+    Setup,
+    System,
+)
 from devexplorer.model.work import Transfer
 from tests.simulated import ROOT, uuid
 
@@ -78,6 +87,33 @@ def hosts(*drivers):
         "members": tuple(
             replace(HEALTHY, **change("hosts", name=n, driver_version=d)) for n, d in named
         )
+    }
+
+
+ROCM = Framework("torch", "2.11", True, "rocm", architectures=("gfx942", "gfx1100"))
+XPU = Framework("torch", "2.11", True, "xpu", architectures=("pvc", "dg2"))
+RADEON = Device(
+    "GPU0",
+    "GPU0",
+    vendor="AMD",
+    backend="rocm",
+    ordinal=0,
+    compute_capability="gfx1100",
+    unified_memory=False,
+    places=("hip:0",),
+)
+ARC = Device("XPU0", "XPU0", vendor="Intel", backend="level_zero", ordinal=0, places=("xpu:0",))
+
+
+def other(build, *devices, nodes=(), **variables):
+    """A machine without NVIDIA's GPUs."""
+    return {
+        "frameworks": (build,),
+        "devices": devices,
+        "system": System(0, nodes=tuple(nodes)),
+        "hosts": (Host("box"),),
+        **change("setup", selectors=tuple(Selector(*pair) for pair in variables.items())),
+        **failing(CUDA=None, NVML=12),
     }
 
 
@@ -400,6 +436,71 @@ CASES = [
         "c has 535.1",
         hosts("580.1", "580.1", "535.1"),
         hosts("580.1", "580.1"),
+    ),
+    (
+        "node-permission",
+        "error",
+        "usermod -aG render",
+        other(ROCM, nodes=[DeviceNode("/dev/kfd", "AMD", "render", False)]),
+        other(ROCM, RADEON, nodes=[DeviceNode("/dev/kfd", "AMD", "render", True)]),
+    ),
+    (
+        "no-kernel-image",
+        "error",
+        "only a workaround",
+        other(ROCM, replace(RADEON, compute_capability="gfx1031")),
+        other(ROCM, RADEON),
+    ),
+    (
+        "no-kernel-image",
+        "warning",
+        "That is bmg",
+        {**other(XPU, ARC), "properties": (Property("XPU0", "", "device_id", "", 0xE20B),)},
+        {**other(XPU, ARC), "properties": (Property("XPU0", "", "device_id", "", 0x56A0),)},
+    ),
+    (
+        "selector-invalid",
+        "error",
+        "Quotes are part",
+        other(XPU, ZE_AFFINITY_MASK='"0"'),
+        other(XPU, ARC, ZE_AFFINITY_MASK="0.1,1"),
+    ),
+    (
+        "selector-invalid",
+        "error",
+        "level_zero:gpu",
+        other(XPU, ONEAPI_DEVICE_SELECTOR="gpu"),
+        other(XPU, ARC, ONEAPI_DEVICE_SELECTOR="level_zero:0,1;!opencl:*"),
+    ),
+    (
+        "selector-invalid",
+        "error",
+        "No AMD GPU is seen",
+        other(ROCM, HIP_VISIBLE_DEVICES="4"),
+        other(ROCM, RADEON, HIP_VISIBLE_DEVICES="0"),
+    ),
+    (
+        "selector-late",
+        "error",
+        "Restart",
+        {
+            **other(XPU, ARC),
+            **change("setup", selectors=(Selector("ZE_AFFINITY_MASK", "1", True),)),
+        },
+        other(XPU, ARC, ZE_AFFINITY_MASK="1"),
+    ),
+    ("vendor-fault", "error", "--device /dev/kfd", other(ROCM), other(ROCM, RADEON)),
+    ("wrong-vendor-build", "warning", "whl/xpu", other(TORCH, ARC), other(XPU, ARC)),
+    (
+        "integrated-first",
+        "warning",
+        "HIP_VISIBLE_DEVICES=1",
+        other(
+            ROCM,
+            replace(RADEON, unified_memory=True),
+            replace(RADEON, id="GPU1", label="GPU1", ordinal=1),
+        ),
+        other(ROCM, RADEON),
     ),
     (
         "deep-check-failed",

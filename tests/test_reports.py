@@ -66,6 +66,7 @@ def test_a_real_cards_reports_agree_with_its_recorded_snapshot():
         "vbios_version",
         "board_part_number",
         "pcie_replays",
+        "serial_number",
     }
     assert fact(snapshot, "GPU0", "ecc_uncorrected_errors") == 0
     assert len(snapshot.properties) > 30
@@ -271,6 +272,24 @@ def test_a_csv_saved_again_by_a_spreadsheet(dialect, edits):
 def test_what_is_ambiguous_names_its_line(old, new, message):
     with pytest.raises(dx.DevExplorerError, match=message):
         dx.parse(SAMPLES["pair-log.csv"].replace(old, new))
+
+
+def test_a_log_goes_on_past_a_drivers_error_and_ends_before_prose():
+    first, *rest = SAMPLES["pair-log.csv"].split("2026/03/14 10:20:01.000")
+    error = "Unable to determine the device handle for GPU2: Unknown Error\n"
+    snapshot = dx.parse(f"{first}{error}2026/03/14 10:20:01.000{rest[0]}Thanks, 2 GPUs\n")
+    assert len(snapshot.samples) == 6
+    assert notes(snapshot) == ["The text, line 4: this line is no row, and is left out"]
+    assert (
+        len(dx.parse("name, driver_version\nTesla T4, 550.1\n\nThanks, on 2 days\n").devices) == 1
+    )
+    assert len(dx.parse("name\nTesla T4\nNVIDIA L4\n").devices) == 2
+
+
+def test_separate_queries_fill_each_other_in():
+    text = "index, memory.used [MiB]\n0, 5 MiB\n\nindex, utilization.gpu [%]\n0, 77 %\n"
+    row = dx.parse(text).devices.loc["GPU0"]
+    assert (row.memory_used_bytes, row.utilization_percent) == (5 * MIB, 77)
 
 
 def test_a_log_that_was_stopped_within_a_row_loses_only_that_row():

@@ -111,13 +111,13 @@ def test_redaction_leaves_no_name_and_keeps_the_joins(suffix, sim, tmp_path):
     private = edited(
         live,
         source=lambda _: Source(file="ada-secret-run.json"),
-        hosts=lambda hosts: (replace(hosts[0], name="gpu"),),
+        hosts=lambda hosts: (replace(hosts[0], name="vault-07"),),
         setup=lambda setup: replace(
             setup,
             user="ada",
             home="/data/ada",
             python="/data/ada/env/bin/python",
-            startup_library_path=("/scratch/ada/lib", "/home/grace/lib"),
+            startup_library_path=("/scratch/ada/lib", "/home/grace/lib", "/n/VAULT-07/lib"),
         ),
         processes=lambda _: tuple(
             replace(p, user="grace", command="train --token hunter2", notebook="merger.ipynb")
@@ -130,17 +130,36 @@ def test_redaction_leaves_no_name_and_keeps_the_joins(suffix, sim, tmp_path):
         cells=lambda _: (replace(recorded.cells[0], source="login('hunter2')"),),
     )
     text = private.save(path := tmp_path / f"x.{suffix}", redact=True).read_text()
-    secrets = r"\bada\b|grace|hunter2|merger|1652923000123|c3d4|9e0f1a2b|b0a2"
+    secrets = r"(?i)vault|\bada\b|grace|hunter2|merger|1652923000123|c3d4|9e0f1a2b|b0a2"
     assert re.findall(secrets, re.sub(r"base64,[^\"]*", "", text)) == []
     if suffix == "json":
         redacted = dx.load(path)
         (host,) = machine_of(redacted).hosts
-        assert (host.name, list(redacted.devices.kind)) == ("host1", ["gpu", "gpu", "mig", "mig"])
+        assert (host.name[:5], list(redacted.devices.kind)) == (
+            "host1",
+            ["gpu", "gpu", "mig", "mig"],
+        )
         assert redacted.devices.uuid.is_unique
         assert host.selected_uuids == (redacted.devices.uuid["GPU0"],)
         assert dx.device(host.visible_devices.partition(",")[0], redacted).name == "GPU0"
         assert [f.code for f in dx.doctor(redacted)] == [f.code for f in dx.doctor(private)]
         assert "ada" in private.save(path).read_text()
+
+
+def test_redacted_files_still_tell_which_gpu_was_lost_and_name_no_file(tmp_path):
+    (before := tmp_path / "ada (1).txt").write_text(SAMPLES["pair-list.txt"])
+    after = dx.parse(SAMPLES["pair-list.txt"].partition("\n")[2].replace("GPU 1", "GPU 0"))
+    files = [
+        s.save(tmp_path / f"{n}.json", redact=True) for n, s in enumerate((dx.load(before), after))
+    ]
+    assert rows(dx.diff(*files)) == [("device", "GPU0", "device", "present", "absent")]
+    before.write_text(SAMPLES["pair-log.csv"][:-2])
+    assert "ada" not in dx.load(before).save(files[0], redact=True).read_text()
+
+
+def test_a_diff_does_not_take_cudas_numbers_for_nvidia_smis():
+    for by_cuda in ("pair-bandwidth.txt", "pair-device-query.txt"):
+        assert "name" not in set(dx.diff(FOLDER / "pair-list.txt", FOLDER / by_cuda).field)
 
 
 def command_line(*arguments, text=None):
@@ -167,7 +186,7 @@ def test_the_command_line_reads_files_and_standard_input(tmp_path):
     assert "\n  nvidia-smi -L" in said
     assert "This machine" in command_line(text="")[1]
     command_line("save", tmp_path / "x.json", "--redact", "--from", FOLDER / "pair-list.txt")
-    assert dx.load(tmp_path / "x.json").devices.uuid["GPU0"].startswith("GPU-10000000")
+    assert dx.load(tmp_path / "x.json").devices.uuid["GPU0"].count("1111aaaa") == 0
     status, said = command_line(
         "diff", "--json", FOLDER / "h100-list.txt", FOLDER / "pair-list.txt"
     )

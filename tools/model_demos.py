@@ -1,6 +1,6 @@
 """Writes the modelled demos: `python tools/model_demos.py`.
 
-Wiring and specifications follow NVIDIA's published figures for these systems. Addresses,
+Wiring and specifications follow the makers' published figures for these systems. Addresses,
 identifiers, processes and load are made up, and each demo says so.
 """
 
@@ -26,6 +26,7 @@ from devexplorer.model.records import (
     Telemetry,
     Unavailable,
 )
+from devexplorer.model.xpu import xpu_property
 from devexplorer.query import nvml_fields
 from devexplorer.query.attributes import attribute_property
 
@@ -242,6 +243,91 @@ def pcie_mig():
     )
 
 
+def max_1550():
+    """Each tile is on one of two planes of Xe Links, with a tile of every other card."""
+    host, tile_bytes, chance = "demo-max-1550", 64 * 2**30, random.Random("max-1550")
+    name = "Intel(R) Data Center GPU Max 1550"
+    facts = {
+        "name": name,
+        "type": "gpu",
+        "device_id": 0x0BD5,
+        "total_memory": tile_bytes,
+        "gpu_eu_count": 512,
+        "gpu_subslice_count": 64,
+        "max_work_group_size": 1024,
+        "sub_group_sizes": [16, 32],
+        **dict.fromkeys(("has_fp16", "has_fp64", "has_atomic64", "has_bfloat16_conversions"), True),
+        "has_subgroup_matrix_multiply_accumulate": True,
+    }
+
+    def device(label, socket, total, used, **fields):
+        memory = Telemetry(total, None, used, total - used)
+        cpus = {"cpu_affinity": ("0-55", "56-111")[socket], "numa_affinity": str(socket)}
+        return Device(
+            label, label, host, "Intel", "level_zero", name=name, telemetry=memory, **cpus, **fields
+        )
+
+    devices, planes = [], {}
+    for card in range(4):
+        label, used = (
+            f"XPU{card}",
+            [chance.randrange(30_000, 52_000) * MIB * (card < 3) for _ in range(2)],
+        )
+        address = f"00000000:{0x29 + 0x11 * (card % 2) + 0x71 * (card // 2):02X}:00.0"
+        devices.append(device(label, card // 2, 2 * tile_bytes, sum(used), pci_bus_id=address))
+        for tile in range(2):
+            ordinal, identifier = 2 * card + tile, str(uuid.UUID(int=chance.getrandbits(128)))
+            own = {
+                "kind": "tile",
+                "parent": label,
+                "ordinal": ordinal,
+                "uuid": identifier,
+                "hidden": False,
+            }
+            devices.append(
+                device(
+                    f"{label}/{tile}",
+                    card // 2,
+                    tile_bytes,
+                    used[tile],
+                    pci_bus_id=address,
+                    places=(f"xpu:{ordinal}",),
+                    **own,
+                )
+            )
+            planes[devices[-1].id] = label, (card + tile) % 2
+
+    def kind(a, b):
+        return (
+            "MDF"
+            if planes[a][0] == planes[b][0]
+            else "XL8"
+            if planes[a][1] == planes[b][1]
+            else "XL*"
+        )
+
+    description = (
+        "Four Intel Max 1550s of two tiles each, joined by Xe Links. Modelled from published facts;"
+        " the load is made up."
+    )
+    machine = Machine(
+        source=Source("modelled", "max-1550", description),
+        taken_at=START,
+        hosts=(Host(host),),
+        devices=tuple(devices),
+        properties=tuple(
+            xpu_property(key, *fact, "torch.xpu") for key in planes for fact in facts.items()
+        ),
+        links=tuple(Link(a, b, kind(a, b), access=True) for a, b in permutations(planes, 2)),
+        unavailable=tuple(
+            Unavailable(field, "neither SYCL nor torch gives it for this device", each.id)
+            for each in devices
+            for field in ("utilization_percent", "temperature_celsius", "power_watts", "processes")
+        ),
+    )
+    dx.Snapshot(machine).save(DATA / "max-1550.json")
+
+
 if __name__ == "__main__":
-    for build in (dgx1_v100, hgx_h100, pcie_mig):
+    for build in (dgx1_v100, hgx_h100, max_1550, pcie_mig):
         build()

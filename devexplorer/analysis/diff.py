@@ -6,7 +6,7 @@ from typing import NamedTuple
 from devexplorer.analysis.fleet import host_name, qualified
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine, Property, Value
+from devexplorer.model.records import REPORT, TELEMETRY_FIELDS, Device, Machine, Property, Value
 
 ABSENT = "absent"
 SECTIONS = ("driver", "device", "framework", "library", "property", "link", "telemetry")
@@ -23,7 +23,15 @@ _IDENTIFIERS = (
 )
 _CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_generation"}
 _CHANGING -= {"memory_total_bytes", "power_limit_watts"}
-_BUILD_FIELDS = ("version", "backend", "cuda_version", "cudnn_version", "nccl_version")
+_BUILD_FIELDS = (
+    "version",
+    "backend",
+    "cuda_version",
+    "cudnn_version",
+    "nccl_version",
+    "hip_version",
+    "miopen_version",
+)
 
 Key = tuple[str, str | None, str]
 
@@ -86,13 +94,28 @@ def _known(facts: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]
     return {key: fact for key, fact in wrapped if fact.value is not None}
 
 
+def _twins(machine: Machine, other: Machine) -> dict[str, str]:
+    """Labels mean the same only if both sides number as nvidia-smi does, or both as CUDA does."""
+
+    def keys(side: Machine) -> dict[str, object]:
+        if len({any(d.smi_index is not None for d in m.devices) for m in (machine, other)}) == 1:
+            return {d.id: uuid_digits(d.uuid) for d in side.devices if d.uuid}
+        cards = [device for device in side.devices if device.parent is None]
+        if all(d.pci_bus_id for m in (machine, other) for d in m.devices):
+            return {device.id: device.pci_bus_id for device in cards}
+        return {
+            d.id: (d.name, [e.name for e in cards[:n]].count(d.name)) for n, d in enumerate(cards)
+        }
+
+    labels = other.labels()
+    theirs = {key: labels[device] for device, key in keys(other).items()}
+    return {device: theirs[key] for device, key in keys(machine).items() if key in theirs}
+
+
 def _labels(machine: Machine, other: Machine, relabel: bool) -> dict[str | None, str]:
     """The same card keeps the first side's label, even if a lost neighbour has renumbered it."""
     labels = machine.labels()
-    theirs = {uuid_digits(d.uuid): d.label for d in other.devices if d.uuid} if relabel else {}
-    matched = {
-        d.id: theirs[key] for d in machine.devices if (key := uuid_digits(d.uuid or "")) in theirs
-    }
+    matched = _twins(machine, other) if relabel else {}
     if len(set(matched.values())) < len(matched):  # blanked identifiers are all equal
         return labels
     taken = set(matched.values())
@@ -114,12 +137,12 @@ def _facts(
                 ABSENT if host.visible_devices is None else host.visible_devices,
             )
     yield from _software(machine, other)
-    labels, same_host = (
-        _labels(machine, other, relabel),
-        host_name(machine) == host_name(other) != "",
-    )
+    labels = _labels(machine, other, relabel)
+    shared_uuids = {d.uuid for d in machine.devices if d.uuid} & {d.uuid for d in other.devices}
+    same_host = bool(shared_uuids) or host_name(machine) == host_name(other) != ""
+    may_lack_some = any(gap.field == REPORT for gap in machine.unavailable)
     theirs = _labels(other, machine, not relabel)
-    if machine.devices or machine.system:
+    if (machine.devices and not may_lack_some) or machine.system:
         yield from (
             (("device", theirs[d.id], "device"), ABSENT)
             for d in other.devices

@@ -119,30 +119,38 @@ def _topology(host: Machine) -> str | None:
     return _counted(sorted(kinds)) or None
 
 
+def _nics(host: Machine) -> str | None:
+    nics, gpus = ({end.id for end in ends} for ends in (host.nics, host.devices))
+    kinds = sorted(k.kind for k in host.links if k.kind and k.device in gpus and k.peer in nics)
+    return f"{len(nics)}{f' ({_counted(kinds)})' * bool(kinds)}" if gpus else None
+
+
 def _first_host(host: Machine) -> Host:
     return host.hosts[0] if host.hosts else Host("")
 
 
 _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
     "driver": lambda host: _first_host(host).driver_version,
-    "GPUs": lambda host: _counted(sorted(device.name or "unknown" for device in cards(host))),
+    "GPUs": lambda host: (
+        _counted(sorted(device.name or "unknown" for device in cards(host))) or "none that answers"
+    ),
     "PCIe link width": _each_card("pcie_width", "x{}".format),
     "uncorrected ECC errors": _each_card("ecc_uncorrected_errors", str),
     "corrected ECC errors": _each_card("ecc_corrected_errors", str),
     "topology": _topology,
-    "NICs": lambda host: str(len(host.nics)),
+    "NICs": _nics,
 }
 _HEALTHY = "0"
 
 
 def oddities(cluster: Machine) -> Iterator[Oddity]:
-    """Where a host differs from most. One without GPUs, such as a head node, is no outlier."""
-    hosts = [host for host in cluster.members if host.devices]
+    """Where a host differs from most. One with no GPU on its bus, as a head node, is no outlier."""
+    hosts = [h for h in cluster.members if h.devices or (h.system and h.system.pci_gpus)]
     for aspect, describe in _ASPECTS.items():
         values = {host_name(host): value for host in hosts if (value := describe(host))}
         ranked = Counter(values.values()).most_common(2)
         if len(ranked) > 1:
             usual = ranked[0][0] if ranked[0][1] > ranked[1][1] else None
-            if usual is None and "ECC" in aspect:
+            if "ECC" in aspect:
                 usual = _HEALTHY
             yield from (Oddity(name, aspect, v, usual) for name, v in values.items() if v != usual)

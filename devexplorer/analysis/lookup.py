@@ -3,8 +3,9 @@
 import re
 
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import pci_address, uuid_digits
-from devexplorer.model.records import CUDA, NVML, REPORT, WHOLE_HOST, Device, Machine
+from devexplorer.model.identity import CUDA_WORD, HIP_WORD, pci_address, sycl_id, uuid_digits
+from devexplorer.model.records import CUDA, NVML, REPORT, SYCL, TORCH, WHOLE_HOST, Device, Machine
+from devexplorer.model.vendors import place_word
 
 _FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
 
@@ -15,11 +16,14 @@ def find_device(machine: Machine, ref: str) -> Device:
         return matches[0]
     if matches:
         labels = ", ".join(device.label for device in matches)
-        raise DevExplorerError(f"{ref!r} fits several devices ({labels}). Give more of it.")
+        raise DevExplorerError(
+            f"{ref!r} fits several devices ({labels}). Give a label, or more of it."
+        )
     if not machine.devices:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
     present = ", ".join(
-        device.label + ("" if device.ordinal is None else f" (cuda:{device.ordinal})")
+        device.label
+        + ("" if device.ordinal is None else f" ({place_word(device.vendor)}:{device.ordinal})")
         for device in machine.devices
     )
     raise DevExplorerError(f"There is no device {ref!r} among {present}. {_FORMS}")
@@ -27,11 +31,18 @@ def find_device(machine: Machine, ref: str) -> Device:
 
 def _matches(machine: Machine, ref: str) -> list[Device]:
     devices = machine.devices
-    if ref.lower() == "cuda":
-        current = [context.device for context in machine.contexts if context.current]
-        return [d for d in devices if (d.id in current if current else d.ordinal == 0)]
-    if ordinal := re.fullmatch(r"cuda:(\d{1,9})", ref, re.IGNORECASE):
-        return [device for device in devices if device.ordinal == int(ordinal[1])]
+    if placed := [d for d in devices if {ref, sycl_id(ref)} & set(d.places)]:
+        return placed
+    if named := re.fullmatch(r"(cuda|xpu|hip)(?::(\d{1,9}))?", ref.lower()):
+        word = CUDA_WORD if named[1] == HIP_WORD else named[1]
+        of_kind = [
+            d
+            for d in devices
+            if place_word(d.vendor) == word and (named[1] != HIP_WORD or not d.is_cuda)
+        ]
+        current = {context.device for context in machine.contexts if context.current}
+        in_use = [] if named[2] else [device for device in of_kind if device.id in current]
+        return in_use or [device for device in of_kind if device.ordinal == int(named[2] or 0)]
     if labelled := [device for device in devices if device.label.lower() == ref.lower()]:
         return labelled
     if address := pci_address(ref):
@@ -48,6 +59,8 @@ def why_no_devices(machine: Machine) -> str:
     """One sentence, for a machine without devices."""
     if silent := machine.reasons().get((None, WHOLE_HOST)):
         return f"This host gave no answer: {silent}."
-    reasons = [gap.reason for gap in machine.unavailable if gap.field in (NVML, CUDA, REPORT)]
+    reasons = [
+        gap.reason for gap in machine.unavailable if gap.field in (NVML, CUDA, SYCL, TORCH, REPORT)
+    ]
     causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
     return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."

@@ -120,8 +120,8 @@ def diagnose(machine: Machine, failure: Failure) -> Diagnosis | None:
 def _device(machine: Machine, failure: Failure) -> Device | None:
     """The one that the error names, or else the kernel's fullest."""
     if failure.ordinal is not None:
-        return next((d for d in machine.devices if d.ordinal == failure.ordinal), None)
+        return next((d for d in machine.numbered() if d.ordinal == failure.ordinal), None)
     used = {context.device for context in machine.contexts if context.state != "inactive"}
-    visible = [device for device in machine.devices if device.ordinal is not None]
+    visible = machine.numbered()
     candidates = [device for device in visible if device.id in used] or visible
     return min(candidates, key=lambda d: d.telemetry.memory_free_bytes or 0, default=None)

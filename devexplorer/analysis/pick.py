@@ -66,6 +66,8 @@ def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int
     unrestricted = all(host.visible_devices is None for host in machine.hosts)
     initialised = machine.cuda_initialised()
     reasons = machine.reasons()
+    if not device.is_cuda:
+        return "is not CUDA's"
     if (device.id, WHOLE_DEVICE) in reasons or not device.uuid:
         return "does not answer"
     if any(other.parent == device.id for other in machine.devices):

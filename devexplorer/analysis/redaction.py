@@ -1,10 +1,12 @@
 """Takes out what names a person or a machine, and puts the same stand-in wherever it was."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import Machine
@@ -17,7 +19,9 @@ _IN_A_HOME = re.compile(r"/(?:home|Users)/([^/\s:;'\"]+(?: [^/\s:;'\"]+(?=/))?[^
 _UUID = re.compile(
     r"(?i)(?<=GPU-|MIG-)[0-9a-f][0-9a-f-]{0,35}(?![g-z])|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
 )
-_ADDRESS = re.compile(r"\b(?:tcp|tls|ucx|ws|wss|inproc)://[^\s'\"<>]+")
+_ADDRESS = re.compile(
+    r"\b(?:tcp|tls|ucx|ws|wss|inproc)://[^\s'\"<>]+|\b[0-9]{1,3}(?:\.[0-9]{1,3}){3}\b"
+)
 _DROPPED = {"command": None, "notebook": None, "file": None}
 # Elsewhere a host's name may be a word of our own, such as "gpu".
 _PROSE = {
@@ -70,11 +74,18 @@ class _Redactor:
             w.host for w in machine.workers
         ]
         self._users = _numbered("user", users)
+        self._logins = list({name: 0 for user in users for name in (user, _login(user))})
         self._hosts = _numbered("host", hosts)
+        for part in parts:  # so that two files of one host agree, and those of two do not
+            if (
+                part.hosts
+                and part.hosts[0].name
+                and (uuids := [d.uuid for d in part.devices if d.uuid])
+            ):
+                self._hosts[part.hosts[0].name] += f"-{_digest(min(uuids))[:6]}"
         self._workers = _numbered("worker", (worker.name for worker in machine.workers))
         self._serials: dict[Any, str] = {}
-        uuids = (uuid_digits(d.uuid) for part in parts for d in part.devices if d.uuid)
-        self._uuids = {digits: number for number, digits in enumerate(dict.fromkeys(uuids), 1)}
+        self._uuids = [uuid_digits(d.uuid) for part in parts for d in part.devices if d.uuid]
         names = sorted(
             {
                 *self._hosts,
@@ -84,7 +95,8 @@ class _Redactor:
             reverse=True,
         )
         self._any_host = re.compile(
-            rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?![A-Za-z0-9])"
+            rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?![A-Za-z0-9])",
+            re.IGNORECASE,
         )
         self._text = cache(self._scrubbed)
 
@@ -131,32 +143,36 @@ class _Redactor:
             return stand_ins.get(value, value and "other")
         if (kind, name) == ("CellRun", "source"):
             return ""
-        if (kind, name) == ("Unavailable", "reason") and ", line " in value:
-            value = re.sub(r"[^()]*, line (?=[0-9])", "a report, line ", value)  # its file's path
+        if name in ("reason", "problem"):
+            value = re.sub(r"(?s)^.*, line ([0-9]+)\)?", r"A report, line \1", value)  # its path
+            value = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), value)
         return self._text(value, name in _PROSE)
 
     def _scrubbed(self, text: str, is_prose: bool) -> str:
         text = scrub(
             _UUID.sub(self._uuid, text),
             self._homes,
-            self._users if "/" in text or "\\" in text else (),
+            self._logins if "/" in text or "\\" in text else (),
         )
         if is_prose:
-            text = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), text)
             text = self._any_host.sub(lambda match: self._hosts.get(match[0], "host"), text)
         return text
 
     def _uuid(self, match: re.Match[str]) -> str:
         """The start of a UUID becomes the start of its stand-in, and stays as long."""
         digits = uuid_digits(match[0])
-        fitting = (number for known, number in self._uuids.items() if known.startswith(digits))
-        number = (
-            self._uuids.get(digits)
-            or next(fitting, None)
-            or self._uuids.setdefault(digits, len(self._uuids) + 1)
-        )
-        # The lowest digit leads, so that even a short start tells the devices apart.
-        return f"{f'{number:08x}'[::-1]}-0000-0000-0000-000000000000"[: len(match[0])]
+        whole = next((known for known in self._uuids if known.startswith(digits)), digits)
+        return str(UUID(_digest(whole)))[: len(match[0])]
+
+
+def _digest(uuid: str) -> str:
+    """The same in every file, and no way back: a UUID is too random to be guessed."""
+    return hashlib.sha256(uuid_digits(uuid).encode()).hexdigest()[:32]
+
+
+def _login(user: str) -> str:
+    """Without a domain before or after it."""
+    return user.rpartition("\\")[2].partition("@")[0] or user
 
 
 def _numbered(word: str, names: Iterable[str]) -> dict[str, str]:

@@ -57,7 +57,7 @@ def support(machine: Machine) -> Iterator[Support]:
     """For each imported CUDA framework and each device that it can see."""
     seeds = {(seed.device, seed.framework): seed.seed for seed in machine.seeds}
     builds = [build for build in machine.frameworks if build.imported and build.backend == "cuda"]
-    for device in (device for device in machine.devices if device.ordinal is not None):
+    for device in machine.numbered():
         capability = numbers(device.compute_capability)
         for build in builds:
             features: dict[str, Value] = {"has code for it": has_code_for(build, device)}

@@ -9,7 +9,7 @@ Each gives a table of what was done, which is empty if no framework had anything
 
 from typing import TYPE_CHECKING
 
-from devexplorer.api.devices import devices_at, ordinal_of, place_of
+from devexplorer.api.devices import devices_at, place_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.query import changes
 
@@ -70,7 +70,7 @@ def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
 
 def set_device(device: object) -> "pd.DataFrame":
     """Make a device current in PyTorch and CuPy, for this thread. This does make a context."""
-    return _table(changes.set_device(ordinal_of(device)))
+    return _table(changes.set_device(place_of(device) or ""))
 
 
 def set_stream(stream: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from devexplorer.analysis.lookup import find_device
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import cuda_id
+from devexplorer.model.identity import cuda_id, is_device_place
 from devexplorer.model.memory import HOST
 from devexplorer.model.records import Device
 from devexplorer.query.kernel import read_ordinals_only
@@ -32,25 +32,23 @@ def device_name(ref: Any) -> str:
     )
 
 
-def ordinal_of(ref: object) -> int:
-    machine = read_machine(read_ordinals_only())
-    device = find_device(machine, device_name(ref))
-    if device.ordinal is None:
-        reason = machine.reasons().get((device.id, "ordinal"))
-        raise DevExplorerError(f"This kernel cannot use {device.label} ({reason}). Name another.")
-    return device.ordinal
-
-
 def place_of(ref: object) -> str | None:
-    """A `device` argument as "cpu" or "cuda:N". None stays None: every GPU."""
+    """A `device` argument as "cpu", "cuda:N", "xpu:N" or the like. None stays None: every GPU."""
     if ref is None:
         return None
-    return HOST if device_name(ref).strip().lower() == HOST else cuda_id(ordinal_of(ref))
+    if (name := device_name(ref)).strip().lower() == HOST:
+        return HOST
+    machine = read_machine(read_ordinals_only())
+    device = find_device(machine, name)
+    if not (places := device.kernel_places()):
+        reason = machine.reasons().get((device.id, "ordinal"))
+        raise DevExplorerError(f"This kernel cannot use {device.label} ({reason}). Name another.")
+    return name if name in places else places[0]
 
 
 def devices_at(places: Iterable[str]) -> dict[str, Device]:
-    """The device behind each "cuda:N". Places on the host alone start no helper."""
-    if not any(place.startswith("cuda:") for place in places):
+    """The device behind each place. Places on the host alone start no helper."""
+    if not any(map(is_device_place, places)):
         return {}
     devices = read_machine(read_ordinals_only()).devices
-    return {cuda_id(device.ordinal): device for device in devices if device.ordinal is not None}
+    return {place: device for device in devices for place in device.kernel_places()}

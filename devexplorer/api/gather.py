@@ -39,7 +39,7 @@ def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snap
     Labels are "host:GPU0".
 
     >>> from distributed import Client
-    >>> with Client(n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+    >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0") as client:
     ...     len(dx.gather(client).workers)
     1
     """

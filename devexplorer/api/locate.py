@@ -9,7 +9,7 @@ from devexplorer.model.records import Device
 from devexplorer.query.namespace import user_variables
 from devexplorer.query.pointers import Spot, find_spots
 from devexplorer.render import text
-from devexplorer.render.words import size
+from devexplorer.render.words import cuda_name, size
 
 _MOST_NAMED = 5
 
@@ -31,6 +31,7 @@ class Location:
     allocation_address: int | None = None
     allocation_bytes: int | None = None
     parts: tuple["Location", ...] = ()
+    _numbered: str | None = None
 
     @property
     def groups(self) -> dict[str, tuple["Location", ...]]:
@@ -81,7 +82,7 @@ def _bytes(parts: "list[Location] | tuple[Location, ...]") -> int:
 
 
 def _where(part: Location) -> str:
-    return str(part.device) + ("" if part.ordinal is None else f" (cuda:{part.ordinal})")
+    return str(part.device) + ("" if part.ordinal is None else f" ({part._numbered})")
 
 
 def locate(obj: object) -> Location:
@@ -125,4 +126,5 @@ def _location(spot: Spot, device: Device | None) -> Location:
         address=spot.address,
         allocation_address=spot.allocation_address,
         allocation_bytes=spot.allocation_bytes,
+        _numbered=cuda_name(device) if device else None,
     )

@@ -98,6 +98,10 @@ def _chosen(machine: Machine, refs: object) -> list[Device]:
         listed = refs if isinstance(refs, list | tuple | set | range) else [refs]
         devices = list(dict.fromkeys(find_device(machine, device_name(ref)) for ref in listed))
     for device in devices or machine.devices[:1] * (refs is None):
+        if not device.is_cuda:
+            raise DevExplorerError(
+                f"Only NVIDIA's GPUs can be measured, and {device.label} is none."
+            )
         if device.ordinal is None:
             reason = machine.reasons().get((device.id, "ordinal"))
             raise DevExplorerError(

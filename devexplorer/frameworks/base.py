@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
+from devexplorer.model.identity import CUDA_WORD
 from devexplorer.model.memory import Allocator, AllocatorStat, Segment
 from devexplorer.model.setup import Framework, Seed
 
@@ -22,6 +23,8 @@ class StreamRef(NamedTuple):
     handle: int | None
     ordinal: int | None = None
     doubt: str | None = None
+    place: str | None = None  # for a device that has no ordinal
+    flags: str | None = None
 
 
 class ArrayRef(NamedTuple):
@@ -36,6 +39,7 @@ class ArrayRef(NamedTuple):
     shape: tuple[int, ...] = ()
     dtype: str | None = None
     keeps_graph: bool = False
+    kind: str | None = None  # of its memory, where the framework knows
 
 
 class PlanCache(NamedTuple):
@@ -52,14 +56,22 @@ class Adapter:
 
     `modules` names the framework's module, or its alternatives. The adapter exists only while
     one of them is imported. Each method's default is "this framework has none". Those that take
-    an ordinal are called only with that device's context current.
+    an ordinal are called only with that device's context current, or for one of `own_ordinals`.
     """
 
     name: ClassVar[str]
     modules: ClassVar[tuple[str, ...]]
+    word = CUDA_WORD
 
     def __init__(self, module: ModuleType) -> None:
         self.module = module
+
+    def place(self, ordinal: int) -> str:
+        return f"{self.word}:{ordinal}"
+
+    def own_ordinals(self) -> list[int]:
+        """The devices that it uses past libcuda, whose contexts tell of all others."""
+        return []
 
     def device_name(self, obj: Any) -> str | None:
         """Text such as "cuda:0", if `obj` is one of this framework's device objects."""

@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Any
 
 from devexplorer.frameworks.base import MemoryRecord
-from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat, Segment
 
 _NAME = "torch"
@@ -15,9 +14,10 @@ _MEASURES = ("allocated", "reserved", "active", "requested")
 _POOLS = {"all": "all", "small": "small_pool", "large": "large_pool"}
 
 
-def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterator[MemoryRecord]:
-    """`backend` is `torch.cuda`, once it is initialised."""
-    device = cuda_id(ordinal)
+def read_allocator(
+    backend: ModuleType, device: str, ordinal: int, detailed: bool
+) -> Iterator[MemoryRecord]:
+    """`backend` is `torch.cuda` or `torch.xpu`, once it is initialised."""
     stats = backend.memory_stats_as_nested_dict(ordinal)
     allocated, reserved = (stats[f"{name}_bytes"]["all"]["current"] for name in _MEASURES[:2])
     peak = stats["allocated_bytes"]["all"]["peak"]
@@ -37,8 +37,8 @@ def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterato
             peak_bytes=peak,
         )
         for segment in segments:
-            pool = "private" if _is_private(segment) else segment["segment_type"]
-            yield Segment(device, _NAME, segment["stream"], pool, _runs(segment))
+            pool = "private" if _is_private(segment) else segment.get("segment_type", "all")
+            yield Segment(device, _NAME, segment.get("stream", 0), pool, _runs(segment))
     for measure in _MEASURES if detailed else ():
         for pool, key in _POOLS.items():
             row = stats[f"{measure}_bytes"][key]
@@ -47,7 +47,8 @@ def read_allocator(backend: ModuleType, ordinal: int, detailed: bool) -> Iterato
 
 
 def _segments(backend: ModuleType, ordinal: int) -> list[dict[str, Any]] | None:
-    if backend.get_allocator_backend() != "native":
+    is_native = getattr(backend, "get_allocator_backend", lambda: "native")() == "native"
+    if not (is_native and hasattr(backend, "memory_snapshot")):
         return None
     # Traces are large if the user is recording memory history.
     has_option = "include_traces" in inspect.signature(backend.memory_snapshot).parameters

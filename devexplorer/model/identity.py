@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
+# What a place begins with. torch calls a ROCm device "cuda:N" too, but here they must differ.
+CUDA_WORD, HIP_WORD, XPU_WORD, SYCL_WORD = "cuda", "hip", "xpu", "sycl"
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
 
 
@@ -24,6 +26,17 @@ def pci_address(text: str) -> str | None:
 def cuda_id(ordinal: int) -> str:
     """A device's id until it is joined to NVML's."""
     return f"cuda:{ordinal}"
+
+
+def sycl_id(filter_string: str) -> str:
+    """Such as "sycl:level_zero:gpu:0"."""
+    return f"{SYCL_WORD}:{filter_string}"
+
+
+def is_device_place(place: str) -> bool:
+    return place.startswith(
+        tuple(f"{word}:" for word in (CUDA_WORD, HIP_WORD, XPU_WORD, SYCL_WORD))
+    )
 
 
 def cuda_version(number: int) -> str:

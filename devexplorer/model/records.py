@@ -4,9 +4,10 @@ Records name a device by `Device.id`. None always means unknown, and `Machine.un
 why. These fields are the snapshot file's format: see docs/snapshot-format.md before changing one.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
+from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
 from devexplorer.model.setup import (
     EntryPoint,
@@ -28,6 +29,8 @@ ProcessOrigin = Literal["this kernel", "this machine", "outside this container",
 WHOLE_DEVICE = "device"
 NVML = "NVML"
 CUDA = "CUDA"
+SYCL = "SYCL"
+TORCH = "torch"
 PROCESSES = "processes"
 HOLDERS = "holders"
 REPORT = "report"
@@ -109,6 +112,16 @@ class Device:
     numa_affinity: str | None = None
     unified_memory: bool | None = None
     telemetry: Telemetry = Telemetry()
+    places: tuple[str, ...] = ()  # what the kernel calls it, unless that is "cuda:N"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.backend == "cuda" and not self.places
+
+    def kernel_places(self) -> tuple[str, ...]:
+        return (
+            (cuda_id(self.ordinal),) if self.is_cuda and self.ordinal is not None else self.places
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,8 +281,25 @@ class Machine:
 
     def numbered(self) -> list[Device]:
         """The devices that CUDA shows, from `cuda:0` on."""
-        visible = (device for device in self.devices if device.ordinal is not None)
+        visible = (
+            device for device in self.devices if device.is_cuda and device.ordinal is not None
+        )
         return sorted(visible, key=lambda device: device.ordinal or 0)
+
+    def other_devices(self) -> list[Device]:
+        """Those that CUDA does not drive."""
+        return [device for device in self.devices if not device.is_cuda]
+
+    def nvidia_only(self) -> "Machine":
+        """For what reasons about CUDA's numbers and contexts."""
+        if not (others := {device.id for device in self.other_devices()}):
+            return self
+        return replace(
+            self,
+            devices=tuple(device for device in self.devices if device.is_cuda),
+            contexts=tuple(context for context in self.contexts if context.device not in others),
+            allocators=tuple(pool for pool in self.allocators if pool.device not in others),
+        )
 
     def labels(self) -> dict[str | None, str]:
         """What users call each device and NIC, by id."""

@@ -38,6 +38,8 @@ class Framework:
     nccl_version: str | None = None
     architectures: tuple[str, ...] = ()
     configuration: str | None = None
+    hip_version: str | None = None
+    miopen_version: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,25 @@ class InitState:
 
 
 @dataclass(frozen=True, slots=True)
+class DeviceNode:
+    """One of Intel's or AMD's files in /dev, and whether the kernel's own groups open it."""
+
+    path: str
+    vendor: str
+    group: str
+    is_open: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """A variable that chooses Intel's or AMD's devices."""
+
+    name: str
+    value: str | None = None
+    changed_late: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class System:
     """The operating system's side, read by a helper."""
 
@@ -87,6 +108,7 @@ class System:
     imex_channels: int | None = None
     wsl: bool = False
     container: bool = False
+    nodes: tuple[DeviceNode, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +128,8 @@ class Setup:
     shm_free_bytes: int | None = None
     page_cache_bytes: int | None = None
     symptom: Symptom | None = None
+    selectors: tuple[Selector, ...] = ()
+    has_sycl: bool = False
 
     @property
     def allocation(self) -> str | None:

@@ -1,5 +1,6 @@
 """What each vendor calls its devices."""
 
+import re
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,16 @@ VENDORS = {
     AMD: Vendor("rocm", "rocm-smi", "GPU", "cuda", "tile"),
     INTEL: Vendor("level_zero", "xpu-smi", "XPU", "xpu", "tile"),
 }
+
+
+def vendor_named(text: str, otherwise: str | None = None) -> str:
+    """The vendor in a device's or a company's name."""
+    signs = {
+        AMD: r"\b(AMD|Advanced Micro|Radeon|Instinct|gfx\w+)",
+        INTEL: "Intel",
+        NVIDIA: "NVIDIA",
+    }
+    return next((name for name, sign in signs.items() if re.search(sign, text)), otherwise or text)
 
 
 def device_label(vendor: str, number: int, present: Collection[str]) -> str:

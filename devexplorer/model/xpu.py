@@ -1,4 +1,4 @@
-"""The group and unit of an Intel device's properties, under the names that torch.xpu gives them."""
+"""The group and unit of Intel's and AMD's properties, under the names that torch gives them."""
 
 import re
 
@@ -6,18 +6,25 @@ from devexplorer.model.records import Property, Value
 
 # The first pattern that is found in the name wins.
 _GROUPS = {
+    r"^has_": "Features",
     r"clock": "Clocks",
     r"mem|cache": "Memory",
-    r"^has_": "Features",
-    r"unit|_eu_|slice|group": "Execution",
+    r"unit|_eu_|slice|group|processor|warp|regs": "Execution",
 }
-_UNITS = {r"clock": "MHz", r"bus_width": "bits", r"_memory$|(mem|cache)_size": "bytes"}
+_UNITS = {
+    r"clock": "MHz",
+    r"bus_width": "bits",
+    r"_memory$|(mem|cache|alloc)_size|shared_memory": "bytes",
+}
 
 
-def xpu_property(device: str, name: str, value: Value, source: str) -> Property:
+def xpu_property(device: str, name: str, value: Value | list[int], source: str) -> Property:
     group, unit = (
         next((word for pattern, word in table.items() if re.search(pattern, name)), None)
         for table in (_GROUPS, _UNITS)
     )
-    meaning = f"{value:#x}" if name == "device_id" and isinstance(value, int) else None
+    value = ", ".join(map(str, value)) if isinstance(value, list) else value
+    meaning = (
+        f"{value:#x}" if name in ("device_id", "architecture") and isinstance(value, int) else None
+    )
     return Property(device, group or "Identity", name, source, value, unit, meaning)

@@ -2,16 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 from devexplorer.frameworks.base import Adapter, MemoryRecord
 from devexplorer.model.errors import describe_error
-from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import HOST, Allocator, AllocatorStat, LiveArrays, Segment
 from devexplorer.model.records import HOLDERS, Machine, Unavailable
 from devexplorer.model.setup import Seed
-from devexplorer.query.contexts import Contexts
+from devexplorer.query.contexts import Contexts, on_each_device
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.holders.graph import TooLarge
 from devexplorer.query.holders.scan import scan
@@ -20,16 +18,16 @@ _KEPT_ROWS = 50
 
 
 def read_allocators(
-    adapters: list[Adapter], contexts: Contexts, gaps: Gaps, *, detailed: bool = True
+    adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps, *, detailed: bool = True
 ) -> Machine:
-    def read(ordinal: int) -> Iterator[MemoryRecord]:
-        for adapter in adapters:
-            try:
-                yield from list(adapter.read_allocator(ordinal, detailed=detailed))
-            except Exception as error:  # noqa: BLE001 (a broken context, or an unfamiliar release)
-                gaps.add(f"{adapter.name} allocator", describe_error(error), cuda_id(ordinal))
+    def read(adapter: Adapter, ordinal: int) -> list[MemoryRecord]:
+        try:
+            return list(adapter.read_allocator(ordinal, detailed=detailed))
+        except Exception as error:  # noqa: BLE001 (a broken context, or an unfamiliar release)
+            gaps.add(f"{adapter.name} allocator", describe_error(error), adapter.place(ordinal))
+            return []
 
-    records = contexts.each_entered(read)
+    records = on_each_device(adapters, contexts, read)
     return Machine(
         allocators=tuple(record for record in records if isinstance(record, Allocator)),
         allocator_stats=tuple(record for record in records if isinstance(record, AllocatorStat)),

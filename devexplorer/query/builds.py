@@ -18,6 +18,10 @@ def installed_frameworks() -> tuple[Framework, ...]:
     )
 
 
+def has_sycl() -> bool:
+    return any(os.path.isfile(os.path.join(site, "dpctl/__init__.py")) for site in site_folders())
+
+
 def site_folders() -> list[str]:
     return [
         os.path.abspath(entry)
@@ -84,6 +88,7 @@ def _torch(package: Path, _folders: list[Path]) -> Framework:
         version,
         backend="cuda" if cuda else "rocm" if hip else "xpu" if xpu else version and "cpu",
         cuda_version=cuda,
+        hip_version=hip,
         cudnn_version=settings.get("CUDNN_VERSION")
         or _first(r"nvidia-cudnn-cu\d+ ?\(?==([\d.]+)", needs),
         nccl_version=_first(r"nvidia-nccl-cu\d+ ?\(?==([\d.]+)", needs),

@@ -4,7 +4,7 @@ from collections import deque
 from concurrent import futures
 from dataclasses import replace
 
-from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.model.identity import valid_text
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.allocators import read_allocators
@@ -45,6 +45,15 @@ class CellWatch:
         return self.runs[-1]
 
     def _read(self) -> tuple[Usage, ...]:
+        pools = read_allocators(
+            list(own_device_backends()), None, Gaps(), detailed=False
+        ).allocators
+        others = (
+            Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
+        )
+        return *self._read_cuda(), *others
+
+    def _read_cuda(self) -> tuple[Usage, ...]:
         if not driver_state().context_active:
             return ()
         with initialised_driver(Gaps()) as contexts:

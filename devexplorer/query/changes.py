@@ -8,8 +8,8 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.inert import is_a
 from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator
+from devexplorer.query.contexts import on_each_device
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.kernel import initialised_driver
 
@@ -56,12 +56,13 @@ def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = Fa
     return _on_each_device(place, "reach its cuFFT plans", act)
 
 
-def set_device(ordinal: int) -> list[Done]:
+def set_device(place: str) -> list[Done]:
     done = []
+    word, _, ordinal = place.partition(":")
     for adapter in imported_adapters():
-        with _explained(adapter, f"make {cuda_id(ordinal)} current"):
-            if adapter.set_device(ordinal):
-                done.append(Done(cuda_id(ordinal), adapter.name))
+        with _explained(adapter, f"make {place} current"):
+            if adapter.word == word and ordinal.isdecimal() and adapter.set_device(int(ordinal)):
+                done.append(Done(place, adapter.name))
     if not done:
         raise DevExplorerError(
             "No framework here has a current device. Import torch or cupy first."
@@ -75,23 +76,21 @@ def set_stream(stream: object) -> None:
             if is_a(type(stream), *adapter.stream_types()) and adapter.set_stream(stream):
                 return
     kind = type(stream).__name__
-    raise DevExplorerError(
-        f"This {kind} cannot be made current. Give a CUDA stream of torch or CuPy."
-    )
+    raise DevExplorerError(f"This {kind} cannot be made current. Give a stream of torch or CuPy.")
 
 
 def _on_each_device(
     place: str | None, what: str, act: Callable[[Adapter, int], tuple[int, ...] | None]
 ) -> list[Done]:
-    def work(ordinal: int) -> Iterator[Done]:
-        for adapter in imported_adapters() if place in (None, cuda_id(ordinal)) else ():
-            with _explained(adapter, f"{what} on {cuda_id(ordinal)}"):
+    def work(adapter: Adapter, ordinal: int) -> Iterator[Done]:
+        if place in (None, here := adapter.place(ordinal)):
+            with _explained(adapter, f"{what} on {here}"):
                 figures = act(adapter, ordinal)
             if figures is not None:
-                yield Done(cuda_id(ordinal), adapter.name, figures)
+                yield Done(here, adapter.name, figures)
 
     with initialised_driver(Gaps()) as contexts:
-        return contexts.each_entered(work) if contexts else []
+        return on_each_device(imported_adapters(), contexts, work)
 
 
 @contextmanager

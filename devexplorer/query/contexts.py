@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from devexplorer.model.identity import cuda_id
+from devexplorer.frameworks.base import Adapter
+from devexplorer.model.identity import CUDA_WORD, cuda_id
 from devexplorer.model.records import Context, Device
 from devexplorer.query.gaps import Gaps
 from devexplorer.resolver.cuda import Cuda
@@ -109,3 +110,17 @@ class Contexts:
         device = known(self.cuda.call("cuCtxGetDevice"))
         ordinals = {int(handle): ordinal for ordinal, handle in self._handles.items()}
         return None if device is None else ordinals.get(int(device))
+
+
+def on_each_device(
+    adapters: Iterable[Adapter],
+    contexts: Contexts | None,
+    work: Callable[[Adapter, int], Iterable[T]],
+) -> list[T]:
+    """What `work` gives for each adapter and each device that it may be asked about."""
+    adapters = list(adapters)
+    cudas = [adapter for adapter in adapters if adapter.word == CUDA_WORD]
+    results = (
+        contexts.each_entered(lambda n: [r for a in cudas for r in work(a, n)]) if contexts else []
+    )
+    return results + [r for a in adapters for ordinal in a.own_ordinals() for r in work(a, ordinal)]

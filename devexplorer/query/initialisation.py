@@ -3,12 +3,14 @@
 `after_cell` runs after every cell, so this module imports nothing that IPython has not.
 """
 
+import os
 import re
 import sys
 from itertools import islice
 from typing import Any
 
 from devexplorer.model import setup
+from devexplorer.model.identity import valid_text
 from devexplorer.resolver.passive import driver_state
 
 _STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
@@ -17,6 +19,12 @@ _MOST_IMPORTS = 4
 # For each state that is true: the cell that made it so (None: before we watched), and its imports.
 _since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
 _known_modules = 0
+# The variables that each of torch's back ends reads once, and what they were when it started.
+_SELECTORS = {
+    "torch.xpu": ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
+    "torch.cuda": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+}
+_selected_with: dict[str, str | None] = {}
 
 
 def current_states() -> dict[str, bool]:
@@ -54,6 +62,21 @@ def start_watching() -> None:
     for name, value in current_states().items():
         if value:
             _since.setdefault(name, (None, ()))
+            _note_selectors(name)
+
+
+def _note_selectors(state: str) -> None:
+    for name in _SELECTORS.get(state, ()):
+        _selected_with.setdefault(name, os.environ.get(name))
+
+
+def selectors() -> tuple[setup.Selector, ...]:
+    now = {name: os.environ.get(name) for names in _SELECTORS.values() for name in names}
+    found = (
+        setup.Selector(name, value and valid_text(value), _selected_with.get(name, value) != value)
+        for name, value in now.items()
+    )
+    return tuple(each for each in found if each.value is not None or each.changed_late)
 
 
 def after_cell(cell: int | None, source: str, error: str) -> None:
@@ -63,6 +86,8 @@ def after_cell(cell: int | None, source: str, error: str) -> None:
         states[setup.CONTEXT_BROKEN] = True
     if fresh := [name for name, value in states.items() if value and name not in _since]:
         _since.update(dict.fromkeys(fresh, (cell, _new_imports(source))))
+        for state in fresh:
+            _note_selectors(state)
     _known_modules = len(sys.modules)
 
 

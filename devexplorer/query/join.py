@@ -21,7 +21,7 @@ from devexplorer.query.catalogue import NOTHING_VISIBLE
 from devexplorer.resolver.cuda import NO_DEVICE
 
 R = TypeVar("R")
-_FROM_KERNEL = (
+KERNEL_TABLES = (
     "streams",
     "allocators",
     "allocator_stats",
@@ -37,6 +37,7 @@ _FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_mem
 
 
 def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
+    kernel = kernel.nvidia_only()
     devices = {device.id: device for device in nvml.devices}
     # Without NVML, PCI order gives nvidia-smi's numbers only if CUDA is shown every device.
     countable = not devices and host.visible_devices is None
@@ -51,8 +52,8 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
 
     gaps = [
         *nvml.unavailable,
-        *_renamed((gap for gap in cuda.unavailable if gap.field != NOTHING_VISIBLE), cuda_ids),
-        *_renamed(kernel.unavailable, kernel_ids),
+        *renamed((gap for gap in cuda.unavailable if gap.field != NOTHING_VISIBLE), cuda_ids),
+        *renamed(kernel.unavailable, kernel_ids),
     ]
     if not devices and (refusal := reasons.get((None, NOTHING_VISIBLE))):
         gaps.append(Unavailable(CUDA, refusal + _under(host), code=NO_DEVICE))
@@ -71,10 +72,10 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     gaps += _beyond_nvml(nvml, devices.values())
 
-    contexts = tuple(_renamed(kernel.contexts, kernel_ids))
+    contexts = tuple(renamed(kernel.contexts, kernel_ids))
     if kernel.kernel and kernel.kernel.driver_initialized is False:
         contexts = tuple(Context(key, "inactive") for key in ordinals)
-    links = _join_links(nvml.links, _renamed(cuda.links, cuda_ids))
+    links = joined_links(nvml.links, renamed(cuda.links, cuda_ids))
     return Machine(
         taken_at=nvml.taken_at,
         kernel=kernel.kernel,
@@ -91,19 +92,19 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         hosts=(_with_versions(host, (*nvml.hosts, *cuda.hosts)),),
         devices=tuple(devices.values()),
         nics=nvml.nics,
-        properties=(*nvml.properties, *_renamed(cuda.properties, cuda_ids)),
+        properties=(*nvml.properties, *renamed(cuda.properties, cuda_ids)),
         links=links,
         processes=nvml.processes,
         contexts=contexts,
         unavailable=tuple(dict.fromkeys(gaps)),
-        **{name: tuple(_renamed(getattr(kernel, name), kernel_ids)) for name in _FROM_KERNEL},  # type: ignore[arg-type]
+        **{name: tuple(renamed(getattr(kernel, name), kernel_ids)) for name in KERNEL_TABLES},  # type: ignore[arg-type]
     )
 
 
 def join_probes(machine: Machine, probed: Machine) -> Machine:
     ids = _match({device.id: device for device in machine.devices}, probed.devices, False)
     known = {key: ours for key, ours in ids.items() if ours in machine.labels()}
-    return replace(machine, probes=tuple(_renamed(probed.probes, known)))
+    return replace(machine, probes=tuple(renamed(probed.probes, known)))
 
 
 def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool) -> dict[str, str]:
@@ -114,7 +115,7 @@ def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool
         if twin is None:
             label = f"GPU{len(devices)}" if countable else (device.uuid or device.id)[:12]
             twin = Device(label, label)
-        devices[twin.id] = _fill(twin, device)
+        devices[twin.id] = filled(twin, device)
         ids[device.id] = twin.id
     return ids
 
@@ -132,7 +133,7 @@ def _twin(device: Device, candidates: Iterable[Device]) -> Device | None:
     return next((group[0] for group in (at_address, nameless) if len(group) == 1), None)
 
 
-def _fill(device: Device, other: Device) -> Device:
+def filled(device: Device, other: Device) -> Device:
     changes = {name: getattr(other, name) for name in _FROM_EITHER if getattr(device, name) is None}
     if other.name and "\ufffd" in (device.name or ""):
         changes["name"] = other.name
@@ -142,7 +143,7 @@ def _fill(device: Device, other: Device) -> Device:
     return replace(device, **changes)
 
 
-def _renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
+def renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
     for record in records:
         row: Any = record
         ends = {end: getattr(row, end) for end in ("device", "peer") if hasattr(row, end)}
@@ -150,10 +151,10 @@ def _renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
             yield replace(row, **{end: key and ids[key] for end, key in ends.items()})
 
 
-def _join_links(from_nvml: Iterable[Link], from_cuda: Iterable[Link]) -> tuple[Link, ...]:
-    """CUDA has the last word on access, since programs go by what it says."""
-    links = {(link.device, link.peer): link for link in from_nvml}
-    for link in from_cuda:
+def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tuple[Link, ...]:
+    """The runtime has the last word on access, since programs go by what it says."""
+    links = {(link.device, link.peer): link for link in from_tool}
+    for link in from_runtime:
         base = links.get((link.device, link.peer), link)
         links[link.device, link.peer] = replace(
             base,

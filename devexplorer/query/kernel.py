@@ -9,8 +9,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType
 
-from devexplorer.frameworks import imported_adapters
-from devexplorer.model.records import Kernel, Machine
+from devexplorer.frameworks import imported_adapters, own_device_backends
+from devexplorer.frameworks.base import Adapter
+from devexplorer.frameworks.torch_backends import TorchBackend
+from devexplorer.model.errors import describe_error
+from devexplorer.model.identity import CUDA_WORD
+from devexplorer.model.records import TORCH, Kernel, Machine
 from devexplorer.query.allocators import read_allocators, with_holders
 from devexplorer.query.contexts import Contexts, relaxed_capture_mode
 from devexplorer.query.gaps import Gaps
@@ -18,6 +22,7 @@ from devexplorer.query.ordinals import read_ordinals
 from devexplorer.query.setup import with_setup
 from devexplorer.query.stream_search import find_streams
 from devexplorer.query.streams import read_stream
+from devexplorer.query.torch_devices import read_torch_devices
 from devexplorer.resolver.cuda import NOT_INITIALIZED, Cuda
 from devexplorer.resolver.missing import Missing
 from devexplorer.resolver.passive import is_loaded
@@ -49,8 +54,6 @@ def read_ordinals_only() -> Machine:
 
 def read_allocators_only() -> Machine:
     with initialised_driver(Gaps()) as contexts:
-        if contexts is None:
-            return Machine()
         return read_allocators(imported_adapters(), contexts, Gaps(), detailed=False)
 
 
@@ -61,14 +64,15 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
     """
     gaps = Gaps()
     with initialised_driver(gaps) as contexts:
+        adapters, hands_off = imported_adapters(), None
         if contexts is None:
-            return with_setup(_basics(contexts, gaps))
-        hands_off = None
-        if not contexts.relaxed:
+            adapters = [adapter for adapter in adapters if _is_in_use_without_cuda(adapter)]
+            if not adapters:
+                return with_setup(_basics(contexts, gaps))
+        elif not contexts.relaxed:
             hands_off = "this driver cannot shield a graph capture from a query"
         elif not asked_for and _another_thread_may_capture():
             hands_off = "another thread may begin a graph capture; Refresh asks all the same"
-        adapters = imported_adapters()
         sightings = find_streams(adapters, contexts, gaps)
         streams = tuple(read_stream(sighting, contexts, hands_off) for sighting in sightings)
         memory = read_allocators(adapters, contexts, gaps)
@@ -84,14 +88,31 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
     return with_holders(kernel, scan_budget) if scan_budget else kernel
 
 
+def _is_in_use_without_cuda(adapter: Adapter) -> bool:
+    is_ready = not isinstance(adapter, TorchBackend) or adapter.is_initialised()
+    return adapter.word != CUDA_WORD and is_ready
+
+
 def _basics(contexts: Contexts | None, gaps: Gaps) -> Machine:
     unknown = any(gap.field == "driver_initialized" for gap in gaps.records())
-    return Machine(
+    others = _torch_devices(gaps)
+    return replace(
+        others,
         kernel=Kernel(os.getpid(), time.time(), is_loaded(), None if unknown else bool(contexts)),
-        devices=contexts.devices if contexts else (),
-        contexts=contexts.records if contexts else (),
-        unavailable=gaps.records(),
+        devices=(*(contexts.devices if contexts else ()), *others.devices),
+        contexts=(*(contexts.records if contexts else ()), *others.contexts),
+        unavailable=(*gaps.records(), *others.unavailable),
     )
+
+
+def _torch_devices(gaps: Gaps) -> Machine:
+    try:
+        for backend in own_device_backends():
+            if backend.is_initialised():
+                return read_torch_devices(backend, in_kernel=True)
+    except Exception as error:  # noqa: BLE001 (a lost device, or a release that we have not met)
+        gaps.add(TORCH, describe_error(error))
+    return Machine()
 
 
 def _another_thread_may_capture() -> bool:

@@ -12,11 +12,13 @@ from weakref import WeakSet
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
-from devexplorer.model.records import CUDA, NVML, Host, Machine, Sample, Unavailable
+from devexplorer.model.records import CUDA, NVML, SYCL, TORCH, Host, Machine, Sample, Unavailable
 from devexplorer.model.setup import EntryPoint, Probe
 from devexplorer.query.entry_points import is_nvml
 from devexplorer.query.join import join, join_probes
+from devexplorer.query.join_vendors import with_vendors
 from devexplorer.query.telemetry import with_shared_pool
+from devexplorer.query.vendors import ask_vendors, stop_vendor_helpers
 from devexplorer.resolver.environment import (
     DEVICE_ORDER,
     VISIBLE_DEVICES,
@@ -56,9 +58,11 @@ def read_machine(
 
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
-    asked = _nvml.submit("inventory"), _catalogue(variables)
+    vendors = ask_vendors(kernel)
+    asked = _nvml.submit("inventory"), _catalogue(variables), *(a.answer for a in vendors.values())
     with contextlib.suppress(TimeoutError):
-        any(map(_has_devices, futures.as_completed(asked, timeout=longest)))
+        if not any(a.earlier for a in vendors.values()):
+            any(map(_has_gpus, futures.as_completed(asked, timeout=longest)))
     futures.wait(asked, timeout=max(deadline - time.monotonic(), 0.5))
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
     host = _host(variables, cuda)
@@ -67,7 +71,13 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
         again = _catalogue({**variables, VISIBLE_DEVICES: wanted})
         futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
         cuda = _result(again, CUDA)
-    machine = with_shared_pool(join(nvml, cuda, kernel, host))
+    machine = join(nvml, cuda, kernel, host)
+    if vendors or kernel.other_devices():
+        answers = {library: _result(each.best(), library) for library, each in vendors.items()}
+        machine = with_vendors(
+            machine, kernel, *(answers.get(name, Machine()) for name in (SYCL, TORCH))
+        )
+    machine = with_shared_pool(machine)
     now = machine.taken_at or time.time()
     samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
     return replace(machine, taken_at=now, samples=samples)
@@ -146,6 +156,7 @@ def rest() -> None:
 def stop_helpers() -> None:
     _nvml.stop()
     RECORDER.stop()
+    stop_vendor_helpers()
     while _catalogues:
         _catalogues.popitem()[1].helper.stop()
 
@@ -163,15 +174,13 @@ def _catalogue(variables: Variables) -> Future[Answer]:
 def _worth_retrying(entry: _Catalogue) -> bool:
     aged = time.monotonic() - entry.asked_at > _RETRY_FAILURE_SECONDS
     return (
-        aged
-        and entry.answer.done()
-        and (entry.helper.skips_calls() or not _has_devices(entry.answer))
+        aged and entry.answer.done() and (entry.helper.skips_calls() or not _has_gpus(entry.answer))
     )
 
 
-def _has_devices(done: Future[Answer]) -> bool:
+def _has_gpus(done: Future[Answer]) -> bool:
     answer = done.result()
-    return not isinstance(answer, Missing) and bool(answer.devices)
+    return not isinstance(answer, Missing) and any(d.kind != "cpu" for d in answer.devices)
 
 
 def _result(future: Future[Answer], library: str) -> Machine:
@@ -185,7 +194,7 @@ def _result(future: Future[Answer], library: str) -> Machine:
 
 def _uncovered(kernel: Machine, cuda: Machine, nvml: Machine) -> str | None:
     """The kernel's devices as a `CUDA_VISIBLE_DEVICES`, if `cuda` lacks any of them."""
-    ours = [device.uuid for device in kernel.devices if device.uuid]
+    ours = [device.uuid for device in kernel.numbered() if device.uuid]
     if {device.uuid for device in cuda.devices}.issuperset(ours):
         return None
     spelled = {uuid_digits(device.uuid): device.uuid for device in nvml.devices if device.uuid}

@@ -9,7 +9,7 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
 from devexplorer.frameworks.inert import class_attribute, instance_dict
 from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.identity import cuda_id
+from devexplorer.model.identity import CUDA_WORD, cuda_id, is_device_place
 from devexplorer.model.memory import HOST
 from devexplorer.query.holders.graph import Graph
 from devexplorer.query.holders.roots import Root, boundaries
@@ -63,9 +63,8 @@ def _find(obj: object, name: str, initialised: bool) -> list[Spot]:
 
 
 def _spot(path: str, ref: ArrayRef) -> Spot:
-    kind = (
-        "pageable" if ref.place == HOST else "device" if ref.place.startswith("cuda") else ref.place
-    )
+    otherwise = "device" if is_device_place(ref.place) else ref.place
+    kind = ref.kind or ("pageable" if ref.place == HOST else otherwise)
     storage = (ref.storage_address, ref.storage_bytes) if ref.storage_address else ()
     return Spot(path, kind, ref.place, ref.address or None, ref.bytes, *storage)
 
@@ -108,7 +107,7 @@ def _address(value: Any) -> int:
 
 def _ask_driver(spot: Spot) -> Spot:
     """This call needs no context, and is safe on any address."""
-    if not spot.address:
+    if not spot.address or (is_device_place(spot.place) and not spot.place.startswith(CUDA_WORD)):
         return spot
     cuda = Cuda()
     members = cuda.members("CUpointer_attribute")

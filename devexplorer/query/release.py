@@ -74,7 +74,7 @@ def _total_bytes(found: Scan) -> int:
 def _allocators(place: str | None, *, detailed: bool) -> list[Allocator]:
     gaps = Gaps()
     with initialised_driver(gaps) as contexts:
-        if contexts is None or place == HOST:
+        if place == HOST:
             return []
         pools = read_allocators(imported_adapters(), contexts, gaps, detailed=detailed).allocators
     return [pool for pool in pools if place in (None, pool.device)]

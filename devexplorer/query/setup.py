@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from devexplorer.frameworks import imported_adapters
@@ -13,8 +14,8 @@ from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine, Unavailable
 from devexplorer.model.setup import Setup, Symptom
-from devexplorer.query.builds import installed_frameworks, site_folders
-from devexplorer.query.initialisation import init_states
+from devexplorer.query.builds import has_sycl, installed_frameworks, site_folders
+from devexplorer.query.initialisation import init_states, selectors
 from devexplorer.query.libraries import mapped_libraries, shadowing
 from devexplorer.resolver.environment import VISIBLE_DEVICES, startup_environment
 
@@ -35,11 +36,12 @@ _SYMPTOMS: dict[Symptom, str] = {
 
 def with_setup(kernel: Machine) -> Machine:
     frameworks, gaps = [], []
-    adapters = {adapter.name: adapter for adapter in imported_adapters()}
+    adapters = imported_adapters()
     for build in installed_frameworks():
         try:
+            its = (adapter for adapter in adapters if adapter.name == build.name)
             frameworks.append(
-                adapters[build.name].refine_build(build) if build.name in adapters else build
+                reduce(lambda known, adapter: adapter.refine_build(known), its, build)
             )
         except Exception as error:  # noqa: BLE001 (an import that failed half way)
             frameworks.append(build)
@@ -74,6 +76,8 @@ def _read_setup() -> Setup:
         shm_free_bytes=shm.free if shm else None,
         page_cache_bytes=_page_cache_bytes(),
         symptom=_symptom(),
+        selectors=selectors(),
+        has_sycl=has_sycl(),
     )
 
 

@@ -6,12 +6,14 @@ from typing import Any
 from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM, Adapter, StreamRef
 from devexplorer.frameworks.inert import class_attribute, is_a
 from devexplorer.model.errors import describe_error
+from devexplorer.model.identity import CUDA_WORD
 from devexplorer.query import namespace
-from devexplorer.query.contexts import Contexts
+from devexplorer.query.contexts import Contexts, on_each_device
 from devexplorer.query.gaps import Gaps
 
 # This runs after every cell, so it is bounded. docs/explorer.md states the bounds.
 _DEPTH, _WIDTH, _BUDGET = 5, 256, 20_000
+_NOT_CUDA = "only CUDA's streams can be queried without the risk of breaking a graph capture"
 _PROTOCOL = "__cuda_stream__"
 
 
@@ -26,23 +28,28 @@ class Sighting:
     keep: list[object] = field(default_factory=list)
 
 
-def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> list[Sighting]:
+def find_streams(adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps) -> list[Sighting]:
     found: dict[object, Sighting] = {}
 
-    def sighting(framework: str, ref: StreamRef, identity: int | None = None) -> Sighting:
-        if ref.handle in (*LEGACY_STREAMS, PER_THREAD_STREAM):  # tokens: nothing to destroy
-            ordinal = contexts.current if ref.ordinal is None else ref.ordinal
-            ref = StreamRef(ref.handle, ordinal)
-        which = identity if ref.handle is None else ref.handle
-        key = (framework, which, ref.ordinal, ref.doubt)
+    def sighting(adapter: Adapter | None, ref: StreamRef, identity: int | None = None) -> Sighting:
+        if adapter and adapter.word != CUDA_WORD:
+            place = ref.place if ref.ordinal is None else adapter.place(ref.ordinal)
+            ref = ref._replace(place=place, doubt=ref.doubt or _NOT_CUDA)
+        elif ref.handle in (*LEGACY_STREAMS, PER_THREAD_STREAM):  # tokens: nothing to destroy
+            current = contexts.current if contexts else None
+            ref = StreamRef(ref.handle, current if ref.ordinal is None else ref.ordinal)
+        framework = adapter.name if adapter else _PROTOCOL
+        key = (framework, identity if ref.handle is None else ref.handle, ref.ordinal, ref.doubt)
         return found.setdefault(key, Sighting(framework, ref))
 
     owners = {}
     for adapter in adapters:
         try:
             owners[adapter] = adapter.stream_types()
-            for role, ref in contexts.each_entered(adapter.standing_streams):
-                sighting(adapter.name, ref).roles.append(role)
+            for role, ref in on_each_device(
+                [adapter], contexts, lambda a, n: a.standing_streams(n)
+            ):
+                sighting(adapter, ref).roles.append(role)
         except Exception as error:  # noqa: BLE001 (a framework release that we have not met)
             gaps.add(f"{adapter.name} streams", describe_error(error))
 
@@ -61,7 +68,7 @@ def find_streams(adapters: list[Adapter], contexts: Contexts, gaps: Gaps) -> lis
     for path, obj in paths:
         owner = owner_of(type(obj))
         if described := _describe(owner, obj):
-            entry = sighting(owner.name if owner else _PROTOCOL, described, id(obj))
+            entry = sighting(owner, described, id(obj))
             entry.names.append(path)
             entry.keep.append(obj)
     return list(found.values())

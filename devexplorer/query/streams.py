@@ -14,18 +14,19 @@ _CAPTURE_IMPLICIT = 906
 _NON_BLOCKING = 0x1
 
 
-def read_stream(sighting: Sighting, contexts: Contexts, hands_off: str | None) -> Stream:
+def read_stream(sighting: Sighting, contexts: Contexts | None, hands_off: str | None) -> Stream:
     """`hands_off` is a reason to query no stream at all."""
-    handle, ordinal, _ = sighting.ref
+    handle, ordinal = sighting.ref.handle, sighting.ref.ordinal
     stream = Stream(
         framework=sighting.framework,
-        device=None if ordinal is None else cuda_id(ordinal),
+        device=sighting.ref.place or (None if ordinal is None else cuda_id(ordinal)),
         names=tuple(sighting.names),
         roles=tuple(sighting.roles),
         handle=handle,
+        flags=sighting.ref.flags,
         note=sighting.ref.doubt or hands_off or _objection(sighting, contexts),
     )
-    if stream.note or ordinal is None:
+    if stream.note or ordinal is None or contexts is None:
         return stream
     with contexts.entered(ordinal) as context:
         return (
@@ -33,10 +34,10 @@ def read_stream(sighting: Sighting, contexts: Contexts, hands_off: str | None) -
         )
 
 
-def _objection(sighting: Sighting, contexts: Contexts) -> str | None:
-    handle, ordinal, _ = sighting.ref
+def _objection(sighting: Sighting, contexts: Contexts | None) -> str | None:
+    handle, ordinal = sighting.ref.handle, sighting.ref.ordinal
     is_token = handle in (*LEGACY_STREAMS, PER_THREAD_STREAM)
-    if ordinal not in contexts.active:
+    if contexts is None or ordinal not in contexts.active:
         return "this kernel has no context for it"
     if handle == PER_THREAD_STREAM and "current" not in sighting.roles:
         return "a query would create this thread's default stream"

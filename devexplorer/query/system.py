@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from devexplorer.model.setup import System
+from devexplorer.model.setup import DeviceNode, System
+from devexplorer.model.vendors import AMD, INTEL
 from devexplorer.query.processes import in_container
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_VENDOR_IDS = {"0x1002": AMD, "0x8086": INTEL}
 
 
 def read_system(root: Path = Path("/")) -> System:
@@ -27,7 +30,27 @@ def read_system(root: Path = Path("/")) -> System:
         imex_channels=len(list(root.glob("dev/nvidia-caps-imex-channels/*"))),
         wsl="microsoft" in _text(root / "proc/sys/kernel/osrelease").lower(),
         container=in_container(),
+        nodes=tuple(_other_nodes(root)),
     )
+
+
+def _other_nodes(root: Path) -> Iterator[DeviceNode]:
+    """They are not opened, since that wakes the device."""
+    vendors = {root / "dev/kfd": AMD}
+    for entry in sorted(root.glob("sys/class/drm/renderD*")):
+        if vendor := _VENDOR_IDS.get(_text(entry / "device/vendor")):
+            vendors[root / "dev/dri" / entry.name] = vendor
+    for node, vendor in vendors.items():
+        if os.path.exists(node):
+            is_open = os.access(node, os.R_OK | os.W_OK)
+            yield DeviceNode(f"/{node.relative_to(root)}", vendor, _group(node), is_open)
+
+
+def _group(node: Path) -> str:
+    try:
+        return node.group()
+    except KeyError:  # in a container, the host's groups have no names
+        return str(node.stat().st_gid)
 
 
 def _text(path: Path) -> str:

@@ -104,7 +104,7 @@ def _running_profiler() -> str | None:
 def tracer_for(most_records: int) -> Tracer | None:
     """None without a GPU. Refuses where it could not trace, or would disturb another profiler."""
     kernel = read_kernel(scan_budget=0)
-    if not (kernel.devices or read_machine(kernel).devices):
+    if not (kernel.numbered() or read_machine(kernel).nvidia_only().devices):
         return None
     return Tracer(_usable_cupti(kernel), most_records, kernel.streams)
 

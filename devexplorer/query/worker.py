@@ -19,7 +19,7 @@ def visible_uuids() -> list[str] | None:
     """The GPUs that this process has, or would get, from `cuda:0` on."""
     kernel = read_ordinals_only()
     uuids = (
-        [device.uuid or "" for device in kernel.devices]
+        [device.uuid or "" for device in kernel.numbered()]
         if kernel.cuda_initialised()
         else selected_uuids()
     )

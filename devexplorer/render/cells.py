@@ -9,7 +9,9 @@ from devexplorer.render import words
 
 def footer(run: CellRun) -> str:
     """Empty if the cell changed nothing."""
-    return " | ".join(f"{place}: {_describe(change)}" for place, change in changes(run))
+    return " | ".join(
+        f"{words.place_name(place)}: {_describe(change)}" for place, change in changes(run)
+    )
 
 
 def footer_bundle(run: CellRun) -> dict[str, str] | None:

@@ -24,15 +24,13 @@ class Row(NamedTuple):
 class DiffTable(pd.DataFrame):
     """What is taken from it is a plain DataFrame."""
 
-    _metadata = ["_sides", "_comparison"]  # noqa: RUF012 (pandas' own way to declare attributes)
+    _metadata = ["_sides", "_comparison", "_original"]  # noqa: RUF012 (pandas' own way to declare attributes)
     _sides: tuple[str, str]
     _comparison: Comparison
+    _original: pd.DataFrame
 
     def _is_as_made(self) -> bool:
-        return hasattr(self, "_sides") and self.shape == (
-            len(self._comparison.differences),
-            len(_COLUMNS),
-        )
+        return hasattr(self, "_original") and self._original.equals(pd.DataFrame(self))
 
     def __repr__(self) -> str:
         if not self._is_as_made():
@@ -64,6 +62,7 @@ def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
     rows = ((d, {"a": d.a.value, "b": d.b.value}) for d in comparison.differences)
     frame = DiffTable(table(Machine(), _COLUMNS, rows))
     frame._sides, frame._comparison = (_title(a), _title(b)), comparison
+    frame._original = pd.DataFrame(frame, copy=True)
     frame.attrs = {"source": " against ".join(frame._sides)}
     return frame
 

@@ -124,6 +124,13 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
             f"Peers need two or more GPUs, and this machine has {'one' if labels else 'none'}. "
             "For an example, see the demo dgx1-v100."
         )
+    elif not present and machine.kernel and machine.other_devices():
+        why_empty = (
+            f"SYCL and torch do not tell {'the links; see Access' if kind == 'link' else 'this'}."
+        )
+        why_empty += " You can also paste xpu-smi topology -m, or rocm-smi --showtopo." * (
+            kind == "link"
+        )
     elif not present and machine.source.kind == "report":
         command = "topo -m" if kind == "link" else f"topo -p2p {'r' if kind == 'access' else 'a'}"
         why_empty = f"The report does not tell this. On NVIDIA's GPUs, nvidia-smi {command} does."

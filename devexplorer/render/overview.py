@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from devexplorer.analysis import ledger
 from devexplorer.analysis.load import Reading, read_instant
-from devexplorer.model.records import CUDA, GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine
+from devexplorer.model.records import (
+    CUDA,
+    GPM_FIELDS,
+    NVML,
+    SYCL,
+    TORCH,
+    WHOLE_DEVICE,
+    Device,
+    Machine,
+)
 from devexplorer.render.words import gpm_line, process_name, size
 
 SPARK_SAMPLES = 60
@@ -92,9 +101,11 @@ def true_load(device: Device) -> tuple[Reading, str] | None:
 
 def problems(machine: Machine) -> list[str]:
     """What is broken, as opposed to merely unsupported."""
-    labels = machine.labels()
+    labels, faults = machine.labels(), {SYCL, TORCH, WHOLE_DEVICE}
+    if machine.nvidia_only().devices or (machine.system and machine.system.pci_gpus):
+        faults |= {NVML, CUDA}  # or their absence is no fault
     return [
         f"{labels[gap.device] if gap.device else gap.field}: {gap.reason}"
         for gap in machine.unavailable
-        if gap.field in (NVML, CUDA, WHOLE_DEVICE)
+        if gap.field in faults
     ]

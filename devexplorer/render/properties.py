@@ -10,6 +10,7 @@ from devexplorer.render import words
 _GROUP_ORDER = (
     "Identity",
     "Execution",
+    "Features",
     "Memory",
     "Load",
     "Clocks",

@@ -194,6 +194,8 @@ def frameworks(machine: Machine) -> pd.DataFrame:
         "cuda_version",
         "cudnn_version",
         "nccl_version",
+        "hip_version",
+        "miopen_version",
         "architectures",
         "configuration",
     )

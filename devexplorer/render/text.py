@@ -40,7 +40,16 @@ def report(machine: Machine) -> str:
     sections = [
         heading,
         columns(
-            ("Device", "CUDA", "Name", "Memory", "Util", "Temp", "Power", "Throttle"),
+            (
+                "Device",
+                "Number" if machine.other_devices() else "CUDA",
+                "Name",
+                "Memory",
+                "Util",
+                "Temp",
+                "Power",
+                "Throttle",
+            ),
             [_load_row(device) for device in machine.devices],
         ),
         columns(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from devexplorer.model.identity import CUDA_WORD, HIP_WORD
 from devexplorer.model.records import REPORT, Device, Machine, Process, Property
 from devexplorer.model.vendors import place_word
 
@@ -111,6 +112,11 @@ def cuda_name(device: Device) -> str:
     return "hidden" if device.hidden else DASH
 
 
+def place_name(place: str) -> str:
+    """As torch has it."""
+    return place.replace(f"{HIP_WORD}:", f"{CUDA_WORD}:")
+
+
 def process_name(process: Process) -> str:
     if process.notebook:
         return f"{process.notebook} (PID {process.pid})"
@@ -189,6 +195,18 @@ def kernel_state(machine: Machine) -> str:
     kernel = machine.kernel
     if kernel is None:
         return "This source has no record of a kernel."
+    others = {device.id: device for device in machine.other_devices()}
+    if others and len(others) == len(machine.devices):
+        in_use = [others[context.device] for context in machine.contexts if context.current]
+        if not in_use:
+            return (
+                "The kernel has not initialised torch's XPU or ROCm back end, so forked workers"
+                " can."
+            )
+        return (
+            f"torch's back end is initialised. The current device is {in_use[0].label}"
+            f" ({cuda_name(in_use[0])})."
+        )
     if kernel.driver_initialized is None:
         reason = machine.reasons().get((None, "driver_initialized"), "no reason was recorded")
         return f"The state of CUDA in the kernel is unknown: {reason}."

@@ -3,8 +3,9 @@
 import re
 
 from devexplorer.model.setup import Framework
+from devexplorer.model.vendors import AMD, NVIDIA, vendor_named
 from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Format, Report, begins_with, vendor_of
+from devexplorer.reports.report import Format, Report, begins_with
 from devexplorer.reports.smi_list import read_list
 
 _MODELS = "GPU models and configuration"
@@ -31,7 +32,9 @@ def _read(lines: Lines) -> Report | None:
         key, _, value = (part.strip() for part in text.partition(":"))
         if lines.number > first and re.match(_START, text) and (key != _MODELS or told):
             break
-        if key == _MODELS:
+        if key == "ROCM available":
+            report.vendor = AMD
+        elif key == _MODELS:
             told = True
             _read_models(lines, report, value)
         elif (group := _GROUP.fullmatch(key)) and value and not told:
@@ -66,8 +69,10 @@ def _read_models(lines: Lines, report: Report, value: str) -> None:
             report.notes.append(
                 f"{lines.place()}: it ends with the list of GPUs, so some may be missing"
             )
-    elif match := re.fullmatch(r"(.{0,100}?) ?\((gfx\w{1,10})[^)]{0,60}\)|(AMD .{1,100})", value):
-        report.vendor, report.numbering = vendor_of(value), "runtime"
+    elif match := re.fullmatch(
+        r"(.{0,100}?) ?\((gfx\w{1,10})[^)]{0,60}\)|((?:AMD|Radeon) .{1,100})", value
+    ):
+        report.vendor, report.numbering = vendor_named(value, NVIDIA), "runtime"
         report.device(0).values |= {"name": match[1] or match[3], "compute_capability": match[2]}
         report.notes.append(f"{lines.place()}: on ROCm, the report names only the first GPU")
 
@@ -77,9 +82,9 @@ def _read_group(report: Report, group: re.Match[str], value: str) -> None:
     report.numbering, report.complete = "runtime", True
     for number in map(int, group[1].split(",")):
         if not group[2]:
-            report.vendor = vendor_of(value)
+            report.vendor = vendor_named(value, report.vendor)
             report.device(number).values["name"] = value
-        elif report.vendor == "NVIDIA" and re.fullmatch(r"[0-9]{1,2}\.[0-9]", value):
+        elif report.vendor == NVIDIA and re.fullmatch(r"[0-9]{1,2}\.[0-9]", value):
             report.device(number).values["compute_capability"] = value
 
 
@@ -88,7 +93,13 @@ def _torch(versions: dict[str, str]) -> Framework:
     tag = re.search(r"\+(?:cu([0-9]{2})([0-9])|(rocm|xpu|cpu))", version)
     cuda = versions.get("cuda") or (f"{tag[1]}.{tag[2]}" if tag and tag[1] else None)
     named = next((name for name in ("rocm", "xpu") if name in versions), tag and tag[3])
-    return Framework("torch", version, backend="cuda" if cuda else named, cuda_version=cuda)
+    return Framework(
+        "torch",
+        version,
+        backend="cuda" if cuda else named,
+        cuda_version=cuda,
+        hip_version=versions.get("rocm"),
+    )
 
 
 FORMAT = Format(

@@ -20,7 +20,7 @@ _LONGEST_LINE = 2**24
 _LONGEST_PREFIX = 300
 # A colour code, also where its escape character was lost, spelled out or replaced.
 _COLOUR = re.compile(
-    r"\x1b\[[0-9;?]{0,20}[A-Za-z]"
+    r"\x1b\[[0-9;?]{0,20}[A-Za-z]|(?:\x1b|\^\[)\(B"
     r"|(?:\^\[|\\(?:033|x1b|u001b|e)|ESC|[␛←\ufffd?])?\[(?:[0-9;]{1,12}m|m(?![a-z]))"
 )
 _INVISIBLE = re.compile("[\ufeff\u200b\x00]")
@@ -65,7 +65,7 @@ class Lines:
         self.number = self._read + 1
 
     def _cleaned(self, line: str) -> str:
-        if "[" in line:
+        if "[" in line or "\x1b" in line:
             line = _COLOUR.sub("", line)
         if not line.isascii() or "\0" in line:
             line = _INVISIBLE.sub("", line)

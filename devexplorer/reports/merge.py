@@ -25,11 +25,12 @@ from devexplorer.model.records import (
 from devexplorer.model.setup import Framework
 from devexplorer.model.vendors import VENDORS, device_label
 from devexplorer.model.work import Transfer
-from devexplorer.reports.placement import Card, Placement, contradiction, identity, place
+from devexplorer.reports.placement import Card, Placement, agree, contradiction, place
 from devexplorer.reports.report import MOST_DEVICES, Entry, Key, Report, Values
 
 _ORDER = {"tool": 0, "none": 1, "runtime": 2}
 _CHANGING = frozenset(TELEMETRY_FIELDS) - {"memory_total_bytes"}
+_MEMORY = {"memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"}
 _CHECKED = ("uuid", "pci_bus_id", "name", "compute_capability", "memory_total_bytes")
 _EXPECTED = (
     "name",
@@ -78,9 +79,9 @@ class _Merger:
         self._complete: dict[str, Report] = {}
         self._host: dict[tuple[str, str], tuple[Any, Report]] = {}
         self._links: defaultdict[tuple[End, End], dict[str, tuple[Any, Report]]] = defaultdict(dict)
-        self._transfers: dict[tuple[End, End, str], Transfer] = {}
+        self._transfers: dict[tuple[End, End, str], tuple[Transfer, Report]] = {}
         self._nics: dict[str, str | None] = {}
-        self._frameworks: dict[str, Framework] = {}
+        self._frameworks: dict[str, tuple[Framework, Report]] = {}
         self._notes: dict[str, None] = {}
 
     def add(self, report: Report) -> None:
@@ -89,7 +90,10 @@ class _Merger:
                 f"{report} lists more than {MOST_DEVICES} devices, which no machine has."
             )
         self._notes |= dict.fromkeys(report.notes)
-        self._frameworks |= {build.name: build for build in report.frameworks}
+        for build in report.frameworks:
+            first, teller = self._frameworks.setdefault(build.name, (build, report))
+            if first.version != build.version:
+                self._note_difference(teller, report, f"versions of {build.name}")
         for name, value in report.host.items():
             earlier, teller = self._host.setdefault((report.vendor, name), (value, report))
             # A compatibility package makes libcuda's version differ from nvidia-smi's.
@@ -107,6 +111,9 @@ class _Merger:
         if placement.note:
             self._notes[f"{report}: {placement.note}"] = None
         self._add_links(report, self._add_devices(report, placement))
+
+    def _note_difference(self, first: Report, second: Report, what: str) -> None:
+        self._notes[f"{first} and {second} give different {what}; the first's are kept"] = None
 
     def _add_devices(self, report: Report, placement: Placement) -> dict[Key, End]:
         known, complete = self._cards[report.vendor], self._complete.get(report.vendor)
@@ -152,21 +159,26 @@ class _Merger:
         changing = {name: value for name, value in entry.values.items() if name in _CHANGING}
         read_at = report.taken_at or 0
         is_latest = read_at > details.read_at and bool(changing)
-        if is_latest:  # used and free memory of two moments would not add up
-            details.read_at = read_at
-            card.values = {k: v for k, v in card.values.items() if k not in _CHANGING} | changing
+        kept = {name: value for name, value in card.values.items() if name in _CHANGING}
+        older, newer = (kept, changing) if is_latest else (changing, kept)
+        if _MEMORY & newer.keys():  # used and free memory of two moments would not add up
+            older = {name: value for name, value in older.items() if name not in _MEMORY}
+        card.values = {k: v for k, v in card.values.items() if k not in _CHANGING} | older | newer
+        details.read_at = read_at if is_latest else details.read_at
         for name, value in entry.values.items():
             if value is None or name in _CHANGING:
                 continue
             if (
                 name in card.values
                 and name in _CHECKED
-                and not _agree(name, card.values[name], value)
+                and not agree(name, card.values[name], value)
             ):
                 about = (
                     f"the {name.replace('_', ' ')} of {title} is {card.values[name]} and {value}"
                 )
                 raise contradiction(card.told_by[name], report, about)
+            if name.endswith("_affinity") and card.values.get(name, value) != value:
+                self._note_difference(card.told_by[name], report, "affinities")
             if name not in card.values or (name == "name" and "..." in card.values[name]):
                 card.values[name], card.told_by[name] = value, report
         for fact in entry.properties:
@@ -200,9 +212,10 @@ class _Merger:
                             f" {value}",
                         )
         for source, target, transfer in report.transfers:
-            self._transfers.setdefault(
-                (ends[source, None], ends[target, None], transfer.route), transfer
-            )
+            key = ends[source, None], ends[target, None], transfer.route
+            kept, teller = self._transfers.setdefault(key, (transfer, report))
+            if kept != transfer:
+                self._note_difference(teller, report, "timings")
 
     def machine(self) -> Machine:
         devices = dict(self._devices())
@@ -220,10 +233,7 @@ class _Merger:
         return Machine(
             hosts=(Host("", **versions),),
             devices=tuple(devices.values()),
-            nics=tuple(
-                Nic(ids[label], label if label not in ids.values() else ids[label], name)
-                for label, name in self._nics.items()
-            ),
+            nics=tuple(Nic(ids[label], label, name) for label, name in self._nics.items()),
             properties=tuple(
                 replace(fact, device=d.id, value=d.name if fact.name == "name" else fact.value)
                 for d, its in details
@@ -238,9 +248,10 @@ class _Merger:
                 Process(d.id, **row) for d, its in details for row in its.processes or ()
             ),
             transfers=tuple(
-                replace(t, device=ids[a], peer=ids[b]) for (a, b, _), t in self._transfers.items()
+                replace(t, device=ids[a], peer=ids[b])
+                for (a, b, _), (t, _) in self._transfers.items()
             ),
-            frameworks=tuple(self._frameworks.values()),
+            frameworks=tuple(build for build, _ in self._frameworks.values()),
             samples=tuple(samples),
             unavailable=(
                 *(Unavailable(REPORT, note) for note in notes),
@@ -301,22 +312,6 @@ def _gaps(device: Device, details: _Details) -> Iterator[Unavailable]:
         yield Unavailable(PROCESSES, "the report does not list them", device.id)
 
 
-def _numbers(version: str) -> list[str]:
-    """A spreadsheet drops the zero of 535.10."""
-    return [part.strip("0") for part in version.split(".")]
-
-
-def _agree(name: str, first: Any, second: Any) -> bool:
-    if name == "memory_total_bytes":  # CUDA leaves out the driver's reserve, and ECC takes a share
-        return bool(abs(first - second) <= 0.15 * max(first, second))
-    if name == "name":
-        bare = [
-            text.lower().removeprefix("nvidia ").partition(" mig ")[0] for text in (first, second)
-        ]
-        elided = [text.partition("...")[0].strip() for text in bare if "..." in text]
-        return (
-            all(text.startswith(min(elided, key=len)) for text in bare)
-            if elided
-            else bare[0] == bare[1] or "graphics device" in bare
-        )
-    return bool(identity({name: first}, name) == identity({name: second}, name))
+def _numbers(version: str) -> str:
+    """A spreadsheet takes 535.10 for a number, and drops its zero."""
+    return version.rstrip("0") if version.count(".") == 1 else version

@@ -2,6 +2,7 @@
 
 import re
 
+from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.work import Route, Transfer
 from devexplorer.reports.lines import Lines
 from devexplorer.reports.matrix import read_rows
@@ -12,9 +13,7 @@ _DEVICE = (
     r"pciDeviceID: ?([0-9a-f]{1,2}), pciDomainID: ?([0-9a-f]{1,8})"
 )
 _ACCESS = re.compile(r"Device=([0-9]{1,4}) (CAN|CANNOT) Access Peer Device=([0-9]{1,4})")
-_MATRIX = (
-    r"(?:(Uni|Bi)directional )?P2P=(Enabled|Disabled) (Bandwidth|Latency)|P2P Connectivity Matrix"
-)
+_MATRIX = r"(?:(Uni|Bi)directional )?P2P=(Enabled|Disabled) (Bandwidth|Latency)"
 _ROUTES: dict[str, Route] = {"Disabled": "peer access off", "Enabled": "peer access on"}
 _DIAGONAL = "the sample counts these bytes twice, as read and as written"
 
@@ -33,8 +32,18 @@ def _read(lines: Lines) -> Report:
             report.device(int(match[1])).values |= {"name": match[2], "pci_bus_id": address}
         elif match := _ACCESS.fullmatch(text):
             _set_access(report, int(match[1]), int(match[3]), match[2] == "CAN")
-        elif match := re.match(_MATRIX, text):
-            matrix = _read_matrix(lines, report, r"[0-9]{1,9}\.[0-9]{2}" if match[2] else "[01]")
+        elif match := re.match(f"{_MATRIX}|P2P Connectivity Matrix", text):
+            try:
+                matrix = _read_matrix(
+                    lines, report, r"[0-9]{1,9}\.[0-9]{1,2}" if match[2] else "[01]"
+                )
+            except DevExplorerError as error:
+                if ("Enabled", "Bandwidth") not in matrices:
+                    raise
+                report.notes.append(
+                    f"{str(error).partition('. Paste')[0]}; that matrix is left out"
+                )
+                continue
             if not match[2]:
                 for (ours, theirs), value in matrix.items():
                     _set_access(report, ours, theirs, bool(value))
@@ -84,6 +93,8 @@ def _read_matrix(lines: Lines, report: Report, cell: str) -> Matrix:
     for row, cells, rest in read_rows(lines, labels, cell):
         if rest:
             raise lines.cut_short("this row has more cells than the header has columns")
+        if lines.is_open and len(cells[-1].partition(".")[2]) < len(cells[0].partition(".")[2]):
+            raise lines.cut_short("its last number stops half way")
         matrix |= {(row, column): float(value) for column, value in enumerate(cells)}
     return matrix
 

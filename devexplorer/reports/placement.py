@@ -50,6 +50,22 @@ def identity(values: Values, name: str) -> Any:
     return digits
 
 
+def agree(name: str, first: Any, second: Any) -> bool:
+    if name == "memory_total_bytes":  # CUDA leaves out the driver's reserve, and ECC takes a share
+        return bool(abs(first - second) <= 0.15 * max(first, second))
+    if name == "name":
+        bare = [
+            text.lower().removeprefix("nvidia ").partition(" mig ")[0] for text in (first, second)
+        ]
+        elided = [text.partition("...")[0].strip() for text in bare if "..." in text]
+        return (
+            all(text.startswith(min(elided, key=len)) for text in bare)
+            if elided
+            else bare[0] == bare[1] or "graphics device" in bare
+        )
+    return bool(identity({name: first}, name) == identity({name: second}, name))
+
+
 def place(report: Report, known: Sequence[Card], complete: Report | None) -> Placement | None:
     """None if it cannot be told. `complete` is an earlier report that listed every card."""
     ours = {number: report.devices[number, None].values for number in report.cards()}
@@ -68,6 +84,17 @@ def place(report: Report, known: Sequence[Card], complete: Report | None) -> Pla
                 raise contradiction(
                     other, report, f"only the second has the GPU {next(filter(None, strangers))}"
                 )
+        names = [card.values.get("name") for card in known]
+        for name in (
+            filter(None, {values.get("name") for values in ours.values()}) if all(names) else ()
+        ):
+            if not any(agree("name", name, other) for other in names):
+                raise contradiction(
+                    known[0].told_by["name"], report, f"only the second has a {name}"
+                )
+    in_order = sorted(known, key=lambda card: card.numbers.get("tool", 0))
+    if report.numbering == "none" and complete and len(ours) == len(known):  # nvidia-smi's order
+        return Placement(dict(zip(ours, in_order, strict=True)))
     return _inferred(ours, known, cards) if len(ours) == len(known) else None
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from devexplorer.model.records import Property
 from devexplorer.model.setup import Framework
-from devexplorer.model.vendors import AMD, INTEL, NVIDIA
+from devexplorer.model.vendors import NVIDIA
 from devexplorer.model.work import Transfer
 from devexplorer.reports.lines import Lines
 
@@ -76,9 +76,3 @@ class Format(NamedTuple):
 def begins_with(pattern: str) -> Finder:
     search = re.compile(pattern).search
     return lambda text, _lines: match.start() if (match := search(text)) else None
-
-
-def vendor_of(name: str) -> str:
-    if re.search(r"\b(AMD|Radeon|Instinct|gfx\w+)\b", name):
-        return AMD
-    return INTEL if "Intel" in name else NVIDIA

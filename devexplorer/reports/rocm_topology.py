@@ -14,7 +14,7 @@ _CELLS = {
     "Link Type": r"0|XGMI|PCIE|Undefined|N/A",
     "Link accessibility": r"True|False|N/A",
 }
-_NUMA = re.compile(r"GPU\[([0-9]{1,4})\] ?: \(Topology\) Numa Node: ([0-9]{1,4})")
+_NUMA = re.compile(r"GPU[\[ ]([0-9]{1,4})\]? ?: \(Topology\) Numa Node: ([0-9]{1,4})")
 
 
 def _read(lines: Lines) -> Report:

@@ -26,9 +26,10 @@ _COLUMN = re.compile(r"([a-z_][\w.]{0,80})(?: ?\[([^\]]{0,8})\])?", re.IGNORECAS
 _FIRST_COLUMN = re.compile(
     r"""(?<![\w.=/,-])"?[a-z_][\w.]{0,80}+(?: ?\[[^\]]{0,8}\])?"? ?(?:[,;\t]|$)""", re.IGNORECASE
 )
-_COMMAND = re.compile(r"--query-gpu[= ]['\"]?([\w.,]{1,8000})")
+_COMMAND = re.compile(r"--query-gpu[= ]['\"]?((?:[\w.]{1,80}+, ?){0,300}+[\w.]{1,80})")
 _IDENTITIES = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id")
-_DIGIT = re.compile("[0-9]")
+_NUMBER = re.compile(r"\s*+[0-9][0-9.,:/x ]{0,30}+(?:MiB|MHz|W|%)?\s*+")
+_A_GPU = re.compile("NVIDIA|GeForce|Tesla|Quadro|GRID|TITAN|RTX|GTX|GPU-")
 _UNITS = ("MiB", "MHz", "W", "%")
 _CACHED = 2**16
 
@@ -62,7 +63,8 @@ def _header(line: str) -> tuple[list[str], str] | None:
     telling = any("." in name or "_" in name for name in known) or (
         len(known) > 1 and known == set(names)
     )
-    return (names, delimiter) if telling else None
+    is_ours = (telling or names == ["name"]) and "pid" not in names  # that is a list of processes
+    return (names, delimiter) if is_ours else None
 
 
 def _find(text: str, lines: Lines) -> int | None:
@@ -94,10 +96,12 @@ def _read(lines: Lines) -> Report | None:
         lines.advance()
         if not headless or lines.in_another_format() or _find(lines.text, lines) is not None:
             return None
-        return _Table(lines, command[1].lower().strip(",").split(","), ",").read(expected=False)
+        return _Table(lines, command[1].lower().replace(" ", "").split(","), ",").read(
+            expected=False
+        )
     header = _header(lines.raw)
     lines.advance()
-    return header and _Table(lines, *header).read(expected=True)
+    return header and _Table(lines, *header).read(expected=len(header[0]) > 1)
 
 
 class _Table:
@@ -128,7 +132,7 @@ class _Table:
             try:
                 readings.append(telemetry_of(row))
                 if clock is not None:
-                    times.append(self._time(row[clock].strip()))
+                    times.append(self._time(" ".join(row[clock].split())))
             except ValueError as error:
                 raise self._lines.error(str(error)) from None
             if identity is None:
@@ -181,45 +185,81 @@ class _Table:
         return lambda row: convert(pick(row))
 
     def _rows(self) -> Iterator[Row]:
+        """Lines that are no rows are passed by: a driver's errors, a prompt, the poster's words."""
         lines, width, count = self._lines, len(self._names), 0
         previous: Row = []
+        stray = last_line = 0
         while lines.text:
             row = _split(_unwrapped(lines.raw) if '"' in lines.raw else lines.raw, self._delimiter)
             while len(row) > width and not row[-1].strip(" ;"):
                 row.pop()
-            if not lines.text.strip(',;" '):
-                pass
-            elif row[0].strip(' "').lower().startswith(self._names[0]) and (
+            if row[0].strip(' "').lower().startswith(self._names[0]) and (
                 again := _header(lines.raw)
             ):
                 if again[0] != self._names:
                     return
                 self._round_length = self._round_length or count or None
-            elif self._is_over(row, previous):
-                return
-            elif len(row) != width or (
-                lines.is_open and _looks_cut(row, previous, self._last_has_unit)
-            ):
-                if not (lines.is_open and previous and "timestamp" in self._places):
-                    raise lines.cut_short(
-                        f"the header has {width} columns, which this row does not fill exactly"
+            elif self._is_row(row, previous, adjoins=lines.number == last_line + 1):
+                if stray:
+                    self._report.notes.append(
+                        f"{lines.place(stray)}: this line is no row, and is left out"
                     )
-                self._report.notes.append(
-                    f"{lines.place()}: the log ends within this row, which is left out"
-                )
-            else:
-                yield row
-                previous, count = row, count + 1
+                if self._is_whole(row, previous):
+                    yield row
+                    previous, count = row, count + 1
+                stray, last_line = 0, lines.number
+            elif lines.in_another_format() or _find(lines.text, lines) is not None:
+                return
+            elif lines.text.strip(',;" '):
+                stray = stray or lines.number
             lines.advance()
 
-    def _is_over(self, row: Row, previous: Row) -> bool:
-        """Prose, a prompt or another report, as opposed to a damaged row."""
-        if len(row) == len(self._names) > 1 and _DIGIT.search(self._lines.text):
-            return False
-        if self._lines.in_another_format():
+    def _is_row(self, row: Row, previous: Row, *, adjoins: bool) -> bool:
+        """Perhaps a damaged one."""
+        first, width = row[0].strip(), len(self._names)
+        if (
+            self._names[0] in ("timestamp", "index")
+            and len(row) == width > 1
+            and first[:1].isdigit()
+        ):
             return True
-        ours, theirs = row[0].strip(), previous[0].strip() if previous else row[0].strip()
-        return not (ours[:3] == theirs[:3] or (ours[:1].isdigit() and theirs[:1].isdigit()))
+        if not self._lines.text.strip(',;" ') or self._lines.in_another_format():
+            return False
+        if not previous:
+            return width > 1 or self._names != ["name"] or bool(_A_GPU.search(first))
+        if len(row) != width:
+            ours, theirs = (re.sub("[0-9]", "0", cell.strip()) for cell in (first, previous[0]))
+            return bool(ours) and (
+                ours == theirs or (self._lines.is_open and theirs.startswith(ours))
+            )
+        numeric = [
+            cell for cell, above in zip(row, previous, strict=True) if _NUMBER.fullmatch(above)
+        ]
+        if not numeric:
+            return first[:3] == previous[0].strip()[:3] or (adjoins and bool(_A_GPU.search(first)))
+        return all(_NUMBER.fullmatch(cell) or cell.strip()[:1] in "[N" for cell in numeric)
+
+    def _is_whole(self, row: Row, previous: Row) -> bool:
+        lines, width = self._lines, len(self._names)
+        if len(row) == width and not lines.is_open:
+            return True
+        is_log = bool(previous) and "timestamp" in self._places
+        is_cut = len(row) != width or _lacks_its_end(row, previous, self._last_has_unit)
+        is_doubtful = not is_cut and _is_shorter(row, previous)
+        if lines.is_open and is_log and (is_cut or is_doubtful):
+            self._report.notes.append(
+                f"{lines.place()}: the log ends within this row, which is left out"
+            )
+            return False
+        if is_cut:
+            raise lines.cut_short(
+                f"the header has {width} columns, which this row does not fill exactly"
+            )
+        if is_doubtful:
+            self._report.notes.append(
+                f"{lines.place()}: no line end follows, so its last value may be cut short"
+            )
+        return True
 
     def _numbering(self, rows: dict[str, tuple[int, Row]]) -> dict[str, int]:
         if "index" not in self._places:
@@ -292,13 +332,16 @@ class _Table:
         return report
 
 
-def _looks_cut(row: Row, previous: Row, has_unit: bool) -> bool:
-    """Whether a last row without a line end stops within its last cell."""
-    ours, theirs = row[-1].strip(), previous[-1].strip() if previous else ""
+def _lacks_its_end(row: Row, previous: Row, has_unit: bool) -> bool:
+    last = row[-1].strip()
     with_units = has_unit and any(cell.rstrip().endswith(_UNITS) for cell in (*row, *previous))
-    if with_units or ours.startswith("["):
-        return not ours.endswith((*_UNITS, "]"))
-    return not ours or (len(ours) < len(theirs) and (theirs.startswith(ours) or ours[:1].isdigit()))
+    return not last or ((with_units or last.startswith("[")) and not last.endswith((*_UNITS, "]")))
+
+
+def _is_shorter(row: Row, previous: Row) -> bool:
+    ours, theirs = row[-1].strip(), previous[-1].strip() if previous else ""
+    may_go_on = theirs.startswith(ours) or ours.replace(".", "").isdigit()
+    return len(ours) < len(theirs) and may_go_on
 
 
 FORMAT = Format(

@@ -15,6 +15,7 @@ def read_list(lines: Lines, report: Report, text: str, *, with_uuids: bool) -> N
     """From `text`, which is this line or its end, for as long as the list goes on."""
     card, name = None, ""
     while re.match(r"GPU [0-9]{1,4}: |MIG [0-9]", text):
+        text = re.sub(r"(\(UUID: [^)]{0,100}\)).*", r"\1", text)  # a remark may follow
         match = _CARD.fullmatch(text) or _SLICE.fullmatch(text)
         if (
             match is None

@@ -23,7 +23,7 @@ _SLICE = re.compile(r"\| ?([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ?\
 _PROCESS = re.compile(
     r"\| ?(?P<number>[0-9]{1,4}) (?:(?P<instance>\S{1,4}) (?P<compute>\S{1,4})"
     r" )?(?P<pid>[0-9]{1,10}) "
-    r"(?P<kind>[CGMO](?:\+[CGM]){0,2}) (?P<command>.{0,200}?) ?(?P<size>[0-9]{1,9}MiB|N/A) ?\|"
+    r"(?:(?P<kind>[CGMO](?:\+[CGM]){0,2}) )?(?P<command>.{0,200}?) ?(?P<size>[0-9]{1,9}MiB|N/A) ?\|"
 )
 _VERSIONS = {
     "driver_version": re.compile(r"(?:Driver|KMD) Version ?: ([0-9.]{1,20})[ |]"),
@@ -122,7 +122,7 @@ def _add_process(report: Report, row: re.Match[str]) -> None:
         owner.processes.append(
             {
                 "pid": int(row["pid"]),
-                "kind": PROCESS_KINDS.get(row["kind"], "compute"),
+                "kind": PROCESS_KINDS.get(row["kind"] or "", "compute"),
                 "command": row["command"] or None,
                 "memory_bytes": BY_NAME["memory_used_bytes"].read(row["size"]),
             }

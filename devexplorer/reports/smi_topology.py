@@ -9,12 +9,13 @@ from devexplorer.reports.report import Format, Key, Report, Values, begins_with
 _GPU = re.compile(r"GPU([0-9]{1,4})")
 _STATUS = {"OK": True, "U": None, **dict.fromkeys(("NS", "CNS", "GNS", "TNS", "DR"), False)}
 _CELL = rf"X|NV[0-9]{{1,3}}|PIX|PXB|PHB|NODE|SYS|SOC|C2C|N/A|{'|'.join(_STATUS)}"
+_COMMAND = re.compile(r"-p2p ?([rwnap])\b")
 _TRAILING = ("CPU Affinity", "NUMA Affinity", "GPU NUMA ID")
 _HEADER = r"(?<![\w/])GPU[0-9]{1,4}(?: GPU[0-9]| NIC[0-9]| [a-z]\w{0,20}[0-9]\b| CPU Affinity|$)"
 
 
 def _read(lines: Lines) -> Report | None:
-    asked = re.search(r"-p2p ?([rwnap])\b", " ".join(list(lines.earlier)[-1:]))
+    asked = next(filter(None, map(_COMMAND.search, reversed(lines.earlier))), None)
     trailing = [title for title in _TRAILING if title in lines.text]
     labels = lines.text.partition("CPU Affinity")[0].split()
     gpus = [label for label in labels if _GPU.fullmatch(label)]
@@ -52,7 +53,8 @@ def _read(lines: Lines) -> Report | None:
         trailing or report.links
     )
     report.name = "nvidia-smi topo -p2p" if is_p2p else "nvidia-smi topo -m"
-    report.yields = bool(asked and asked[1] == "p")  # NVLink may give access where PCIe does not
+    # Reads decide: NVLink may give access where PCIe does not.
+    report.yields = bool(asked and asked[1] in "pw")
     _read_nic_legend(lines, report)
     return report
 
@@ -79,7 +81,8 @@ def _affinity(lines: Lines, words: list[str], titles: list[str], above: list[Val
         raise lines.cut_short("this row stops before its last cell")
     cells: list[str] = list(words)
     if len(words) < len(titles):
-        known = words[:-1] if titles[-1] == "GPU NUMA ID" and words[-1:] == ["N/A"] else words
+        has_last = titles[-1] == "GPU NUMA ID" and (len(words) == 2 or words == ["N/A"])
+        known = words[:-1] if has_last else words
         if len(known) == 1 and len(titles) > 1 and known[0].isdecimal():
             cells = ["N/A", *known]  # a scheduler left this GPU no CPU, and the number is its node
     values: Values = {"words": len(words)}
@@ -92,14 +95,17 @@ def _affinity(lines: Lines, words: list[str], titles: list[str], above: list[Val
 def _read_nic_legend(lines: Lines, report: Report) -> None:
     while re.match(r"(NIC )?Legend:|\S{1,4} = |NIC[0-9]+: ", lines.text):
         label, _, name = lines.text.partition(": ")
-        if label in report.nics and not (lines.is_open and _may_be_cut(name, report)):
+        if label in report.nics and lines.is_open and _may_be_cut(name, report):
+            report.notes.append(
+                f"{lines.place()}: no line end follows, so {label}'s name is left out"
+            )
+        elif label in report.nics:
             report.nics[label] = name
         lines.advance()
 
 
 def _may_be_cut(name: str, report: Report) -> bool:
-    is_whole = re.search(r"_[0-9]+$" if len(report.nics) < 10 else r"_[0-9]{2}$", name)
-    return not is_whole or name in report.nics.values()
+    return not re.search(r"_[0-9]+$", name) or name in report.nics.values()
 
 
 FORMAT = Format(

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 CALL_LIMIT_SECONDS = 1.5
 # Without persistence mode these wake every card first, which takes seconds on a healthy machine.
-_LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0}
+_LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0, "starting SYCL": 30.0, "starting torch": 120.0}
 _LIMITS |= dict.fromkeys(("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "NVRTC"), 20.0)
 _LIMITS |= dict.fromkeys(
     ("cuMemHostAlloc", "cuCtxEnablePeerAccess", "cuCtxDisablePeerAccess"), 20.0

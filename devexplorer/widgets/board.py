@@ -50,7 +50,7 @@ class Board:
         self._tabs = [tab() for tab in TABS]
         self._host_tabs = parts.tabs({tab.title: tab.widget for tab in self._tabs})
         self._fleet, paste = FleetView(self._on_host), PasteBox(self._on_paste)
-        menus = self._fleet.picker, self._picker
+        menus = self._fleet.menu, self._picker
         box.children = (
             parts.controls(self._header, *menus, paste.toggle, self._pause, self._refresh),
             paste.widget,
@@ -127,7 +127,7 @@ class Board:
                 tab.show(self.feed if shown is self.feed.machine else Feed(shown))
 
     def _chosen_host(self) -> Machine:
-        machine, name = self.feed.machine, self._fleet.picker.value
+        machine, name = self.feed.machine, self._fleet.chosen_host()
         return member(machine, name) if machine.members and name else machine
 
     def _draw_tick(self) -> None:

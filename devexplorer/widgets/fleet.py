@@ -10,43 +10,40 @@ from devexplorer.render import html
 from devexplorer.render.fleet import METRICS
 from devexplorer.widgets import parts
 
-_ALL = ("All hosts", "")
-
 
 class FleetView:
-    """It is built only once there is a cluster to show: most explorers never have one."""
+    """`menu` and `widget` are filled only while there is a cluster: most explorers have none."""
 
     def __init__(self, on_pick: Callable[[], None]) -> None:
-        self.widget = w.VBox()
-        self.picker = w.Dropdown(options=[_ALL], layout={"width": "150px", "display": "none"})
-        self.picker.observe(lambda _change: on_pick(), "value")
+        self.menu, self.widget = w.Box(), w.VBox()
+        self._on_pick = on_pick
         self._shown: Machine | None = None
+
+    def chosen_host(self) -> str:
+        """Empty for all of them."""
+        return next((picker.value for picker in self.menu.children), "")
 
     def show(self, machine: Machine) -> None:
         cluster = machine if machine.members else None
         if cluster is self._shown:
             return
-        self._shown, old = cluster, self.widget.children
-        self.widget.children = (self._tabs(cluster),) if cluster else ()
+        self._shown, old = cluster, (*self.menu.children, *self.widget.children)
+        self.menu.children = (self._picker(cluster),) if cluster else ()
+        self.widget.children = (_tabs(cluster),) if cluster else ()
         for child in old:
             parts.close(child)
-        self.picker.layout.display = None if cluster else "none"
-        self.picker.value = _ALL[1]
-        self.picker.options = [
-            _ALL,
-            *((name, name) for name in map(host_name, machine.members)),
-        ]
 
-    def _tabs(self, cluster: Machine) -> object:
-        def pane(name: str, **context: object) -> object:
-            return w.HTML(html.pane(name, cluster, **context))
+    def _picker(self, cluster: Machine) -> object:
+        hosts = [(name, name) for name in map(host_name, cluster.members)]
+        picker = w.Dropdown(options=[("All hosts", ""), *hosts], layout={"width": "150px"})
+        picker.observe(lambda _change: self._on_pick(), "value")
+        return picker
 
-        maps = parts.tabs(
-            {metric.title: pane("fleet_map", metric=name) for name, metric in METRICS.items()}
-        )
-        pages = {
-            "Fleet": w.VBox([pane("oddities"), maps]),
-            "Workers": pane("workers"),
-            "Doctor": pane("findings"),
-        }
-        return parts.tabs(pages)
+
+def _tabs(cluster: Machine) -> object:
+    def pane(name: str, **context: object) -> object:
+        return w.HTML(html.pane(name, cluster, **context))
+
+    maps = parts.tabs({m.title: pane("fleet_map", metric=name) for name, m in METRICS.items()})
+    fleet = w.VBox([pane("oddities"), maps])
+    return parts.tabs({"Fleet": fleet, "Workers": pane("workers"), "Doctor": pane("findings")})

@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from devexplorer.analysis.doctor import builds, cluster, driver, hardware, process, visibility
+from devexplorer.analysis.doctor import (
+    builds,
+    cluster,
+    driver,
+    hardware,
+    process,
+    vendors,
+    visibility,
+)
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.fleet import host_name
 from devexplorer.model.records import CUDA, Machine
@@ -29,9 +37,13 @@ def _examine_cluster(machine: Machine) -> list[Finding]:
 
 
 def _examine_host(machine: Machine) -> list[Finding]:
-    low = [finding for rule in driver.RULES for finding in rule(machine)]
+    others = [finding for rule in vendors.RULES for finding in rule(machine)]
+    cuda = machine.nvidia_only()
+    low = [finding for rule in driver.RULES for finding in rule(cuda)]
+    if machine.other_devices() and not (machine.system and machine.system.pci_gpus):
+        low = [finding for finding in low if finding.code != "no-driver"]  # none is wanted
     errors = [finding for finding in low if finding.severity == "error"]
     findings, rules = errors[:1] or low, (*process.RULES, *hardware.RULES)
-    if not errors and (None, CUDA) not in machine.reasons():  # or they would tell consequences
+    if not errors and (None, CUDA) not in cuda.reasons():  # or they would tell consequences
         rules = (*visibility.RULES, *builds.RULES, *rules)
-    return findings + [finding for rule in rules for finding in rule(machine)]
+    return findings + others + [finding for rule in rules for finding in rule(cuda)]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
+from devexplorer.model.identity import is_device_place
 from devexplorer.model.memory import HIDDEN_ROOTS, HOST, Holder, LiveArrays, RootKind, Share
 from devexplorer.query.holders import roots
 from devexplorer.query.holders.graph import Graph, Route
@@ -84,7 +85,7 @@ def scan(place: str | None, budget: float = math.inf) -> Scan:
 
 def _scan(place: str | None, budget: float) -> Scan:
     def counts(ref: ArrayRef) -> bool:
-        return ref.place.startswith("cuda:") if place is None else ref.place == place
+        return is_device_place(ref.place) if place is None else ref.place == place
 
     graph = Graph(imported_adapters(), with_host=place == HOST)
     tracebacks, loose = _census(graph)

@@ -1,0 +1,275 @@
+"""Intel's and AMD's devices: is there none, or the wrong one?"""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
+from devexplorer.model.records import SYCL, TORCH, Device, Machine
+from devexplorer.model.setup import Framework, Setup, System
+from devexplorer.model.vendors import AMD, INTEL
+
+_BUILDS = {"rocm": AMD, "xpu": INTEL}
+_INDEXES = {AMD: "rocm7.0", INTEL: "xpu"}
+_ENTRY = r"(?:-1|[0-9]+|GPU-[0-9a-fA-F]+)"
+_TERM = r"!?(?:\*|\w+):[\w*.]+(?:,[\w*.]+)*"
+# Each variable's vendor, its form, and an example of that.
+_SELECTORS = {
+    "ZE_AFFINITY_MASK": (
+        INTEL,
+        r"[0-9]+(?:\.[0-9]+){0,2}(?:, ?[0-9]+(?:\.[0-9]+){0,2})*|default",
+        "0,1",
+    ),
+    "ONEAPI_DEVICE_SELECTOR": (INTEL, rf"{_TERM}(?:;{_TERM})*;?", "level_zero:gpu"),
+    "HIP_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
+    "ROCR_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
+}
+# By PCI device id: what torch's list of architectures calls Intel's discrete cards.
+_INTEL_TARGETS = {
+    "pvc": range(0x0BD0, 0x0BE0),
+    "dg2": range(0x5690, 0x56C0),
+    "bmg": range(0xE200, 0xE230),
+}
+
+
+def _torch(machine: Machine) -> Framework:
+    return next(
+        (build for build in machine.frameworks if build.name == "torch"), Framework("torch")
+    )
+
+
+def _gpus(machine: Machine, vendor: str) -> list[Device]:
+    return [d for d in machine.devices if d.vendor == vendor and d.kind in ("gpu", "tile")]
+
+
+def _wanted(machine: Machine, vendor: str) -> bool:
+    """Whether a library that looks for this vendor's devices is installed."""
+    has_sycl = vendor == INTEL and bool(machine.setup and machine.setup.has_sycl)
+    return has_sycl or _BUILDS.get(_torch(machine).backend or "") == vendor
+
+
+def _install(machine: Machine, vendor: str) -> str:
+    python = shlex.quote((machine.setup or Setup()).python or "python")
+    return (
+        f"!{python} -m pip install --force-reinstall torch --index-url "
+        f"https://download.pytorch.org/whl/{_INDEXES[vendor]}"
+    )
+
+
+def node_permissions(machine: Machine) -> Iterator[Finding]:
+    for vendor in (AMD, INTEL):
+        closed = [
+            n for n in (machine.system or System()).nodes if n.vendor == vendor and not n.is_open
+        ]
+        if closed and _wanted(machine, vendor):
+            groups = ",".join(dict.fromkeys(node.group for node in closed))
+            yield Finding(
+                "node-permission",
+                "warning" if _gpus(machine, vendor) else "error",
+                f"This kernel may not open {vendor}'s device nodes",
+                ", ".join(f"{node.path} (group {node.group})" for node in closed)
+                + ". A group counts only for processes that started after it was joined.",
+                "# Then log in again and restart the Jupyter server. For a container:"
+                f" --group-add.\nsudo usermod -aG {shlex.quote(groups)} $USER",
+                needs_restart=True,
+                needs_admin=True,
+            )
+
+
+def selectors(machine: Machine) -> Iterator[Finding]:
+    for variable in (machine.setup or Setup()).selectors:
+        name, value = variable.name, variable.value
+        if name not in _SELECTORS or not _wanted(machine, _SELECTORS[name][0]):
+            continue
+        vendor, form, example = _SELECTORS[name]
+        gpus = [device for device in _gpus(machine, vendor) if device.places]
+        if variable.changed_late:
+            yield Finding(
+                "selector-late",
+                "error",
+                f"{name} was changed after torch had read it",
+                f"It is now {value!r}, but the back end has been"
+                f" initialised{since(machine, 'torch.xpu' if vendor == INTEL else 'torch.cuda')}.",
+                f"# Restart, and set {name} before any other import.",
+                needs_restart=True,
+            )
+        elif value is None:
+            continue
+        elif (
+            not re.fullmatch(form, value)
+            and (value or vendor == INTEL)
+            and (value or name != "ZE_AFFINITY_MASK")
+        ):
+            quotes = " Quotes are part of the value: %env does not remove them." * bool(
+                re.search("['\"]", value)
+            )
+            yield Finding(
+                "selector-invalid",
+                "warning" if gpus else "error",
+                f"{name} is malformed",
+                f"It is {value!r}, and should look like {example}.{quotes}",
+                f"%env {name}={example}",
+            )
+        elif not gpus and not any(node_permissions(machine)) and not _failures(machine):
+            on_purpose = value in ("", "-1") or (
+                name == "ONEAPI_DEVICE_SELECTOR" and bool(machine.other_devices())
+            )
+            severity: Severity = "warning" if on_purpose else "error"
+            yield Finding(
+                "selector-invalid",
+                severity,
+                f"No {vendor} GPU is seen under this {name}",
+                f"It is {value!r}. Devices count from 0.",
+                f"import os\nos.environ.pop({name!r})",
+            )
+
+
+def _failures(machine: Machine) -> list[str]:
+    return [
+        f"{gap.field}: {gap.reason}"
+        for gap in machine.unavailable
+        if gap.device is None and gap.field in (SYCL, TORCH)
+    ]
+
+
+def nothing_found(machine: Machine) -> Iterator[Finding]:
+    vendor = _BUILDS.get(_torch(machine).backend or "")
+    if failures := _failures(machine):
+        yield Finding(
+            "vendor-fault",
+            "warning",
+            "A library for Intel's or AMD's devices gave no answer",
+            f"{'; '.join(failures)}.",
+            "# Ask again in a moment. If it stays, import dpctl or torch to see the whole error.",
+        )
+    elif (
+        vendor
+        and machine.system
+        and not _gpus(machine, vendor)
+        and not any((*node_permissions(machine), *selectors(machine)))
+    ):
+        has_nodes = any(node.vendor == vendor for node in machine.system.nodes)
+        runtime = (
+            "Level Zero and Intel's compute runtime"
+            if vendor == INTEL
+            else "a ROCm that supports this card"
+        )
+        devices = "--device /dev/dri" + " --device /dev/kfd" * (vendor == AMD)
+        yield Finding(
+            "vendor-fault",
+            "error",
+            f"torch was built for {vendor}'s GPUs, and finds none",
+            f"Their device nodes are {'there, and open' if has_nodes else 'missing'}.",
+            (
+                f"# Install {runtime}."
+                if has_nodes
+                else (
+                    "# Is there such a GPU, with its kernel driver? A container needs:\ndocker run"
+                    f" {devices} ..."
+                )
+            ),
+            needs_restart=True,
+            needs_admin=True,
+        )
+
+
+def wrong_build(machine: Machine) -> Iterator[Finding]:
+    build, system = _torch(machine), machine.system or System()
+    if build.backend not in ("cpu", "cuda") or machine.nvidia_only().devices or system.pci_gpus:
+        return
+    for vendor in (AMD, INTEL):
+        if _gpus(machine, vendor) or any(node.vendor == vendor for node in system.nodes):
+            yield Finding(
+                "wrong-vendor-build",
+                (
+                    "warning" if _gpus(machine, vendor) else "info"
+                ),  # it may be just a laptop's display
+                f"torch cannot use this machine's {vendor} GPU",
+                f"torch {build.version} is a {build.backend.upper()} build.",
+                _install(machine, vendor),
+                needs_restart=build.imported,
+            )
+
+
+def missing_target(machine: Machine) -> Iterator[Finding]:
+    build = _torch(machine)
+    targets = [target.partition(":")[0] for target in build.architectures]
+    vendor = _BUILDS.get(build.backend or "")
+    used = (
+        [d for d in _gpus(machine, vendor) if d.ordinal is not None] if vendor and targets else []
+    )
+    if any(target.endswith("generic") for target in targets):
+        return
+    needs = {device.label: _target(machine, device) for device in used}
+    unfit = {
+        label: need
+        for label, need in needs.items()
+        if need and not any(t == need or t.startswith(f"{need}-") for t in targets)
+    }
+    if not unfit or vendor is None:
+        return
+    is_fatal = vendor == AMD and len(unfit) == len(used)
+    yield Finding(
+        "no-kernel-image",
+        "error" if is_fatal else "warning",
+        f"torch has no code for {', '.join(unfit)}",
+        f"That is {', '.join(dict.fromkeys(unfit.values()))}, and torch {build.version} was built"
+        f" for {' '.join(targets)}."
+        + " Kernels may still be compiled on first use, slowly."
+        * (vendor == INTEL),
+        "# HSA_OVERRIDE_GFX_VERSION may pass it off as a close relative; that is only a"
+        " workaround.\n"
+        * (vendor == AMD)
+        + f"# Install a build that lists it:\n{_install(machine, vendor)}",
+        needs_restart=build.imported,
+    )
+
+
+def _target(machine: Machine, device: Device) -> str | None:
+    if device.vendor == AMD:
+        return device.compute_capability
+    number = machine.value(device.id, "device_id")
+    return next(
+        (name for name, ids in _INTEL_TARGETS.items() if isinstance(number, int) and number in ids),
+        None,
+    )
+
+
+def integrated_first(machine: Machine) -> Iterator[Finding]:
+    for vendor, variable in ((AMD, "HIP_VISIBLE_DEVICES"), (INTEL, "ZE_AFFINITY_MASK")):
+        gpus = [device for device in _gpus(machine, vendor) if device.ordinal is not None]
+        discrete = [device for device in gpus if device.unified_memory is False]
+        if discrete and (
+            first := next((d for d in gpus if d.ordinal == 0 and d.unified_memory), None)
+        ):
+            yield Finding(
+                "integrated-first",
+                "warning",
+                f"torch's default device is the integrated GPU, {first.label}",
+                f"{first.name} comes before {discrete[0].name}.",
+                f"# Before torch starts:\n%env {variable}={discrete[0].ordinal}",
+                needs_restart=any(c.device == first.id for c in machine.contexts),
+            )
+
+
+def fork_unsafe(machine: Machine) -> Iterator[Finding]:
+    state = {"xpu": "torch.xpu", "rocm": "torch.cuda"}.get(_torch(machine).backend or "")
+    if state and any(s.name == state and s.value for s in machine.init_states):
+        yield Finding(
+            "fork-unsafe",
+            "info",
+            f"Fork unsafe{since(machine, state)}: forked workers cannot use {state}",
+            "It is initialised. Workers that stay on the CPU, as a DataLoader's do, are fine.",
+            'import multiprocessing\ncontext = multiprocessing.get_context("spawn")',
+        )
+
+
+RULES: tuple[Rule, ...] = (
+    node_permissions,
+    selectors,
+    nothing_found,
+    wrong_build,
+    missing_target,
+    integrated_first,
+    fork_unsafe,
+)

@@ -1,0 +1,52 @@
+"""dpctl: SYCL's queues and USM memory. Whoever has one of those has started the runtime."""
+
+import sys
+from typing import Any
+
+from devexplorer.frameworks.base import Adapter, ArrayRef, StreamRef
+from devexplorer.frameworks.inert import is_a, native
+from devexplorer.model.identity import SYCL_WORD, sycl_id
+from devexplorer.model.memory import HOST
+
+_KINDS = {"device": "device", "shared": "managed", "host": "pinned"}
+
+
+class Dpctl(Adapter):
+    name = "dpctl"
+    modules = ("dpctl",)
+    word = SYCL_WORD
+
+    def device_name(self, obj: Any) -> str | None:
+        return _place(obj) if is_a(type(obj), self.module.SyclDevice) else None
+
+    def stream_types(self) -> tuple[type, ...]:
+        return (self.module.SyclQueue,)
+
+    def describe_stream(self, stream: Any) -> StreamRef | None:
+        queue = self.module.SyclQueue
+        in_order, device = (native(queue, name, stream) for name in ("is_in_order", "sycl_device"))
+        return StreamRef(
+            queue.addressof_ref(stream),
+            doubt="SYCL can tell a queue's state only by waiting for it",
+            place=_place(device),
+            flags="in order" if in_order else "out of order",
+        )
+
+    def array_types(self) -> tuple[type, ...]:
+        memory = sys.modules.get("dpctl.memory._memory")
+        return (memory._Memory,) if memory else ()
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        (base,) = self.array_types()
+        address, size, device = (
+            native(base, n, array) for n in ("_pointer", "nbytes", "sycl_device")
+        )
+        kind = _KINDS.get(base.get_usm_type(array), "device")  # type: ignore[attr-defined]
+        place = HOST if kind == "pinned" else _place(device)
+        return [
+            ArrayRef(self.name, place, address, size, address, size, (size,), "uint8", kind=kind)
+        ]
+
+
+def _place(device: Any) -> str:
+    return sycl_id(device.get_unpartitioned_parent_device().filter_string)

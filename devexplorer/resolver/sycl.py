@@ -1,0 +1,50 @@
+"""The one place that starts SYCL, through dpctl. It runs in a helper, never in the kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from devexplorer.model.errors import describe_error
+from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import Cause, Missing
+
+T = TypeVar("T")
+
+
+def attempt(guard: Guard, card: str, name: str, work: Callable[[], T]) -> T | Missing:
+    """A call into another vendor's runtime, where dpctl and torch raise as they please."""
+    try:
+        return guard.run(card, name, work)
+    except (AttributeError, ImportError, OSError, RuntimeError, ValueError) as error:
+        return Missing(Cause.NOT_SUPPORTED, f"{name} failed ({describe_error(error)})")
+
+
+class Sycl:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    def devices(self) -> list[Any] | Missing:
+        def enumerate_all() -> list[Any]:
+            import dpctl
+
+            return list(dpctl.get_devices())
+
+        return attempt(self._guard, "", "starting SYCL", enumerate_all)
+
+    def get(self, device: Any, name: str, card: str) -> Any:
+        return attempt(self._guard, card, name, lambda: getattr(device, name))
+
+    def intel_details(self, device: Any, card: str) -> dict[str, int] | Missing:
+        def read() -> dict[str, int]:
+            from dpctl.utils import intel_device_info
+
+            return dict(intel_device_info(device))
+
+        return attempt(self._guard, card, "intel_device_info", read)
+
+    def can_access(self, device: Any, peer: Any, what: str, card: str) -> bool | Missing:
+        return attempt(
+            self._guard,
+            card,
+            "can_access_peer",
+            lambda: bool(device.can_access_peer(peer, value=f"{what}_supported")),
+        )

@@ -1,0 +1,240 @@
+"""Intel's and AMD's devices, through doubles of torch and dpctl."""
+
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import devexplorer as dx
+from devexplorer.query.system import read_system
+from tests import doubles
+
+GIB = 2**30
+BUILDS = [("xpu", "XPU", "xpu"), ("rocm", "GPU", "cuda")]
+
+
+@pytest.mark.usefixtures("needs_torch")
+@pytest.mark.parametrize(("build", "name"), [("xpu", "xpu"), ("rocm", "cuda")])
+def test_the_double_has_only_what_the_installed_torch_has(build, name, no_driver):
+    import torch
+
+    @doubles.install(no_driver, torch=build).run
+    def described():
+        import inspect
+        import json
+
+        import torch
+
+        backend = torch._backend.BUILT
+        members = {k: v for k, v in vars(getattr(torch, backend)).items() if not k.startswith("__")}
+        signatures = {
+            k: list(inspect.signature(v).parameters) if inspect.isfunction(v) else None
+            for k, v in members.items()
+        }
+        stream = getattr(torch, backend).Stream()
+        tensor = [n for n in dir(torch.Tensor) if not n.startswith("_")]
+        properties = list(vars(getattr(torch, backend).get_device_properties(0)))
+        print(json.dumps([signatures, properties, list(vars(stream)), stream.device_type, tensor]))
+
+    signatures, properties, (handle,), device_type, tensor = json.loads(described)
+    real = getattr(torch, name)
+    for member, parameters in signatures.items():
+        found = getattr(real, member)
+        assert parameters is None or parameters == list(inspect.signature(found).parameters), member
+    assert set(tensor) <= set(dir(torch.Tensor))
+    assert int(getattr(torch._C._autograd.DeviceType, name.upper())) == device_type
+    # A CPU build lacks the native classes, but declares them.
+    declared = (Path(torch.__file__).parent / "_C/__init__.pyi").read_text()
+    for kind, names in (("DeviceProperties", properties), ("StreamBase", [handle])):
+        body = re.search(rf"class _{name.capitalize()}{kind}\b.*?\n\n(?=\S)", declared, re.DOTALL)[
+            0
+        ]
+        assert set(names) <= set(re.findall(r"^    (\w+):", body, re.MULTILINE))
+
+
+@pytest.mark.parametrize(("build", "prefix", "word"), BUILDS)
+def test_until_the_kernel_starts_the_back_end_a_helper_is_asked(build, prefix, word, no_driver):
+    @doubles.install(no_driver, torch=build, gpus=3).configure(PREFIX=prefix, WORD=word).run
+    def _():
+        import os
+        from pathlib import Path
+
+        import torch
+
+        from tests import views
+
+        prefix, word = os.environ["PREFIX"], os.environ["WORD"]
+        views.open_every_view()
+        snapshot = dx.snapshot()
+        assert snapshot.devices.ordinal.to_dict() == {f"{prefix}{n}": n for n in range(3)}
+        assert snapshot.peers("access").iloc[0, 1:].tolist() == [True, False]
+        assert (
+            dx.device(torch.device(f"{word}:2")).name == dx.device(f"{word}:2").name == f"{prefix}2"
+        )
+        assert snapshot.frameworks.architectures[0] in ("pvc", "gfx90a, gfx942")
+        assert not [finding for finding in dx.doctor() if finding.severity != "info"]
+        assert "libcuda" not in repr(snapshot)
+        assert str(os.getpid()) not in Path("started").read_text().split()
+
+        os.environ["ZE_AFFINITY_MASK"] = os.environ["HIP_VISIBLE_DEVICES"] = "2"
+        assert dx.snapshot().devices.uuid.str[-1].tolist() == ["2"]
+
+
+@pytest.mark.parametrize(("build", "prefix", "word"), BUILDS)
+def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
+    kernel = start_kernel(doubles.install(no_driver, torch=build))
+    kernel.run(
+        f"%load_ext devexplorer\n%gpu watch\nimport torch\nword, label = {word!r}, '{prefix}1'"
+    )
+    footer = kernel.run("weights = torch.Tensor(2**30, f'{word}:1')").shown("text/plain")[0]
+    assert f"{word}:1: context made · allocated +1.0 GiB" in footer
+    kernel.run("torch.Tensor(2**29, f'{word}:1')")
+
+    @kernel.run
+    def _():
+        import os
+
+        import torch
+
+        word, label, weights = (globals()[name] for name in ("word", "label", "weights"))
+        backend = getattr(torch, word)
+        side, foreign = backend.Stream(device_index=1), backend.get_stream_from_external(2**44, 1)  # noqa: F841
+        dx.actions.set_stream(side)
+        assert dx.actions.set_device(f"{word}:1").device.tolist() == [label]
+        snapshot = dx.snapshot()
+        assert snapshot.contexts.query("current").device.tolist() == [label]
+        streams = snapshot.streams.set_index("names")
+        assert list(streams.loc["side", ["device", "roles", "state"]]) == [
+            label,
+            "current",
+            "not queried",
+        ]
+        assert "another library's" in streams.note["foreign"]
+        ledger = snapshot.memory.set_index(["device", "part"]).bytes[label]
+        assert (ledger["live arrays"], ledger.sum()) == (3 * 2**29, 64 * 2**30)
+        assert set(snapshot.allocator_stats.pool) == {"all", "small", "large"}
+        assert dx.holders(label)[["path", "root"]].to_numpy().tolist() == [
+            ["weights", "variable"],
+            ["Out[4]", "output"],
+        ]
+        assert repr(dx.locate(weights)).startswith(
+            f"weights: 1.0 GiB of device memory on {label} ({word}:1)"
+        )
+        assert dx.release().reference_bytes == 2**29
+        assert backend.memory_reserved(1) == 2**30
+        assert torch._backend.state.waits == []
+        dx.actions.synchronize(label), dx.actions.reset_peak_stats()
+        assert (torch._backend.state.waits, torch._backend.pool(1)["peak"]) == ([1], 2**30)
+        assert dx.load(snapshot.save("x.json")).devices.equals(snapshot.devices)
+
+        os.environ["ZE_AFFINITY_MASK"] = os.environ["HIP_VISIBLE_DEVICES"] = "0"
+        findings = {finding.code: finding.summary for finding in dx.doctor()}
+        assert "selector-late" in findings
+        assert "since cell 3" in findings["fork-unsafe"]
+        backend._is_in_bad_fork = lambda: True
+        assert "bad-fork" in [finding.code for finding in dx.doctor()]
+
+
+def test_each_builds_own_facts(no_driver):
+    snapshot = doubles.install(no_driver, torch="rocm", targets=["gfx90a"]).snapshot()
+    assert list(snapshot.devices.loc["GPU0", ["vendor", "backend", "compute_capability"]]) == [
+        "AMD",
+        "rocm",
+        "gfx942",
+    ]
+    assert list(snapshot.frameworks.loc[0, ["hip_version", "miopen_version"]]) == ["7.0.5", "3.5.0"]
+    assert snapshot.properties.set_index("name").text["clock_rate"].iloc[0] == "2,100 MHz"
+    assert dx.doctor(snapshot)[0].code == "no-kernel-image"
+
+
+@pytest.mark.parametrize(
+    ("free", "reason"), [("refused", "refuses mem_get_info"), ("wrong", "less in use than torch")]
+)
+def test_free_memory_that_cannot_be_trusted_is_unknown(free, reason, no_driver):
+    @doubles.install(no_driver, torch="xpu", free=free).run
+    def said():
+        import torch
+
+        kept = torch.Tensor(2**30, "xpu:0")  # noqa: F841
+        snapshot = dx.snapshot()
+        assert snapshot.devices.memory_used_bytes.isna()["XPU0"]
+        print(
+            snapshot.unavailable.set_index(["device", "field"]).reason["XPU0", "memory_used_bytes"]
+        )
+
+    assert reason in said
+
+
+def test_a_runtime_that_crashes_costs_only_its_devices(sim):
+    snapshot = doubles.install(sim, torch="xpu", crash=True).snapshot()
+    assert list(snapshot.devices.index) == ["GPU0"]
+    assert "starting torch crashed the helper" in repr(snapshot)
+    assert "vendor-fault" in [finding.code for finding in dx.doctor(snapshot)]
+
+
+def test_a_mixed_machine_has_each_device_once(sim):
+    snapshot = doubles.install(sim, torch="xpu", dpctl=True).snapshot()
+    devices = snapshot.devices
+    assert devices.kind.to_dict() == {
+        "GPU0": "gpu",
+        "XPU0": "gpu",
+        "XPU0/0": "tile",
+        "XPU0/1": "tile",
+        "CPU0": "cpu",
+    }
+    assert list(devices.loc["XPU0/1", ["backend", "parent", "ordinal"]]) == [
+        "level_zero",
+        "XPU0",
+        1,
+    ]
+    facts = snapshot.properties.query("device == 'XPU0/1'").set_index(["source", "name"]).value
+    assert (
+        facts["SYCL", "gpu_subslice_count"],
+        facts["torch.xpu", "has_subgroup_2d_block_io"],
+    ) == (56, True)
+    assert snapshot.peers("access").loc["XPU0/0", "XPU0/1"]
+    names = ("cuda:0", "xpu:0", "opencl:gpu:1", "opencl:cpu:0")
+    assert [dx.device(name, snapshot).name for name in names] == [
+        "GPU0",
+        "XPU0/0",
+        "XPU0/1",
+        "CPU0",
+    ]
+    assert {"XPU0", "CPU0"} <= set(dx.diff(snapshot, dx.demo("h100")).query("b == 'absent'").device)
+    assert "xpu:1" in snapshot.save(sim.folder / "x.html").read_text()
+
+
+def test_amd_beside_nvidia_gives_way(sim):
+    @doubles.install(sim, torch="rocm").run
+    def _():
+        import pytest
+        import torch
+
+        assert list(dx.snapshot().devices.index) == ["GPU0", "AMD0", "AMD1"]
+        assert dx.device(torch.device("cuda:0")).name == "AMD0"
+        assert dx.pick() == [dx.device("GPU0").uuid]
+        with pytest.raises(dx.DevExplorerError, match=r"fits several devices \(GPU0, AMD0\)"):
+            dx.device("cuda:0")
+        with pytest.raises(dx.DevExplorerError, match="Only NVIDIA's"):
+            dx.measure("AMD1")
+
+
+def test_device_nodes_are_found_by_vendor(tmp_path):
+    for name, vendor in (("renderD128", "0x8086"), ("renderD129", "0x10de")):
+        for path, text in (
+            (f"sys/class/drm/{name}/device/vendor", vendor),
+            (f"dev/dri/{name}", ""),
+            ("dev/kfd", ""),
+        ):
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text(text)
+    nodes = [(node.path, node.vendor, node.is_open) for node in read_system(tmp_path).nodes]
+    assert nodes == [("/dev/kfd", "AMD", True), ("/dev/dri/renderD128", "Intel", True)]
+
+
+def test_the_intel_demo_has_tiles_and_xe_links():
+    links = dx.demo("max-1550").peers("link")
+    assert links.equals(links.T)
+    assert sorted(links.loc["XPU0/0"]) == ["MDF", "X", *["XL*"] * 3, *["XL8"] * 3]
