@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint environment
+.PHONY: lab test lint bench environment
 
 environment: $(VENV)/.installed
 
@@ -11,6 +11,10 @@ lab: environment
 
 test: environment
 	$(BIN)/python -m pytest $(PYTEST_OPTIONS)
+
+bench: environment
+	$(BIN)/python -m pip install --quiet nvitop gpustat
+	$(BIN)/python -m benchmarks.lightness $(PARTS)
 
 lint: environment
 	$(BIN)/ruff check .

@@ -111,8 +111,10 @@ class Live(Feed):
 
     def _history(self, fresh: Machine, new: tuple[Sample, ...]) -> tuple[Sample, ...]:
         ids = {device.id for device in fresh.devices}
-        samples = [sample for sample in (*self.machine.samples, *new) if sample.device in ids]
-        return tuple(samples[-_KEPT_ROUNDS * len(ids) :])
+        samples = self.machine.samples
+        if ids != {device.id for device in self.machine.devices}:
+            samples = tuple(sample for sample in samples if sample.device in ids)
+        return (samples + new)[-_KEPT_ROUNDS * len(ids) :]
 
 
 def _with_transfers(machine: Machine) -> Machine:

@@ -6,7 +6,7 @@ from devexplorer.analysis.doctor.finding import since
 from devexplorer.analysis.pick import pick as choose
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.setup import DRIVER_INITIALISED
+from devexplorer.model.states import DRIVER_INITIALISED
 from devexplorer.query.kernel import read_kernel
 from devexplorer.query.machine import read_machine
 from devexplorer.render.words import cuda_name, size

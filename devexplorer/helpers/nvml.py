@@ -24,6 +24,9 @@ class Program:
     def inventory(self) -> Machine:
         return self._inventory.read_all()
 
+    def glance(self) -> Machine:
+        return self._inventory.read_first_numbers()
+
     def tick(self, interval_seconds: float) -> Machine:
         """Fresh telemetry, after the samples taken here while the kernel was too busy to ask."""
         self._interval = interval_seconds

@@ -11,7 +11,7 @@ import time
 from functools import cache
 from typing import Any, Protocol
 
-from devexplorer.model.codec import encode
+from devexplorer.model.delta import encode_changes
 from devexplorer.model.errors import describe_error
 from devexplorer.resolver.guard import Guard, Strike
 
@@ -40,13 +40,15 @@ def serve(name: str, parent: int, channel_descriptor: int, note_descriptor: int)
         return loaded
 
     pause = None
+    answers: dict[str, Any] = {}
     while (request := _receive(channel, IDLE_SECONDS if pause is None else pause)) or pause:
-        reply = None
+        reply: dict[str, Any] | None = None
         try:
             if request:
                 guard.learn(Strike(*strike) for strike in request["strikes"])
                 answer = getattr(program(), request["question"])(**request["arguments"])
-                reply = {"answer": encode(answer)}
+                reply = {"answer": encode_changes(answer, answers.get(request["question"]))}
+                answers[request["question"]] = answer
             pause = program().between_questions()
         except Exception as error:  # noqa: BLE001 (the kernel shows it as the reason)
             reply, pause = {"error": describe_error(error)}, None

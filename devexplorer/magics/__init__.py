@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from devexplorer.magics import commands, hooks, recorded_cell
+from devexplorer.magics import completion, hooks, recorded_cell
 from devexplorer.query import initialisation
 
 _NAMES = ("gpu", "devexplorer")
@@ -12,6 +12,8 @@ _NAMES = ("gpu", "devexplorer")
 def load(shell: Any) -> None:
     def gpu(line: str) -> object:
         """Explore this machine's GPUs. `%gpu help` lists the commands."""
+        from devexplorer.magics import commands
+
         return commands.run(shell, line)
 
     def recorded(line: str, cell: str) -> object:
@@ -20,12 +22,15 @@ def load(shell: Any) -> None:
 
     def gpu_paste(line: str, cell: str) -> None:
         """Explore the output of nvidia-smi, or of another tool, that is pasted below."""
+        from devexplorer.magics import commands
+
         commands.paste(shell, line, cell)
 
     shell.register_magic_function(gpu_paste, "cell")
     for name in _NAMES:
         shell.register_magic_function(gpu, "line", name)
         shell.register_magic_function(recorded, "cell", name)
+        shell.set_hook("complete_command", completion.complete, str_key=f"%{name}")
     shell.input_transformers_cleanup.append(recorded_cell.rewrite)
     initialisation.start_watching()
     shell.events.register("post_run_cell", hooks.after_cell)
@@ -38,6 +43,8 @@ def unload(shell: Any) -> None:
         for kind in ("line", "cell"):
             shell.magics_manager.magics[kind].pop(name, None)
         vars(shell.magics_manager.user_magics).pop(name, None)
+    for name in _NAMES:
+        shell.strdispatchers["complete_command"].strs.pop(f"%{name}", None)
     # What was never imported has nothing to stop.
     if ticker := sys.modules.get("devexplorer.widgets.ticker"):
         ticker.TICKER.close_all()

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
@@ -12,6 +13,7 @@ from IPython.display import display, publish_display_data
 import devexplorer as dx
 from devexplorer.magics import hooks, recorded_cell
 from devexplorer.magics.options import Option, Parser, split, usage, user_errors, without_comment
+from devexplorer.model.errors import describe_error, unknown_choice
 
 _HELP_WIDTH = 32
 
@@ -38,9 +40,13 @@ def _show(shell: Any, source: "dx.Snapshot | None", command: str = "") -> None:
         if source is None and not machine_of(snapshot).devices:
             print(f"Try a demo with %gpu demo NAME: {', '.join(dx.demos())}.")
         return
-    from devexplorer.widgets.explorer import Explorer, running_cell
+    from devexplorer.magics.first_paint import first_paint
 
-    display(Explorer(source, slot=(running_cell(), command)))
+    with first_paint() if source is None else nullcontext():
+        from devexplorer.widgets.explorer import Explorer, running_cell
+
+        explorer = Explorer(source, slot=(running_cell(), command))
+    display(explorer)
 
 
 def _open(shell: Any, rest: str) -> None:
@@ -108,7 +114,6 @@ def _free(_shell: Any, rest: str) -> None:
 
 def _where(shell: Any, rest: str) -> None:
     from devexplorer.api.locate import locate_as
-    from devexplorer.model.errors import describe_error
 
     if not rest:
         raise UsageError("Write: %gpu where EXPRESSION")
@@ -200,7 +205,7 @@ def _measure(_shell: Any, rest: str) -> None:
 
 
 def _help(_shell: Any, _rest: str) -> None:
-    lines = {f"%gpu {command.usage}": command.summary for command in _COMMANDS.values()}
+    lines = {f"%gpu {command.usage}": command.summary for command in COMMANDS.values()}
     lines[f"%%gpu {usage(recorded_cell.OPTIONS)}"] = "show what the cell did to the GPUs"
     lines[f"%%gpu_paste {usage(_PASTE_OPTIONS)}"] = (
         "explore the nvidia-smi output, or the like, below"
@@ -211,7 +216,7 @@ def _help(_shell: Any, _rest: str) -> None:
     print(f"\nDemos: {', '.join(dx.demos())}. From Python: import devexplorer as dx")
 
 
-_COMMANDS = {
+COMMANDS = {
     "": _Command("", "explore this machine, live", lambda shell, _rest: _show(shell, None)),
     "open": _Command("open FILE...", "explore a saved snapshot, or other tools' output", _open),
     "demo": _Command("demo [NAME]", "explore a bundled machine", _demo),
@@ -237,11 +242,9 @@ _COMMANDS = {
 
 
 def run(shell: Any, line: str) -> object:
-    from devexplorer.model.errors import unknown_choice
-
     name, rest = (*without_comment(line).split(maxsplit=1), "", "")[:2]
     name = "help" if name in ("-h", "--help") else name
     with user_errors():
-        if name not in _COMMANDS:
-            raise unknown_choice("%gpu command", name, filter(None, _COMMANDS))
-        return _COMMANDS[name].run(shell, rest.strip())
+        if name not in COMMANDS:
+            raise unknown_choice("%gpu command", name, filter(None, COMMANDS))
+        return COMMANDS[name].run(shell, rest.strip())

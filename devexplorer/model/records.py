@@ -4,10 +4,12 @@ Records name a device by `Device.id`. None always means unknown, and `Machine.un
 why. These fields are the snapshot file's format: see docs/snapshot-format.md before changing one.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from devexplorer.model.identity import cuda_id
+from devexplorer.model.memo import remember_last
 from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
 from devexplorer.model.setup import (
     EntryPoint,
@@ -308,10 +310,18 @@ class Machine:
 
     def value(self, device: str, name: str) -> Value:
         """One property of one device."""
-        return next(
-            (p.value for p in self.properties if p.name == name and p.device == device), None
-        )
+        return _values(self.properties).get((device, name))
 
-    def reasons(self) -> dict[tuple[str | None, str], str]:
+    def reasons(self) -> Mapping[tuple[str | None, str], str]:
         """Why each unknown value is unknown, by device id and field."""
-        return {(gap.device, gap.field): gap.reason for gap in self.unavailable}
+        return _reasons(self.unavailable)
+
+
+@remember_last
+def _values(properties: tuple[Property, ...]) -> dict[tuple[str, str], Value]:
+    return {(fact.device, fact.name): fact.value for fact in reversed(properties)}
+
+
+@remember_last
+def _reasons(gaps: tuple[Unavailable, ...]) -> dict[tuple[str | None, str], str]:
+    return {(gap.device, gap.field): gap.reason for gap in gaps}

@@ -3,13 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# The names of `InitState`s. Each framework's own back ends add theirs, such as "torch.cuda".
-LIBRARY_MAPPED = "library mapped"
-DRIVER_INITIALISED = "driver initialised"
-CONTEXT_ACTIVE = "context active"
-CONTEXT_BROKEN = "context broken"
-BAD_FORK = "bad fork"
-
 Symptom = Literal["fork", "libraries", "shared memory"]
 
 

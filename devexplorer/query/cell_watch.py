@@ -8,9 +8,10 @@ from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.model.identity import valid_text
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.allocators import read_allocators
+from devexplorer.query.channels import RECORDER
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.kernel import initialised_driver
-from devexplorer.query.machine import RECORDER, WAIT_SECONDS
+from devexplorer.query.machine import WAIT_SECONDS
 from devexplorer.resolver.missing import Missing
 from devexplorer.resolver.passive import driver_state
 

@@ -9,8 +9,13 @@ import sys
 from itertools import islice
 from typing import Any
 
-from devexplorer.model import setup
-from devexplorer.model.identity import valid_text
+from devexplorer.model.states import (
+    BAD_FORK,
+    CONTEXT_ACTIVE,
+    CONTEXT_BROKEN,
+    DRIVER_INITIALISED,
+    LIBRARY_MAPPED,
+)
 from devexplorer.resolver.passive import driver_state
 
 _STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
@@ -30,15 +35,15 @@ _selected_with: dict[str, str | None] = {}
 def current_states() -> dict[str, bool]:
     driver = driver_state()
     states = {
-        setup.LIBRARY_MAPPED: driver.mapped,
-        setup.DRIVER_INITIALISED: driver.initialised,
-        setup.CONTEXT_ACTIVE: driver.context_active,
-        setup.BAD_FORK: driver.bad_fork,
+        LIBRARY_MAPPED: driver.mapped,
+        DRIVER_INITIALISED: driver.initialised,
+        CONTEXT_ACTIVE: driver.context_active,
+        BAD_FORK: driver.bad_fork,
     }
     for name, backend in _torch_backends().items():
         states[name] = backend.get("_initialized") is True
         in_bad_fork = backend.get("_is_in_bad_fork")
-        states[setup.BAD_FORK] |= bool(in_bad_fork and in_bad_fork())
+        states[BAD_FORK] |= bool(in_bad_fork and in_bad_fork())
     if bridge := sys.modules.get("jax._src.xla_bridge"):
         states["jax"] = bool(vars(bridge).get("_backends"))
     return states
@@ -70,20 +75,18 @@ def _note_selectors(state: str) -> None:
         _selected_with.setdefault(name, os.environ.get(name))
 
 
-def selectors() -> tuple[setup.Selector, ...]:
+def selectors() -> dict[str, tuple[str | None, bool]]:
+    """Each that is set, or was: its value, and whether that is not the one that torch read."""
     now = {name: os.environ.get(name) for names in _SELECTORS.values() for name in names}
-    found = (
-        setup.Selector(name, value and valid_text(value), _selected_with.get(name, value) != value)
-        for name, value in now.items()
-    )
-    return tuple(each for each in found if each.value is not None or each.changed_late)
+    found = {name: (value, _selected_with.get(name, value) != value) for name, value in now.items()}
+    return {name: facts for name, facts in found.items() if facts != (None, False)}
 
 
 def after_cell(cell: int | None, source: str, error: str) -> None:
     global _known_modules
     states = current_states()
-    if error and states[setup.CONTEXT_ACTIVE] and _STICKY.search(error):
-        states[setup.CONTEXT_BROKEN] = True
+    if error and states[CONTEXT_ACTIVE] and _STICKY.search(error):
+        states[CONTEXT_BROKEN] = True
     if fresh := [name for name, value in states.items() if value and name not in _since]:
         _since.update(dict.fromkeys(fresh, (cell, _new_imports(source))))
         for state in fresh:
@@ -102,9 +105,6 @@ def _new_imports(source: str) -> tuple[str, ...]:
     return tuple(([name for name in packages if name in words] or packages)[:_MOST_IMPORTS])
 
 
-def init_states(broken: bool) -> tuple[setup.InitState, ...]:
-    states = {**current_states(), setup.CONTEXT_BROKEN: broken}
-    return tuple(
-        setup.InitState(name, value, *(_since.get(name, (None, ())) if value else (None, ())))
-        for name, value in states.items()
-    )
+def history(state: str) -> tuple[int | None, tuple[str, ...]]:
+    """The cell that made a state true, if we saw it, and that cell's imports."""
+    return _since.get(state, (None, ()))

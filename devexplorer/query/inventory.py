@@ -33,6 +33,12 @@ from devexplorer.resolver.nvml import Nvml
 
 _INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
 
+_FIRST_NUMBERS = tuple(
+    field
+    for field in (*nvml_fields.IDENTITY, *nvml_fields.TELEMETRY)
+    if field.name in ("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent")
+)
+
 
 class Inventory:
     def __init__(self, nvml: Nvml) -> None:
@@ -79,7 +85,17 @@ class Inventory:
             unavailable=(*gaps.records(), *topology.unavailable),
         )
 
-    def read_changing(self) -> Machine:
+    def read_first_numbers(self) -> Machine:
+        """The least that is worth showing: no processes, no details and no pairs."""
+        devices = []
+        for card in () if self._find_cards() else self._cards:
+            values = {name: known(value) for name, value in card.read(_FIRST_NUMBERS).items()}
+            devices.append(
+                Device(card.id, card.id, name=values.pop("name"), telemetry=Telemetry(**values))
+            )
+        return Machine(devices=tuple(devices))
+
+    def read_changing(self, *, with_gpm: bool = True) -> Machine:
         """Only samples and processes."""
         if not self._cards and (failure := self._find_cards()):
             return failure
@@ -90,7 +106,9 @@ class Inventory:
                 card.id,
                 Telemetry(
                     **gaps.take_all(
-                        card.read(nvml_fields.TELEMETRY) | self._gpm.read(card), card.id
+                        card.read(nvml_fields.TELEMETRY)
+                        | (self._gpm.read(card) if with_gpm else {}),
+                        card.id,
                     )
                 ),
             )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from devexplorer.model.identity import uuid_digits
+from devexplorer.model.memo import remember_last
 from devexplorer.model.records import (
     CUDA,
     NVML,
@@ -15,6 +16,7 @@ from devexplorer.model.records import (
     Host,
     Link,
     Machine,
+    Property,
     Unavailable,
 )
 from devexplorer.query.catalogue import NOTHING_VISIBLE
@@ -75,7 +77,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     contexts = tuple(renamed(kernel.contexts, kernel_ids))
     if kernel.kernel and kernel.kernel.driver_initialized is False:
         contexts = tuple(Context(key, "inactive") for key in ordinals)
-    links = joined_links(nvml.links, renamed(cuda.links, cuda_ids))
+    cuda_properties, links = _unchanging(nvml.links, cuda.properties, cuda.links, cuda_ids)
     return Machine(
         taken_at=nvml.taken_at,
         kernel=kernel.kernel,
@@ -92,13 +94,24 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         hosts=(_with_versions(host, (*nvml.hosts, *cuda.hosts)),),
         devices=tuple(devices.values()),
         nics=nvml.nics,
-        properties=(*nvml.properties, *renamed(cuda.properties, cuda_ids)),
+        properties=(*nvml.properties, *cuda_properties),
         links=links,
         processes=nvml.processes,
         contexts=contexts,
         unavailable=tuple(dict.fromkeys(gaps)),
         **{name: tuple(renamed(getattr(kernel, name), kernel_ids)) for name in KERNEL_TABLES},  # type: ignore[arg-type]
     )
+
+
+@remember_last
+def _unchanging(
+    nvml_links: tuple[Link, ...],
+    properties: tuple[Property, ...],
+    links: tuple[Link, ...],
+    ids: dict[str, str],
+) -> tuple[tuple[Property, ...], tuple[Link, ...]]:
+    """Pairs grow with the square of the devices, so they are joined only once."""
+    return tuple(renamed(properties, ids)), joined_links(nvml_links, renamed(links, ids))
 
 
 def join_probes(machine: Machine, probed: Machine) -> Machine:
@@ -110,8 +123,10 @@ def join_probes(machine: Machine, probed: Machine) -> Machine:
 def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool) -> dict[str, str]:
     """Our id for each device that CUDA saw. Fills in or adds to `devices` what NVML lacked."""
     ids = {}
+    by_uuid = {uuid_digits(device.uuid): key for key, device in devices.items() if device.uuid}
     for device in sorted(seen, key=lambda device: (device.pci_bus_id or "", device.ordinal)):
-        twin = _twin(device, devices.values())
+        key = by_uuid.get(uuid_digits(device.uuid or ""))
+        twin = devices[key] if key else _twin_without_uuid(device, devices.values())
         if twin is None:
             label = f"GPU{len(devices)}" if countable else (device.uuid or device.id)[:12]
             twin = Device(label, label)
@@ -120,13 +135,8 @@ def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool
     return ids
 
 
-def _twin(device: Device, candidates: Iterable[Device]) -> Device | None:
-    candidates = list(candidates)
-    digits = device.uuid and uuid_digits(device.uuid)
-    for other in candidates:
-        if digits and other.uuid and uuid_digits(other.uuid) == digits:
-            return other
-    undecided = [other for other in candidates if not (digits and other.uuid)]
+def _twin_without_uuid(device: Device, candidates: Iterable[Device]) -> Device | None:
+    undecided = [other for other in candidates if not (device.uuid and other.uuid)]
     at_address = [d for d in undecided if d.pci_bus_id and d.pci_bus_id == device.pci_bus_id]
     nameless = [d for d in undecided if not d.uuid and not d.pci_bus_id]
     # Where NVML failed to identify just one device, that is the one that is left over.

@@ -14,6 +14,7 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
 from devexplorer.model.records import CUDA, NVML, SYCL, TORCH, Host, Machine, Sample, Unavailable
 from devexplorer.model.setup import EntryPoint, Probe
+from devexplorer.query.channels import NVML_HELPER, RECORDER
 from devexplorer.query.entry_points import is_nvml
 from devexplorer.query.join import join, join_probes
 from devexplorer.query.join_vendors import with_vendors
@@ -40,8 +41,6 @@ class _Catalogue(NamedTuple):
     asked_at: float
 
 
-RECORDER = Helper("recorder")
-_nvml = Helper("nvml")
 _catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
 _overdue: WeakSet[Future[Answer]] = WeakSet()
 
@@ -59,7 +58,11 @@ def read_machine(
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
     vendors = ask_vendors(kernel)
-    asked = _nvml.submit("inventory"), _catalogue(variables), *(a.answer for a in vendors.values())
+    asked = (
+        NVML_HELPER.submit("inventory"),
+        _catalogue(variables),
+        *(a.answer for a in vendors.values()),
+    )
     with contextlib.suppress(TimeoutError):
         if not any(a.earlier for a in vendors.values()):
             any(map(_has_gpus, futures.as_completed(asked, timeout=longest)))
@@ -106,9 +109,7 @@ def selected_uuids() -> tuple[str, ...] | None:
 
 def read_tick(interval_seconds: float) -> Machine:
     """Telemetry and processes. Until `rest`, the helper fills in for ticks that come late."""
-    future = _nvml.submit("tick", interval_seconds=interval_seconds)
-    futures.wait([future], timeout=_LAST_RESORT_SECONDS)
-    return _result(future, NVML)
+    return _records(NVML_HELPER.ask("tick", interval_seconds=interval_seconds), NVML)
 
 
 def with_probes(machine: Machine) -> Machine:
@@ -130,7 +131,7 @@ def with_probes(machine: Machine) -> Machine:
 
 def read_entry_point(name: str, version: int | None) -> EntryPoint:
     if is_nvml(name):
-        answer = _nvml.submit("resolve", name=name).result()
+        answer = NVML_HELPER.submit("resolve", name=name).result()
     else:
         answer = _ask_once(cuda_variables(), "resolve", name=name, version=version)
     if isinstance(answer, Missing):
@@ -149,12 +150,12 @@ def _ask_once(variables: Variables, question: str, **arguments: object) -> Answe
 
 
 def rest() -> None:
-    if _nvml.is_started():
-        _nvml.submit("rest")
+    if NVML_HELPER.is_started():
+        NVML_HELPER.submit("rest")
 
 
 def stop_helpers() -> None:
-    _nvml.stop()
+    NVML_HELPER.stop()
     RECORDER.stop()
     stop_vendor_helpers()
     while _catalogues:
@@ -186,7 +187,10 @@ def _has_gpus(done: Future[Answer]) -> bool:
 def _result(future: Future[Answer], library: str) -> Machine:
     if not future.done():
         return Machine(unavailable=(Unavailable(library, STILL_STARTING),))
-    answer = future.result()
+    return _records(future.result(), library)
+
+
+def _records(answer: Answer, library: str) -> Machine:
     if isinstance(answer, Missing):
         return Machine(unavailable=(Unavailable(library, answer.reason),))
     return answer

@@ -7,8 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 from devexplorer.model.identity import valid_text
 from devexplorer.model.records import PROCESSES, Process, ProcessOrigin
 from devexplorer.query.cards import Card
@@ -83,6 +81,8 @@ def _owner(guard: Guard, pid: int, _period: float) -> Owner:
 
 def identify(pid: int, kernel_pid: int) -> Owner:
     """In a container the driver may give the host's PIDs, so a matching number is no proof."""
+    import psutil  # only now, since the first numbers need none of it
+
     contained = in_container()
     outside = Owner("outside this container", gap="the PID is from outside this container")
     if not 0 < pid < 2**31 or not psutil.pid_exists(pid):

@@ -12,8 +12,9 @@ from dataclasses import replace
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import NVML, WHOLE_DEVICE, Machine, Unavailable
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
+from devexplorer.query.channels import RECORDER
 from devexplorer.query.kernel import read_allocators_only, read_kernel
-from devexplorer.query.machine import RECORDER, STILL_STARTING, WAIT_SECONDS, read_machine
+from devexplorer.query.machine import STILL_STARTING, WAIT_SECONDS, read_machine
 from devexplorer.query.series import Series
 from devexplorer.query.tracing import Tracer
 from devexplorer.resolver.helper import Answer

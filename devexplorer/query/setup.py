@@ -13,9 +13,10 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine, Unavailable
-from devexplorer.model.setup import Setup, Symptom
+from devexplorer.model.setup import InitState, Selector, Setup, Symptom
+from devexplorer.model.states import CONTEXT_BROKEN
 from devexplorer.query.builds import has_sycl, installed_frameworks, site_folders
-from devexplorer.query.initialisation import init_states, selectors
+from devexplorer.query.initialisation import current_states, history, selectors
 from devexplorer.query.libraries import mapped_libraries, shadowing
 from devexplorer.resolver.environment import VISIBLE_DEVICES, startup_environment
 
@@ -46,12 +47,16 @@ def with_setup(kernel: Machine) -> Machine:
         except Exception as error:  # noqa: BLE001 (an import that failed half way)
             frameworks.append(build)
             gaps.append(Unavailable(f"{build.name} build", describe_error(error)))
+    broken = any(context.state == "failed" for context in kernel.contexts)
+    states = {**current_states(), CONTEXT_BROKEN: broken}
     return replace(
         kernel,
         setup=_read_setup(),
         libraries=mapped_libraries(),
         frameworks=tuple(frameworks),
-        init_states=init_states(any(context.state == "failed" for context in kernel.contexts)),
+        init_states=tuple(
+            InitState(name, on, *(history(name) if on else ())) for name, on in states.items()
+        ),
         unavailable=(*kernel.unavailable, *gaps),
     )
 
@@ -76,7 +81,10 @@ def _read_setup() -> Setup:
         shm_free_bytes=shm.free if shm else None,
         page_cache_bytes=_page_cache_bytes(),
         symptom=_symptom(),
-        selectors=selectors(),
+        selectors=tuple(
+            Selector(name, value and valid_text(value), late)
+            for name, (value, late) in selectors().items()
+        ),
         has_sycl=has_sycl(),
     )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from devexplorer.model.memo import remember_last
 from devexplorer.model.records import (
     NVML,
     PROCESSES,
@@ -18,17 +19,18 @@ _SHARED_POOL = ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes")
 
 def apply_tick(machine: Machine, tick: Machine) -> Machine:
     """`machine` with the tick's values, and only its samples. A stale value is never kept."""
-    failure = tick.reasons().get((None, NVML))
+    failure = next((gap.reason for gap in tick.unavailable[:1] if gap.field == NVML), None)
     listed = {device.id for device in machine.devices if device.smi_index is not None}
     samples = tuple(sample for sample in tick.samples if sample.device in listed)
     latest = {sample.device: sample.telemetry for sample in samples}
-    gaps = [gap for gap in machine.unavailable if not _changes(gap, listed)]
-    gaps += [gap for gap in tick.unavailable if gap.device in listed]
+    gaps = _gaps_after(machine.unavailable, tick.unavailable, listed)
     for key in sorted(listed - latest.keys()):
         reason = failure or "NVML no longer lists this device"
-        gaps += [Unavailable(field, reason, key) for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)]
+        gaps += tuple(
+            Unavailable(field, reason, key) for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)
+        )
     devices = (
-        _with_telemetry(device, latest.get(device.id, Telemetry()))
+        _with_telemetry(device, latest.get(device.id) or Telemetry())
         if device.id in listed
         else device
         for device in machine.devices
@@ -40,9 +42,17 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
             devices=tuple(devices),
             processes=tuple(process for process in tick.processes if process.device in listed),
             samples=samples,
-            unavailable=tuple(gaps),
+            unavailable=gaps,
         )
     )
+
+
+@remember_last
+def _gaps_after(
+    old: tuple[Unavailable, ...], new: tuple[Unavailable, ...], listed: set[str]
+) -> tuple[Unavailable, ...]:
+    lasting = (gap for gap in old if not _changes(gap, listed))
+    return *lasting, *(gap for gap in new if gap.device in listed)
 
 
 def _changes(gap: Unavailable, listed: set[str]) -> bool:

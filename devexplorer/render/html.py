@@ -1,6 +1,6 @@
 """The one HTML renderer, for the live widget and the saved notebook alike. Needs no pandas."""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -16,6 +16,8 @@ from devexplorer.render.cells import footer
 from devexplorer.render.heatmap import Heatmap, cell_texts, peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+_PURE_MACROS = ("value", "badge", "key", "reading_badge")
 
 
 @cache
@@ -46,6 +48,9 @@ def _environment() -> Environment:
         peer_heatmap=peer_heatmap,
         why_no_devices=why_no_devices,
     )
+    parts = environment.get_template("parts.html").module
+    for name in _PURE_MACROS:  # a tick calls them hundreds of times, mostly as before
+        setattr(parts, name, lru_cache(maxsize=2048, typed=True)(getattr(parts, name)))
     return environment
 
 

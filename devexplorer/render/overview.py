@@ -1,6 +1,8 @@
 """The geometry and wording behind the Overview's rows."""
 
 from collections import defaultdict
+from itertools import groupby, repeat
+from operator import add
 from typing import NamedTuple
 
 from devexplorer.analysis import ledger
@@ -18,6 +20,9 @@ from devexplorer.model.records import (
 from devexplorer.render.words import gpm_line, process_name, size
 
 SPARK_SAMPLES = 60
+# Looking the coordinates up takes a fraction of the time of formatting them.
+_ACROSS = [f"{x}," for x in range(SPARK_SAMPLES + 1)]
+_HEIGHTS: dict[int | None, str] = {percent: str(100 - percent) for percent in range(101)}
 
 _PARTS = {
     ledger.RESERVE: ("#8b949e", "kept by the driver, whatever runs"),
@@ -49,12 +54,12 @@ def colour_of(part: str) -> str:
     return _PARTS.get(part, _OTHER_CACHE)[0]
 
 
-def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> list[Slice]:
+def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> tuple[Slice, ...]:
     total = device.telemetry.memory_total_bytes
-    return [
+    return tuple(
         Slice(part, count, 100 * count / total if count and total else 0, colour_of(part))
         for part, count in ledger.ledger(machine, device, split=split)
-    ]
+    )
 
 
 def explain_part(machine: Machine, device: Device, part: str) -> str:
@@ -72,23 +77,21 @@ def explain_part(machine: Machine, device: Device, part: str) -> str:
 def sparklines(machine: Machine) -> dict[str, list[str]]:
     """Each device's recent utilisation as SVG points, newest at the right, broken where unknown."""
     history = defaultdict(list)
-    for sample in machine.samples:
+    for sample in machine.samples[-SPARK_SAMPLES * len(machine.devices) :]:
         history[sample.device].append(sample.telemetry.utilization_percent)
-    lines = {}
+    lines: dict[str, list[str]] = {}
     for device, values in history.items():
-        recent = values[-SPARK_SAMPLES:]
-        runs: list[list[tuple[int, int]]] = [[]]
-        for x, value in enumerate(recent, SPARK_SAMPLES - len(recent)):
-            if value is None:
-                runs.append([])
-            else:
-                runs[-1].append((x, 100 - value))
-        # Each run starts a step early, so that a single sample shows too.
-        lines[device] = [
-            " ".join([f"{run[0][0]},{run[0][1]}", *(f"{x + 1},{y}" for x, y in run)])
-            for run in runs
-            if run
-        ]
+        x, lines[device] = SPARK_SAMPLES - len(values := values[-SPARK_SAMPLES:]), []
+        runs = (
+            [values]
+            if None not in values
+            else [list(r) for _, r in groupby(values, lambda v: v is None)]
+        )
+        for run in runs:
+            if run[0] is not None:  # it starts a step early, so that a single sample shows too
+                heights = map(_HEIGHTS.get, [run[0], *run], repeat("0"))
+                lines[device].append(" ".join(map(add, _ACROSS[x:], heights)))
+            x += len(run)
     return lines
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from devexplorer.model.identity import CUDA_WORD, HIP_WORD
-from devexplorer.model.records import REPORT, Device, Machine, Process, Property
+from devexplorer.model.records import REPORT, Device, Kernel, Machine, Process, Property
 from devexplorer.model.vendors import place_word
 
 DASH = "–"
@@ -136,10 +136,10 @@ def moment(seconds: float | None) -> str:
 
 def age(then: float) -> str:
     seconds = time.time() - then
-    for unit, length in (("h", 3600), ("min", 60), ("s", 1)):
+    for unit, length in (("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds // length:.0f} {unit} ago"
-    return "just now"
+    return "a moment ago"
 
 
 def source_name(machine: Machine) -> str:
@@ -196,17 +196,20 @@ def kernel_state(machine: Machine) -> str:
     if kernel is None:
         return "This source has no record of a kernel."
     others = {device.id: device for device in machine.other_devices()}
-    if others and len(others) == len(machine.devices):
-        in_use = [others[context.device] for context in machine.contexts if context.current]
-        if not in_use:
-            return (
-                "The kernel has not initialised torch's XPU or ROCm back end, so forked workers"
-                " can."
-            )
-        return (
-            f"torch's back end is initialised. The current device is {in_use[0].label}"
-            f" ({cuda_name(in_use[0])})."
+    states = [_cuda_state(machine.nvidia_only(), kernel)] * (
+        not others or len(others) < len(machine.devices)
+    )
+    if in_use := [others[c.device] for c in machine.contexts if c.current and c.device in others]:
+        states.append(
+            f"torch has initialised its back end, and {in_use[0].label} ({cuda_name(in_use[0])}) is"
+            " current."
         )
+    elif others:
+        states.append("torch has not initialised XPU or ROCm.")
+    return " ".join(states)
+
+
+def _cuda_state(machine: Machine, kernel: Kernel) -> str:
     if kernel.driver_initialized is None:
         reason = machine.reasons().get((None, "driver_initialized"), "no reason was recorded")
         return f"The state of CUDA in the kernel is unknown: {reason}."

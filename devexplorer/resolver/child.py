@@ -27,6 +27,7 @@ class Child:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_POLL_SECONDS)
         self._stuck = False
+        self.answers: dict[str, Any] = {}  # the last to each question
         shared = (theirs.fileno(), self._note)
         settings = json.dumps([program, import_path(), os.getpid(), *shared])
         launcher = str(Path(__file__).with_name("launch.py"))

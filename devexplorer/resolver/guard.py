@@ -6,6 +6,7 @@ and hands all strikes to the next helper.
 """
 
 import json
+import mmap
 import os
 import signal
 from collections import defaultdict
@@ -59,7 +60,8 @@ class Guard:
     """The helper's side: runs calls under the alarm, and skips those with strikes."""
 
     def __init__(self, note_descriptor: int) -> None:
-        self._note = note_descriptor
+        os.ftruncate(note_descriptor, _NOTE_BYTES)
+        self._note = mmap.mmap(note_descriptor, _NOTE_BYTES)  # written without a system call
         self._serial = 0
         self._skipped: dict[tuple[str | None, str | None], str] = {}
 
@@ -86,16 +88,16 @@ class Guard:
                 )
 
     def run(self, card: str, function: str, call: Callable[[], T]) -> T | Missing:
-        for key in ((card, function), (card, None), (None, function)):
+        for key in ((card, function), (card, None), (None, function)) if self._skipped else ():
             if reason := self._skipped.get(key):
                 return Missing(Cause.SKIPPED, reason)
         limit = _LIMITS.get(function, CALL_LIMIT_SECONDS)
         self._serial += 1
         note = f'["{card}", "{function}", {limit}, {self._serial}]'
-        os.pwrite(self._note, note.encode().ljust(_NOTE_BYTES), 0)
+        self._note[:] = note.encode().ljust(_NOTE_BYTES)
         signal.setitimer(signal.ITIMER_REAL, limit)
         try:
             return call()
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            os.pwrite(self._note, _BLANK, 0)
+            self._note[:] = _BLANK

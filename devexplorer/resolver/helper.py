@@ -5,17 +5,18 @@ import threading
 import time
 import weakref
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
-from devexplorer.model.codec import decode
 from devexplorer.model.errors import describe_error
-from devexplorer.model.records import Machine
 from devexplorer.resolver.child import Child
 from devexplorer.resolver.environment import Variables
 from devexplorer.resolver.guard import Strike
 from devexplorer.resolver.missing import Cause, Missing
 
-Answer = Machine | Missing
+if TYPE_CHECKING:
+    from devexplorer.model.records import Machine
+
+Answer: TypeAlias = Union["Machine", Missing]  # the records are slow to import
 
 _RETRY_AFTER_SECONDS = 300.0
 _MOST_RESTARTS = 40
@@ -55,19 +56,24 @@ class Helper:
     def submit(self, question: str, **arguments: object) -> Future[Answer]:
         """Ask on a short-lived thread, so that the caller can give up or be interrupted."""
         future: Future[Answer] = Future()
-        request = {"question": question, "arguments": arguments}
         stops = self._stops
 
         def answer() -> None:
-            try:
-                with self._lock:
-                    result = self._ask(request, stops)
-            except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
-                result = self._failure(f"failed ({describe_error(error)})")
-            future.set_result(result)
+            future.set_result(self._answer(question, arguments, stops))
 
         threading.Thread(target=answer, name="devexplorer-ask", daemon=True).start()
         return future
+
+    def ask(self, question: str, **arguments: object) -> Answer:
+        """For a background thread, which has nothing better to do than to wait."""
+        return self._answer(question, arguments, self._stops)
+
+    def _answer(self, question: str, arguments: dict[str, object], stops: int) -> Answer:
+        try:
+            with self._lock:
+                return self._ask({"question": question, "arguments": arguments}, stops)
+        except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
+            return self._failure(f"failed ({describe_error(error)})")
 
     def is_started(self) -> bool:
         return self._child is not None
@@ -99,11 +105,7 @@ class Helper:
             self._child = self._child or Child(self._program, self._variables)
             reply = self._child.exchange({**request, "strikes": self._strikes()})
             if reply is not None:
-                if self._one_shot:
-                    self._end_child()
-                if "error" in reply:
-                    return self._failure(f"failed ({reply['error']})")
-                return decode(Machine, reply["answer"])
+                return self._read(reply, request["question"], self._child)
             strike = self._end_child()
             if strike and not self._restarts:
                 return Missing(Cause.HUNG if strike.hung else Cause.OTHER, strike.reason)
@@ -111,6 +113,22 @@ class Helper:
             if blameless > _MOST_BLAMELESS_DEATHS:
                 break
         return self._failure("keeps ending without an answer")
+
+    def _read(self, reply: dict[str, Any], question: str, child: Child) -> Answer:
+        from devexplorer.model.delta import decode_changes
+
+        is_in_step = False
+        try:
+            if "error" in reply:
+                return self._failure(f"failed ({reply['error']})")
+            answer = child.answers[question] = decode_changes(
+                reply["answer"], child.answers.get(question)
+            )
+            is_in_step = True
+            return answer
+        finally:
+            if self._one_shot or not is_in_step:  # its next changes would be from another answer
+                self._end_child()
 
     def _strikes(self) -> list[Strike]:
         """A call is tried again after a while, unless its last victim still hangs in the driver."""

@@ -29,7 +29,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MOST_GPUS 16
+#define MOST_GPUS 160
 #define SLICES 2
 #define MIB (1ULL << 20)
 #define MISSING (-1)
@@ -52,14 +52,14 @@ static int setting_is(const char *name, const char *word) {
 static int nvlink_is(const char *layout) { return setting_is("SIM_NVLINK", layout); }
 static int gpu_count(void) { return setting("SIM_GPUS", 1); }
 static int is_sliced(int gpu) { return setting("SIM_MIG", -1) == gpu; }
-static int pci_bus(int gpu) { return 0x10 + 8 * gpu; }
+static int pci_bus(int gpu) { return 0x10 + (gpu_count() > 16 ? 1 : 8) * gpu; }
 static int nvlinked(int a, int b) { return nvlink_is("switch") || (nvlink_is("pairs") && a / 2 == b / 2); }
 static int are_peers(int a, int b) { return a != b && (nvlinked(a, b) || a / 4 == b / 4); }
 static u64 total_bytes(Unit unit) { return unit.slice == WHOLE ? 40960 * MIB : 20096 * MIB; }
 
 static void uuid_text(Unit unit, char *text) {
     sprintf(text, "%s-%02x%02xc3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d", unit.slice == WHOLE ? "GPU" : "MIG",
-            0xb0 + unit.gpu, 0xa2 + unit.slice + 1);
+            (0xb0 + unit.gpu) % 256, 0xa2 + unit.slice + 1);
 }
 
 static FILE *open_setting(const char *name, const char *mode) {

@@ -54,8 +54,8 @@ int nvmlDeviceGetMigMode(Unit *u, unsigned *now, unsigned *next) { ENTER(u->gpu)
 int nvmlDeviceGetTotalEccErrors(Unit *u, int kind, int span, u64 *out) { ENTER(u->gpu); *out = 0; return 0; }
 int nvmlDeviceGetGpuFabricInfo(Unit *u, char *out) { ENTER(u->gpu); out[24] = nvlink_is("switch") ? 3 : 0; return 0; }
 int nvmlDeviceGetFanSpeed(Unit *u, unsigned *out) { ENTER(u->gpu); return NOT_SUPPORTED; }
-int nvmlDeviceGetCpuAffinity(Unit *u, unsigned words, u64 *out) { ENTER(u->gpu); out[0] = out[1] = 0xFFULL << u->gpu / 4 * 8; return 0; }
-int nvmlDeviceGetMemoryAffinity(Unit *u, unsigned words, u64 *out, int scope) { ENTER(u->gpu); out[0] = 1 << u->gpu / 4; return 0; }
+int nvmlDeviceGetCpuAffinity(Unit *u, unsigned words, u64 *out) { ENTER(u->gpu); out[0] = out[1] = 0xFFULL << u->gpu / 4 % 8 * 8; return 0; }
+int nvmlDeviceGetMemoryAffinity(Unit *u, unsigned words, u64 *out, int scope) { ENTER(u->gpu); out[0] = 1 << u->gpu / 4 % 8; return 0; }
 
 GET(Architecture, unsigned, 7)
 GET(PowerUsage, unsigned, 100500 + 1000 * u->gpu)

@@ -6,6 +6,7 @@ from devexplorer.analysis import ledger
 from devexplorer.analysis.doctor.finding import Finding, Rule, gib, since
 from devexplorer.model import setup
 from devexplorer.model.records import Machine
+from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN, DRIVER_INITIALISED
 
 _SPAWN = (
     "# Start workers without fork; their function must be in an importable module.\n"
@@ -34,7 +35,7 @@ def sticky_error(machine: Machine) -> Iterator[Finding]:
             "sticky-error",
             "error",
             f"Every CUDA call on {labels[context.device]}"
-            f" fails{since(machine, setup.CONTEXT_BROKEN).partition(',')[0]}",
+            f" fails{since(machine, CONTEXT_BROKEN).partition(',')[0]}",
             f"The driver says: {context.note}. The usual cause is a label or an index out of range,"
             " perhaps before the line that"
             f" raised.{verdict.get(fresh.get(context.device, ''), '')}",
@@ -46,7 +47,7 @@ def sticky_error(machine: Machine) -> Iterator[Finding]:
 
 def fork(machine: Machine) -> Iterator[Finding]:
     states = _states(machine)
-    if states.get(setup.BAD_FORK):
+    if states.get(BAD_FORK):
         yield Finding(
             "bad-fork",
             "error",
@@ -55,13 +56,12 @@ def fork(machine: Machine) -> Iterator[Finding]:
             _SPAWN,
             needs_restart=True,
         )
-    elif states.get(setup.DRIVER_INITIALISED):
+    elif states.get(DRIVER_INITIALISED):
         quiet = states.get("torch.cuda") is False
         yield Finding(
             "fork-unsafe",
             "warning" if machine.setup and machine.setup.symptom == "fork" else "info",
-            f"Fork unsafe{since(machine, setup.DRIVER_INITIALISED)}: forked workers cannot use"
-            " CUDA",
+            f"Fork unsafe{since(machine, DRIVER_INITIALISED)}: forked workers cannot use CUDA",
             "The driver is initialised. Workers that stay on the CPU, as a DataLoader's do, are"
             " fine."
             + quiet

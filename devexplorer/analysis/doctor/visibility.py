@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from devexplorer.analysis.doctor.finding import Finding, Rule, since
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import Host, Machine
-from devexplorer.model.setup import DRIVER_INITIALISED, Setup
+from devexplorer.model.setup import Setup
+from devexplorer.model.states import DRIVER_INITIALISED
 
 _NAME = "CUDA_VISIBLE_DEVICES"
 

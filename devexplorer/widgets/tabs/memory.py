@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import ipywidgets as w
@@ -18,6 +19,7 @@ from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
 _NOTHING = "Nothing to do: no framework in this kernel has that on a GPU."
+_SIZES = attrgetter(*(f"memory_{part}_bytes" for part in ("total", "reserved", "used", "free")))
 _DONE = "done"
 _PLANS = "{0[0]} of at most {0[1]} plans".format
 
@@ -30,6 +32,7 @@ class Memory(Tab):
     def __init__(self) -> None:
         super().__init__()
         self._last_read = Machine()
+        self._ledger_basis: object = None
         self._ledger, self._outcome = w.HTML(), w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
         act, plans = partial(changes.perform, place=None), partial(changes.plan_caches, None)
@@ -60,14 +63,18 @@ class Memory(Tab):
         self.widget.children = (parts.tabs(pages), self.panes["age"], self._buttons)
 
     def show(self, feed: Feed) -> None:
-        self._last_read = feed.machine
+        self._last_read, self._ledger_basis = feed.machine, None
         usable = isinstance(feed, Live) and bool(feed.machine.devices)
         self._buttons.layout.display = None if usable else "none"
         super().show(feed)
 
     def tick(self, feed: Feed) -> None:
         super().tick(feed)
-        self._ledger.value = html.pane("memory", feed.machine, last_read=self._last_read)
+        machine = feed.machine
+        sizes = [_SIZES(device.telemetry) for device in machine.devices]
+        if (basis := (sizes, machine.processes, machine.unavailable)) != self._ledger_basis:
+            self._ledger_basis = basis
+            self._ledger.value = html.pane("memory", machine, last_read=self._last_read)
 
     def _button(
         self,

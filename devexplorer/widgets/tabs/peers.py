@@ -24,6 +24,7 @@ class Peers(Tab):
     def __init__(self) -> None:
         super().__init__()
         self._feed = Feed(Machine())
+        self._basis: object = None
         self._drawn: dict[str, tuple[Heatmap, bool]] = {}
         self._pages = {name: w.HTML() for name in _PAGES}
         self._tabs = parts.tabs({name.capitalize(): page for name, page in self._pages.items()})
@@ -59,6 +60,11 @@ class Peers(Tab):
 
     def _draw_heatmaps(self, _change: Any = None) -> None:
         machine, paired = self._feed.machine, False
+        ends = [(device.label, device.name) for device in machine.devices]
+        basis = machine.source, ends, machine.links, machine.transfers, self._as_figure.value
+        if basis == self._basis:  # there is a cell for each pair, and they seldom change
+            return
+        self._basis = basis
         for kind in KINDS:
             heatmap = peer_heatmap(machine, kind)
             paired |= not heatmap.why_empty

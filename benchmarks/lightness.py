@@ -1,0 +1,135 @@
+"""The figures of docs/performance.md: `make bench`, or `make bench PARTS="ticks growth"`.
+
+Each is a median, with the quartiles in brackets. The first parts need an NVIDIA GPU and PyTorch,
+and are left out without them; the others run on the simulated driver.
+"""
+
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks import workloads
+from tests import simulated
+from tests.kernel import Kernel
+
+RUNS = int(os.environ.get("RUNS", 7))
+HEAVY = {"pandas", "matplotlib", "ipywidgets", "cuda", "pynvml"}
+
+
+def spread(values, unit="ms"):
+    low, median, high = statistics.quantiles(values, method="inclusive")
+    return f"{median:.3g} {unit} ({low:.3g} to {high:.3g})"
+
+
+def show(title, values, unit="ms"):
+    print(f"  {title}: {spread(values, unit)}", flush=True)
+
+
+@contextmanager
+def fresh_kernel(libraries=None, **settings):
+    with tempfile.TemporaryDirectory(prefix="dx") as name:
+        path = os.pathsep.join(filter(None, [str(simulated.ROOT), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, "PYTHONPATH": path}
+        if libraries:  # without the files of faults and calls, which would slow each call
+            environment["LD_LIBRARY_PATH"] = str(libraries)
+            environment |= {f"SIM_{key.upper()}": str(value) for key, value in settings.items()}
+        kernel = Kernel(environment, Path(name))
+        try:
+            kernel.run("import time")
+            yield kernel
+        finally:
+            kernel.stop()
+
+
+def timed(kernel, statement):
+    kernel.run(f"start = time.perf_counter()\n{statement}\ntook = time.perf_counter() - start")
+    return kernel.value("took * 1000")
+
+
+def until_shown(kernel, code, sign):
+    """From sending a cell to getting an output with `sign` in it, as the browser would."""
+    start = time.perf_counter()
+    kernel.client.execute(code)
+    while sign not in str(kernel.client.get_iopub_msg(timeout=60)["content"].get("data", "")):
+        pass
+    return (time.perf_counter() - start) * 1000
+
+
+def start_up(libraries=None):
+    figures = {}
+    for _ in range(RUNS):
+        with fresh_kernel(libraries) as kernel:
+            now = {"%load_ext devexplorer": timed(kernel, "%load_ext devexplorer")}
+            assert not HEAVY.intersection(kernel.value("list(__import__('sys').modules)"))
+            began = time.perf_counter()
+            now["%gpu, to the first numbers"] = until_shown(kernel, "%gpu", "GiB")
+            kernel.run("")
+            now["%gpu, to the whole explorer"] = (time.perf_counter() - began) * 1000
+        with fresh_kernel(libraries) as kernel:
+            now["import ipywidgets"] = timed(kernel, "import ipywidgets")
+            kernel.run("import devexplorer as dx; dx.snapshot();")
+            now["a second dx.snapshot()"] = timed(kernel, "dx.snapshot()")
+        for name, statement in {} if libraries else workloads.FIRST_SNAPSHOTS.items():
+            with fresh_kernel() as kernel:
+                now[f"{name}'s import and first snapshot"] = timed(kernel, statement)
+        for title, value in now.items():
+            figures.setdefault(title, []).append(value)
+    for title, values in figures.items():
+        show(title, values)
+
+
+def one_sample():
+    with fresh_kernel() as kernel:
+        kernel.run(workloads.samples)
+        for title, values in kernel.value("times").items():
+            show(title, values)
+
+
+def slowdown():
+    with fresh_kernel() as kernel:
+        kernel.run(workloads.launch_bound)
+        for title, values in kernel.value("slowdowns").items():
+            show(title, values, "%")
+        print(f"  the helper's resident memory: {kernel.value('helper_megabytes'):.0f} MB")
+        show("a second dx.snapshot() beside torch's tensors", kernel.value("snapshots"))
+
+
+def ticks(libraries):
+    for gpus in (8, 16, 160):
+        with fresh_kernel(libraries, gpus=gpus, gpm=1, nvlink="switch") as kernel:
+            kernel.run(workloads.ticks)
+            for title, values in kernel.value("times").items():
+                show(f"{gpus} GPUs, {title}", values)
+
+
+def growth(libraries):
+    with fresh_kernel(libraries) as kernel:
+        kernel.run(workloads.explorer_to_tick)
+        for _ in range(11):  # the first tenth fills the histories and the caches
+            kernel.run("for _ in range(10_000): tick()\nsizes.append(megabytes())")
+        (kernel_before, helper_before), *_, (kernel_after, helper_after) = kernel.value("sizes")
+        print(f"  kernel: {kernel_before:.1f} MB, and {kernel_after:.1f} after 100,000 more")
+        print(f"  helper: {helper_before:.1f} MB, and {helper_after:.1f} after 100,000 more")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as libraries:
+        simulated.build("cc", Path(libraries))
+        has_gpu = shutil.which("nvidia-smi")
+        parts = {"start-up": start_up, "sample": one_sample, "slowdown": slowdown}
+        if not has_gpu:
+            print("There is no GPU, so start-up is timed on the simulated driver.")
+            parts = {"start-up": lambda: start_up(libraries)}
+        parts |= {"ticks": lambda: ticks(libraries), "growth": lambda: growth(libraries)}
+        for name in sys.argv[1:] or parts:
+            print(name)
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()

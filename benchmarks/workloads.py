@@ -1,0 +1,154 @@
+"""The cells that `lightness` runs in a kernel. Each function's body is one cell."""
+
+FIRST_SNAPSHOTS = {
+    "nvitop": "import nvitop; nvitop.take_snapshots()",
+    "gpustat": "import gpustat; gpustat.new_query()",
+}
+
+
+def samples():
+    """Memory, utilisation, temperature, power, clocks, throttling and processes, 0.25 s apart."""
+    import os
+    import signal
+    import time
+
+    import gpustat
+    import nvitop
+    import pynvml as nvml
+    import torch
+
+    from devexplorer.query.inventory import Inventory
+    from devexplorer.resolver.guard import Guard
+    from devexplorer.resolver.nvml import Nvml
+
+    torch.ones(1, device="cuda")
+    nvml.nvmlInit()
+    handle, device = nvml.nvmlDeviceGetHandleByIndex(0), nvitop.Device(0)
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    inventory = Inventory(Nvml(Guard(os.memfd_create("note"))))
+
+    def bare():
+        nvml.nvmlDeviceGetMemoryInfo(handle, nvml.nvmlMemory_v2)
+        nvml.nvmlDeviceGetUtilizationRates(handle)
+        nvml.nvmlDeviceGetTemperature(handle, 0)
+        nvml.nvmlDeviceGetPowerUsage(handle)
+        nvml.nvmlDeviceGetEnforcedPowerLimit(handle)
+        nvml.nvmlDeviceGetClockInfo(handle, 1)
+        nvml.nvmlDeviceGetClockInfo(handle, 2)
+        nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        nvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
+        nvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)
+
+    def through_nvitop():
+        """It has no call for throttling or MPS, so it is spared those."""
+        with device.oneshot():
+            device.memory_info(), device.utilization_rates(), device.temperature()
+            device.power_usage(), device.power_limit(), device.clock_infos(), device.processes()
+
+    readers = {
+        "bare NVML calls": bare,
+        "the helper's sample": lambda: inventory.read_changing(with_gpm=False),
+        "nvitop": through_nvitop,
+        "gpustat": gpustat.new_query,
+        "the helper's sample, with GPM": inventory.read_changing,
+    }
+    times = {title: [] for title in readers}
+    for _ in range(16):
+        for title, read in readers.items():
+            time.sleep(0.25)
+            start = time.perf_counter()
+            read()
+            times[title].append((time.perf_counter() - start) * 1000)
+
+
+def launch_bound():
+    """Each watched loop lies between two unwatched ones, since the machine's pace drifts."""
+    import time
+    from contextlib import closing, nullcontext
+
+    import torch
+
+    import devexplorer as dx
+    from tests import simulated
+
+    x = torch.ones(8, device="cuda")
+
+    def seconds_a_launch(watcher):
+        with watcher():
+            time.sleep(0.3)
+            start, launches = time.perf_counter(), 0
+            while time.perf_counter() - start < 2:  # two ticks; one collection of samples
+                for _ in range(1000):
+                    x.add_(1)
+                launches += 1000
+            return (time.perf_counter() - start) / launches
+
+    watchers = {
+        "explorer live": lambda: closing(dx.explore()),
+        "under %%gpu": dx.record,
+        "nothing (the noise)": nullcontext,
+    }
+    slowdowns = {title: [] for title in watchers}
+    before = seconds_a_launch(nullcontext)
+    for _ in range(7):
+        for title, watcher in watchers.items():
+            watched, after = seconds_a_launch(watcher), seconds_a_launch(nullcontext)
+            slowdowns[title].append(100 * (2 * watched / (before + after) - 1))
+            before = after
+    helper_megabytes = max(helper.memory_info().rss for helper in simulated.helpers()) / 1e6  # noqa: F841
+    snapshots = []
+    for _ in range(7):
+        start = time.perf_counter()
+        dx.snapshot()
+        snapshots.append((time.perf_counter() - start) * 1000)
+
+
+def ticks():
+    import time
+
+    import devexplorer as dx
+    from devexplorer.api import feeds
+    from devexplorer.widgets.ticker import TICKER
+
+    dx.snapshot(wait_seconds=600)
+    board = dx.explore()._board
+    TICKER.remove(board)  # so that the only ticks are those below
+
+    def milliseconds(clock, work):
+        start = clock()
+        work()
+        time.sleep(0.01 * (clock is time.process_time))  # the thread that sends to the browser
+        return (clock() - start) * 1000
+
+    for _ in range(60):  # fills the sparklines
+        board.update(feeds.next_tick)
+    times = {  # noqa: F841
+        "the kernel's CPU time for a tick": [
+            milliseconds(time.process_time, lambda: board.update(feeds.next_tick))
+            for _ in range(41)
+        ],
+        "a tick, start to end": [
+            milliseconds(time.perf_counter, lambda: board.update(feeds.next_tick))
+            for _ in range(21)
+        ],
+        "the inventory again": [milliseconds(time.perf_counter, dx.snapshot) for _ in range(7)],
+    }
+
+
+def explorer_to_tick():
+    import psutil
+
+    import devexplorer as dx
+    from devexplorer.api import feeds
+    from devexplorer.widgets.ticker import TICKER
+    from tests import simulated
+
+    board, sizes = dx.explore()._board, []  # noqa: F841
+    TICKER.remove(board)
+
+    def tick():
+        board.update(feeds.next_tick)
+
+    def megabytes():
+        return [each.memory_info().rss / 1e6 for each in (psutil.Process(), *simulated.helpers())]
