@@ -94,7 +94,8 @@ class Torch(TorchBackend):
         storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
         # `data_ptr` would give a copy-on-write tensor its own copy.
         peek = getattr(self._torch._C, "_data_address", None)
-        start = peek(array) if peek else storage.data_ptr()
+        # It is signed, and Intel's device addresses have their top bit set.
+        start = peek(array) % 2**64 if peek else storage.data_ptr()
         return ArrayRef(
             self.name,
             place=self.place_named(str(tensor.device.__get__(array))),
