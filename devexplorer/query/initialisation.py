@@ -15,8 +15,9 @@ from devexplorer.model.states import (
     CONTEXT_BROKEN,
     DRIVER_INITIALISED,
     LIBRARY_MAPPED,
+    SYCL_STARTED,
 )
-from devexplorer.resolver.passive import driver_state
+from devexplorer.resolver.passive import driver_state, has_sycl_started
 
 _STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
 _MOST_IMPORTS = 4
@@ -24,10 +25,17 @@ _MOST_IMPORTS = 4
 # For each state that is true: the cell that made it so (None: before we watched), and its imports.
 _since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
 _known_modules = 0
-# The variables that each of torch's back ends reads once, and what they were when it started.
+# The variables that each runtime reads once, and what they were when it was first seen started.
+_INTEL_SELECTORS = ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
 _SELECTORS = {
-    "torch.xpu": ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
-    "torch.cuda": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+    SYCL_STARTED: _INTEL_SELECTORS,
+    "torch.xpu": _INTEL_SELECTORS,
+    "torch.cuda": (
+        "HIP_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "CUDA_VISIBLE_DEVICES",
+        "HSA_OVERRIDE_GFX_VERSION",
+    ),
 }
 _selected_with: dict[str, str | None] = {}
 
@@ -46,7 +54,15 @@ def current_states() -> dict[str, bool]:
         states[BAD_FORK] |= bool(in_bad_fork and in_bad_fork())
     if bridge := sys.modules.get("jax._src.xla_bridge"):
         states["jax"] = bool(vars(bridge).get("_backends"))
+    if _may_use_sycl():
+        states[SYCL_STARTED] = has_sycl_started()
     return states
+
+
+def _may_use_sycl() -> bool:
+    """Nobody else should pay for reading the memory map after each cell."""
+    version = getattr(sys.modules.get("torch.version"), "__dict__", {})
+    return "dpctl" in sys.modules or bool(version.get("xpu"))
 
 
 def _torch_backends() -> dict[str, dict[str, Any]]:
@@ -75,10 +91,21 @@ def _note_selectors(state: str) -> None:
         _selected_with.setdefault(name, os.environ.get(name))
 
 
+def selectors_as_read() -> dict[str, str | None]:
+    """Those that a runtime in this process has read, and will not read again."""
+    for name, backend in _torch_backends().items():
+        if backend.get("_initialized") is True:
+            _note_selectors(name)
+    if _may_use_sycl() and has_sycl_started():
+        _note_selectors(SYCL_STARTED)
+    return dict(_selected_with)
+
+
 def selectors() -> dict[str, tuple[str | None, bool]]:
-    """Each that is set, or was: its value, and whether that is not the one that torch read."""
+    """Each that is set, or was: its value, and whether its runtime read another."""
+    read = selectors_as_read()
     now = {name: os.environ.get(name) for names in _SELECTORS.values() for name in names}
-    found = {name: (value, _selected_with.get(name, value) != value) for name, value in now.items()}
+    found = {name: (value, read.get(name, value) != value) for name, value in now.items()}
     return {name: facts for name, facts in found.items() if facts != (None, False)}
 
 

@@ -51,7 +51,7 @@ def with_setup(kernel: Machine) -> Machine:
     states = {**current_states(), CONTEXT_BROKEN: broken}
     return replace(
         kernel,
-        setup=_read_setup(),
+        setup=_read_setup(is_rocm=any(build.backend == "rocm" for build in frameworks)),
         libraries=mapped_libraries(),
         frameworks=tuple(frameworks),
         init_states=tuple(
@@ -61,7 +61,7 @@ def with_setup(kernel: Machine) -> Machine:
     )
 
 
-def _read_setup() -> Setup:
+def _read_setup(*, is_rocm: bool) -> Setup:
     search_path = tuple(filter(None, startup_environment().get("LD_LIBRARY_PATH", "").split(":")))
     visible = startup_environment().get(VISIBLE_DEVICES)
     shm = shutil.disk_usage("/dev/shm") if os.path.isdir("/dev/shm") else None
@@ -84,6 +84,7 @@ def _read_setup() -> Setup:
         selectors=tuple(
             Selector(name, value and valid_text(value), late)
             for name, (value, late) in selectors().items()
+            if is_rocm or name != VISIBLE_DEVICES  # HIP obeys it too
         ),
         has_sycl=has_sycl(),
     )

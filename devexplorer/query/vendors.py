@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from devexplorer.model.records import SYCL, TORCH, Machine
 from devexplorer.query.builds import has_sycl, installed_frameworks
+from devexplorer.query.initialisation import selectors_as_read
 from devexplorer.resolver.helper import Answer, Helper
 
 _SELECTING = ("ZE_", "ZES_", "ONEAPI_", "SYCL_", "OCL_", "HIP_", "ROCR_", "HSA_", "CUDA_VISIBLE")
@@ -45,14 +46,19 @@ def ask_vendors(kernel: Machine) -> dict[str, Asked]:
 
 
 def _ask(library: str) -> Asked:
-    environment = {name: value for name, value in os.environ.items() if name.startswith(_SELECTING)}
+    as_read = selectors_as_read()  # the helper must see the devices that the kernel has
+    environment = {
+        name: value
+        for name, value in {**os.environ, **as_read}.items()
+        if name.startswith(_SELECTING) and value is not None
+    }
     last, now = _asked.get(library), time.monotonic()
     if last and last.environment != environment:
         last.helper.stop()
         last = None
     if last is None or (last.answer.done() and now - last.at > _FRESH_SECONDS[library]):
         free_memory = {"ZES_ENABLE_SYSMAN": environment.get("ZES_ENABLE_SYSMAN", "1")}
-        helper = last.helper if last else Helper("vendors", dict(free_memory), one_shot=True)
+        helper = last.helper if last else Helper("vendors", as_read | free_memory, one_shot=True)
         _asked[library] = Asked(
             helper, helper.submit(library.lower()), now, environment, last.answer if last else None
         )

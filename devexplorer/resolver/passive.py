@@ -1,12 +1,17 @@
 """This process's CUDA state, cheaply enough for every cell: the bindings take 0.2 s to import."""
 
+import contextlib
 import ctypes
 import os
 from typing import NamedTuple
 
+# OpenCL's adapter may be built in, and then only Intel's drivers show.
+_SYCL_BACKENDS = (b"/libur_adapter_", b"/libintelocl", b"/libigdrcl")
+
 _library: ctypes.CDLL | None = None
 _forking_initialised = False
 _in_bad_fork = False
+_sycl_started = False
 
 
 class DriverState(NamedTuple):
@@ -25,6 +30,16 @@ def is_loaded() -> bool:
         except OSError:
             return False
     return _library is not None
+
+
+def has_sycl_started() -> bool:
+    """SYCL loads its back ends, and reads its variables, when it first lists devices."""
+    global _sycl_started
+    if not _sycl_started:
+        with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+            mapped = maps.read()
+            _sycl_started = b"/libsycl" in mapped and any(sign in mapped for sign in _SYCL_BACKENDS)
+    return _sycl_started
 
 
 def _device_count() -> int | None:
