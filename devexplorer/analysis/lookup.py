@@ -4,7 +4,17 @@ import re
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import CUDA_WORD, HIP_WORD, pci_address, sycl_id, uuid_digits
-from devexplorer.model.records import CUDA, NVML, REPORT, SYCL, TORCH, WHOLE_HOST, Device, Machine
+from devexplorer.model.records import (
+    CUDA,
+    NONE_LISTED,
+    NVML,
+    REPORT,
+    SYCL,
+    TORCH,
+    WHOLE_HOST,
+    Device,
+    Machine,
+)
 from devexplorer.model.vendors import place_word
 
 _FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
@@ -26,7 +36,12 @@ def find_device(machine: Machine, ref: str) -> Device:
         + ("" if device.ordinal is None else f" ({place_word(device.vendor)}:{device.ordinal})")
         for device in machine.devices
     )
-    raise DevExplorerError(f"There is no device {ref!r} among {present}. {_FORMS}")
+    silent = "".join(
+        f" {library}'s devices may be missing ({reason})."
+        for library in (TORCH, SYCL)
+        if (reason := machine.reasons().get((None, library)))
+    )
+    raise DevExplorerError(f"There is no device {ref!r} among {present}.{silent} {_FORMS}")
 
 
 def _matches(machine: Machine, ref: str) -> list[Device]:
@@ -59,8 +74,10 @@ def why_no_devices(machine: Machine) -> str:
     """One sentence, for a machine without devices."""
     if silent := machine.reasons().get((None, WHOLE_HOST)):
         return f"This host gave no answer: {silent}."
-    reasons = [
-        gap.reason for gap in machine.unavailable if gap.field in (NVML, CUDA, SYCL, TORCH, REPORT)
-    ]
+    fields = {NVML, CUDA, SYCL, TORCH, REPORT, *(gap.field for gap in NONE_LISTED.values())}
+    has_nvidia_card = machine.system and machine.system.pci_gpus
+    if NONE_LISTED[TORCH] in machine.unavailable and not has_nvidia_card:
+        fields -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
+    reasons = [gap.reason for gap in machine.unavailable if gap.field in fields]
     causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
     return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."

@@ -226,6 +226,13 @@ class Unavailable:
     code: int | None = None  # the library's own
 
 
+# For a machine without devices: these libraries did answer, so it is no failure of theirs.
+NONE_LISTED = {
+    TORCH: Unavailable("torch's devices", "torch's build for XPU or ROCm finds no device"),
+    SYCL: Unavailable("SYCL's devices", "SYCL lists no device (it needs a runtime for each)"),
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Worker:
     """A Dask worker or a Ray node. `uuids` are the GPUs that it sees, from `cuda:0` on."""

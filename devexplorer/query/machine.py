@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import time
+from collections.abc import Iterable
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import replace
@@ -12,14 +13,24 @@ from weakref import WeakSet
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
-from devexplorer.model.records import CUDA, NVML, SYCL, TORCH, Host, Machine, Sample, Unavailable
+from devexplorer.model.records import (
+    CUDA,
+    NONE_LISTED,
+    NVML,
+    SYCL,
+    TORCH,
+    Host,
+    Machine,
+    Sample,
+    Unavailable,
+)
 from devexplorer.model.setup import EntryPoint, Probe
 from devexplorer.query.channels import NVML_HELPER, RECORDER
 from devexplorer.query.entry_points import is_nvml
 from devexplorer.query.join import join, join_probes
 from devexplorer.query.join_vendors import with_vendors
 from devexplorer.query.telemetry import with_shared_pool
-from devexplorer.query.vendors import ask_vendors, stop_vendor_helpers
+from devexplorer.query.vendors import Asked, ask_vendors, stop_vendor_helpers
 from devexplorer.resolver.environment import (
     DEVICE_ORDER,
     VISIBLE_DEVICES,
@@ -58,15 +69,10 @@ def read_machine(
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
     vendors = ask_vendors(kernel)
-    asked = (
-        NVML_HELPER.submit("inventory"),
-        _catalogue(variables),
-        *(a.answer for a in vendors.values()),
-    )
-    with contextlib.suppress(TimeoutError):
-        if not any(a.earlier for a in vendors.values()):
-            any(map(_has_gpus, futures.as_completed(asked, timeout=longest)))
-    futures.wait(asked, timeout=max(deadline - time.monotonic(), 0.5))
+    asked = (NVML_HELPER.submit("inventory"), _catalogue(variables))
+    _wait_for_first_answers(asked, vendors, longest)
+    everyone = (*asked, *(each.best() for each in vendors.values()))
+    futures.wait(everyone, timeout=max(deadline - time.monotonic(), 0.5))
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
     host = _host(variables, cuda)
     if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
@@ -80,10 +86,29 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
         machine = with_vendors(
             machine, kernel, *(answers.get(name, Machine()) for name in (SYCL, TORCH))
         )
+        if not machine.devices:
+            empty = (NONE_LISTED[name] for name, told in answers.items() if not told.unavailable)
+            machine = replace(machine, unavailable=(*machine.unavailable, *empty))
     machine = with_shared_pool(machine)
     now = machine.taken_at or time.time()
     samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
     return replace(machine, taken_at=now, samples=samples)
+
+
+def _wait_for_first_answers(
+    nvidia: Iterable[Future[Answer]], vendors: dict[str, Asked], longest: float
+) -> None:
+    """One vendor's GPUs say nothing of another's, and only torch can number its own.
+
+    SYCL is often just installed alongside, so it is waited for only while no GPU is known.
+    """
+    found = False
+    with contextlib.suppress(TimeoutError):
+        found = any(map(_has_gpus, futures.as_completed(nvidia, timeout=longest)))
+    for library in (TORCH, SYCL):
+        if (asked := vendors.get(library)) and (library == TORCH or not found):
+            left = max(asked.at + longest - time.monotonic(), 0)
+            found |= any(map(_has_gpus, futures.wait([asked.best()], timeout=left).done))
 
 
 def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
