@@ -489,6 +489,13 @@ CASES = [
         },
         other(XPU, ARC, ZE_AFFINITY_MASK="1"),
     ),
+    (
+        "gfx-override",
+        "info",
+        "workaround",
+        {**other(ROCM, RADEON, HSA_OVERRIDE_GFX_VERSION="11.0.0"), "unavailable": ()},
+        other(ROCM, RADEON),
+    ),
     ("vendor-fault", "error", "--device /dev/kfd", other(ROCM), other(ROCM, RADEON)),
     ("wrong-vendor-build", "warning", "whl/xpu", other(TORCH, ARC), other(XPU, ARC)),
     (
@@ -501,6 +508,25 @@ CASES = [
             replace(RADEON, id="GPU1", label="GPU1", ordinal=1),
         ),
         other(ROCM, RADEON),
+    ),
+    (
+        "integrated-first",
+        "warning",
+        "HIP_VISIBLE_DEVICES=0",
+        other(
+            ROCM,
+            replace(RADEON, unified_memory=True),
+            replace(RADEON, id="GPU1", label="GPU1", ordinal=1),
+            HIP_VISIBLE_DEVICES="1,0",
+        ),
+        other(ROCM, RADEON, HIP_VISIBLE_DEVICES="0"),
+    ),
+    (
+        "selector-invalid",
+        "warning",
+        "under this CUDA_VISIBLE_DEVICES",
+        other(ROCM, CUDA_VISIBLE_DEVICES=""),
+        other(ROCM, RADEON, CUDA_VISIBLE_DEVICES="'", HIP_VISIBLE_DEVICES="0"),
     ),
     (
         "deep-check-failed",
@@ -530,6 +556,21 @@ def test_a_finding_and_its_healthy_twin(code, severity, words, sick, twin, tmp_p
     for finding in examine(twin, tmp_path):
         assert finding.severity == "info"
         assert (finding.code, finding.severity) != (code, severity)
+
+
+def test_dpctl_alone_is_no_reason_to_expect_an_intel_gpu(tmp_path):
+    def with_dpctl(*selector):
+        return change("setup", has_sycl=True, selectors=(Selector(*selector),))
+
+    cpu = Device("CPU0", "CPU0", vendor="Intel", backend="opencl", kind="cpu")
+    nvidia = with_dpctl("ZE_AFFINITY_MASK", "0")
+    cpu_only = {**other(TORCH, cpu), **with_dpctl("ONEAPI_DEVICE_SELECTOR", "opencl:cpu")}
+    intel = {**nvidia, "system": System(1, nodes=(DeviceNode("/dev/dri/x", "Intel", "r", True),))}
+    found = [
+        "selector-invalid" in [finding.code for finding in examine(changes, tmp_path)]
+        for changes in (nvidia, cpu_only, intel)
+    ]
+    assert found == [False, False, True]
 
 
 def test_every_code_is_tested_and_documented():

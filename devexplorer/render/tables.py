@@ -109,8 +109,11 @@ def contexts(machine: Machine) -> pd.DataFrame:
         "scheduling": TEXT,
         "note": TEXT,
     }
-    initialised = {"driver_initialized": machine.kernel and machine.kernel.driver_initialized}
-    return table(machine, columns, ((context, initialised) for context in machine.contexts))
+    cuda = machine.kernel and machine.kernel.driver_initialized
+    # Other vendors' devices have a row only once torch has initialised their back end.
+    others = {device.id for device in machine.other_devices()}
+    rows = ((c, {"driver_initialized": c.device in others or cuda}) for c in machine.contexts)
+    return table(machine, columns, rows)
 
 
 def streams(machine: Machine) -> pd.DataFrame:

@@ -12,6 +12,7 @@ _SPAWN = (
     "# Start workers without fork; their function must be in an importable module.\n"
     'import multiprocessing\ncontext = multiprocessing.get_context("spawn")'
 )
+_RUNTIMES = {"xpu": "XPU", "rocm": "ROCm"}
 _DOCKER_SHM_BYTES, _SMALL_SHM_BYTES = 64 * 2**20, 512 * 2**20
 
 
@@ -48,10 +49,12 @@ def sticky_error(machine: Machine) -> Iterator[Finding]:
 def fork(machine: Machine) -> Iterator[Finding]:
     states = _states(machine)
     if states.get(BAD_FORK):
+        builds = (_RUNTIMES.get(b.backend or "") for b in machine.frameworks if b.imported)
+        runtime = next(filter(None, builds), "CUDA")
         yield Finding(
             "bad-fork",
             "error",
-            "This process cannot use CUDA: it was forked after its parent had initialised it",
+            f"This process cannot use {runtime}: it was forked after its parent had initialised it",
             "The driver's state does not survive a fork.",
             _SPAWN,
             needs_restart=True,

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
 from devexplorer.model.records import SYCL, TORCH, Device, Machine
-from devexplorer.model.setup import Framework, Setup, System
+from devexplorer.model.setup import Framework, Selector, Setup, System
+from devexplorer.model.states import SYCL_STARTED
 from devexplorer.model.vendors import AMD, INTEL
 
 _BUILDS = {"rocm": AMD, "xpu": INTEL}
 _INDEXES = {AMD: "rocm7.0", INTEL: "xpu"}
 _ENTRY = r"(?:-1|[0-9]+|GPU-[0-9a-fA-F]+)"
 _TERM = r"!?(?:\*|\w+):[\w*.]+(?:,[\w*.]+)*"
+_GFX_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 # Each variable's vendor, its form, and an example of that.
 _SELECTORS = {
     "ZE_AFFINITY_MASK": (
@@ -23,6 +25,8 @@ _SELECTORS = {
     "ONEAPI_DEVICE_SELECTOR": (INTEL, rf"{_TERM}(?:;{_TERM})*;?", "level_zero:gpu"),
     "HIP_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
     "ROCR_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
+    "CUDA_VISIBLE_DEVICES": (AMD, r"[\w,/-]+", "0,1"),  # it may be meant for NVIDIA's
+    _GFX_OVERRIDE: (AMD, r"[0-9]+\.[0-9]+\.[0-9]+", "10.3.0"),
 }
 # By PCI device id: what torch's list of architectures calls Intel's discrete cards.
 _INTEL_TARGETS = {
@@ -46,6 +50,20 @@ def _wanted(machine: Machine, vendor: str) -> bool:
     """Whether a library that looks for this vendor's devices is installed."""
     has_sycl = vendor == INTEL and bool(machine.setup and machine.setup.has_sycl)
     return has_sycl or _BUILDS.get(_torch(machine).backend or "") == vendor
+
+
+def _expected(machine: Machine, vendor: str) -> bool:
+    """Whether there should be such a GPU: dpctl alone is no sign of one."""
+    has_node = any(node.vendor == vendor for node in (machine.system or System()).nodes)
+    return has_node or _BUILDS.get(_torch(machine).backend or "") == vendor
+
+
+def _in_force(machine: Machine) -> dict[str, Selector]:
+    """HIP obeys `CUDA_VISIBLE_DEVICES` unless it has a value of its own."""
+    found = {variable.name: variable for variable in (machine.setup or Setup()).selectors}
+    if (own := found.get("HIP_VISIBLE_DEVICES")) and own.value:
+        found.pop("CUDA_VISIBLE_DEVICES", None)
+    return found
 
 
 def _install(machine: Machine, vendor: str) -> str:
@@ -77,19 +95,26 @@ def node_permissions(machine: Machine) -> Iterator[Finding]:
 
 
 def selectors(machine: Machine) -> Iterator[Finding]:
-    for variable in (machine.setup or Setup()).selectors:
-        name, value = variable.name, variable.value
+    for name, variable in _in_force(machine).items():
+        value = variable.value
         if name not in _SELECTORS or not _wanted(machine, _SELECTORS[name][0]):
             continue
         vendor, form, example = _SELECTORS[name]
         gpus = [device for device in _gpus(machine, vendor) if device.places]
+        hides_all_of_sycl = name == "ONEAPI_DEVICE_SELECTOR" and not machine.devices
+        lacks_gpu = not gpus and (_expected(machine, vendor) or hides_all_of_sycl)
         if variable.changed_late:
+            reader, states = (
+                ("SYCL", (SYCL_STARTED, "torch.xpu"))
+                if vendor == INTEL
+                else ("ROCm", ("torch.cuda",))
+            )
+            when = next(filter(None, (since(machine, state) for state in states)), "")
             yield Finding(
                 "selector-late",
                 "error",
-                f"{name} was changed after torch had read it",
-                f"It is now {value!r}, but the back end has been"
-                f" initialised{since(machine, 'torch.xpu' if vendor == INTEL else 'torch.cuda')}.",
+                f"{name} was changed after {reader} had read it",
+                f"It is now {value!r}, but {reader} has been initialised{when}.",
                 f"# Restart, and set {name} before any other import.",
                 needs_restart=True,
             )
@@ -105,12 +130,22 @@ def selectors(machine: Machine) -> Iterator[Finding]:
             )
             yield Finding(
                 "selector-invalid",
-                "warning" if gpus else "error",
+                "error" if lacks_gpu else "warning",
                 f"{name} is malformed",
                 f"It is {value!r}, and should look like {example}.{quotes}",
                 f"%env {name}={example}",
             )
-        elif not gpus and not any(node_permissions(machine)) and not _failures(machine):
+        elif name == _GFX_OVERRIDE:
+            yield Finding(
+                "gfx-override",
+                "info",
+                f"{name} passes AMD's GPUs off as version {value}",
+                "Their gfx targets are shown as that, too. It is a workaround, and code for"
+                " another target may crash or give wrong results.",
+                f"# If torch's build lists the real target, restart without {name}.",
+                needs_restart=True,
+            )
+        elif lacks_gpu and not any(node_permissions(machine)) and not _failures(machine):
             on_purpose = value in ("", "-1") or (
                 name == "ONEAPI_DEVICE_SELECTOR" and bool(machine.other_devices())
             )
@@ -146,7 +181,7 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
         vendor
         and machine.system
         and not _gpus(machine, vendor)
-        and not any((*node_permissions(machine), *selectors(machine)))
+        and all(f.severity == "info" for f in (*node_permissions(machine), *selectors(machine)))
     ):
         has_nodes = any(node.vendor == vendor for node in machine.system.nodes)
         runtime = (
@@ -236,20 +271,27 @@ def _target(machine: Machine, device: Device) -> str | None:
 
 
 def integrated_first(machine: Machine) -> Iterator[Finding]:
-    for vendor, variable in ((AMD, "HIP_VISIBLE_DEVICES"), (INTEL, "ZE_AFFINITY_MASK")):
-        gpus = [device for device in _gpus(machine, vendor) if device.ordinal is not None]
-        discrete = [device for device in gpus if device.unified_memory is False]
-        if discrete and (
-            first := next((d for d in gpus if d.ordinal == 0 and d.unified_memory), None)
-        ):
-            yield Finding(
-                "integrated-first",
-                "warning",
-                f"torch's default device is the integrated GPU, {first.label}",
-                f"{first.name} comes before {discrete[0].name}.",
-                f"# Before torch starts:\n%env {variable}={discrete[0].ordinal}",
-                needs_restart=any(c.device == first.id for c in machine.contexts),
-            )
+    """Only on ROCm: torch's XPU build leaves out an integrated GPU if there is a discrete one."""
+    gpus = {d.ordinal: d for d in _gpus(machine, AMD) if d.ordinal is not None}
+    discrete = next((n for n, device in gpus.items() if device.unified_memory is False), None)
+    if discrete is None or not (first := gpus.get(0)) or not first.unified_memory:
+        return
+    variables = _in_force(machine)
+    masks = [
+        variables[n] for n in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if n in variables
+    ]
+    if any(mask.changed_late for mask in masks):
+        return  # the list that torch's ordinals count in is gone
+    listed = next((mask.value.split(",") for mask in masks if mask.value), [])
+    entry = listed[discrete].strip() if discrete < len(listed) else discrete
+    yield Finding(
+        "integrated-first",
+        "warning",
+        f"torch's default device is the integrated GPU, {first.label}",
+        f"{first.name} comes before {gpus[discrete].name}.",
+        f"# Before torch starts:\n%env HIP_VISIBLE_DEVICES={entry}",
+        needs_restart=any(context.device == first.id for context in machine.contexts),
+    )
 
 
 def fork_unsafe(machine: Machine) -> Iterator[Finding]:
