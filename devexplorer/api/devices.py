@@ -7,23 +7,29 @@ from typing import Any
 from devexplorer.analysis.lookup import find_device
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import cuda_id, is_device_place
+from devexplorer.model.identity import CUDA_WORD, XPU_WORD, is_device_place
 from devexplorer.model.memory import HOST
-from devexplorer.model.records import Device
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.vendors import place_word
 from devexplorer.query.kernel import read_ordinals_only
 from devexplorer.query.machine import read_machine
 
 
-def device_name(ref: Any) -> str:
-    """Any way to mean a device, as the text that `find_device` takes."""
+def device_name(ref: Any, machine: Machine | None = None) -> str:
+    """Any way to mean a device, as the text that `find_device` takes.
+
+    A number is "cuda:N", unless all that `machine` numbers are XPUs.
+    """
     if isinstance(ref, str):
         return ref
     for adapter in imported_adapters():
         if name := adapter.device_name(ref):
             return name
     if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
+        devices = machine.devices if machine else ()
+        words = {place_word(device.vendor) for device in devices if device.ordinal is not None}
         try:
-            return cuda_id(operator.index(ref))
+            return f"{XPU_WORD if words == {XPU_WORD} else CUDA_WORD}:{operator.index(ref)}"
         except TypeError:
             pass
     raise DevExplorerError(
@@ -34,16 +40,24 @@ def device_name(ref: Any) -> str:
 
 def place_of(ref: object) -> str | None:
     """A `device` argument as "cpu", "cuda:N", "xpu:N" or the like. None stays None: every GPU."""
-    if ref is None:
-        return None
-    if (name := device_name(ref)).strip().lower() == HOST:
-        return HOST
+    return None if ref is None else places_of(ref, with_tiles=False)[0]
+
+
+def places_of(ref: object, *, with_tiles: bool) -> tuple[str, ...]:
+    """All that the kernel calls a device, or just the one place that `ref` spells out."""
+    if device_name(ref).strip().lower() == HOST:
+        return (HOST,)
     machine = read_machine(read_ordinals_only())
-    device = find_device(machine, name)
-    if not (places := device.kernel_places()):
-        reason = machine.reasons().get((device.id, "ordinal"))
-        raise DevExplorerError(f"This kernel cannot use {device.label} ({reason}). Name another.")
-    return name if name in places else places[0]
+    device = find_device(machine, name := device_name(ref, machine))
+    tiles = [d for d in machine.devices if d.parent == device.id and d.kind == "tile"]
+    parts = (device, *tiles) if with_tiles else (device,)
+    if places := tuple(place for part in parts for place in part.kernel_places()):
+        return (name,) if name in places else places
+    if tiles:
+        labels = ", ".join(tile.label for tile in tiles)
+        raise DevExplorerError(f"{device.label} is used through its tiles. Name one of {labels}.")
+    reason = machine.reasons().get((device.id, "ordinal"))
+    raise DevExplorerError(f"This kernel cannot use {device.label} ({reason}). Name another.")
 
 
 def devices_at(places: Iterable[str]) -> dict[str, Device]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from devexplorer.api.devices import devices_at, place_of
+from devexplorer.api.devices import devices_at, places_of
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.records import Machine
 from devexplorer.query.holders.scan import scan
@@ -33,7 +33,7 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
 
 def read_holders(device: object) -> Machine:
     """A machine with only its holders, whose devices' ids are the kernel's places."""
-    found = scan(place_of(device))
+    found = scan(None if device is None else places_of(device, with_tiles=True))
     devices = devices_at(holder.device for holder in found.holders)
     return Machine(
         devices=tuple(replace(known, id=place) for place, known in devices.items()),

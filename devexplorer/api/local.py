@@ -41,8 +41,9 @@ def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":
     >>> dx.device("cuda:0", dx.demo("h100"))["name"]
     'NVIDIA H100 80GB HBM3'
     """
-    name = device_name(ref)
+    device_name(ref)  # refuses what names no device, before any helper starts
     source = Snapshot(read_machine(read_ordinals_only())) if source is None else source
-    label = find_device(flat(machine_of(source)), name).label
+    machine = flat(machine_of(source))
+    label = find_device(machine, device_name(ref, machine)).label
     row: pd.Series[Any] = source.devices.astype(object).loc[label]  # type: ignore[assignment]
     return row

@@ -96,7 +96,9 @@ def _chosen(machine: Machine, refs: object) -> list[Device]:
         devices = machine.numbered()
     else:
         listed = refs if isinstance(refs, list | tuple | set | range) else [refs]
-        devices = list(dict.fromkeys(find_device(machine, device_name(ref)) for ref in listed))
+        devices = list(
+            dict.fromkeys(find_device(machine, device_name(ref, machine)) for ref in listed)
+        )
     for device in devices or machine.devices[:1] * (refs is None):
         if not device.is_cuda:
             raise DevExplorerError(

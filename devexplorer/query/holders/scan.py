@@ -77,17 +77,17 @@ def undisturbed() -> Iterator[None]:
             gc.enable()
 
 
-def scan(place: str | None, budget: float = math.inf) -> Scan:
-    """What lives in one place, or with None on any GPU. `TooLarge` past `budget` references."""
+def scan(place: str | tuple[str, ...] | None, budget: float = math.inf) -> Scan:
+    """What lives in these places, or with None on any GPU. `TooLarge` past `budget` references."""
     with undisturbed():
-        return _scan(place, budget)
+        return _scan((place,) if isinstance(place, str) else place, budget)
 
 
-def _scan(place: str | None, budget: float) -> Scan:
+def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
     def counts(ref: ArrayRef) -> bool:
-        return is_device_place(ref.place) if place is None else ref.place == place
+        return is_device_place(ref.place) if places is None else ref.place in places
 
-    graph = Graph(imported_adapters(), with_host=place == HOST)
+    graph = Graph(imported_adapters(), with_host=HOST in (places or ()))
     tracebacks, loose = _census(graph)
     starts = [*roots.notebook_roots(tracebacks), *roots.library_roots()]
     graph.build(starts, roots.boundaries(), budget)
@@ -95,7 +95,7 @@ def _scan(place: str | None, budget: float) -> Scan:
     arrays |= {id(a): graph.describe(a, adapter) for a, adapter in loose if id(a) not in arrays}
 
     # A value on the host can keep a whole graph of GPU tensors alive, so list those beside them.
-    beside = place is None and any(counts(ref) for refs in arrays.values() for ref in refs)
+    beside = places is None and any(counts(ref) for refs in arrays.values() for ref in refs)
     storages = _merge(
         (key, ref)
         for key, refs in arrays.items()
