@@ -73,6 +73,10 @@ class Adapter:
         """The devices that it uses past libcuda, whose contexts tell of all others."""
         return []
 
+    def changeable_ordinals(self) -> list[int]:
+        """Where an explicit action makes no new context. It may be more than `own_ordinals`."""
+        return self.own_ordinals()
+
     def device_name(self, obj: Any) -> str | None:
         """Text such as "cuda:0", if `obj` is one of this framework's device objects."""
         return None

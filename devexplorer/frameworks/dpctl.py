@@ -47,6 +47,10 @@ class Dpctl(Adapter):
             ArrayRef(self.name, place, address, size, address, size, (size,), "uint8", kind=kind)
         ]
 
+    def describe_foreign(self, array: Any) -> ArrayRef:
+        """Anything with `__sycl_usm_array_interface__`, through a view that copies nothing."""
+        return self.describe_array(self.module.memory.as_usm_memory(array))[0]
+
 
 def _place(device: Any) -> str:
     return sycl_id(device.get_unpartitioned_parent_device().filter_string)

@@ -46,6 +46,11 @@ def read_allocator(
             yield AllocatorStat(device, _NAME, measure, pool, *counters)
 
 
+def holds_address(backend: ModuleType, ordinal: int, address: int) -> bool:
+    segments = _segments(backend, ordinal) or ()
+    return any(0 <= address - each["address"] % 2**64 < each["total_size"] for each in segments)
+
+
 def _segments(backend: ModuleType, ordinal: int) -> list[dict[str, Any]] | None:
     is_native = getattr(backend, "get_allocator_backend", lambda: "native")() == "native"
     if not (is_native and hasattr(backend, "memory_snapshot")):

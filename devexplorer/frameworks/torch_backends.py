@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from devexplorer.frameworks.base import BORROWED, Adapter, MemoryRecord, StreamRef
 from devexplorer.frameworks.inert import is_a, native
-from devexplorer.frameworks.torch_allocator import read_allocator
+from devexplorer.frameworks.torch_allocator import holds_address, read_allocator
 from devexplorer.model.identity import CUDA_WORD, HIP_WORD, XPU_WORD
 from devexplorer.model.setup import Framework, Seed
 
@@ -23,7 +23,7 @@ _ACTIONS = {
 class TorchBackend(Adapter):
     """`module` is `torch.cuda` or `torch.xpu`. Until it is initialised, nothing here calls it.
 
-    Even counting its devices makes a later fork unsafe.
+    Even counting its devices can make a later fork unsafe.
     """
 
     name = "torch"
@@ -45,7 +45,7 @@ class TorchBackend(Adapter):
         return self.is_built() and bool(self.module.is_initialized())
 
     def own_ordinals(self) -> list[int]:
-        """Those that it has had memory on: asking about another might make a context there."""
+        """Those that it has had memory on. Elsewhere, asking makes a context, or XPU's queues."""
         if self.word == CUDA_WORD or not self.is_initialised():
             return []
         everywhere = range(self.module.device_count())
@@ -58,6 +58,11 @@ class TorchBackend(Adapter):
             return False
         return bool(stats) and any(stats["reserved_bytes"]["all"].values())
 
+    def place_at(self, address: int) -> str | None:
+        """The device, if this address is in the caching allocator's memory."""
+        ordinals = (n for n in self.own_ordinals() if holds_address(self.module, n, address))
+        return next(map(self.place, ordinals), None)
+
     def place_named(self, text: str) -> str:
         """torch says "cuda" for a ROCm device too."""
         is_hip = self._version("hip") and text.partition(":")[0] == CUDA_WORD
@@ -67,8 +72,8 @@ class TorchBackend(Adapter):
         return self.place(obj.idx) if is_a(type(obj), self.module.device) else None
 
     def refine_build(self, build: Framework) -> Framework:
-        # Not `__config__.show()`, which initialises the driver. Even asking for the architectures
-        # makes torch refuse the device in forked children, so that waits until it is so anyway.
+        # Not `__config__.show()`, which initialises the driver. On CUDA and ROCm, even asking for
+        # the architectures makes torch refuse the device in forked children, so that waits.
         if not self.is_initialised():
             return build
         return replace(build, architectures=tuple(self.module.get_arch_list()))
@@ -128,3 +133,7 @@ class TorchXpu(TorchBackend):
 
     def is_built(self) -> bool:
         return self._version("xpu") is not None
+
+    def changeable_ordinals(self) -> list[int]:
+        """One context serves all its devices."""
+        return list(range(self.module.device_count())) if self.is_initialised() else []

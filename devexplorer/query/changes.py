@@ -90,7 +90,7 @@ def _on_each_device(
                 yield Done(here, adapter.name, figures)
 
     with initialised_driver(Gaps()) as contexts:
-        return on_each_device(imported_adapters(), contexts, work)
+        return on_each_device(imported_adapters(), contexts, work, to_change=True)
 
 
 @contextmanager

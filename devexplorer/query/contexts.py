@@ -116,6 +116,8 @@ def on_each_device(
     adapters: Iterable[Adapter],
     contexts: Contexts | None,
     work: Callable[[Adapter, int], Iterable[T]],
+    *,
+    to_change: bool = False,
 ) -> list[T]:
     """What `work` gives for each adapter and each device that it may be asked about."""
     adapters = list(adapters)
@@ -123,4 +125,7 @@ def on_each_device(
     results = (
         contexts.each_entered(lambda n: [r for a in cudas for r in work(a, n)]) if contexts else []
     )
-    return results + [r for a in adapters for ordinal in a.own_ordinals() for r in work(a, ordinal)]
+    for adapter in adapters:
+        for ordinal in adapter.changeable_ordinals() if to_change else adapter.own_ordinals():
+            results += work(adapter, ordinal)
+    return results

@@ -3,10 +3,12 @@
 import ctypes
 import math
 import operator
+import sys
 from typing import Any, NamedTuple
 
-from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.frameworks.base import ArrayRef
+from devexplorer.frameworks.dpctl import Dpctl
 from devexplorer.frameworks.inert import class_attribute, instance_dict
 from devexplorer.model.errors import DevExplorerError, describe_error
 from devexplorer.model.identity import CUDA_WORD, cuda_id, is_device_place
@@ -16,11 +18,13 @@ from devexplorer.query.holders.roots import Root, boundaries
 from devexplorer.query.holders.scan import undisturbed
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.missing import Missing
-from devexplorer.resolver.passive import is_loaded
+from devexplorer.resolver.passive import has_sycl_started, is_loaded
 
 _ASKED = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE")
 _HOST_TYPE = 1
 _CUDA_INTERFACE = "__cuda_array_interface__"
+_SYCL_INTERFACE = "__sycl_usm_array_interface__"
+_UNCLAIMED = "unclaimed"  # a bare address, until a runtime has been asked
 
 
 class Spot(NamedTuple):
@@ -45,7 +49,8 @@ def find_spots(obj: object, name: str) -> list[Spot]:
             f"Found no array in this {type(obj).__name__}, or none that still has memory. "
             "Give an array, an address, or a model or container that holds arrays."
         )
-    return [_ask_driver(spot) for spot in spots] if initialised else spots
+    spots = [_ask_driver(spot) for spot in spots] if initialised else spots
+    return [_ask_other_runtimes(spot) if spot.kind == _UNCLAIMED else spot for spot in spots]
 
 
 def _find(obj: object, name: str, initialised: bool) -> list[Spot]:
@@ -79,8 +84,8 @@ def _foreign_spot(obj: Any, name: str, initialised: bool) -> Spot | None:
         type(obj), "__len__"
     )
     if is_number and type(obj) is not bool:
-        return Spot(name, "pageable", HOST, _address(obj), None)
-    for protocol in (_CUDA_INTERFACE, "__array_interface__"):
+        return Spot(name, _UNCLAIMED, HOST, _address(obj), None)
+    for protocol in (_CUDA_INTERFACE, _SYCL_INTERFACE, "__array_interface__"):
         found = instance_dict(obj).get(protocol, class_attribute(type(obj), protocol))
         if found is None:
             continue
@@ -89,7 +94,14 @@ def _foreign_spot(obj: Any, name: str, initialised: bool) -> Spot | None:
                 f"This {type(obj).__name__} has no GPU memory yet: the kernel has not initialised "
                 "CUDA, and asking it might. Use it once, then ask again."
             )
+        if protocol == _SYCL_INTERFACE and not ("dpctl" in sys.modules and has_sycl_started()):
+            raise DevExplorerError(
+                f"Only dpctl can say where this {type(obj).__name__} is, and asking might start "
+                "SYCL. Import dpctl and use the object once, then ask again."
+            )
         try:
+            if protocol == _SYCL_INTERFACE:
+                return _spot(name, Dpctl(sys.modules["dpctl"]).describe_foreign(obj))
             interface = getattr(obj, protocol)
             size = math.prod(interface["shape"]) * int(interface["typestr"][2:].partition("[")[0])
             return Spot(name, "pageable", HOST, _address(interface["data"][0]), size)
@@ -103,6 +115,20 @@ def _address(value: Any) -> int:
     if not 0 <= (address := operator.index(value)) < 2**64:
         raise DevExplorerError(f"{address} is not an address: those run from 0 to 2**64 - 1.")
     return address
+
+
+def _ask_other_runtimes(spot: Spot) -> Spot:
+    """SYCL and ROCm cannot be asked about a bare address, so beside them it may be anywhere."""
+    backends = [backend for backend in own_device_backends() if backend.is_initialised()]
+    if not spot.address or not (backends or has_sycl_started()):
+        return spot._replace(kind="pageable")
+    for backend in backends:
+        if place := backend.place_at(spot.address):
+            return spot._replace(kind="device", place=place)
+    raise DevExplorerError(
+        f"Cannot tell where {spot.address:#x} is: it may be the host's, or belong to SYCL or ROCm, "
+        "which this kernel has started. Give the array instead of its address."
+    )
 
 
 def _ask_driver(spot: Spot) -> Spot:
