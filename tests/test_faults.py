@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
-from tests import simulated
+from tests import doubles, simulated
 from tests.simulated import uuid
 
 PROMISED_SECONDS = 5
@@ -221,3 +221,9 @@ def test_a_skipped_call_is_tried_again_later(sim):
 def test_without_nvml_no_label_passes_for_nvidia_smis(sim):
     sim.configure(gpus=4, faults=["18 nvmlInit* -1"], CUDA_VISIBLE_DEVICES="2,3")
     assert list(sim.snapshot().devices.index) == [uuid(2)[:12], uuid(3)[:12]]
+
+
+def test_an_intel_gpu_does_not_cut_the_wait_for_a_slow_driver(sim):
+    @doubles.install(sim, dpctl=True).configure(faults=["slow nvmlInit* -1", "slow cuInit -1"]).run
+    def _():
+        assert {"GPU0", "XPU0"} <= set(dx.snapshot(wait_seconds=0).devices.index)

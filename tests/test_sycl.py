@@ -106,6 +106,21 @@ def test_queues_and_usm_memory_in_a_kernel(runtime, start_kernel):
         assert dx.locate(blocks[0]).address == blocks[0].__sycl_usm_array_interface__["data"][0]
         assert list(dx.holders("CPU0").path) == ["blocks[0]", "blocks[1]"]
 
+        import os
+        from types import SimpleNamespace
+
+        import pytest
+
+        interface = blocks[1].__sycl_usm_array_interface__
+        foreign = dx.locate(SimpleNamespace(__sycl_usm_array_interface__=interface))
+        assert (foreign.kind, foreign.device, foreign.size_bytes) == ("managed", "CPU0", 4096)
+        with pytest.raises(dx.DevExplorerError, match="Cannot tell where"):
+            dx.locate(foreign.address)
+
+        os.environ["ONEAPI_DEVICE_SELECTOR"] = "level_zero:gpu"
+        assert "CPU0" in dx.snapshot().devices.index
+        assert "selector-late" in [finding.code for finding in dx.doctor()]
+
 
 def test_a_selector_that_hides_everything_is_named(runtime):
     snapshot = runtime.configure(ONEAPI_DEVICE_SELECTOR='"opencl:cpu"').snapshot()

@@ -134,7 +134,132 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
         assert "selector-late" in findings
         assert "since cell 3" in findings["fork-unsafe"]
         backend._is_in_bad_fork = lambda: True
-        assert "bad-fork" in [finding.code for finding in dx.doctor()]
+        findings = {finding.code: finding.summary for finding in dx.doctor()}
+        assert f"cannot use {'XPU' if word == 'xpu' else 'ROCm'}" in findings["bad-fork"]
+
+
+@pytest.mark.parametrize(("build", "prefix", "word"), BUILDS)
+def test_segments_and_addresses(build, prefix, word, no_driver):
+    @doubles.install(no_driver, torch=build).configure(PREFIX=prefix, WORD=word).run
+    def _():
+        import os
+
+        import pytest
+        import torch
+
+        label, place = os.environ["PREFIX"] + "1", os.environ["WORD"] + ":1"
+        assert dx.locate(4096).kind == "pageable"
+        kept = torch.Tensor(2**30, place)
+        torch.Tensor(2**29, place)
+        address = kept.untyped_storage().data_ptr()
+        assert dx.locate(kept).address == address
+        inside = dx.locate(address + 8)
+        assert (inside.kind, inside.device) == ("device", label)
+        with pytest.raises(dx.DevExplorerError, match="Cannot tell where"):
+            dx.locate(address + 2**30)
+        assert dx.release(dry_run=True).cache_bytes == 2**29
+        assert dx.snapshot().contexts.driver_initialized.all()
+        assert dx.device(1).name == label
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_an_address_with_its_top_bit_set(no_driver):
+    @no_driver.run
+    def _():
+        import torch
+
+        address = 0xFF00000000200000
+        wrap = torch._C._construct_storage_from_data_pointer
+        storage = wrap(address - 2**64, torch.device("cpu"), 4096)
+        assert dx.locate(torch.empty(0, dtype=torch.uint8).set_(storage)).address == address
+
+
+@pytest.mark.parametrize(("build", "waits"), [("xpu", [1]), ("rocm", [])])
+def test_synchronize_on_an_unused_device_makes_no_context(build, waits, no_driver):
+    @doubles.install(no_driver, torch=build).run
+    def waited():
+        import torch
+
+        getattr(torch, torch._backend.BUILT).init()
+        dx.actions.synchronize(1)
+        print(torch._backend.state.waits)
+
+    assert json.loads(waited) == waits
+
+
+def test_a_card_holds_what_its_tiles_hold(no_driver):
+    @doubles.install(no_driver, torch="xpu", dpctl=True).run
+    def _():
+        import pytest
+        import torch
+
+        kept = [torch.Tensor(2**30, "xpu:0"), torch.Tensor(2**29, "xpu:1")]  # noqa: F841
+        assert dx.holders("XPU0").device.tolist() == ["XPU0/0", "XPU0/1"]
+        assert dx.holders("XPU0/1").device.tolist() == ["XPU0/1"]
+        with pytest.raises(dx.DevExplorerError, match="Name one of XPU0/0, XPU0/1"):
+            dx.actions.set_device("XPU0")
+
+
+def test_a_slow_torch_is_waited_for_once(no_driver):
+    @doubles.install(no_driver, torch="xpu", dpctl=True, start_seconds=5).run
+    def _():
+        import time
+
+        from devexplorer.query import vendors
+
+        assert dx.device("xpu:0", dx.snapshot(wait_seconds=0)).name == "XPU0/0"
+        vendors._FRESH_SECONDS["torch"] = 0
+        start = time.monotonic()
+        assert dx.device("xpu:0", dx.snapshot(wait_seconds=30)).name == "XPU0/0"
+        assert time.monotonic() - start < 4
+
+
+def test_a_missing_device_names_the_library_that_gave_no_answer(sim):
+    snapshot = doubles.install(sim, torch="xpu", crash=True).snapshot()
+    with pytest.raises(dx.DevExplorerError, match="torch's devices may be missing"):
+        dx.device("xpu:0", snapshot)
+
+
+@pytest.mark.parametrize(
+    ("installed", "words", "names_nvidia"),
+    [
+        ({"torch": "rocm", "gpus": 0}, "ROCm finds no device", False),
+        ({"dpctl": True, "sycl_runtime": False}, "SYCL lists no device", True),
+    ],
+)
+def test_an_empty_machine_names_who_looked(installed, words, names_nvidia, no_driver):
+    said = repr(doubles.install(no_driver, **installed).snapshot())
+    assert words in said
+    assert ("NVIDIA" in said) == (names_nvidia or bool(read_system().pci_gpus))
+
+
+def test_rocm_obeys_cudas_variable_too(no_driver):
+    variables = {"CUDA_VISIBLE_DEVICES": "", "HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    snapshot = doubles.install(no_driver, torch="rocm", gpus=0).configure(**variables).snapshot()
+    findings = {finding.code: finding.summary for finding in dx.doctor(snapshot)}
+    assert "CUDA_VISIBLE_DEVICES" in findings["selector-invalid"]
+    assert "gfx-override" in findings
+    assert "vendor-fault" not in findings
+
+
+def test_a_selector_set_after_sycl_started_is_late_and_hides_nothing(no_driver):
+    @doubles.install(no_driver, torch="xpu").run
+    def _():
+        import mmap
+        import os
+        from pathlib import Path
+
+        import torch  # noqa: F401
+
+        mapped = []
+        for name in ("libsycl.so.9", "libur_adapter_level_zero.so.0"):
+            Path(name).write_text("as if loaded")
+            with open(name, "r+b") as file:
+                mapped.append(mmap.mmap(file.fileno(), 0))
+        assert len(dx.snapshot().devices) == 2
+        os.environ["ZE_AFFINITY_MASK"] = "1"
+        assert len(dx.snapshot().devices) == 2
+        assert "selector-late" in [finding.code for finding in dx.doctor()]
 
 
 def test_each_builds_own_facts(no_driver):

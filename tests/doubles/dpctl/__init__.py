@@ -1,5 +1,7 @@
 """A card of two tiles that two back ends expose, a CPU, and an NVIDIA GPU through a plug-in."""
 
+import json
+import os
 from types import SimpleNamespace
 
 
@@ -28,6 +30,8 @@ class SyclDevice:
 
 
 def get_devices():
+    if not json.loads(os.environ.get("DOUBLE", "{}")).get("sycl_runtime", True):
+        return []
     card = SyclDevice("level_zero:gpu:", "Intel Max")
     return [
         SyclDevice("opencl:cpu:0", "Some CPU"),

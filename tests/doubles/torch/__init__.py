@@ -1,6 +1,7 @@
 """An XPU or ROCm build, as `version.py` says. Each start of a back end is noted in "started"."""
 
 import contextlib
+import ctypes
 import itertools
 import sys
 from types import SimpleNamespace
@@ -10,9 +11,10 @@ from torch import version
 __version__ = version.__version__
 _C = sys.modules["torch._C"] = SimpleNamespace(
     DisableTorchFunction=contextlib.nullcontext,
+    _data_address=lambda tensor: ctypes.c_int64(tensor._storage.data_ptr()).value,
     _cudnn=SimpleNamespace(getCompileVersion=lambda: (3, 5, 0)),
 )
-_addresses = itertools.count(2**40, 2**36)
+_addresses = itertools.count(0xFF << 56 if version.xpu else 2**40, 2**36)
 
 
 class device:
@@ -39,7 +41,7 @@ class UntypedStorage:
 
 
 class Tensor:
-    __slots__ = ("_pool", "_storage", "device")
+    __slots__ = ("_blocks", "_pool", "_storage", "device")
     layout = property(lambda self: "torch.strided")
     dtype = property(lambda self: "torch.uint8")
     is_leaf = property(lambda self: True)
@@ -48,12 +50,15 @@ class Tensor:
 
     def __init__(self, size, place):
         self.device, self._storage = device(place), UntypedStorage(size)
-        self._pool = _backend.pool(int(place.partition(":")[2]))
+        self._pool = _backend.pool(ordinal := int(place.partition(":")[2]))
+        self._blocks = _backend.state.blocks
+        self._blocks[self._storage.data_ptr()] = (ordinal, size)
         self._pool["allocated"] += size
         self._pool["reserved"] = max(self._pool["reserved"], self._pool["allocated"])
         self._pool["peak"] = max(self._pool["peak"], self._pool["allocated"])
 
     def __del__(self):
+        del self._blocks[self._storage.data_ptr()]
         self._pool["allocated"] -= self._storage.nbytes()
 
     def untyped_storage(self):

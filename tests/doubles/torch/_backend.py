@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import time
 from collections import Counter
 from types import ModuleType, SimpleNamespace
 
@@ -33,7 +34,7 @@ PROPERTIES = {
         "clock_rate": 2100000,
     },
 }
-state = SimpleNamespace(visible=None, current=0, streams={}, pools={}, waits=[])
+state = SimpleNamespace(visible=None, current=0, streams={}, pools={}, waits=[], blocks={})
 
 
 def visible():
@@ -41,6 +42,7 @@ def visible():
     if state.visible is None:
         if MACHINE.get("crash"):
             os.abort()
+        time.sleep(MACHINE.get("start_seconds", 0))
         with open("started", "a") as log:
             print(os.getpid(), file=log)
         chosen = os.environ.get("ZE_AFFINITY_MASK" if BUILT == "xpu" else "HIP_VISIBLE_DEVICES")
@@ -111,13 +113,34 @@ def memory_stats_as_nested_dict(device=None):
     }
 
 
+def memory_snapshot(mempool_id=None):
+    """A segment for each tensor, and one for what each device has cached."""
+
+    def segment(ordinal, address, size, active):
+        return {
+            "device": ordinal,
+            "address": address,
+            "total_size": size,
+            "active_size": size * active,
+            "segment_type": "large",
+            "blocks": [{"size": size, "state": "active_allocated" if active else "inactive"}],
+        }
+
+    cached = {n: sizes["reserved"] - sizes["allocated"] for n, sizes in state.pools.items()}
+    return [
+        *(segment(n, address, size, True) for address, (n, size) in state.blocks.items()),
+        *(segment(n, 2**39 + n * 2**36, size, False) for n, size in cached.items() if size),
+    ]
+
+
 def empty_cache():
     for sizes in state.pools.values():
         sizes["reserved"] = sizes["allocated"]
 
 
 def reset_peak_memory_stats(device=None):
-    state.pools[device]["peak"] = state.pools[device]["allocated"]
+    assert BUILT == "xpu" or device in state.pools, "that would have made a context"
+    pool(device)["peak"] = pool(device)["allocated"]
 
 
 def reset_accumulated_memory_stats(device=None):
@@ -162,12 +185,16 @@ def module(name, base):
     def cuda_peers(device, peer_device):
         return can_device_access_peer(device, peer_device)
 
+    def cuda_snapshot(mempool_id=None, include_traces=True):
+        return memory_snapshot(mempool_id)
+
     made = sys.modules[f"torch.{name}"] = ModuleType(f"torch.{name}")
     own = (Stream, is_initialized, current_stream, get_stream_from_external)
     vars(made).update(
         {f.__name__: f for f in (*SHARED, *own, *[default_stream] * (name == "cuda"))}
     )
     made.can_device_access_peer = can_device_access_peer if name == "xpu" else cuda_peers
+    made.memory_snapshot = memory_snapshot if name == "xpu" else cuda_snapshot
     made.default_generators = [SimpleNamespace(initial_seed=lambda: 7)] * 8
     made.device, made._initialized = type("device", (), {}), False
     return made
