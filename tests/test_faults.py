@@ -226,4 +226,6 @@ def test_without_nvml_no_label_passes_for_nvidia_smis(sim):
 def test_an_intel_gpu_does_not_cut_the_wait_for_a_slow_driver(sim):
     @doubles.install(sim, dpctl=True).configure(faults=["slow nvmlInit* -1", "slow cuInit -1"]).run
     def _():
-        assert {"GPU0", "XPU0"} <= set(dx.snapshot(wait_seconds=0).devices.index)
+        devices = dx.snapshot(wait_seconds=0).devices
+        assert "XPU0" in devices.index
+        assert devices.uuid["GPU0"] == simulated.uuid(0)  # SYCL lists it too, but without one
