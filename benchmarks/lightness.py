@@ -23,7 +23,7 @@ HEAVY = {"pandas", "matplotlib", "ipywidgets", "cuda", "pynvml"}
 
 def spread(values, unit="ms"):
     low, median, high = statistics.quantiles(values, method="inclusive")
-    return f"{median:.3g} {unit} ({low:.3g} to {high:.3g})"
+    return f"{median:.4g} {unit} ({low:.4g} to {high:.4g})"
 
 
 def show(title, values, unit="ms"):
@@ -74,9 +74,9 @@ def start_up(libraries=None):
             now["import ipywidgets"] = timed(kernel, "import ipywidgets")
             kernel.run("import devexplorer as dx; dx.snapshot();")
             now["a second dx.snapshot()"] = timed(kernel, "dx.snapshot()")
-        for name, statement in {} if libraries else workloads.FIRST_SNAPSHOTS.items():
+        for title, statement in {} if libraries else workloads.FIRST_SNAPSHOTS.items():
             with fresh_kernel() as kernel:
-                now[f"{name}'s import and first snapshot"] = timed(kernel, statement)
+                now[title] = timed(kernel, statement)
         for title, value in now.items():
             figures.setdefault(title, []).append(value)
     for title, values in figures.items():

@@ -1,8 +1,12 @@
 """The cells that `lightness` runs in a kernel. Each function's body is one cell."""
 
 FIRST_SNAPSHOTS = {
-    "nvitop": "import nvitop; nvitop.take_snapshots()",
-    "gpustat": "import gpustat; gpustat.new_query()",
+    "nvitop's import and first snapshot": "import nvitop; nvitop.take_snapshots()",
+    "gpustat's import and first query": "import gpustat; gpustat.new_query()",
+    "a new process that only starts NVML": (
+        "import subprocess, sys; "
+        "subprocess.run([sys.executable, '-c', 'import pynvml; pynvml.nvmlInit()'], check=True)"
+    ),
 }
 
 
@@ -10,10 +14,16 @@ def samples():
     """Memory, utilisation, temperature, power, clocks, throttling and processes, 0.25 s apart."""
     import os
     import signal
+    import sys
     import time
 
+    # Each of the two patches pynvml, so each gets a copy of its own.
     import gpustat
+
+    del sys.modules["pynvml"]
     import nvitop
+
+    del sys.modules["pynvml"]
     import pynvml as nvml
     import torch
 
@@ -116,6 +126,7 @@ def ticks():
     TICKER.remove(board)  # so that the only ticks are those below
 
     def milliseconds(clock, work):
+        time.sleep(0.12)  # GPM has no counters for a shorter time
         start = clock()
         work()
         time.sleep(0.01 * (clock is time.process_time))  # the thread that sends to the browser

@@ -1,8 +1,10 @@
 """Where each device's memory is, as parts that add up to its total."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
-from devexplorer.model.records import PROCESSES, Device, Machine
+from devexplorer.model.memo import remember_last
+from devexplorer.model.records import PROCESSES, Device, Machine, Process
 
 RESERVE = "driver reserve"
 OTHERS = "other processes"
@@ -50,15 +52,29 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
 
 def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | None]:
     """The other processes' and this one's."""
-    ids = {device.id, *(other.id for other in machine.devices if other.parent == device.id)}
-    processes = [process for process in machine.processes if process.device in ids]
+    ids, processes = _families(machine.devices, machine.processes)[device.id]
     ours = [process.memory_bytes for process in processes if process.origin == "this kernel"]
     others = [process.memory_bytes for process in processes if process.origin != "this kernel"]
-    unlisted = any(gap.device in ids and gap.field == PROCESSES for gap in machine.unavailable)
+    unlisted = any((key, PROCESSES) in machine.reasons() for key in ids)
     # With a context but no row, the kernel is listed under the host's PID, among the others.
     if unlisted or (_has_context(machine, ids) and not ours):
         return None, None
     return _total(others), _total(ours)
+
+
+@remember_last
+def _families(
+    devices: tuple[Device, ...], processes: tuple[Process, ...]
+) -> dict[str, tuple[set[str], list[Process]]]:
+    """For each device, its id with its slices', and the processes on any of them."""
+    ids = {device.id: {device.id} for device in devices}
+    for device in devices:
+        if device.parent in ids:
+            ids[device.parent].add(device.id)
+    running = defaultdict(list)
+    for process in processes:
+        running[process.device].append(process)
+    return {key: (own, [p for each in own for p in running[each]]) for key, own in ids.items()}
 
 
 def _total(sizes: list[int | None]) -> int | None:

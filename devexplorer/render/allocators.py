@@ -14,7 +14,7 @@ _FINEST_SHARE = 0.002
 class DrawnSegment(NamedTuple):
     segment: Segment
     width_percent: float
-    slices: list[Slice]
+    slices: tuple[Slice, ...]
 
 
 def segments_of(machine: Machine, pool: Allocator) -> list[Segment]:
@@ -33,7 +33,7 @@ def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
     return [DrawnSegment(s, max(100 * s.size_bytes / widest, 1), _slices(s)) for s in drawn]
 
 
-def _slices(segment: Segment) -> list[Slice]:
+def _slices(segment: Segment) -> tuple[Slice, ...]:
     total, slices = segment.size_bytes, []
     for run in segment.runs:
         part = f"{segment.framework} cache" if run < 0 else "allocated"
@@ -41,7 +41,7 @@ def _slices(segment: Segment) -> list[Slice]:
         share = max(abs(run) / total, 0 if run < 0 else _FINEST_SHARE)
         slices.append(Slice(part, abs(run), share, colour_of(part)))
     scale = 100 / sum(piece.percent for piece in slices)
-    return [piece._replace(percent=piece.percent * scale) for piece in slices]
+    return tuple(piece._replace(percent=piece.percent * scale) for piece in slices)
 
 
 def cache_by_stream(machine: Machine, pool: Allocator) -> dict[str, int]:

@@ -17,7 +17,7 @@ from devexplorer.render.heatmap import Heatmap, cell_texts, peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
-_PURE_MACROS = ("value", "badge", "key", "reading_badge")
+_PURE_MACROS = ("value", "badge", "key", "bar", "reading_badge")
 
 
 @cache

@@ -1,5 +1,6 @@
 """Who is on each device."""
 
+from devexplorer.api.feeds import Feed
 from devexplorer.widgets.tabs.base import Tab
 
 
@@ -7,3 +8,13 @@ class Processes(Tab):
     title = "Processes"
     templates = ("processes",)
     ticking = ("processes",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._basis: object = None
+
+    def tick(self, feed: Feed) -> None:
+        machine = feed.machine
+        if (basis := (machine.processes, machine.unavailable, machine.labels())) != self._basis:
+            self._basis = basis
+            super().tick(feed)
