@@ -19,6 +19,8 @@ _GRACE_SECONDS = 0.3
 _SILENCE_SECONDS = 20.0
 # A kernel that restored SIGPIPE's default action would otherwise die with its helper.
 _SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
+# These need only nvidia-ml-py and psutil. Skipping `site` spares them every .pth file's imports.
+_WITHOUT_SITE = ("nvml", "recorder")
 
 
 class Child:
@@ -31,9 +33,10 @@ class Child:
         shared = (theirs.fileno(), self._note)
         settings = json.dumps([program, import_path(), os.getpid(), *shared])
         launcher = str(Path(__file__).with_name("launch.py"))
+        flags = "-PS" if program in _WITHOUT_SITE else "-P"
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-W", "ignore", launcher, settings],
+                [sys.executable, flags, "-W", "ignore", launcher, settings],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -10,6 +10,8 @@ import sys
 def main() -> None:
     program, import_path, parent, channel, note = json.loads(sys.argv[1])
     sys.path[:0] = import_path
+    if sys.flags.no_site and not all(map(importlib.util.find_spec, ("pynvml", "psutil"))):
+        importlib.import_module("site").main()  # a .pth file may be what finds them
     # The kernel's own copy of the package, even if the kernel found it in its working folder.
     init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
     spec = importlib.util.spec_from_file_location("devexplorer", init)
