@@ -92,6 +92,7 @@ def test_an_interrupt_is_not_lost_in_cuptis_callbacks(sim):
             ctypes.CDLL("libcupti.so.13").simRunInterrupted(30_000)
             time.sleep(20)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         user.use_device()
         with pytest.raises(KeyboardInterrupt), dx.record(trace=True) as r:
             work()

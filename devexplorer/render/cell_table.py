@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import pandas as pd
-
 from devexplorer.analysis.cells import SIZES, total
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
 from devexplorer.render.cells import footer
+from devexplorer.render.imports import uninterrupted
 from devexplorer.render.tables import INTEGER, TEXT, table
+
+with uninterrupted():
+    import pandas as pd
 
 
 class _Plot(pd.plotting.PlotAccessor):

@@ -3,12 +3,14 @@
 from itertools import groupby
 from typing import NamedTuple
 
-import pandas as pd
-
 from devexplorer.analysis.diff import Comparison, compare
 from devexplorer.model.records import Machine, Property
 from devexplorer.render import html, text, words
+from devexplorer.render.imports import uninterrupted
 from devexplorer.render.tables import ANYTHING, TEXT, table
+
+with uninterrupted():
+    import pandas as pd
 
 
 class Row(NamedTuple):

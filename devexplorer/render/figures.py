@@ -5,11 +5,13 @@ import io
 import warnings
 from typing import Any, NamedTuple
 
-from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-
 from devexplorer.render.heatmap import Heatmap, cell_texts
+from devexplorer.render.imports import uninterrupted
+
+with uninterrupted():
+    from matplotlib.colors import to_rgb
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
 _INK = "#14202b"
 # Text from outside stays text: no mathtext, no TeX.

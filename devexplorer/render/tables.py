@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
-import pandas as pd
-
 from devexplorer.analysis import trace as traces
 from devexplorer.analysis.fleet import Oddity, host_name, oddities, qualified
 from devexplorer.analysis.ledger import ledger
@@ -15,6 +13,10 @@ from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.model.work import PROCESS_MEMORY, Lane
 from devexplorer.render import fleet, words
+from devexplorer.render.imports import uninterrupted
+
+with uninterrupted():
+    import pandas as pd
 
 TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
 

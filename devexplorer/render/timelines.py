@@ -5,17 +5,19 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator
-
 from devexplorer.analysis import cells, trace
 from devexplorer.analysis.summary import devices_of_interest
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import PROCESS_MEMORY, Activity
 from devexplorer.render import words
 from devexplorer.render.figures import PLAIN, Theme, blank_figure, say_instead
+from devexplorer.render.imports import uninterrupted
+
+with uninterrupted():
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 _GIB = 2**30
 _BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
