@@ -246,3 +246,10 @@ def test_a_slow_driver_is_heard_when_asked_again(sim):
         assert "driver-fault" in codes()
         assert dx.snapshot(wait_seconds=30).devices.ordinal.notna().all()
         assert "driver-fault" not in codes() + codes()
+
+
+def test_a_deep_check_that_fails_alike_on_each_gpu_is_one_finding(sim):
+    @sim.configure(gpus=3).run
+    def _():
+        found = [f for f in dx.doctor(deep=True) if f.code == "no-fabric-handles"]
+        assert [f.summary.partition(" cannot")[0] for f in found] == ["GPU0, GPU1, GPU2"]

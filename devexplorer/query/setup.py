@@ -65,7 +65,8 @@ def _read_setup(*, is_rocm: bool) -> Setup:
     search_path = tuple(filter(None, startup_environment().get("LD_LIBRARY_PATH", "").split(":")))
     visible = startup_environment().get(VISIBLE_DEVICES)
     shm = shutil.disk_usage("/dev/shm") if os.path.isdir("/dev/shm") else None
-    terminal = shutil.which("python") or shutil.which("python3")
+    has_shell_escapes = "IPython" in sys.modules  # `!pip` is no trap on the command line
+    terminal = (shutil.which("python") or shutil.which("python3")) if has_shell_escapes else None
     same = terminal is None or os.path.dirname(terminal) == os.path.dirname(sys.executable)
     return Setup(
         python=valid_text(sys.executable),

@@ -1,5 +1,6 @@
 """The cards themselves."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, gib
@@ -129,10 +130,12 @@ def unified_memory(machine: Machine) -> Iterator[Finding]:
 
 
 def deep_checks(machine: Machine) -> Iterator[Finding]:
-    labels = machine.labels()
+    labels, alike = machine.labels(), defaultdict(list)
     for probe in (probe for probe in machine.probes if probe.outcome == "failed"):
-        label, evidence = labels[probe.device], f"{probe.step}: {probe.detail}."
-        if probe.check == "fabric handle":
+        alike[probe.check, f"{probe.step}: {probe.detail}."].append(labels[probe.device])
+    for (check, evidence), failed in alike.items():
+        label = ", ".join(failed)
+        if check == "fabric handle":
             channels = machine.system.imex_channels if machine.system else None
             yield Finding(
                 "no-fabric-handles",
@@ -147,8 +150,8 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
         else:
             yield Finding(
                 "deep-check-failed",
-                "error" if probe.check in ("context", "allocation and copy") else "warning",
-                f"The {probe.check} check failed on {label}, in a fresh process",
+                "error" if check in ("context", "allocation and copy") else "warning",
+                f"The {check} check failed on {label}, in a fresh process",
                 evidence,
                 "# Unless the card is merely full or taken, the system's log may say why:\n"
                 "sudo dmesg | grep -iE 'nvrm|xid'",
