@@ -181,3 +181,13 @@ def test_a_click_on_another_thread_waits_for_the_users(sim, start_kernel):
     assert kernel.value("explorer.snapshot().streams.set_index('names').state['side']") == "idle"
     threads = kernel.value(f"[c.thread for c in simulated.calls() if c.pid == {kernel.pid}]")
     assert set(threads) == {kernel.pid}
+
+
+def test_the_demos_notes_are_true_and_said_once(explorer):
+    find(explorer, w.Dropdown).value = "h100"
+    wait_for(lambda: "SMs active" in markup(tab(explorer, "Overview")))
+    find(explorer, w.ToggleButton, "Pause").value = True
+    assert "Utilisation is only" not in markup(tab(explorer, "Overview"))
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert markup(tab(explorer, "Processes")).count("are unknown") == 1
+    assert "Streams belong to a kernel" in markup(tab(explorer, "Streams"))
