@@ -7,6 +7,7 @@ from devexplorer.analysis.fleet import host_name, qualified
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import REPORT, TELEMETRY_FIELDS, Device, Machine, Property, Value
+from devexplorer.model.setup import BUILD_FIELDS
 
 ABSENT = "absent"
 SECTIONS = ("driver", "device", "framework", "library", "property", "link", "telemetry")
@@ -23,15 +24,6 @@ _IDENTIFIERS = (
 )
 _CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_generation"}
 _CHANGING -= {"memory_total_bytes", "power_limit_watts"}
-_BUILD_FIELDS = (
-    "version",
-    "backend",
-    "cuda_version",
-    "cudnn_version",
-    "nccl_version",
-    "hip_version",
-    "miopen_version",
-)
 
 Key = tuple[str, str | None, str]
 
@@ -204,7 +196,7 @@ def _software(machine: Machine, other: Machine) -> Iterator[tuple[Key, Value]]:
             (("framework", None, f"{build.name} version"), ABSENT) for build in other.frameworks
         )
     for build in machine.frameworks:
-        for name in _BUILD_FIELDS:
+        for name in ("version", *BUILD_FIELDS):
             yield ("framework", None, f"{build.name} {name}"), getattr(build, name)
     if machine.kernel:
         yield from ((("library", None, library.name), "not loaded") for library in other.libraries)

@@ -5,6 +5,16 @@ from typing import Literal
 
 Symptom = Literal["fork", "libraries", "shared memory"]
 
+# What a framework was built for and with.
+BUILD_FIELDS = (
+    "backend",
+    "cuda_version",
+    "cudnn_version",
+    "nccl_version",
+    "hip_version",
+    "miopen_version",
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Library:

@@ -11,6 +11,7 @@ from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.summary import summary as summary_figures
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
+from devexplorer.model.setup import BUILD_FIELDS
 from devexplorer.model.work import PROCESS_MEMORY, Lane
 from devexplorer.render import fleet, words
 from devexplorer.render.imports import uninterrupted
@@ -194,16 +195,7 @@ def libraries(machine: Machine) -> pd.DataFrame:
 
 
 def frameworks(machine: Machine) -> pd.DataFrame:
-    names = (
-        "backend",
-        "cuda_version",
-        "cudnn_version",
-        "nccl_version",
-        "hip_version",
-        "miopen_version",
-        "architectures",
-        "configuration",
-    )
+    names = (*BUILD_FIELDS, "architectures", "configuration")
     return _plain(
         machine,
         machine.frameworks,
