@@ -77,7 +77,30 @@ def test_records_are_bounded_and_what_is_missing_is_said(sim):
             assert "1 kernels or copies had not ended" in repr(r)
 
 
-def test_an_interrupt_is_not_lost_in_cuptis_callbacks(sim):
+def test_threads_that_launch_with_and_without_the_gil_do_not_hang_and_are_all_counted(sim):
+    @sim.run
+    def _():
+        import ctypes
+        import threading
+
+        from tests.simulated import user
+
+        user.use_device()
+        holding, releasing = ctypes.PyDLL("libcupti.so.13"), ctypes.CDLL("libcupti.so.13")
+        beside = threading.Thread(target=releasing.simRunMany, args=(200_000,))
+        with dx.record(trace=True, max_records=1000) as r:
+            beside.start()
+            holding.simRunMany(200_000)
+            beside.join()
+        assert len(r.trace) == 1000
+        assert "399,000 later records were dropped" in repr(r)
+        with dx.record(trace=True, max_records=10**30) as r:
+            holding.simRunMany(5)
+        assert len(r.trace) == 5
+        assert "dropped" not in repr(r)
+
+
+def test_an_interrupt_is_not_lost_while_cupti_calls_back(sim):
     @sim.run
     def _():
         import ctypes

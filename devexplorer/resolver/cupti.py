@@ -5,33 +5,35 @@ cell runs, and its newer releases would upgrade the CUPTI and the bindings that 
 """
 
 import ctypes
+import mmap
 import os
 import platform
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from devexplorer.resolver.interrupts import defer_within
+from devexplorer.resolver import trace_callbacks
 from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.resolver.trace_buffers import Buffers
 
 CUDA_MAJOR = 13
 _NAME = f"libcupti.so.{CUDA_MAJOR}"
 COPY, MEMSET, KERNEL, PEER_COPY = 1, 2, 10, 22
 # The first fields of each kind of record, which CUDA 13's releases only add to.
+_KIND = struct.Struct("<I")
 _COPY = struct.Struct("<4xBBBxQQQI4xI")  # direction, from, to, bytes, start, end, device, stream
 _KERNEL = struct.Struct("<16xQQ8xI4xI52xQ")  # start, end, device, stream, name
 _KINDS = (KERNEL, COPY, PEER_COPY, MEMSET)
 _PAGEABLE = 1
-_BUFFER_BYTES = 2**20
 _FORCED = 1
 _OTHER_SUBSCRIBER = 39
 
 _Address, _Size = ctypes.c_void_p, ctypes.c_size_t
-_Requested = ctypes.CFUNCTYPE(None, *map(ctypes.POINTER, (_Address, _Size, _Size)))
-_Completed = ctypes.CFUNCTYPE(None, _Address, ctypes.c_uint32, _Address, _Size, _Size)
 
 
 class Event(NamedTuple):
@@ -53,13 +55,9 @@ class Cupti:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
-        self._callbacks = _Requested(self._lend_buffer), _Completed(self._take_buffer)
-        self._lent: dict[int, ctypes.Array[ctypes.c_uint64]] = {}
-        self._names: dict[int, bytes] = {}
-        self._events: list[Event] = []
+        self._callbacks: tuple[trace_callbacks.State, list[ctypes.c_void_p]] | None = None
+        self._buffers: Buffers | None = None
         self._most = 0
-        self._restore_interrupts: Callable[[], None] = lambda: None
-        self._unreturned: list[object] = []
         self.dropped = 0
         self.lost_buffers = False
 
@@ -90,10 +88,17 @@ class Cupti:
         return platform.machine() != "x86_64" or abs(self.clock() - time.time_ns()) > 3600e9
 
     def start(self, most_events: int) -> Missing | None:
-        self._events, self._names, self._most, self.dropped = [], {}, most_events, 0
-        callbacks = self._lend_buffer.__code__, self._take_buffer.__code__
-        self._restore_interrupts = defer_within(callbacks)
-        failure = self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
+        if (processor := platform.machine()) not in trace_callbacks.LISTINGS:
+            return Missing(Cause.NOT_SUPPORTED, f"it is not built for {processor} processors")
+        try:
+            state, callbacks = self._callbacks = self._callbacks or trace_callbacks.install(
+                processor
+            )
+            self._buffers = Buffers(state, most_events)
+        except OSError as error:
+            return Missing(Cause.OTHER, f"the system refused the memory for it ({error})")
+        self._most, self.dropped = min(most_events, sys.maxsize), 0
+        failure = self._call("cuptiActivityRegisterCallbacks", *callbacks)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)
         if failure:
@@ -106,63 +111,52 @@ class Cupti:
             for kind in _KINDS:
                 self._call("cuptiActivityDisable", kind)
             deadline = time.monotonic() + patience_seconds
-            while not self._call("cuptiActivityFlushAll", 0) and self._lent:
+            while not self._call("cuptiActivityFlushAll", 0) and self._awaits_buffers():
                 if time.monotonic() >= deadline:
                     break
                 time.sleep(0.01)
         finally:
             self._call("cuptiActivityFlushAll", _FORCED)
+            lost = _Size()
+            self._call("cuptiActivityGetNumDroppedRecords", None, 0, ctypes.byref(lost))
+            self.dropped += lost.value
             events = self.abandon()
-        lost = _Size()
-        self._call("cuptiActivityGetNumDroppedRecords", None, 0, ctypes.byref(lost))
-        self.dropped += lost.value
         return events
+
+    def _awaits_buffers(self) -> bool:
+        return self._buffers is not None and self._buffers.any_lent()
 
     def abandon(self) -> list[Event]:
-        """What has come so far. Buffers that went to another profiler may yet be written to."""
-        self._restore_interrupts()
-        self.lost_buffers = bool(self._lent)
-        self._unreturned += self._lent.values()
-        events, self._events, self._most, self._lent = self._events, [], 0, {}
+        """What has come back so far, leaving CUPTI's switches alone."""
+        self.lost_buffers = self._awaits_buffers()
+        if (buffers := self._buffers) is None:
+            return []
+        filled, self._buffers = buffers.close(), None
+        records = (record for buffer in filled for record in self._records(buffers, *buffer))
+        names = cache(ctypes.string_at)
+        events = [_event(buffers.memory, *record, names) for record in islice(records, self._most)]
+        self.dropped += sum(1 for _ in records)
         return events
 
-    def _lend_buffer(self, address: Any, size: Any, most: Any) -> None:
-        buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
-        self._lent[ctypes.addressof(buffer)] = buffer
-        address[0], size[0], most[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
-
-    def _take_buffer(
-        self, _context: int, _stream: int, address: int, _size: int, used: int
-    ) -> None:
-        buffer = self._lent.get(address)
-        if buffer is None:  # another profiler's
-            return
+    def _records(self, buffers: Buffers, start: int, used: int) -> Iterator[tuple[int, int]]:
+        """The kind and offset of each record in one buffer."""
         record = _Address()
-        arguments = _Address(address), _Size(used), ctypes.byref(record)
-        while used and not self._library.cuptiActivityGetNextRecord(*arguments):
-            offset = (record.value or 0) - address
-            if (kind := buffer[offset // 8] & 0xFFFFFFFF) not in _KINDS:
-                continue
-            if len(self._events) < self._most:
-                self._events.append(self._event(kind, buffer, offset))
-            else:
-                self.dropped += 1
-        self._lent.pop(address, None)
+        arguments = _Address(buffers.address + start), _Size(used), ctypes.byref(record)
+        while not self._library.cuptiActivityGetNextRecord(*arguments):
+            offset = (record.value or 0) - buffers.address
+            if (kind := _KIND.unpack_from(buffers.memory, offset)[0]) in _KINDS:
+                yield kind, offset
 
-    def _event(self, kind: int, buffer: ctypes.Array[ctypes.c_uint64], offset: int) -> Event:
-        if kind == KERNEL:
-            start, end, ordinal, stream, name = _KERNEL.unpack_from(buffer, offset)
-            if name not in self._names:
-                self._names[name] = ctypes.string_at(name) if name else b""
-            return Event(kind, start, end, ordinal, stream, self._names[name])
-        direction, source, target, size, start, end, ordinal, stream = _COPY.unpack_from(
-            buffer, offset
-        )
-        if kind == MEMSET:  # it has its value where a copy has its direction
-            return Event(kind, start, end, ordinal, stream, bytes=size)
-        return Event(
-            kind, start, end, ordinal, stream, b"", size, direction, _PAGEABLE in (source, target)
-        )
+
+def _event(memory: mmap.mmap, kind: int, offset: int, names: Callable[[int], bytes]) -> Event:
+    if kind == KERNEL:
+        start, end, ordinal, stream, name = _KERNEL.unpack_from(memory, offset)
+        return Event(kind, start, end, ordinal, stream, names(name) if name else b"")
+    direction, source, target, size, start, end, ordinal, stream = _COPY.unpack_from(memory, offset)
+    if kind == MEMSET:  # it has its value where a copy has its direction
+        return Event(kind, start, end, ordinal, stream, bytes=size)
+    pageable = _PAGEABLE in (source, target)
+    return Event(kind, start, end, ordinal, stream, b"", size, direction, pageable)
 
 
 _loaded: list[Cupti] = []

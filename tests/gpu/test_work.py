@@ -173,6 +173,9 @@ def test_tracing_survives_launches_under_the_gil_and_an_interrupt(kernel, folder
                 storm(40_000)
             beside.join()
         assert r.trace.kind.value_counts().to_dict() == {"memset": 120_000, "kernel": 30_000}
+        with dx.record(trace=True, max_records=1000) as r:  # more than its buffers can hold
+            storm(300_000)
+        assert "299,000 later records were dropped" in repr(r)
 
     threading.Timer(1.5, kernel.manager.interrupt_kernel).start()
     outputs = kernel.attempt("%%gpu --trace\nfor _ in range(100): storm(50_000)")

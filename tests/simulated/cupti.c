@@ -3,6 +3,7 @@
  * With REAL_HEADERS defined it only checks, as it compiles, that these layouts are CUPTI's own.
  */
 #include "machine.h"
+#include <pthread.h>
 #include <stddef.h>
 #include <time.h>
 
@@ -20,7 +21,8 @@ TIMED(Kernel, KERNEL) SAME(Kernel, KERNEL, name) DIRECTED(MEMCPY) DIRECTED(MEMCP
 
 static void (*requested)(void **, size_t *, size_t *), (*completed)(void *, unsigned, void *, size_t, size_t);
 static Record *buffer;
-static size_t room, used;
+static size_t room, used, dropped;
+static pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER;
 static u64 enabled, ticks_per_ns = 1;
 static int subscribed;
 
@@ -39,7 +41,7 @@ int cuptiUnsubscribe(void *handle) { return subscribed = 0; }
 int cuptiActivityRegisterCallbacks(void *lend, void *take) { requested = lend, completed = take; return 0; }
 int cuptiActivityEnable(int kind) { int code = enter(__func__, kind); if (!code) enabled |= 1ULL << kind; return code; }
 int cuptiActivityDisable(int kind) { enabled &= ~(1ULL << kind); return 0; }
-int cuptiActivityGetNumDroppedRecords(void *context, unsigned stream, size_t *out) { *out = 0; return 0; }
+int cuptiActivityGetNumDroppedRecords(void *context, unsigned stream, size_t *out) { *out = dropped, dropped = 0; return 0; }
 
 int cuptiActivityGetNextRecord(Record *first, size_t bytes, Record **record) {
     *record = *record ? *record + 1 : first;
@@ -65,17 +67,17 @@ void simRun(int kind, int device, int stream, u64 start, u64 length, const char 
     static u64 origin;
     size_t most;
     if (!(enabled >> kind & 1)) return;
+    pthread_mutex_lock(&launching); /* as the real one, it calls back with its lock held */
     if (buffer && (used + 1) * sizeof(Record) > room) completed(NULL, 0, buffer, room, used * sizeof(Record)), buffer = NULL, used = 0;
     else if (!buffer) origin = now();
     if (!buffer) requested((void **)&buffer, &room, &most);
     u64 from = origin + start * 1000 * ticks_per_ns, to = from + length * 1000 * ticks_per_ns;
-    if (kind == 10) buffer[used++].kernel = (Kernel){kind, .start = from, .end = to, .deviceId = device, .streamId = stream, .name = strdup(name)};
+    if (!buffer) dropped++;
+    else if (kind == 10) buffer[used++].kernel = (Kernel){kind, .start = from, .end = to, .deviceId = device, .streamId = stream, .name = strdup(name)};
     else buffer[used++].copy = (Copy){kind, 1, pageable ? 1 : 2, 3, 0, 4096, from, to, device, 1, stream};
+    pthread_mutex_unlock(&launching);
 }
 
-/* Launches from within one C call, after an interrupt has come. */
-void simRunInterrupted(int count) {
-    raise(SIGINT);
-    for (int i = 0; i < count; i++) simRun(10, 0, 7, 0, 1, "k", 0);
-}
+void simRunMany(int count) { while (count--) simRun(10, 0, 7, 0, 1, "k", 0); }
+void simRunInterrupted(int count) { raise(SIGINT), simRunMany(count); }
 #endif
