@@ -1,14 +1,20 @@
-"""The long-lived helper: all of NVML."""
+"""The long-lived helper: all of NVML. Its first answer, `glance`, waits for no slow import."""
 
 import time
 from collections import deque
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from devexplorer.model.records import Machine, Sample
-from devexplorer.query.entry_points import resolve_nvml
-from devexplorer.query.inventory import Inventory
+from devexplorer.query.cards import find_cards
+from devexplorer.query.nvml_fields import FIRST_NUMBERS
 from devexplorer.resolver.guard import Guard
+from devexplorer.resolver.missing import known
 from devexplorer.resolver.nvml import Nvml
+
+if TYPE_CHECKING:
+    from devexplorer.model.records import Machine, Sample
+    from devexplorer.query.inventory import Inventory
 
 _BUFFERED_ROUNDS = 600
 _PATIENCE = 1.25  # intervals; a kernel that asks on time needs no extra samples
@@ -16,18 +22,28 @@ _PATIENCE = 1.25  # intervals; a kernel that asks on time needs no extra samples
 
 class Program:
     def __init__(self, guard: Guard) -> None:
-        self._inventory = Inventory(Nvml(guard))
+        self._nvml = Nvml(guard)
         self._buffer: deque[tuple[Sample, ...]] = deque(maxlen=_BUFFERED_ROUNDS)
         self._interval: float | None = None
         self._due = 0.0
 
-    def inventory(self) -> Machine:
+    @cached_property
+    def _inventory(self) -> "Inventory":
+        from devexplorer.query.inventory import Inventory
+
+        return Inventory(self._nvml)
+
+    def glance(self) -> dict[str, dict[str, Any]]:
+        """The least that is worth showing of each device, by label."""
+        return {
+            card.id: {name: known(value) for name, value in card.read(FIRST_NUMBERS).items()}
+            for card in known(find_cards(self._nvml)) or ()
+        }
+
+    def inventory(self) -> "Machine":
         return self._inventory.read_all()
 
-    def glance(self) -> Machine:
-        return self._inventory.read_first_numbers()
-
-    def tick(self, interval_seconds: float) -> Machine:
+    def tick(self, interval_seconds: float) -> "Machine":
         """Fresh telemetry, after the samples taken here while the kernel was too busy to ask."""
         self._interval = interval_seconds
         self._due = time.monotonic() + interval_seconds * _PATIENCE
@@ -36,15 +52,14 @@ class Program:
         self._buffer.clear()
         return replace(fresh, samples=(*missed, *fresh.samples))
 
-    def resolve(self, name: str) -> Machine:
-        entry = resolve_nvml(name, self._inventory.cuda_version())
-        return Machine(entry_points=(entry,) if entry else ())
+    def resolve(self, name: str) -> "Machine":
+        return self._inventory.resolve(name)
 
-    def rest(self) -> Machine:
+    def rest(self) -> dict[str, Any]:
         """Stop sampling, so that the helper can go idle and end."""
         self._interval = None
         self._buffer.clear()
-        return Machine()
+        return {}
 
     def between_questions(self) -> float | None:
         if self._interval is None:

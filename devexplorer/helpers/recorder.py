@@ -3,7 +3,7 @@
 import time
 
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import NVML, Machine, Sample, Unavailable
+from devexplorer.model.records import NVML, Machine, Unavailable
 from devexplorer.query.cards import Card, find_cards
 from devexplorer.query.processes import kernel_bytes
 from devexplorer.query.sampler import Sampler
@@ -35,22 +35,17 @@ class Program:
             sampler.sample(last=last)
         return sampler.hand_over()
 
-    def watch(self, uuids: list[str]) -> Machine:
-        """The kernel's memory on these devices, which the answer names by UUID."""
+    def watch(self, uuids: list[str]) -> dict[str, int | None]:
+        """The kernel's memory on each of these devices."""
         if not self._watched:
             cards = known(find_cards(self._nvml)) or ()
             self._watched = {uuid_digits(known(card.call("UUID")) or ""): card for card in cards}
         asked = ((uuid, self._watched.get(uuid_digits(uuid))) for uuid in uuids)
-        samples = (
-            Sample(time.time(), uuid, process_memory_bytes=known(kernel_bytes(card)))
-            for uuid, card in asked
-            if card
-        )
-        return Machine(samples=tuple(samples))
+        return {uuid: known(kernel_bytes(card)) for uuid, card in asked if card}
 
-    def unwatch(self) -> Machine:
+    def unwatch(self) -> dict[str, None]:
         self._watched = {}
-        return Machine()
+        return {}
 
     def between_questions(self) -> float | None:
         for sampler in self._samplers.values():

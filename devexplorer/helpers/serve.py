@@ -11,7 +11,6 @@ import time
 from functools import cache
 from typing import Any, Protocol
 
-from devexplorer.model.delta import encode_changes
 from devexplorer.model.errors import describe_error
 from devexplorer.resolver.guard import Guard, Strike
 
@@ -47,7 +46,7 @@ def serve(name: str, parent: int, channel_descriptor: int, note_descriptor: int)
             if request:
                 guard.learn(Strike(*strike) for strike in request["strikes"])
                 answer = getattr(program(), request["question"])(**request["arguments"])
-                reply = {"answer": encode_changes(answer, answers.get(request["question"]))}
+                reply = _reply(answer, answers.get(request["question"]))
                 answers[request["question"]] = answer
             pause = program().between_questions()
         except Exception as error:  # noqa: BLE001 (the kernel shows it as the reason)
@@ -56,6 +55,15 @@ def serve(name: str, parent: int, channel_descriptor: int, note_descriptor: int)
             channel.settimeout(None)
             channel.sendall(json.dumps(reply).encode() + b"\n")
     _end()
+
+
+def _reply(answer: Any, previous: Any) -> dict[str, Any]:
+    """Where every millisecond counts, a question is answered with a dict and not with records."""
+    if isinstance(answer, dict):
+        return {"plain": answer}
+    from devexplorer.model.delta import encode_changes
+
+    return {"answer": encode_changes(answer, previous)}
 
 
 def _receive(channel: socket.socket, seconds: float) -> dict[str, Any] | None:

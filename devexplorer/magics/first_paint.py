@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from IPython.display import display
 
 from devexplorer.query.channels import NVML_HELPER
+from devexplorer.resolver.missing import known
 
 _PATIENCE_SECONDS = 4.0
 
@@ -14,13 +15,15 @@ _PATIENCE_SECONDS = 4.0
 def first_paint() -> Iterator[None]:
     handle = None
     if not NVML_HELPER.is_started():
-        asked = NVML_HELPER.submit("glance")
-        from devexplorer.model.records import Machine  # while the helper starts
-        from devexplorer.render.glance import glance
+        asked = NVML_HELPER.submit_plain("glance")
+        from devexplorer.render.glance import glance  # while the helper starts
 
         with suppress(TimeoutError):
-            if isinstance(answer := asked.result(_PATIENCE_SECONDS), Machine) and answer.devices:
-                handle = display({"text/plain": glance(answer)}, raw=True, display_id=True)
+            if devices := known(asked.result(_PATIENCE_SECONDS)):
+                handle = display({"text/plain": glance(devices)}, raw=True, display_id=True)
+        from devexplorer.query.machine import ask_ahead
+
+        ask_ahead()
     try:
         yield
     finally:

@@ -23,6 +23,9 @@ class DecodeError(ValueError):
         self.problem = problem
         self.path = path
 
+    def under(self, step: str) -> "DecodeError":
+        return DecodeError(self.problem, step + self.path)
+
 
 def encode(value: Any) -> Any:
     """A record as dicts and lists. Unknown values and empty tables are left out."""
@@ -56,17 +59,11 @@ def _decoder(kind: Any) -> _Decoder:
         return _choice_decoder(arguments)
     if origin in (Union, UnionType):
         options = [option for option in arguments if option is not NoneType]
-        present = _decoder(options[0]) if len(options) == 1 else _scalar_decoder(options)
+        if _WORDS.keys() >= set(options):
+            return _scalar_decoder(options, optional=True)
+        present = _decoder(options[0])
         return lambda data: None if data is None else present(data)
     return _scalar_decoder([kind])
-
-
-def _decode_at(step: str | int, decoder: _Decoder, data: object) -> Any:
-    try:
-        return decoder(data)
-    except DecodeError as error:
-        prefix = f"[{step}]" if isinstance(step, int) else f".{step}"
-        raise DecodeError(error.problem, prefix + error.path) from None
 
 
 def _record_decoder(kind: Any) -> _Decoder:
@@ -80,8 +77,13 @@ def _record_decoder(kind: Any) -> _Decoder:
             decoders.update({name: _decoder(hint) for name, hint in get_type_hints(kind).items()})
         if absent := required - data.keys():
             raise DecodeError(f"lacks {min(absent)!r}")
-        known = data.keys() & decoders.keys()
-        return kind(**{name: _decode_at(name, decoders[name], data[name]) for name in known})
+        values = {}
+        try:
+            for name in data.keys() & decoders.keys():
+                values[name] = decoders[name](data[name])
+        except DecodeError as error:
+            raise error.under(f".{name}") from None
+        return kind(**values)
 
     return decode_record
 
@@ -90,7 +92,13 @@ def _tuple_decoder(item_decoder: _Decoder) -> _Decoder:
     def decode_tuple(data: Any) -> Any:
         if not isinstance(data, list):
             raise DecodeError("should be a list")
-        return tuple(_decode_at(index, item_decoder, item) for index, item in enumerate(data))
+        items = []
+        try:
+            for item in data:
+                items.append(item_decoder(item))
+        except DecodeError as error:
+            raise error.under(f"[{len(items)}]") from None
+        return tuple(items)
 
     return decode_tuple
 
@@ -104,8 +112,10 @@ def _choice_decoder(choices: tuple[str, ...]) -> _Decoder:
     return decode_choice
 
 
-def _scalar_decoder(kinds: list[type]) -> _Decoder:
+def _scalar_decoder(kinds: list[type], *, optional: bool = False) -> _Decoder:
     accepted = {*kinds, int} if float in kinds else set(kinds)
+    if optional:
+        accepted.add(NoneType)
 
     def decode_scalar(data: Any) -> Any:
         kind = type(data)

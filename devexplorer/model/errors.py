@@ -1,6 +1,5 @@
 """Errors meant for users."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -17,6 +16,8 @@ class DevExplorerError(Exception):
 
 def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplorerError:
     """The error for a name that is not among `choices`, with the nearest one suggested."""
+    import difflib  # only now, since every helper imports this module
+
     choices = list(choices)
     close = difflib.get_close_matches(str(given), choices, n=1)
     hint = f"Did you mean {close[0]!r}? " if close else ""

@@ -12,7 +12,7 @@ from devexplorer.query.channels import RECORDER
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.kernel import initialised_driver
 from devexplorer.query.machine import WAIT_SECONDS
-from devexplorer.resolver.missing import Missing
+from devexplorer.resolver.missing import known
 from devexplorer.resolver.passive import driver_state
 
 _KEPT_CELLS = 10_000
@@ -29,13 +29,13 @@ class CellWatch:
 
     def start(self) -> None:
         if not self.is_on:
-            futures.wait([RECORDER.submit("watch", uuids=[])], timeout=WAIT_SECONDS)
+            futures.wait([RECORDER.submit_plain("watch", uuids=[])], timeout=WAIT_SECONDS)
             self._usage = self._read()
             self.is_on = True
 
     def stop(self) -> None:
         if self.is_on and RECORDER.is_started():
-            RECORDER.submit("unwatch")
+            RECORDER.submit_plain("unwatch")
         self.is_on = False
 
     def after_cell(self, number: int | None, source: str) -> CellRun:
@@ -103,12 +103,11 @@ def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
     if not uuids:
         return {}
     try:
-        answer = RECORDER.submit("watch", uuids=uuids).result(_CELL_WAIT_SECONDS)
+        answer = RECORDER.submit_plain("watch", uuids=uuids).result(_CELL_WAIT_SECONDS)
     except TimeoutError:
         return {}
-    samples = () if isinstance(answer, Missing) else answer.samples
     # With a context, zero means that the driver does not list the process.
-    return {sample.device: sample.process_memory_bytes or None for sample in samples}
+    return {uuid: size or None for uuid, size in (known(answer) or {}).items()}
 
 
 WATCH = CellWatch()

@@ -25,7 +25,10 @@ class Gaps:
         return answer
 
     def take_all(self, answers: dict[str, Any], device: str) -> dict[str, Any]:
-        return {field: self.take(answer, field, device) for field, answer in answers.items()}
+        return {
+            field: self.take(answer, field, device) if type(answer) is Missing else answer
+            for field, answer in answers.items()
+        }
 
     def records(self) -> tuple[Unavailable, ...]:
         return tuple(self._found.values())

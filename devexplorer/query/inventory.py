@@ -20,7 +20,7 @@ from devexplorer.model.records import (
 )
 from devexplorer.query import nvml_fields
 from devexplorer.query.cards import Card, find_cards
-from devexplorer.query.entry_points import nvml_entry_points
+from devexplorer.query.entry_points import nvml_entry_points, resolve_nvml
 from devexplorer.query.gaps import Gaps
 from devexplorer.query.gpm import Gpm
 from devexplorer.query.libraries import driver_files
@@ -32,12 +32,6 @@ from devexplorer.resolver.missing import Missing, known
 from devexplorer.resolver.nvml import Nvml
 
 _INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
-
-_FIRST_NUMBERS = tuple(
-    field
-    for field in (*nvml_fields.IDENTITY, *nvml_fields.TELEMETRY)
-    if field.name in ("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent")
-)
 
 
 class Inventory:
@@ -53,10 +47,14 @@ class Inventory:
             self._read_devices(),
             system=known(self._nvml.guard.run("", "reading /proc and /dev", read_system)),
             driver_files=driver_files(),
-            entry_points=nvml_entry_points(self.cuda_version()),
+            entry_points=nvml_entry_points(self._cuda_version()),
         )
 
-    def cuda_version(self) -> int | None:
+    def resolve(self, name: str) -> Machine:
+        entry = resolve_nvml(name, self._cuda_version())
+        return Machine(entry_points=(entry,) if entry else ())
+
+    def _cuda_version(self) -> int | None:
         return known(self._nvml.call("nvmlSystemGetCudaDriverVersion"))
 
     def _read_devices(self) -> Machine:
@@ -85,40 +83,27 @@ class Inventory:
             unavailable=(*gaps.records(), *topology.unavailable),
         )
 
-    def read_first_numbers(self) -> Machine:
-        """The least that is worth showing: no processes, no details and no pairs."""
-        devices = []
-        for card in () if self._find_cards() else self._cards:
-            values = {name: known(value) for name, value in card.read(_FIRST_NUMBERS).items()}
-            devices.append(
-                Device(card.id, card.id, name=values.pop("name"), telemetry=Telemetry(**values))
-            )
-        return Machine(devices=tuple(devices))
-
     def read_changing(self, *, with_gpm: bool = True) -> Machine:
         """Only samples and processes."""
         if not self._cards and (failure := self._find_cards()):
             return failure
         now, gaps = time.time(), Gaps()
-        samples = tuple(
-            Sample(
-                now,
-                card.id,
-                Telemetry(
-                    **gaps.take_all(
-                        card.read(nvml_fields.TELEMETRY)
-                        | (self._gpm.read(card) if with_gpm else {}),
-                        card.id,
-                    )
-                ),
+        with self._nvml.guard.one_alarm():
+            samples = tuple(
+                Sample(now, card.id, self._read_telemetry(card, gaps, with_gpm))
+                for card in self._cards
             )
-            for card in self._cards
-        )
-        processes = read_processes(self._cards, gaps)
+            processes = read_processes(self._cards, gaps)
         self._note_unreachable(gaps)
         return Machine(
             taken_at=now, samples=samples, processes=processes, unavailable=gaps.records()
         )
+
+    def _read_telemetry(self, card: Card, gaps: Gaps, with_gpm: bool) -> Telemetry:
+        answers = card.read(nvml_fields.TELEMETRY)
+        if with_gpm:
+            answers |= self._gpm.read(card)
+        return Telemetry(**gaps.take_all(answers, card.id))
 
     def _find_cards(self) -> Machine | None:
         found = find_cards(self._nvml)

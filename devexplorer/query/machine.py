@@ -66,6 +66,12 @@ def read_machine(
     return _read(kernel, cuda_variables() | (overrides or {}), wait_seconds, _LAST_RESORT_SECONDS)
 
 
+def ask_ahead() -> None:
+    """Sets the helpers to work on what `read_machine` is about to ask."""
+    NVML_HELPER.submit("inventory")
+    _catalogue(cuda_variables())
+
+
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
     vendors = ask_vendors(kernel)
@@ -176,7 +182,7 @@ def _ask_once(variables: Variables, question: str, **arguments: object) -> Answe
 
 def rest() -> None:
     if NVML_HELPER.is_started():
-        NVML_HELPER.submit("rest")
+        NVML_HELPER.submit_plain("rest")
 
 
 def stop_helpers() -> None:

@@ -115,6 +115,12 @@ TELEMETRY = (
     ),
 )
 
+FIRST_NUMBERS = tuple(
+    field
+    for field in (*IDENTITY, *TELEMETRY)
+    if field.name in ("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent")
+)
+
 MIG_ENABLED = Field("mig_enabled", "Modes", ("MigMode",), _current)
 
 # Only in the `properties` table.

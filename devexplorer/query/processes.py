@@ -75,7 +75,7 @@ def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> P
 
 @lru_cache(maxsize=1024)
 def _owner(guard: Guard, pid: int, _period: float) -> Owner:
-    owner = guard.run(f"PID {pid}", "reading /proc", lambda: identify(pid, os.getppid()))
+    owner = guard.run(f"PID {pid}", "reading /proc", identify, pid, os.getppid())
     return Owner("unknown", gap=owner.reason) if isinstance(owner, Missing) else owner
 
 

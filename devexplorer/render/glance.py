@@ -1,15 +1,15 @@
 """A line for each device, with nothing that is slow to import."""
 
-from devexplorer.model.records import Machine
+from typing import Any
+
 from devexplorer.render import words
 
 
-def glance(machine: Machine) -> str:
+def glance(devices: dict[str, dict[str, Any]]) -> str:
     lines = ["This machine"]
-    for device in machine.devices:
-        now = device.telemetry
-        memory = f"{words.size(now.memory_used_bytes)} of {words.size(now.memory_total_bytes)}"
-        load = words.quantity(now.utilization_percent, "%")
-        name = "".join(filter(str.isprintable, device.name or words.DASH))
-        lines.append(f"{device.label}  {name}  {memory}  {load}")
+    for label, now in devices.items():
+        used, total = (words.size(now[f"memory_{part}_bytes"]) for part in ("used", "total"))
+        load = words.quantity(now["utilization_percent"], "%")
+        name = "".join(filter(str.isprintable, now["name"] or words.DASH))
+        lines.append(f"{label}  {name}  {used} of {total}  {load}")
     return "\n".join(lines)

@@ -17,7 +17,11 @@ from devexplorer.render.heatmap import Heatmap, cell_texts, peer_heatmap
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
-_PURE_MACROS = ("value", "badge", "key", "bar", "reading_badge")
+# A tick calls these hundreds of times, mostly as before.
+_PURE_MACROS = {
+    "parts.html": ("value", "badge", "key", "bar", "reading_badge"),
+    "overview_cells.html": ("naming", "memory", "number"),
+}
 
 
 @cache
@@ -48,9 +52,10 @@ def _environment() -> Environment:
         peer_heatmap=peer_heatmap,
         why_no_devices=why_no_devices,
     )
-    parts = environment.get_template("parts.html").module
-    for name in _PURE_MACROS:  # a tick calls them hundreds of times, mostly as before
-        setattr(parts, name, lru_cache(maxsize=2048, typed=True)(getattr(parts, name)))
+    for template, names in _PURE_MACROS.items():
+        macros = environment.get_template(template).module
+        for name in names:
+            setattr(macros, name, lru_cache(maxsize=2048, typed=True)(getattr(macros, name)))
     return environment
 
 

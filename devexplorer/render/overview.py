@@ -17,7 +17,7 @@ from devexplorer.model.records import (
     Device,
     Machine,
 )
-from devexplorer.render.words import gpm_line, process_name, size
+from devexplorer.render.words import cuda_name, gpm_line, process_name, size
 
 SPARK_SAMPLES = 60
 # Looking the coordinates up takes a fraction of the time of formatting them.
@@ -74,7 +74,7 @@ def explain_part(machine: Machine, device: Device, part: str) -> str:
     return explanation or ("kept for reuse" if part.endswith(" cache") else "")
 
 
-def sparklines(machine: Machine) -> dict[str, list[str]]:
+def _sparklines(machine: Machine) -> dict[str, list[str]]:
     """Each device's recent utilisation as SVG points, newest at the right, broken where unknown."""
     history = defaultdict(list)
     for sample in machine.samples[-SPARK_SAMPLES * len(machine.devices) :]:
@@ -95,11 +95,79 @@ def sparklines(machine: Machine) -> dict[str, list[str]]:
     return lines
 
 
-def true_load(device: Device) -> tuple[Reading, str] | None:
-    """The reading and the counters behind it, where GPM works."""
-    line = gpm_line({name: getattr(device.telemetry, name) for name in GPM_FIELDS})
-    reading = read_instant(device.telemetry) if line else None
-    return reading and (reading, line)
+class Naming(NamedTuple):
+    """What a row's first cells show. It seldom changes, so their HTML is kept from tick to tick."""
+
+    label: str
+    uuid: str | None
+    is_slice: bool
+    badge: tuple[str, str, str]
+    name: str | None
+    why_no_name: str | None
+    unified_memory: bool | None
+    throttle_reasons: tuple[str, ...]
+
+
+class Row(NamedTuple):
+    """`memory` to `power` are each a macro's arguments."""
+
+    naming: Naming
+    memory: tuple[int | None, int | None, str | None, tuple[Slice, ...]]
+    utilisation: tuple[int | None, str, str | None]
+    temperature: tuple[int | None, str, str | None]
+    power: tuple[float | None, str, str | None, float | None]
+    sparkline: list[str] | None
+    reading: Reading | None
+    counters: str
+
+
+def rows(machine: Machine) -> list[Row]:
+    """Worked out here, since a template takes several times as long for each step."""
+    lines = _sparklines(machine)
+    return [_row(machine, device, lines.get(device.id, [])) for device in machine.devices]
+
+
+def _row(machine: Machine, device: Device, sparkline: list[str]) -> Row:
+    now, key, why = device.telemetry, device.id, machine.reasons().get
+    counters = gpm_line({name: getattr(now, name) for name in GPM_FIELDS})
+    return Row(
+        Naming(
+            device.label,
+            device.uuid,
+            bool(device.parent),
+            ordinal_badge(machine, device),
+            device.name,
+            why((key, "name")),
+            device.unified_memory,
+            now.throttle_reasons or (),
+        ),
+        memory=(
+            now.memory_used_bytes,
+            now.memory_total_bytes,
+            why((key, "memory_used_bytes")),
+            memory_slices(machine, device, split=False),
+        ),
+        utilisation=(now.utilization_percent, "%", why((key, "utilization_percent"))),
+        temperature=(now.temperature_celsius, "°C", why((key, "temperature_celsius"))),
+        power=(now.power_watts, "W", why((key, "power_watts")), now.power_limit_watts),
+        sparkline=None if now.utilization_percent is None else sparkline,
+        reading=read_instant(now) if counters else None,
+        counters=counters,
+    )
+
+
+def ordinal_badge(machine: Machine, device: Device) -> tuple[str, str, str]:
+    """The text, tone and tooltip for "cuda:N" or "hidden"."""
+    if device.ordinal is None:
+        return cuda_name(device), "plain", machine.reasons().get((device.id, "ordinal"), "unknown")
+    users = "torch, CuPy and JAX" if device.is_cuda else "torch"
+    return cuda_name(device), "accent", f"its number in {users}"
+
+
+def legend(rows: list[Row]) -> dict[str, str]:
+    """The colour of each part that is wide enough to see."""
+    slices = (part for row in rows for part in row.memory[-1])
+    return {part.part: part.colour for part in slices if part.percent >= 0.1}
 
 
 def problems(machine: Machine) -> list[str]:

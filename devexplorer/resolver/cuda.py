@@ -120,7 +120,7 @@ class Cuda:
             return bindings
         if self._guard is None:
             return _invoke(bindings, function, arguments)
-        return self._guard.run(card, function, lambda: _invoke(bindings, function, arguments))
+        return self._guard.run(card, function, _invoke, bindings, function, arguments)
 
 
 def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 from devexplorer.model.errors import describe_error
 from devexplorer.resolver.child import Child
@@ -64,6 +64,10 @@ class Helper:
         threading.Thread(target=answer, name="devexplorer-ask", daemon=True).start()
         return future
 
+    def submit_plain(self, question: str, **arguments: object) -> Future[dict[str, Any] | Missing]:
+        """The same, for a question that is answered with a dict."""
+        return cast("Future[dict[str, Any] | Missing]", self.submit(question, **arguments))
+
     def ask(self, question: str, **arguments: object) -> Answer:
         """For a background thread, which has nothing better to do than to wait."""
         return self._answer(question, arguments, self._stops)
@@ -115,6 +119,8 @@ class Helper:
         return self._failure("keeps ending without an answer")
 
     def _read(self, reply: dict[str, Any], question: str, child: Child) -> Answer:
+        if "plain" in reply:
+            return cast("Answer", reply["plain"])
         from devexplorer.model.delta import decode_changes
 
         is_in_step = False

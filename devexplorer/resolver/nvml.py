@@ -1,6 +1,7 @@
 """The one place that calls NVML. It runs in the helper process, never in the kernel."""
 
 import ctypes
+from collections.abc import Callable
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -56,10 +57,12 @@ class Nvml:
         bindings = self._bindings
         if isinstance(bindings, Missing):
             return bindings
-        if not hasattr(bindings, function):
+        if (bound := getattr(bindings, function, None)) is None:
             return Missing(Cause.NO_FUNCTION, f"this nvidia-ml-py has no {function}")
+        if function in _FILLED:
+            bound, arguments = _filled, (bound, self.new(_FILLED[function]), *arguments)
         try:
-            return self.guard.run(card, function, lambda: _invoke(bindings, function, arguments))
+            return self.guard.run(card, function, bound, *arguments)
         except bindings.NVMLError as error:
             if error.value not in _ERRORS:
                 return Missing(Cause.OTHER, f"{function} failed: {error}", error.value)
@@ -71,9 +74,6 @@ class Nvml:
             return error.object.decode(errors="replace")
 
 
-def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:
-    if function not in _FILLED:
-        return getattr(bindings, function)(*arguments)
-    structure = getattr(bindings, _FILLED[function])()
-    getattr(bindings, function)(*arguments, ctypes.byref(structure))
+def _filled(function: Callable[..., object], structure: Any, *arguments: object) -> Any:
+    function(*arguments, ctypes.byref(structure))
     return structure
