@@ -41,5 +41,7 @@ def test_the_magic_sets_the_variable_and_can_pick_again(sim, start_kernel):
         "GPU1": 1,
         "GPU2": 0,
     }
+    for words in ("2 --min-free=30GiB", "2 --min-free 30 GB", "--min-free 30 2"):
+        assert "cuda:1 is GPU1" in kernel.run(f"%gpu pick {words}").stdout
     assert "3 can be had" in kernel.attempt("%gpu pick 4").stderr
     assert "Write: %gpu pick" in kernel.attempt("%gpu pick two").stderr

@@ -22,9 +22,9 @@ def load(shell: Any) -> None:
 
     def gpu_paste(line: str, cell: str) -> None:
         """Explore the output of nvidia-smi, or of another tool, that is pasted below."""
-        from devexplorer.magics import commands
+        from devexplorer.magics.machine_commands import PASTE
 
-        commands.paste(shell, line, cell)
+        PASTE.run("%%gpu_paste", shell, line, cell=cell)
 
     shell.register_magic_function(gpu_paste, "cell")
     for name in _NAMES:

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-_TAKE_A_DEMO = ("demo", "cells", "diff")
-_SWITCHES = {"oom": ("on", "off"), "watch": ("off",)}
-
 
 def complete(_shell: Any, event: Any) -> list[str] | None:
     """None leaves it to IPython, which knows files and variables."""
-    import re
-
     import devexplorer as dx
     from devexplorer.magics.commands import COMMANDS
 
@@ -20,11 +15,10 @@ def complete(_shell: Any, event: Any) -> list[str] | None:
     if not before:
         choices = list(COMMANDS)
     elif before[0] in COMMANDS:
-        choices = re.findall(r"--[\w-]+", COMMANDS[before[0]].usage)
-        choices += [
-            *_SWITCHES.get(before[0], ()),
-            *(dx.demos() if before[0] in _TAKE_A_DEMO else ()),
-        ]
+        options = COMMANDS[before[0]].options
+        choices = [option.name for option in options if option.is_flag]
+        choices += [choice for option in options for choice in option.choices]
+        choices += dx.demos() if any(option.demos for option in options) else ()
     else:
         return None
     # IPython replaces only what follows the last dash or other delimiter.

@@ -5,7 +5,7 @@ import keyword
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,57 +13,87 @@ from IPython.core.error import UsageError
 
 import devexplorer as dx
 
+VERBATIM = "the rest of the line, as it was typed"
+
+
+class WrongWords(Exception):
+    """Its message is followed by how to write the command."""
+
 
 class Option(NamedTuple):
-    """A flag, unless it has a `value` to name. A name without dashes takes any number of words."""
+    """A switch, unless it has a `value` to show. `nargs` is argparse's, or `VERBATIM`."""
 
     name: str
-    summary: str
     value: str | None = None
+    nargs: str | None = None
     convert: Callable[[str], object] = str
     short: str | None = None
+    choices: tuple[str, ...] = ()
+    demos: bool = False  # whether Tab offers their names
+
+    @property
+    def is_flag(self) -> bool:
+        return self.name.startswith("-")
 
     def usage(self) -> str:
-        if not self.name.startswith("-"):
-            return f"[{self.value}...]"
-        return f"[{' '.join(filter(None, (self.short or self.name, self.value)))}]"
+        if not self.is_flag:
+            is_optional = self.nargs in ("?", "*") and "[" not in str(self.value)
+            return f"[{self.value}]" if is_optional else str(self.value)
+        return f"[{self.short or self.name} {self.value}]" if self.value else f"[{self.name}]"
 
 
-def usage(options: Sequence[Option]) -> str:
-    return " ".join(option.usage() for option in options)
+class Command:
+    """`work` is called with the shell and, by name, only the options that were given."""
 
+    def __init__(self, summary: str, work: Callable[..., object], *options: Option) -> None:
+        self.summary, self.options, self._work = summary, options, work
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, options: Sequence[Option]) -> None:
-        super().__init__(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-        self._written = f"{command} {usage(options)}"
-        for option in options:
-            names = [option.name, *filter(None, [option.short])]
-            if not option.name.startswith("-"):
-                self.add_argument(option.name, nargs="*")
-            elif option.value:
-                self.add_argument(*names, type=option.convert)
-            else:
-                self.add_argument(*names, action="store_true")
+    def usage(self, name: str) -> str:
+        return " ".join([name, *(option.usage() for option in self.options)]).strip()
+
+    def run(self, name: str, shell: Any, line: str, **more: object) -> object:
+        try:
+            with user_errors():
+                return self._work(shell, **self.parse(line), **more)
+        except WrongWords as error:
+            raise UsageError(f"{error}. Write: {self.usage(name)}") from None
 
     def parse(self, line: str) -> dict[str, Any]:
-        """Only the options that were given."""
-        return vars(self.parse_args(split(without_comment(line), self._written)))
+        line = without_comment(line).strip()
+        if line and self.options and self.options[0].nargs == VERBATIM:
+            return {self.options[0].name: line}
+        try:
+            words = shlex.split(line, posix=os.name == "posix")
+        except ValueError as error:
+            raise WrongWords(error) from None
+        given = vars(_Parser(self.options).parse_intermixed_args(words))
+        for option in self.options:
+            if option.choices and given.get(option.name) not in (None, *option.choices):
+                raise WrongWords(f"{given[option.name]!r} is not {' or '.join(option.choices)}")
+        return {name: value for name, value in given.items() if value not in (None, [])}
 
-    def variable(self, name: str | None) -> str | None:
-        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
-            self.error(f"{name!r} is not a variable's name")
-        return name
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, options: tuple[Option, ...]) -> None:
+        # Without flags to tell it from, a file's name may begin with a dash.
+        dash = "-" if any(option.is_flag for option in options) else "\0"
+        super().__init__(usage="", add_help=False, allow_abbrev=False, prefix_chars=dash)
+        for option in options:
+            names = filter(None, [option.name, option.short])
+            count = None if option.nargs == VERBATIM else option.nargs
+            how: dict[str, Any] = {"nargs": count, "type": option.convert, "metavar": option.value}
+            self.add_argument(
+                *names, default=None, **how if option.value else {"action": "store_true"}
+            )
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. Write: {self._written}")
+        raise WrongWords(message)
 
 
-def split(line: str, written: str) -> list[str]:
-    try:
-        return shlex.split(line, posix=os.name == "posix")
-    except ValueError as error:
-        raise UsageError(f"{error}. Write: {written}") from None
+def variable_name(word: str) -> str:
+    if not word.isidentifier() or keyword.iskeyword(word):
+        raise WrongWords(f"{word!r} is not a variable's name")
+    return word
 
 
 def without_comment(line: str) -> str:

@@ -11,13 +11,13 @@ from IPython.core.inputtransformer2 import leading_indent
 from IPython.display import display
 
 import devexplorer as dx
-from devexplorer.magics.options import Option, Parser, user_errors
+from devexplorer.magics.options import Command, Option, WrongWords, variable_name
 
 OPTIONS = (
-    Option("--trace", "also show what ran on each stream"),
-    Option("--hz", "samples a second", "RATE", float),
-    Option("--max-records", "the most kernels and copies that a trace keeps", "N", int),
-    Option("--output", "put the recording in this variable", "NAME", short="-o"),
+    Option("--trace"),
+    Option("--hz", "RATE", convert=float),
+    Option("--max-records", "N", convert=int),
+    Option("--output", "NAME", convert=variable_name, short="-o"),
 )
 _FIRST_LINE = re.compile(r"%%(?:gpu|devexplorer)(?=\s|$)(.*)", re.DOTALL)
 
@@ -37,12 +37,10 @@ rewrite.has_side_effects = True  # type: ignore[attr-defined]
 
 
 class _Session:
-    def __init__(self, shell: Any, line: str) -> None:
-        parser = Parser("%%gpu", OPTIONS)
-        options = parser.parse(line)
-        self._shell, self._variable = shell, parser.variable(options.pop("output", None))
+    def __init__(self, shell: Any, output: str | None = None, **options: Any) -> None:
+        self._shell, self._variable = shell, output
         if "max_records" in options and "trace" not in options:
-            parser.error("--max-records is for --trace")
+            raise WrongWords("--max-records is for --trace")
         self._recording = dx.record(**options).__enter__()
 
     def end(self, error: BaseException | None) -> None:
@@ -57,11 +55,14 @@ class _Session:
             print(f"devexplorer could not finish the recording ({problem!r}).")
 
 
-def record_the_rest(shell: Any, line: str) -> None:
+COMMAND = Command("show what the cell did to the GPUs", _Session, *OPTIONS)
+
+
+def record_the_rest(shell: Any, **options: Any) -> None:
     from devexplorer.query.namespace import cell_depth
 
     depth = cell_depth()
-    session = _Session(shell, line)
+    session = _Session(shell, **options)
 
     def after_cell(result: Any) -> None:
         if cell_depth() < max(depth, 1):
@@ -77,8 +78,7 @@ def run_cell(shell: Any, line: str, cell: str) -> object:
     name = shell.compile.cache(source)
     statements = shell.transform_ast(ast.parse(source, name)).body
     last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
-    with user_errors():
-        session = _Session(shell, line)
+    session: Any = COMMAND.run("%%gpu", shell, line)
     error = None
     try:
         scopes = shell.user_global_ns, shell.user_ns

@@ -1,0 +1,114 @@
+"""The commands of `%gpu` that show, compare, judge or pick from a machine."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from IPython.display import display
+
+import devexplorer as dx
+from devexplorer.magics.options import Command, Option, WrongWords, variable_name
+
+_UNITS = ("GiB", "GB", "G")
+
+
+def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
+    """An explorer replaces the one that the same cell made for the same `slot`."""
+    if not hasattr(shell, "kernel"):  # a terminal
+        from devexplorer.api.snapshot import machine_of
+
+        snapshot = source or dx.snapshot()
+        print(snapshot)
+        if source is None and not machine_of(snapshot).devices:
+            print(f"Try a demo with %gpu demo NAME: {', '.join(dx.demos())}.")
+        return
+    from devexplorer.magics.first_paint import first_paint
+
+    with first_paint() if source is None else nullcontext():
+        from devexplorer.widgets.explorer import Explorer, running_cell
+
+        explorer = Explorer(source, slot=(running_cell(), *slot))
+    display(explorer)
+
+
+def _open(shell: Any, files: list[str]) -> None:
+    _show(shell, dx.load(*files), "open", *files)
+
+
+def _demo(shell: Any, name: str | None = None) -> None:
+    _show(shell, dx.demo() if name is None else dx.demo(name), "demo", name or "")
+
+
+def _paste(shell: Any, cell: str, output: str | None = None) -> None:
+    snapshot = dx.parse(f"\n{cell}")  # so that lines are numbered as in the cell
+    if output:
+        shell.user_ns[output] = snapshot
+    _show(shell, snapshot, "paste")
+
+
+def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> None:
+    def snapshot(word: str) -> "dx.Snapshot":
+        if isinstance(found := shell.user_ns.get(word), dx.Snapshot):
+            return found
+        return dx.demo(word) if word in dx.demos() and not os.path.exists(word) else dx.load(word)
+
+    if len(sides) not in (1, 2):
+        raise WrongWords("Name two, or one to compare with this machine now")
+    first, *rest = map(snapshot, sides)
+    display(dx.diff(first, rest[0] if rest else dx.snapshot(), telemetry=telemetry))
+
+
+def _doctor(
+    _shell: Any, files: Sequence[str] = (), deep: bool = False, markdown: bool = False
+) -> None:
+    findings = dx.doctor(dx.load(*files) if files else None, deep=deep)
+    if markdown:
+        print(findings.to_markdown())
+    else:
+        display(findings)
+
+
+def _pick(_shell: Any, n: Sequence[str] = (), min_free: str = "0") -> None:
+    from devexplorer.api.pick import pick_and_set
+    from devexplorer.render.text import printable_lines
+
+    count = " ".join(word for word in n if word not in _UNITS) or "1"  # as in --min-free 10 GiB
+    gib = re.fullmatch(rf"([0-9]+\.?[0-9]*)(?:{'|'.join(_UNITS)})?", min_free)
+    if not (gib and re.fullmatch("[0-9]{1,6}", count)):
+        raise WrongWords("N must be a whole number, and GIB a number")
+    print(printable_lines(pick_and_set(int(count), float(gib[1]) * 2**30)))
+
+
+COMMANDS = {
+    "": Command("explore this machine, live", _show),
+    "open": Command(
+        "explore a saved snapshot, or other tools' output", _open, Option("files", "FILE...", "+")
+    ),
+    "demo": Command("explore a bundled machine", _demo, Option("name", "NAME", "?", demos=True)),
+    "diff": Command(
+        "compare two snapshots, files or demos",
+        _diff,
+        Option("sides", "A [B]", "*", demos=True),
+        Option("--telemetry"),
+    ),
+    "doctor": Command(
+        "say what is wrong, and the fix",
+        _doctor,
+        Option("files", "FILE...", "*"),
+        Option("--deep"),
+        Option("--markdown"),
+    ),
+    "pick": Command(
+        "use the freest, best linked GPUs",
+        _pick,
+        Option("n", "N", "*"),
+        Option("--min-free", "GIB"),
+    ),
+}
+PASTE = Command(
+    "explore the nvidia-smi output, or the like, below",
+    _paste,
+    Option("--output", "NAME", convert=variable_name, short="-o"),
+)

@@ -1,0 +1,64 @@
+"""The commands of `%gpu` about what the GPUs do."""
+
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.display import publish_display_data
+
+import devexplorer as dx
+from devexplorer.magics import recorded_cell
+from devexplorer.magics.options import Command, Option
+
+
+def _watch(_shell: Any, state: str = "on") -> None:
+    from devexplorer.query.cell_watch import WATCH
+
+    if state == "off":
+        WATCH.stop()
+        print("No longer watching. %gpu cells still shows the cells so far.")
+    else:
+        WATCH.start()
+        print("Each cell that changes a GPU's memory now gets a footer. %gpu cells plots them.")
+
+
+def _cells(_shell: Any, demo: str | None = None) -> None:
+    from devexplorer.api.cells import watched
+    from devexplorer.render import html, text
+
+    machine = watched(None if demo is None else dx.demo(demo))
+    if not machine.cells:
+        raise UsageError("No cell has been watched. Start with %gpu watch, or see %gpu cells h100.")
+    publish_display_data({"text/plain": text.cells(machine), "text/html": html.cells(machine)})
+
+
+def _measure(_shell: Any, **options: Any) -> None:
+    from devexplorer.api.snapshot import machine_of
+    from devexplorer.render import html, text
+
+    if "time_limit" in options:
+        options["time_limit_seconds"] = options.pop("time_limit")
+    machine = machine_of(dx.measure(**options))
+    markup = html.standalone("measurement", machine)
+    publish_display_data({"text/plain": text.transfers(machine), "text/html": markup})
+
+
+COMMANDS = {
+    "record": Command(
+        "as %%gpu, for the rest of the cell", recorded_cell.record_the_rest, *recorded_cell.OPTIONS
+    ),
+    "watch": Command(
+        "add a footer to each cell that changes a GPU",
+        _watch,
+        Option("state", "off", "?", choices=("on", "off")),
+    ),
+    "cells": Command(
+        "plot the memory after each watched cell", _cells, Option("demo", "DEMO", "?", demos=True)
+    ),
+    "measure": Command(
+        "time and check real copies",
+        _measure,
+        Option("devices", "DEVICE...", "*"),
+        Option("--include-busy"),
+        Option("--time-limit", "SECONDS", convert=float),
+    ),
+}
