@@ -22,6 +22,7 @@ from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import as_path, read_bytes, read_stream, write_atomically
 from devexplorer.model import document
 from devexplorer.query.machine import WAIT_SECONDS
+from devexplorer.render.findings import as_text, for_a_shell
 from devexplorer.render.text import printable, printable_lines
 
 _TOUR = "01-tour.ipynb"
@@ -157,14 +158,18 @@ def _doctor(arguments: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="print a bug report")
     parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
     options = parser.parse_args(arguments)
-    if (files := _files_or_pipe(options)) or options.demo is not None:
+    is_here = not (files := _files_or_pipe(options)) and options.demo is None
+    if not is_here:
         findings = dx.doctor(_source(options, files), deep=options.deep)
     else:
         findings = examine_here(options.deep, checked_wait(options.wait))
     if options.json:
         print(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
+    elif options.markdown:
+        print(findings.to_markdown())
     else:
-        print(findings.to_markdown() if options.markdown else findings)
+        shown = [for_a_shell(finding) if is_here else finding for finding in findings]
+        print(as_text(machine_of(findings.snapshot), shown))
     return int(any(finding.severity == "error" for finding in findings))
 
 

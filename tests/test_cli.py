@@ -42,3 +42,9 @@ def test_lab_copies_the_tour_once(tmp_path, monkeypatch):
     main(["lab"])
     assert tour.read_text() == "my edits"
     assert started[0] == ["-m", "jupyterlab", tour.name, "--no-browser"]
+
+
+def test_the_doctors_fixes_are_written_for_a_shell(sim):
+    result = sim.configure(gpus=2, CUDA_VISIBLE_DEVICES='"1"').python("-m", "devexplorer", "doctor")
+    assert "    export CUDA_VISIBLE_DEVICES=1\n" in result.stdout
+    assert "%env CUDA" not in result.stdout

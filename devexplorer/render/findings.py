@@ -1,14 +1,23 @@
 """Findings as plain text, and as Markdown for a bug report."""
 
+import re
+import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.redaction import homes_and_users, scrub
 from devexplorer.model.records import Machine
 from devexplorer.render import words
 from devexplorer.render.text import printable
+
+_SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
+    r"^%gpu demo ": lambda _match: "devexplorer --demo ",
+    r"^%env (\w+)=(.*)": lambda match: f"export {match[1]}={shlex.quote(match[2])}",
+    r"^!": lambda _match: "",
+}
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -24,6 +33,14 @@ def needs(finding: Finding) -> list[str]:
         "needs an administrator": finding.needs_admin,
     }
     return [text for text, applies in wanted.items() if applies]
+
+
+def for_a_shell(finding: Finding) -> Finding:
+    """With a notebook's magics in its fix written as a terminal takes them."""
+    fix = finding.fix
+    for magic, command in _SHELL_FORMS.items():
+        fix = re.sub(magic, command, fix, flags=re.MULTILINE)
+    return replace(finding, fix=fix)
 
 
 def check_lines(machine: Machine) -> list[str]:
