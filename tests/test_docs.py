@@ -43,8 +43,17 @@ def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch)
     public = getattr(dx, name)
     runner = doctest.DocTestRunner()
     finder = doctest.DocTestFinder()
-    for test in finder.find(public, name, inspect.getmodule(public), globs={"dx": dx}):
-        runner.run(test)
+    given = {"recording": lambda: dx.recording("spin"), "doctor": lambda: dx.doctor(dx.demo())}
+    for owner in (public, type(given[name]())) if name in given else (public,):
+        for test in finder.find(owner, name, inspect.getmodule(owner), globs={"dx": dx}):
+            runner.run(test)
     assert runner.tries > 0
     assert runner.failures == 0
     assert f"dx.{name}" in (ROOT / "docs/reference.md").read_text()
+
+
+def test_each_public_member_has_an_example():
+    members = [getattr(dx.actions, name) for name in dx.actions.__all__]
+    for kind in (dx.Snapshot, type(dx.recording("spin"))):
+        members += [member for name, member in vars(kind).items() if not name.startswith("_")]
+    assert [member for member in members if ">>>" not in member.__doc__] == []

@@ -5,8 +5,17 @@ from typing import NamedTuple
 
 from devexplorer.analysis.fleet import host_name, qualified
 from devexplorer.analysis.measurement import headline_transfers
+from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import REPORT, TELEMETRY_FIELDS, Device, Machine, Property, Value
+from devexplorer.model.records import (
+    REPORT,
+    TELEMETRY_FIELDS,
+    Device,
+    Machine,
+    Property,
+    Value,
+    as_value,
+)
 from devexplorer.model.setup import BUILD_FIELDS
 
 ABSENT = "absent"
@@ -164,7 +173,7 @@ def _facts(
                 getattr(link, name),
             )
     for (source, target), transfer in headline_transfers(machine).items():
-        ours, peer = labels.get(source, "host"), labels.get(target, "host")
+        ours, peer = labels.get(source, HOST_LABEL), labels.get(target, HOST_LABEL)
         if transfer.outcome not in ("skipped", "unchecked"):
             yield ("link", ours, f"check to {peer}"), transfer.outcome
         bandwidth = Property("", "", "", "", transfer.bandwidth_gb_per_second, "GB/s")
@@ -181,8 +190,7 @@ def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, 
                 "hidden" if name == "ordinal" and device.hidden else value,
             )
     for name in TELEMETRY_FIELDS:
-        value = getattr(device.telemetry, name)
-        value = (", ".join(value) or "none") if isinstance(value, tuple) else value
+        value = as_value(getattr(device.telemetry, name))
         if name == "memory_total_bytes" and isinstance(value, int):
             value = round(value / 2**20) * 2**20  # as nvidia-smi prints it
         fact = Property("", "", name, "", value, "bytes" if name.endswith("_bytes") else None)

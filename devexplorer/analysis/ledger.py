@@ -35,7 +35,7 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
     now = device.telemetry
     others, ours = _process_bytes(machine, device)
     parts = [Entry(THIS_PROCESS, ours)]
-    if split and _has_context(machine, {device.id}):
+    if split and device.id in machine.with_context():
         parts = _allocator_parts(machine, device)
         attributed = sum(size or 0 for _, size in parts)
         parts.append(Entry(REMAINDER, None if ours is None else max(ours - attributed, 0)))
@@ -57,7 +57,7 @@ def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | 
     others = [process.memory_bytes for process in processes if process.origin != "this kernel"]
     unlisted = any((key, PROCESSES) in machine.reasons() for key in ids)
     # With a context but no row, the kernel is listed under the host's PID, among the others.
-    if unlisted or (_has_context(machine, ids) and not ours):
+    if unlisted or (ids & machine.with_context() and not ours):
         return None, None
     return _total(others), _total(ours)
 
@@ -79,10 +79,6 @@ def _families(
 
 def _total(sizes: list[int | None]) -> int | None:
     return None if None in sizes else sum(size or 0 for size in sizes)
-
-
-def _has_context(machine: Machine, ids: set[str]) -> bool:
-    return any(c.device in ids and c.state in ("active", "failed") for c in machine.contexts)
 
 
 def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:

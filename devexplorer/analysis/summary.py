@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devexplorer.analysis.load import recorded_means
-from devexplorer.model.records import GPM_FIELDS, WHOLE_DEVICE, Device, Machine, Sample
+from devexplorer.model.records import GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine, Sample
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
 
 PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
@@ -25,7 +25,7 @@ class Figure(NamedTuple):
 
 def devices_of_interest(machine: Machine) -> list[Device]:
     """Those that the kernel used; or else those that it could use; or else all."""
-    used = {c.device for c in machine.contexts if c.state in ("active", "failed")}
+    used = machine.with_context()
     used |= {sample.device for sample in machine.samples if sample.process_memory_bytes}
     return (
         [d for d in machine.devices if d.id in used] or machine.numbered() or list(machine.devices)
@@ -37,7 +37,7 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
         return []
     samples = [sample for sample in machine.samples if sample.device == device.id]
     reasons = machine.reasons()
-    failure = reasons.get((device.id, WHOLE_DEVICE)) or reasons.get((None, "NVML"))
+    failure = reasons.get((device.id, WHOLE_DEVICE)) or reasons.get((None, NVML))
     figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
     for change in machine.allocator_changes:
         if change.device == device.id:

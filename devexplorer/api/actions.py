@@ -2,9 +2,6 @@
 
 They act on `device`, or on every device where the kernel has a context, and make no new context.
 Each gives a table of what was done, which is empty if no framework had anything to do.
-
->>> dx.actions.empty_cache().columns.tolist()
-['device', 'framework', 'freed_bytes']
 """
 
 from typing import TYPE_CHECKING
@@ -32,49 +29,83 @@ __all__ = [
 
 
 def synchronize(device: object = None) -> "pd.DataFrame":
-    """Wait until the device has done all the work that was queued."""
+    """Wait until the device has done all the work that was queued.
+
+    >>> dx.actions.synchronize().columns.tolist()
+    ['device', 'framework']
+    """
     return _table(changes.perform("synchronize", place_of(device)))
 
 
 def empty_cache(device: object = None) -> "pd.DataFrame":
-    """Give cached memory back to the driver. PyTorch does so on all its devices at once."""
+    """Give cached memory back to the driver. PyTorch does so on all its devices at once.
+
+    >>> dx.actions.empty_cache().columns.tolist()
+    ['device', 'framework', 'freed_bytes']
+    """
     return _table(changes.perform("empty_cache", place_of(device)), "freed_bytes")
 
 
 def reset_peak_stats(device: object = None) -> "pd.DataFrame":
-    """Set PyTorch's peak figures to the current ones."""
+    """Set PyTorch's peak figures to the current ones.
+
+    >>> dx.actions.reset_peak_stats().columns.tolist()
+    ['device', 'framework']
+    """
     return _table(changes.perform("reset_peak_stats", place_of(device)))
 
 
 def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
-    """Set PyTorch's totals of allocated and freed bytes to zero."""
+    """Set PyTorch's totals of allocated and freed bytes to zero.
+
+    >>> dx.actions.reset_accumulated_stats().columns.tolist()
+    ['device', 'framework']
+    """
     return _table(changes.perform("reset_accumulated_stats", place_of(device)))
 
 
 def fft_plan_cache(device: object = None) -> "pd.DataFrame":
-    """How many cuFFT plans PyTorch and CuPy keep, and may keep. It changes nothing."""
+    """How many cuFFT plans PyTorch and CuPy keep, and may keep. It changes nothing.
+
+    >>> dx.actions.fft_plan_cache().columns.tolist()
+    ['device', 'framework', 'plans', 'max_plans']
+    """
     return _table(changes.plan_caches(place_of(device)), "plans", "max_plans")
 
 
 def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame":
-    """Keep no more than `max_plans` cuFFT plans."""
+    """Keep no more than `max_plans` cuFFT plans.
+
+    >>> dx.actions.limit_fft_plan_cache(8).columns.tolist()
+    ['device', 'framework', 'plans', 'max_plans']
+    """
     if type(max_plans) is not int or not 0 <= max_plans < 2**31:
         raise DevExplorerError(f"max_plans must be a whole number, 0 or more, not {max_plans!r}.")
     return _table(changes.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
 
 
 def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
-    """Drop the cached cuFFT plans."""
+    """Drop the cached cuFFT plans.
+
+    >>> dx.actions.clear_fft_plan_cache().columns.tolist()
+    ['device', 'framework', 'plans', 'max_plans']
+    """
     return _table(changes.plan_caches(place_of(device), clear=True), "plans", "max_plans")
 
 
 def set_device(device: object) -> "pd.DataFrame":
-    """Make a device current in PyTorch and CuPy, for this thread. This does make a context."""
+    """Make a device current in PyTorch and CuPy, for this thread. This does make a context.
+
+    >>> dx.actions.set_device("cuda:0")  # doctest: +SKIP
+    """
     return _table(changes.set_device(place_of(device) or ""))
 
 
 def set_stream(stream: object) -> None:
-    """Make a PyTorch or CuPy stream current in its own framework, for this thread."""
+    """Make a PyTorch or CuPy stream current in its own framework, for this thread.
+
+    >>> dx.actions.set_stream(torch.cuda.Stream())  # doctest: +SKIP
+    """
     changes.set_stream(stream)
 
 

@@ -34,7 +34,11 @@ class Findings(Sequence[Finding]):
         return len(self._findings)
 
     def to_markdown(self) -> str:
-        """For a bug report: without user names, home paths or command lines."""
+        """For a bug report: without user names, home paths or command lines.
+
+        >>> dx.doctor(dx.demo("pcie-mig")).to_markdown().splitlines()[0]
+        '## devexplorer doctor: 1 note'
+        """
         return findings.as_markdown(self._machine, self._findings)
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from devexplorer.analysis.load import Reading, read_recording
 from devexplorer.api.files import bundled, bundled_names, load
-from devexplorer.api.snapshot import Snapshot, machine_of, table_of
+from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.storage import StrPath
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.records import Machine
@@ -73,39 +73,67 @@ class Recording:
 
     @property
     def snapshot(self) -> Snapshot:
-        """The machine at the end, with the whole recording in it."""
+        """The machine at the end, with the whole recording in it.
+
+        >>> dx.recording("matmul").snapshot.devices["name"].tolist()
+        ['NVIDIA H100 80GB HBM3']
+        """
         return Snapshot(self._machine)
 
     @property
     def samples(self) -> "pd.DataFrame":
-        """A row for each time and device: the telemetry, and this process's memory."""
-        return table_of(self._machine, "recorded_samples")
+        """A row for each time and device: the telemetry, and this process's memory.
+
+        >>> dx.recording("matmul").samples.columns.tolist()[:4]
+        ['time', 'seconds', 'device', 'process_memory_bytes']
+        """
+        return _table(self._machine, "recorded_samples")
 
     @property
     def summary(self) -> "pd.DataFrame":
-        """A row for each device and figure: its value, whose it is, and how it was got."""
-        return table_of(self._machine, "summary")
+        """A row for each device and figure: its value, whose it is, and how it was got.
+
+        >>> dx.recording("matmul").summary.loc[("GPU0", "wall_seconds"), "method"]
+        'exact'
+        """
+        return _table(self._machine, "summary")
 
     @property
     def readings(self) -> dict[str, Reading]:
-        """What limited each device, by label: a `verdict` and its `evidence`."""
+        """What limited each device, by label: a `verdict` and its `evidence`.
+
+        >>> dx.recording("spin").readings["GPU0"].verdict
+        'a few SMs busy'
+        """
         found = ((d.label, read_recording(self._machine, d.id)) for d in self._machine.devices)
         return {label: reading for label, reading in found if reading}
 
     @property
     def trace(self) -> "pd.DataFrame":
-        """A row for each kernel, copy and memset."""
-        return table_of(self._traced(), "trace")
+        """A row for each kernel, copy and memset.
+
+        >>> sorted(set(dx.recording("streams").trace["kind"]))
+        ['copy', 'kernel', 'memset']
+        """
+        return _table(self._traced(), "trace")
 
     @property
     def lanes(self) -> "pd.DataFrame":
-        """A row for each stream that ran anything."""
-        return table_of(self._traced(), "lanes")
+        """A row for each stream that ran anything.
+
+        >>> dx.recording("streams").lanes["stream"].tolist()
+        ['compute', 'upload', 'side']
+        """
+        return _table(self._traced(), "lanes")
 
     @property
     def top_kernels(self) -> "pd.DataFrame":
-        """A row for each kernel's name, longest total first."""
-        return table_of(self._traced(), "top_kernels")
+        """A row for each kernel's name, longest total first.
+
+        >>> dx.recording("streams").top_kernels.columns.tolist()[:3]
+        ['name', 'calls', 'total_seconds']
+        """
+        return _table(self._traced(), "top_kernels")
 
     def _traced(self) -> Machine:
         if self._machine.trace is None and self._machine.devices:
@@ -133,7 +161,11 @@ class Recording:
         return timelines.lanes_figure(self._traced(), figures.PAPER)
 
     def save(self, path: StrPath) -> Path:
-        """As `Snapshot.save`. `dx.recording(path)` opens it again."""
+        """As `Snapshot.save`. `dx.recording(path)` opens it again.
+
+        >>> dx.recording(dx.recording("copy").save("run.json")).readings["GPU0"].verdict
+        'memory-bound'
+        """
         return self.snapshot.save(path)
 
     def __repr__(self) -> str:
@@ -147,6 +179,13 @@ class Recording:
         from devexplorer.render import html
 
         return html.recording(self._result) if self._result else None
+
+
+def _table(machine: Machine, name: str) -> "pd.DataFrame":
+    from devexplorer.render import recording_tables  # pandas is slow to load
+
+    frame: pd.DataFrame = getattr(recording_tables, name)(machine)
+    return frame
 
 
 def record(

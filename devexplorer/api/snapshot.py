@@ -37,117 +37,214 @@ class Snapshot:
 
     @property
     def source(self) -> str:
-        """Where it came from, in words: this machine, a file or a demo."""
+        """Where it came from, in words: this machine, a file or a demo.
+
+        >>> dx.demo("h100").source
+        'Demo h100 (recorded)'
+        """
         return words.source_name(self._machine)
 
     @property
     def devices(self) -> "pd.DataFrame":
-        """A row for each GPU and MIG slice, labelled as nvidia-smi numbers them."""
+        """A row for each GPU and MIG slice, labelled as nvidia-smi numbers them.
+
+        >>> dx.demo("h100").devices.loc["GPU0", "compute_capability"]
+        '9.0'
+        """
         return self._table("devices")
 
     @property
     def properties(self) -> "pd.DataFrame":
-        """A row for each device and CUDA attribute or NVML field."""
+        """A row for each device and CUDA attribute or NVML field.
+
+        >>> facts = dx.demo("h100").properties.set_index("name")
+        >>> facts.loc["WARP_SIZE", "text"]
+        '32 threads'
+        """
         return self._table("properties")
 
     @property
     def processes(self) -> "pd.DataFrame":
-        """A row for each process on each device."""
+        """A row for each process on each device.
+
+        >>> dx.demo("h100").processes["this_kernel"].tolist()
+        [True, False]
+        """
         return self._table("processes")
 
     @property
     def contexts(self) -> "pd.DataFrame":
-        """The kernel's primary context on each device that it can see."""
+        """The kernel's primary context on each device that it can see.
+
+        >>> dx.demo("h100").contexts["state"].tolist()
+        ['active']
+        """
         return self._table("contexts")
 
     @property
     def streams(self) -> "pd.DataFrame":
-        """The streams in the notebook's variables, and each framework's current and default."""
+        """The streams in the notebook's variables, and each framework's current and default.
+
+        >>> streams = dx.demo("h100").streams
+        >>> sorted(set(streams["state"]))
+        ['busy', 'idle']
+        """
         return self._table("streams")
 
     @property
     def memory(self) -> "pd.DataFrame":
-        """Each device's memory, in parts that add up to its total."""
+        """Each device's memory, in parts that add up to its total.
+
+        >>> dx.demo("h100").memory["part"].tolist()[:3]
+        ['driver reserve', 'other processes', 'live arrays']
+        """
         return self._table("memory")
 
     @property
     def allocators(self) -> "pd.DataFrame":
-        """A row for each framework's pool on each device."""
+        """A row for each framework's pool on each device.
+
+        >>> dx.demo("h100").allocators["framework"].tolist()
+        ['torch']
+        """
         return self._table("allocators")
 
     @property
     def allocator_stats(self) -> "pd.DataFrame":
-        """The allocators' own counters, a row for each measure and pool."""
+        """The allocators' own counters, a row for each measure and pool.
+
+        >>> dx.demo("h100").allocator_stats["measure"].unique().tolist()
+        ['allocated', 'reserved', 'active', 'requested']
+        """
         return self._table("allocator_stats")
 
     @property
     def segments(self) -> "pd.DataFrame":
-        """A row for each block of memory that PyTorch has from the driver."""
+        """A row for each block of memory that PyTorch has from the driver.
+
+        >>> sorted(set(dx.demo("h100").segments["pool"]))
+        ['large', 'small']
+        """
         return self._table("segments")
 
     @property
     def holders(self) -> "pd.DataFrame":
-        """The 50 largest rows of `dx.holders()`, as they were then."""
+        """The 50 largest rows of `dx.holders()`, as they were then.
+
+        >>> dx.demo("h100").holders["path"][0]
+        'first_row'
+        """
         return self._table("holders")
 
     @property
     def libraries(self) -> "pd.DataFrame":
-        """The CUDA libraries mapped in the kernel, beside what each framework was built with."""
+        """The CUDA libraries mapped in the kernel, beside what each framework was built with.
+
+        >>> "cuBLAS" in dx.demo("h100").libraries["family"].values
+        True
+        """
         return self._table("libraries")
 
     @property
     def frameworks(self) -> "pd.DataFrame":
-        """The installed frameworks' builds."""
+        """The installed frameworks' builds.
+
+        >>> dx.demo("h100").frameworks.set_index("name").loc["torch", "backend"]
+        'cuda'
+        """
         return self._table("frameworks")
 
     @property
     def capabilities(self) -> "pd.DataFrame":
-        """What each imported framework can do on each GPU, and its seed there."""
+        """What each imported framework can do on each GPU, and its seed there.
+
+        >>> table = dx.demo("h100").capabilities.set_index(["framework", "feature"])
+        >>> table.loc[("torch", "FP8"), "value"]
+        True
+        """
         return self._table("capabilities")
 
     @property
     def entry_points(self) -> "pd.DataFrame":
-        """The driver's functions by feature, and how each was found."""
+        """The driver's functions by feature, and how each was found.
+
+        >>> dx.demo("h100").entry_points.set_index("name").loc["cuMemCreate", "status"]
+        'found'
+        """
         return self._table("entry_points")
 
     @property
     def initialization(self) -> "pd.DataFrame":
-        """Each step in starting CUDA, and the cell that took it."""
+        """Each step in starting CUDA, and the cell that took it.
+
+        >>> dx.demo("h100").initialization["name"].tolist()[:3]
+        ['library mapped', 'driver initialised', 'context active']
+        """
         return self._table("initialization")
 
     @property
     def checks(self) -> "pd.DataFrame":
-        """The outcome of the deep checks, in the snapshot of `dx.doctor(deep=True)`."""
+        """The outcome of the deep checks, in the snapshot of `dx.doctor(deep=True)`.
+
+        >>> dx.doctor(deep=True).snapshot.checks.columns.tolist()
+        ['device', 'check', 'outcome', 'step', 'detail']
+        """
         return self._table("checks")
 
     @property
     def samples(self) -> "pd.DataFrame":
-        """Telemetry, a row for each time and device."""
+        """Telemetry, a row for each time and device.
+
+        >>> dx.demo("h100").samples.columns.tolist()[:3]
+        ['time', 'device', 'memory_total_bytes']
+        """
         return self._table("samples")
 
     @property
     def transfers(self) -> "pd.DataFrame":
-        """A row for each copy that `measure` tried."""
+        """A row for each copy that `measure` tried.
+
+        >>> dx.demo("h100").transfers["route"].unique().tolist()
+        ['pinned', 'pageable', 'on-device']
+        """
         return self._table("transfers")
 
     @property
     def hosts(self) -> "pd.DataFrame":
-        """A row for each host, with the reason if it shows no GPU."""
+        """A row for each host, with the reason if it shows no GPU.
+
+        >>> dx.demo("hgx-h100").hosts["gpus"].tolist()
+        [8]
+        """
         return self._table("hosts")
 
     @property
     def workers(self) -> "pd.DataFrame":
-        """A cluster's workers: the GPUs that each sees, or why it gave no answer."""
+        """A cluster's workers: the GPUs that each sees, or why it gave no answer.
+
+        >>> dx.demo("h100").workers.columns.tolist()
+        ['host', 'worker', 'devices', 'problem']
+        """
         return self._table("workers")
 
     @property
     def odd_ones(self) -> "pd.DataFrame":
-        """Where a cluster's host differs from most."""
+        """Where a cluster's host differs from most.
+
+        >>> files = [dx.demo(name).save(f"{name}.json") for name in ("h100", "hgx-h100")]
+        >>> dx.load(*files).odd_ones["aspect"][0]
+        'driver'
+        """
         return self._table("odd_ones")
 
     @property
     def unavailable(self) -> "pd.DataFrame":
-        """What could not be read, and why."""
+        """What could not be read, and why.
+
+        >>> gaps = dx.demo("h100").unavailable.set_index("field")
+        >>> gaps.loc["fan_speed_percent", "reason"]
+        'not supported by this device or driver'
+        """
         return self._table("unavailable")
 
     def peers(self, kind: str = "link") -> "pd.DataFrame":
@@ -214,7 +311,9 @@ class Snapshot:
         return target
 
     def _table(self, name: str, *arguments: str) -> "pd.DataFrame":
-        return table_of(self._machine, name, *arguments)
+        from devexplorer.render.tables import by_name  # pandas is slow to load
+
+        return by_name(self._machine, name, *arguments)
 
     def __repr__(self) -> str:
         return text.report(self._machine)
@@ -223,12 +322,6 @@ class Snapshot:
         from devexplorer.render import html
 
         return html.still(self._machine)
-
-
-def table_of(machine: Machine, name: str, *arguments: str) -> "pd.DataFrame":
-    from devexplorer.render.tables import by_name  # pandas is slow to load
-
-    return by_name(machine, name, *arguments)
 
 
 def machine_of(source: object) -> Machine:

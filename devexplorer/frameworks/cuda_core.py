@@ -6,6 +6,7 @@ from typing import Any
 
 from devexplorer.frameworks.base import Adapter, StreamRef
 from devexplorer.frameworks.inert import instance_dict, is_a, native
+from devexplorer.model.identity import cuda_id
 
 _UNPROVEN = "cuda.core does not tell whether it owns a stream or borrows it"
 
@@ -16,7 +17,7 @@ class CudaCore(Adapter):
 
     def device_name(self, obj: Any) -> str | None:
         package = sys.modules[self.module.__name__.removesuffix("._stream")]
-        return f"cuda:{obj.device_id}" if is_a(type(obj), package.Device) else None
+        return cuda_id(obj.device_id) if is_a(type(obj), package.Device) else None
 
     def stream_types(self) -> tuple[type, ...]:
         return (self.module.Stream,)

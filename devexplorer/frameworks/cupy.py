@@ -22,7 +22,7 @@ class CuPy(Adapter):
     modules = ("cupy.cuda",)
 
     def device_name(self, obj: Any) -> str | None:
-        return f"cuda:{obj.id}" if is_a(type(obj), self.module.Device) else None
+        return cuda_id(obj.id) if is_a(type(obj), self.module.Device) else None
 
     def stream_types(self) -> tuple[type, ...]:
         return (self.module.stream._BaseStream,)

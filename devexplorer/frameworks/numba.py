@@ -6,6 +6,7 @@ from typing import Any
 
 from devexplorer.frameworks.base import BORROWED, Adapter, StreamRef
 from devexplorer.frameworks.inert import instance_dict
+from devexplorer.model.identity import cuda_id
 
 
 class Numba(Adapter):
@@ -14,7 +15,7 @@ class Numba(Adapter):
 
     def device_name(self, obj: Any) -> str | None:
         try:
-            return f"cuda:{obj.id}" if isinstance(obj, self.module.Device) else None
+            return cuda_id(obj.id) if isinstance(obj, self.module.Device) else None
         except ReferenceError:  # Numba hands its devices out as weak proxies
             return None
 

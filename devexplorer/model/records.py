@@ -147,6 +147,11 @@ class Property:
     meaning: str | None = None
 
 
+def as_value(value: Value | tuple[str, ...]) -> Value:
+    """A list of words, such as the throttle reasons, as one text."""
+    return (", ".join(value) or "none") if isinstance(value, tuple) else value
+
+
 @dataclass(frozen=True, slots=True)
 class Link:
     """The path from `device` to `peer`. Either end may be a NIC."""
@@ -294,6 +299,10 @@ class Machine:
             device for device in self.devices if device.is_cuda and device.ordinal is not None
         )
         return sorted(visible, key=lambda device: device.ordinal or 0)
+
+    def with_context(self) -> set[str]:
+        """The ids of the devices on which the kernel has a context, sound or broken."""
+        return {c.device for c in self.contexts if c.state in ("active", "failed")}
 
     def other_devices(self) -> list[Device]:
         """Those that CUDA does not drive."""

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from devexplorer.model.setup import Framework
+from devexplorer.query.files import text_of
 
 
 def installed_frameworks() -> tuple[Framework, ...]:
@@ -49,13 +50,6 @@ def _on_disk(stamped: tuple[tuple[str, float], ...]) -> tuple[Framework, ...]:
     return tuple(found)
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def _first(pattern: str, text: str) -> str | None:
     match = re.search(pattern, text, re.MULTILINE)
     return match[1] if match else None
@@ -69,19 +63,19 @@ def _distributions(folders: list[Path], pattern: str) -> Iterator[tuple[str, str
 
 
 def _torch(package: Path, _folders: list[Path]) -> Framework:
-    about = _text(package / "version.py")
+    about = text_of(package / "version.py")
     version, cuda, hip, xpu = (
         _first(rf"""^{name}\b[^=\n]*= *['"](.+)['"]""", about)
         for name in ("__version__", "cuda", "hip", "xpu")
     )
     needs = "".join(
-        _text(info / "METADATA") for *_, info in _distributions([package.parent], "torch")
+        text_of(info / "METADATA") for *_, info in _distributions([package.parent], "torch")
     )
     settings = dict(
-        re.findall(r'\{"(\w+)", "(.+)"\}', _text(package / "include/caffe2/core/macros.h"))
+        re.findall(r'\{"(\w+)", "(.+)"\}', text_of(package / "include/caffe2/core/macros.h"))
     )
     targets = re.findall(
-        r"code=((?:sm|compute)_\w+)", _text(package / "include/ATen/cuda/CUDAConfig.h")
+        r"code=((?:sm|compute)_\w+)", text_of(package / "include/ATen/cuda/CUDAConfig.h")
     )
     return Framework(
         "torch",
@@ -116,7 +110,7 @@ def _jax(package: Path, folders: list[Path]) -> Framework:
 
 
 def _tensorflow(package: Path, _folders: list[Path]) -> Framework:
-    about = _text(package / "python/platform/build_info.py")
+    about = text_of(package / "python/platform/build_info.py")
     _, version, _ = next(_distributions([package.parent], "tensorflow"), ("", None, None))
     cuda, cudnn = (
         _first(rf"'{name}_version'[,:] *'([\d.]+)'", about) for name in ("cuda", "cudnn")

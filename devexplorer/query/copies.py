@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from devexplorer.model.work import Transfer
-from devexplorer.resolver.cuda import NOT_READY, Cuda
-from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.resolver.cuda import NOT_READY, Cuda, StepFailed
+from devexplorer.resolver.missing import Cause
 
 MIB = 2**20
 _PORTABLE = 1
@@ -22,11 +22,6 @@ _BATCHES, _BATCH_SECONDS, _MOST_COPIES = 5, 0.02, 200
 _SMALL_BYTES, _SMALL_COPIES, _HEAD_START_SECONDS = 4, 100, 0.01
 
 _Copy = Callable[[int], object]
-
-
-class _Stopped(Exception):
-    def __init__(self, failure: Missing) -> None:
-        self.failure = failure
 
 
 class _Gpu(NamedTuple):
@@ -43,7 +38,7 @@ class Copier:
     """Devices are this process's ordinals, and None is the host. Buffers last until it ends."""
 
     def __init__(self, cuda: Cuda, max_bytes: int) -> None:
-        self._cuda = cuda
+        self._cuda, self._call = cuda, cuda.require
         self._max_bytes = max(min(max_bytes, psutil.virtual_memory().available // 16), MIB)
         self._gpus: dict[int, _Gpu] = {}
         self._host: dict[str, int] = {}
@@ -54,19 +49,13 @@ class Copier:
             if plan.route.startswith("peer"):
                 return self._between_peers(plan, *filter(None, ends))
             return self._run(plan, *ends)
-        except _Stopped as stop:
+        except StepFailed as stop:
             failure = stop.failure
             lacking = failure.cause in (Cause.NOT_SUPPORTED, Cause.NO_FUNCTION)
             unsupported = lacking or failure.code in _PEERS_REFUSED
             return replace(
                 plan, outcome="unsupported" if unsupported else "failed", note=failure.reason
             )
-
-    def _call(self, function: str, *arguments: object) -> Any:
-        answer = self._cuda.call(function, *arguments)
-        if isinstance(answer, Missing):
-            raise _Stopped(answer)
-        return answer
 
     def _gpu(self, ordinal: int) -> _Gpu:
         if ordinal not in self._gpus:

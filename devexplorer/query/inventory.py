@@ -17,6 +17,7 @@ from devexplorer.model.records import (
     Sample,
     Telemetry,
     Unavailable,
+    as_value,
 )
 from devexplorer.query import nvml_fields
 from devexplorer.query.cards import Card, find_cards
@@ -158,7 +159,6 @@ def _properties(
     card: Card, fields: tuple[nvml_fields.Field, ...], values: dict[str, Any]
 ) -> Iterator[Property]:
     for field in fields:
-        value = values[field.name]
-        if isinstance(value, tuple):
-            value = ", ".join(value) or "none"
-        yield Property(card.id, field.group, field.name, NVML, value, field.unit)
+        yield Property(
+            card.id, field.group, field.name, NVML, as_value(values[field.name]), field.unit
+        )

@@ -9,6 +9,7 @@ from typing import Any
 
 from devexplorer.model.identity import valid_text
 from devexplorer.model.setup import Library
+from devexplorer.query.files import text_of
 
 DRIVER = "driver"
 NVML_FAMILY = "NVML"
@@ -85,11 +86,8 @@ def _describe(entry: str) -> Library | None:
 def _wheel_version(site: Path, path: Path) -> str | None:
     """NVIDIA's wheels name a file by its major version only, so ask whose file it is."""
     for record in site.glob("nvidia_*.dist-info/RECORD"):
-        try:
-            if f"{path.relative_to(site)}," in record.read_text(errors="replace"):
-                return record.parent.stem.partition("-")[2]
-        except OSError:
-            continue
+        if f"{path.relative_to(site)}," in text_of(record):
+            return record.parent.stem.partition("-")[2]
     return None
 
 

@@ -7,23 +7,19 @@ import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Probe
 from devexplorer.query.catalogue import read_catalogue
-from devexplorer.resolver.cuda import Cuda
+from devexplorer.resolver.cuda import Cuda, StepFailed
 from devexplorer.resolver.missing import Cause, Missing
 from devexplorer.resolver.nvrtc import compile_kernel
 
 _PATTERN = bytes(range(256)) * 4096
 _ANSWER = 42
 _SOURCE = b'extern "C" __global__ void answer(int *out) { *out = %d; }' % _ANSWER
-
-
-class _Stopped(Exception):
-    def __init__(self, step: str, failure: Missing) -> None:
-        self.step, self.failure = step, failure
 
 
 def run_probes(cuda: Cuda) -> Machine:
@@ -35,6 +31,7 @@ def run_probes(cuda: Cuda) -> Machine:
 class _Prober:
     def __init__(self, cuda: Cuda, device: Device) -> None:
         self._cuda, self._device = cuda, device
+        self._call = partial(cuda.require, card=device.id)
         self._cleanup = ExitStack()
 
     def run(self) -> Iterator[Probe]:
@@ -49,7 +46,7 @@ class _Prober:
             for name, check in checks.items():
                 try:
                     check()
-                except _Stopped as stop:
+                except StepFailed as stop:
                     failure = stop.failure
                     absent = failure.cause is Cause.NO_LIBRARY
                     outcome: Any = "skipped" if absent else "failed"
@@ -60,12 +57,6 @@ class _Prober:
                         return
                 else:
                     yield Probe(self._device.id, name, "passed")
-
-    def _call(self, function: str, *arguments: object) -> Any:
-        answer = self._cuda.call(function, *arguments, card=self._device.id)
-        if isinstance(answer, Missing):
-            raise _Stopped(function, answer)
-        return answer
 
     def _later(self, function: str, *arguments: object) -> None:
         self._cleanup.callback(self._cuda.call, function, *arguments, card=self._device.id)
@@ -80,7 +71,9 @@ class _Prober:
         arrived = bytearray(len(expected))
         self._call("cuMemcpyDtoH", arrived, address, len(arrived))
         if arrived != expected:
-            raise _Stopped("comparing", Missing(Cause.OTHER, "the bytes that came back are wrong"))
+            raise StepFailed(
+                "comparing", Missing(Cause.OTHER, "the bytes that came back are wrong")
+            )
 
     def _copy(self) -> None:
         address = self._call("cuMemAlloc", len(_PATTERN))
@@ -91,7 +84,7 @@ class _Prober:
         capability = self._device.compute_capability or ""
         code = self._cuda.guarded("NVRTC", lambda: compile_kernel(_SOURCE, capability))
         if isinstance(code, Missing):
-            raise _Stopped("compiling", code)
+            raise StepFailed("compiling", code)
         function = self._call(
             "cuModuleGetFunction", self._call("cuModuleLoadData", code), b"answer"
         )

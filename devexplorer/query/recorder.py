@@ -115,7 +115,7 @@ def _without_false_zeros(machine: Machine) -> Machine:
     """A process with a context holds memory. If the driver lists none, it cannot tell."""
     zero = {sample.device for sample in machine.samples if sample.process_memory_bytes == 0}
     seen = {sample.device for sample in machine.samples if sample.process_memory_bytes}
-    unlisted = {c.device for c in machine.contexts if c.state in ("active", "failed")} & zero - seen
+    unlisted = machine.with_context() & zero - seen
     samples = (
         replace(sample, process_memory_bytes=None) if sample.device in unlisted else sample
         for sample in machine.samples

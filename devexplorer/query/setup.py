@@ -16,6 +16,7 @@ from devexplorer.model.records import Machine, Unavailable
 from devexplorer.model.setup import InitState, Selector, Setup, Symptom
 from devexplorer.model.states import CONTEXT_BROKEN
 from devexplorer.query.builds import has_sycl, installed_frameworks, site_folders
+from devexplorer.query.files import text_of
 from devexplorer.query.initialisation import current_states, history, selectors
 from devexplorer.query.libraries import mapped_libraries, shadowing
 from devexplorer.resolver.environment import VISIBLE_DEVICES, startup_environment
@@ -99,11 +100,8 @@ def _user() -> str | None:
 
 
 def _page_cache_bytes() -> int | None:
-    try:
-        kib = dict(re.findall(r"(MemFree|MemAvailable): +(\d+)", Path("/proc/meminfo").read_text()))
-        return max(int(kib["MemAvailable"]) - int(kib["MemFree"]), 0) * 1024
-    except (OSError, KeyError):
-        return None
+    kib = dict(re.findall(r"(MemFree|MemAvailable): +(\d+)", text_of(Path("/proc/meminfo"))))
+    return max(int(kib["MemAvailable"]) - int(kib["MemFree"]), 0) * 1024 if len(kib) == 2 else None
 
 
 def _symptom() -> Symptom | None:

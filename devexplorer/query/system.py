@@ -7,6 +7,7 @@ from pathlib import Path
 
 from devexplorer.model.setup import DeviceNode, System
 from devexplorer.model.vendors import AMD, INTEL
+from devexplorer.query.files import text_of
 from devexplorer.query.processes import in_container
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -18,9 +19,9 @@ def read_system(root: Path = Path("/")) -> System:
     gpus = [
         d
         for d in pci
-        if _text(d / "vendor") == _NVIDIA and _text(d / "class").startswith(_DISPLAY_CLASS)
+        if text_of(d / "vendor") == _NVIDIA and text_of(d / "class").startswith(_DISPLAY_CLASS)
     ]
-    module = re.search(r" (\d+\.\d+(?:\.\d+)?) ", _text(root / "proc/driver/nvidia/version"))
+    module = re.search(r" (\d+\.\d+(?:\.\d+)?) ", text_of(root / "proc/driver/nvidia/version"))
     control = root / "dev/nvidiactl"
     return System(
         pci_gpus=len(gpus) if pci else None,
@@ -28,7 +29,7 @@ def read_system(root: Path = Path("/")) -> System:
         device_nodes=os.path.exists(control),
         nodes_refused=_is_refused(control),
         imex_channels=len(list(root.glob("dev/nvidia-caps-imex-channels/*"))),
-        wsl="microsoft" in _text(root / "proc/sys/kernel/osrelease").lower(),
+        wsl="microsoft" in text_of(root / "proc/sys/kernel/osrelease").lower(),
         container=in_container(),
         nodes=tuple(_other_nodes(root)),
     )
@@ -38,7 +39,7 @@ def _other_nodes(root: Path) -> Iterator[DeviceNode]:
     """They are not opened, since that wakes the device."""
     vendors = {root / "dev/kfd": AMD}
     for entry in sorted(root.glob("sys/class/drm/renderD*")):
-        if vendor := _VENDOR_IDS.get(_text(entry / "device/vendor")):
+        if vendor := _VENDOR_IDS.get(text_of(entry / "device/vendor")):
             vendors[root / "dev/dri" / entry.name] = vendor
     for node, vendor in vendors.items():
         if os.path.exists(node):
@@ -51,13 +52,6 @@ def _group(node: Path) -> str:
         return node.group()
     except KeyError:  # in a container, the host's groups have no names
         return str(node.stat().st_gid)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def _is_refused(node: Path) -> bool:

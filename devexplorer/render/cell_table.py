@@ -7,8 +7,8 @@ from devexplorer.analysis.cells import SIZES, total
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
 from devexplorer.render.cells import footer
+from devexplorer.render.frames import INTEGER, TEXT, table
 from devexplorer.render.imports import uninterrupted
-from devexplorer.render.tables import INTEGER, TEXT, table
 
 with uninterrupted():
     import pandas as pd

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from devexplorer.analysis.diff import Comparison, compare
 from devexplorer.model.records import Machine, Property
 from devexplorer.render import html, text, words
+from devexplorer.render.frames import ANYTHING, TEXT, table
 from devexplorer.render.imports import uninterrupted
-from devexplorer.render.tables import ANYTHING, TEXT, table
 
 with uninterrupted():
     import pandas as pd

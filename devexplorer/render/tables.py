@@ -1,25 +1,21 @@
-"""Records as pandas tables. Every type is nullable, since unknown is not zero."""
+"""A snapshot's tables."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
-from devexplorer.analysis import trace as traces
 from devexplorer.analysis.fleet import Oddity, host_name, oddities, qualified
 from devexplorer.analysis.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
-from devexplorer.analysis.summary import summary as summary_figures
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.model.setup import BUILD_FIELDS
-from devexplorer.model.work import PROCESS_MEMORY, Lane
 from devexplorer.render import fleet, words
+from devexplorer.render.frames import ANYTHING, FLAG, INTEGER, NUMBER, TEXT, plain_table, table
 from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     import pandas as pd
-
-TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
 
 _DEVICE = {
     "name": TEXT,
@@ -42,31 +38,6 @@ _TELEMETRY = {
     name: {int | None: INTEGER, float | None: NUMBER}.get(kind, TEXT)
     for name, kind in Telemetry.__annotations__.items()
 }
-
-
-def table(
-    machine: Machine, columns: Mapping[str, str], rows: Iterable[tuple[Any, dict[str, Any]]]
-) -> pd.DataFrame:
-    """Each row is a record, and the columns that do not come straight from its attributes."""
-    rows = list(rows)
-    labels = machine.labels()
-
-    def cell(name: str, record: object, computed: dict[str, Any]) -> Any:
-        value = computed[name] if name in computed else getattr(record, name)
-        if name in ("device", "parent"):
-            value = labels.get(value, value)
-        if isinstance(value, tuple) and columns[name] == TEXT:
-            return ", ".join(value)
-        return pd.NA if value is None else value
-
-    frame = pd.DataFrame(
-        {
-            name: pd.Series([cell(name, *row) for row in rows], dtype=dtype)
-            for name, dtype in columns.items()
-        }
-    )
-    frame.attrs["source"] = words.source_name(machine)
-    return frame
 
 
 def _telemetry(values: Telemetry) -> dict[str, Any]:
@@ -132,16 +103,12 @@ def streams(machine: Machine) -> pd.DataFrame:
         "handle": INTEGER,
         "note": TEXT,
     }
-    return _plain(machine, machine.streams, **columns)
+    return plain_table(machine, machine.streams, **columns)
 
 
 def memory(machine: Machine) -> pd.DataFrame:
     rows = ((entry, {"device": d.id}) for d in machine.devices for entry in ledger(machine, d))
     return table(machine, {"device": TEXT, "part": TEXT, "bytes": INTEGER}, rows)
-
-
-def _plain(machine: Machine, records: Iterable[object], **columns: str) -> pd.DataFrame:
-    return table(machine, columns, ((record, {}) for record in records))
 
 
 def _sizes(*names: str) -> dict[str, str]:
@@ -150,18 +117,18 @@ def _sizes(*names: str) -> dict[str, str]:
 
 def allocators(machine: Machine) -> pd.DataFrame:
     sizes = _sizes("allocated", "reserved", "cached", "releasable", "fragmented", "limit")
-    return _plain(machine, machine.allocators, device=TEXT, framework=TEXT, **sizes)
+    return plain_table(machine, machine.allocators, device=TEXT, framework=TEXT, **sizes)
 
 
 def allocator_stats(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("device", "framework", "measure", "pool"), TEXT)
     sizes = _sizes("current", "peak", "total_allocated", "total_freed")
-    return _plain(machine, machine.allocator_stats, **names, **sizes)
+    return plain_table(machine, machine.allocator_stats, **names, **sizes)
 
 
 def segments(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("device", "framework", "pool"), TEXT)
-    return _plain(
+    return plain_table(
         machine, machine.segments, **names, stream_handle=INTEGER, **_sizes("size", "cached")
     )
 
@@ -169,7 +136,7 @@ def segments(machine: Machine) -> pd.DataFrame:
 def holders(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("device", "root", "variable", "framework"), TEXT)
     flags = dict.fromkeys(("small_view", "keeps_graph", "hidden"), FLAG)
-    return _plain(
+    return plain_table(
         machine,
         machine.holders,
         path=TEXT,
@@ -183,7 +150,9 @@ def holders(machine: Machine) -> pd.DataFrame:
 
 def shares(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("variable", "root", "device"), TEXT)
-    return _plain(machine, machine.shares, **names, **_sizes("alone", "shared"), storages=INTEGER)
+    return plain_table(
+        machine, machine.shares, **names, **_sizes("alone", "shared"), storages=INTEGER
+    )
 
 
 def libraries(machine: Machine) -> pd.DataFrame:
@@ -196,7 +165,7 @@ def libraries(machine: Machine) -> pd.DataFrame:
 
 def frameworks(machine: Machine) -> pd.DataFrame:
     names = (*BUILD_FIELDS, "architectures", "configuration")
-    return _plain(
+    return plain_table(
         machine,
         machine.frameworks,
         name=TEXT,
@@ -207,22 +176,24 @@ def frameworks(machine: Machine) -> pd.DataFrame:
 
 
 def capabilities(machine: Machine) -> pd.DataFrame:
-    return _plain(
+    return plain_table(
         machine, support(machine), device=TEXT, framework=TEXT, feature=TEXT, value=ANYTHING
     )
 
 
 def entry_points(machine: Machine) -> pd.DataFrame:
     names = dict.fromkeys(("name", "library", "feature", "status", "via", "version"), TEXT)
-    return _plain(machine, machine.entry_points, **names, required=FLAG)
+    return plain_table(machine, machine.entry_points, **names, required=FLAG)
 
 
 def initialization(machine: Machine) -> pd.DataFrame:
-    return _plain(machine, machine.init_states, name=TEXT, value=FLAG, cell=INTEGER, imports=TEXT)
+    return plain_table(
+        machine, machine.init_states, name=TEXT, value=FLAG, cell=INTEGER, imports=TEXT
+    )
 
 
 def checks(machine: Machine) -> pd.DataFrame:
-    return _plain(
+    return plain_table(
         machine,
         machine.probes,
         **dict.fromkeys(("device", "check", "outcome", "step", "detail"), TEXT),
@@ -257,62 +228,6 @@ def samples(machine: Machine) -> pd.DataFrame:
     return frame
 
 
-def recorded_samples(machine: Machine) -> pd.DataFrame:
-    frame, start = samples(machine), machine.span.started_at if machine.span else 0
-    frame.insert(1, "seconds", pd.Series([s.time - start for s in machine.samples], dtype=NUMBER))
-    ours = pd.Series([sample.process_memory_bytes for sample in machine.samples], dtype=INTEGER)
-    frame.insert(3, PROCESS_MEMORY, ours)
-    return frame
-
-
-def summary(machine: Machine) -> pd.DataFrame:
-    figures = (f for device in machine.devices for f in summary_figures(machine, device))
-    columns = {"device": TEXT, "figure": TEXT, "value": NUMBER, "scope": TEXT, "method": TEXT}
-    frame = table(machine, columns, ((figure, {"figure": figure.name}) for figure in figures))
-    return frame.set_index(["device", "figure"])
-
-
-def trace(machine: Machine) -> pd.DataFrame:
-    rows = [
-        (activity, {"device": lane.device, "stream": lane.name, "stream_id": lane.stream_id})
-        for lane in machine.lanes
-        for activity in lane.activities
-    ]
-    rows.sort(key=lambda row: row[0].start_seconds)
-    columns = {"device": TEXT, "stream": TEXT, "stream_id": INTEGER, "kind": TEXT, "name": TEXT}
-    columns |= dict.fromkeys(("start_seconds", "end_seconds", "duration_seconds"), NUMBER)
-    return table(machine, {**columns, "bytes": INTEGER, "pageable": FLAG}, rows)
-
-
-def lanes(machine: Machine) -> pd.DataFrame:
-    seconds = traces.concurrency(machine.lanes).seconds
-
-    def computed(lane: Lane) -> dict[str, Any]:
-        kernels = [a.duration_seconds for a in lane.activities if a.kind == "kernel"]
-        busy = traces.busy_seconds(lane)
-        return {
-            "stream": lane.name,
-            "kernels": len(kernels),
-            "copies": sum(activity.kind == "copy" for activity in lane.activities),
-            "kernel_seconds": sum(kernels),
-            "busy_seconds": busy,
-            "busy_percent": 100 * busy / seconds if seconds else None,
-        }
-
-    columns = {
-        "device": TEXT,
-        "stream": TEXT,
-        **dict.fromkeys(("stream_id", "kernels", "copies"), INTEGER),
-    }
-    columns |= dict.fromkeys(("kernel_seconds", "busy_seconds", "busy_percent"), NUMBER)
-    return table(machine, columns, ((lane, computed(lane)) for lane in machine.lanes))
-
-
-def top_kernels(machine: Machine) -> pd.DataFrame:
-    figures = dict.fromkeys(("total_seconds", "mean_seconds", "share_percent"), NUMBER)
-    return _plain(machine, traces.top_kernels(machine.lanes), name=TEXT, calls=INTEGER, **figures)
-
-
 def transfers(machine: Machine) -> pd.DataFrame:
     labels = {**machine.labels(), None: HOST_LABEL}
     columns = {"source": TEXT, "target": TEXT, "route": TEXT, "advertised": FLAG, "outcome": TEXT}
@@ -323,7 +238,7 @@ def transfers(machine: Machine) -> pd.DataFrame:
 
 def hosts(machine: Machine) -> pd.DataFrame:
     versions = dict.fromkeys(("driver_version", "cuda_version", "problem"), TEXT)
-    return _plain(machine, fleet.host_rows(machine), host=TEXT, gpus=INTEGER, **versions)
+    return plain_table(machine, fleet.host_rows(machine), host=TEXT, gpus=INTEGER, **versions)
 
 
 def workers(machine: Machine) -> pd.DataFrame:
@@ -333,7 +248,21 @@ def workers(machine: Machine) -> pd.DataFrame:
 
 
 def odd_ones(machine: Machine) -> pd.DataFrame:
-    return _plain(machine, oddities(machine), **dict.fromkeys(Oddity._fields, TEXT))
+    return plain_table(machine, oddities(machine), **dict.fromkeys(Oddity._fields, TEXT))
+
+
+def unavailable(machine: Machine) -> pd.DataFrame:
+    columns = dict.fromkeys(("device", "field", "reason"), TEXT)
+    return plain_table(machine, machine.unavailable, **columns)
+
+
+def peers(machine: Machine, kind: str) -> pd.DataFrame:
+    matrix = peer_matrix(machine, kind)
+    labels = [end.label for end in matrix.ends]
+    dtype = {"link": TEXT, "check": TEXT, "bandwidth": NUMBER, "latency": NUMBER}.get(kind, FLAG)
+    frame = pd.DataFrame(matrix.rows, index=labels, columns=labels, dtype=dtype)
+    frame.attrs["source"] = words.source_name(machine)
+    return frame
 
 
 def by_name(machine: Machine, name: str, *arguments: str) -> pd.DataFrame:
@@ -350,19 +279,5 @@ def by_name(machine: Machine, name: str, *arguments: str) -> pd.DataFrame:
             for _ in range(len(f))
         ]
         frame.insert(0, "host", pd.Series(names, dtype=TEXT))
-    frame.attrs["source"] = words.source_name(machine)
-    return frame
-
-
-def unavailable(machine: Machine) -> pd.DataFrame:
-    columns = dict.fromkeys(("device", "field", "reason"), TEXT)
-    return _plain(machine, machine.unavailable, **columns)
-
-
-def peers(machine: Machine, kind: str) -> pd.DataFrame:
-    matrix = peer_matrix(machine, kind)
-    labels = [end.label for end in matrix.ends]
-    dtype = {"link": TEXT, "check": TEXT, "bandwidth": NUMBER, "latency": NUMBER}.get(kind, FLAG)
-    frame = pd.DataFrame(matrix.rows, index=labels, columns=labels, dtype=dtype)
     frame.attrs["source"] = words.source_name(machine)
     return frame

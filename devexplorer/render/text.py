@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from devexplorer.analysis.fleet import oddities
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
-from devexplorer.model.records import Device, Machine
+from devexplorer.model.records import Device, Machine, as_value
 from devexplorer.render import fleet, measurement, words
 from devexplorer.render.allocators import remarks
 from devexplorer.render.cells import footer
@@ -123,7 +123,7 @@ def _load_row(device: Device) -> tuple[object, ...]:
         words.quantity(now.utilization_percent, "%"),
         words.quantity(now.temperature_celsius, "°C"),
         words.quantity(now.power_watts, "W"),
-        None if now.throttle_reasons is None else ", ".join(now.throttle_reasons) or "none",
+        as_value(now.throttle_reasons),
     )
 
 

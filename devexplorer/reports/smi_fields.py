@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from devexplorer.model.identity import pci_address
-from devexplorer.model.records import NVML, TELEMETRY_FIELDS, Device, Property
+from devexplorer.model.records import NVML, TELEMETRY_FIELDS, Device, Property, as_value
 from devexplorer.reports.lines import excerpt
 from devexplorer.reports.report import Entry
 from devexplorer.reports.values import decimal, whole
@@ -175,5 +175,4 @@ def put(entry: Entry, name: str, value: Any) -> None:
     entry.gaps.pop(name, None)
     if name in TELEMETRY_FIELDS or name in Device.__slots__:
         entry.values[name] = value
-    shown = (", ".join(value) or "none") if isinstance(value, tuple) else value
-    entry.properties.append(Property("", field.group, name, NVML, shown, field.unit))
+    entry.properties.append(Property("", field.group, name, NVML, as_value(value), field.unit))

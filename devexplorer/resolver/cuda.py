@@ -93,6 +93,13 @@ def _bound(bindings: ModuleType, function: str) -> Any:
     return next((getattr(bindings, name) for name in names if hasattr(bindings, name)), None)
 
 
+class StepFailed(Exception):
+    """Ends a run of calls in which each needs the one before."""
+
+    def __init__(self, step: str, failure: Missing) -> None:
+        self.step, self.failure = step, failure
+
+
 class Cuda:
     """The driver API. Without a guard it is the kernel's, and is held to `KERNEL_CALLS`."""
 
@@ -121,6 +128,12 @@ class Cuda:
         if self._guard is None:
             return _invoke(bindings, function, arguments)
         return self._guard.run(card, function, _invoke, bindings, function, arguments)
+
+    def require(self, function: str, *arguments: object, card: str = "") -> Any:
+        """As `call`, but a failure raises `StepFailed`."""
+        if isinstance(answer := self.call(function, *arguments, card=card), Missing):
+            raise StepFailed(function, answer)
+        return answer
 
 
 def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:

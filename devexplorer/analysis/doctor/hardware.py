@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, gib
 from devexplorer.analysis.measurement import faults
+from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.analysis.pick import taken_by_another
 from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
 
@@ -161,7 +162,7 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
 def copy_faults(machine: Machine) -> Iterator[Finding]:
     if not (found := faults(machine)):
         return
-    labels = {**machine.labels(), None: "host"}
+    labels = {**machine.labels(), None: HOST_LABEL}
     between_gpus = all(transfer.route == "peer access on" for transfer in found)
     yield Finding(
         "copy-fault",

@@ -114,7 +114,7 @@ def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
     hidden_references = [HiddenReference(r.kind, r.owner, r.drop) for r in in_order if r.drop]
 
     holders = [_holder(storage, graph.routes) for storage in storages]
-    holders.sort(key=lambda holder: (-holder.bytes, holder.path))
+    holders.sort(key=lambda holder: (-holder.bytes, len(holder.path), holder.path))  # [2], [10]
     counted = [storage for storage in storages if counts(storage.ref)]
     return Scan(holders, _shares(counted), _totals(counted), hidden_references)
 

@@ -1,0 +1,1 @@
+"""Asking a cluster's workers, one scheduler a file."""

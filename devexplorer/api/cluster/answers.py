@@ -1,0 +1,88 @@
+"""What each worker is asked, and their answers as one cluster."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from devexplorer.analysis.fleet import cluster_of
+from devexplorer.model import document
+from devexplorer.model.errors import DevExplorerError, describe_error
+from devexplorer.model.identity import valid_text
+from devexplorer.model.records import WHOLE_HOST, Host, Machine, Source, Unavailable, Worker
+
+_LACKS_PACKAGE = "devexplorer is not installed there, or is too old"
+
+
+@dataclass(slots=True)
+class Answers:
+    """A worker's. Its `address` tells two hosts of one name apart."""
+
+    name: str
+    address: str
+    host: str | None = None
+    uuids: list[str] | None = None
+    snapshot: str | None = None
+    problem: str | None = None
+
+
+def remote_call() -> Callable[[str], Any]:
+    """A local function travels by value, so it runs even where the package is missing."""
+
+    def call(question: str) -> Any:
+        import importlib
+        import socket
+
+        if question == "host":
+            return socket.gethostname()
+        return getattr(importlib.import_module("devexplorer.query.worker"), question)()
+
+    return call
+
+
+def reason_for(error: BaseException, timeout_seconds: float) -> str:
+    if isinstance(error, TimeoutError):
+        return f"no answer in {timeout_seconds:g} s"
+    if isinstance(error, ImportError) and "devexplorer" in str(error):
+        return _LACKS_PACKAGE
+    return valid_text(describe_error(getattr(error, "cause", None) or error))
+
+
+def assembled(workers: Iterable[Answers], scheduler: str) -> Machine:
+    workers = list(workers)
+    names_at = {worker.address: worker.host for worker in workers if worker.host}
+    by_host = defaultdict(list)
+    for worker in workers:
+        by_host[
+            valid_text(worker.host or names_at.get(worker.address) or worker.address),
+            worker.address,
+        ].append(worker)
+    if not by_host:
+        raise DevExplorerError(f"The {scheduler} cluster has no workers. Wait for them to start.")
+    members: list[Machine] = []
+    rows: list[Worker] = []
+    for (host, address), its in sorted(by_host.items()):
+        name = host if sum(other == host for other, _ in by_host) == 1 else f"{host}@{address}"
+        members.append(_member(name, its))
+        rows += (
+            Worker(w.name, name, None if w.uuids is None else tuple(w.uuids), w.problem)
+            for w in its
+        )
+    return replace(
+        cluster_of(members, Source("cluster", reports=(scheduler,))), workers=tuple(rows)
+    )
+
+
+def _member(name: str, workers: list[Answers]) -> Machine:
+    for worker in (worker for worker in workers if worker.snapshot):
+        try:
+            machine = document.loads((worker.snapshot or "").encode(), "Its snapshot")
+        except DevExplorerError as error:
+            worker.problem = str(error)
+        else:
+            devices = tuple(replace(device, host=name) for device in machine.devices)
+            return replace(machine, hosts=(replace(machine.hosts[0], name=name),), devices=devices)
+    reason = next(filter(None, (worker.problem for worker in workers)), "no worker answered")
+    return Machine(
+        Source("cluster"), hosts=(Host(name),), unavailable=(Unavailable(WHOLE_HOST, reason),)
+    )
