@@ -130,6 +130,7 @@ def test_a_brief_recording_claims_nothing_from_slow_counters():
         "too short a time to tell"
     }
     assert figures.value["process_peak_memory_bytes"] > 0
+    assert "GPM needs two readings" not in repr(recording)
 
 
 def test_the_overview_shows_true_utilisation_or_says_why_not(sim):

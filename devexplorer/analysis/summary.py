@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from devexplorer.analysis.load import recorded_means
 from devexplorer.model.records import GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine, Sample
-from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
+from devexplorer.model.work import (
+    ENERGY,
+    GPM_TOO_EARLY,
+    PROCESS_MEMORY,
+    THROTTLED,
+    AllocatorChange,
+    Span,
+)
 
 PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
 _LATE_SECONDS = 0.5
@@ -48,7 +55,8 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
             continue  # it is in a slice's figures
         scope = SLICE if device.parent and scope == CARD else scope
         if value is None:
-            method = reasons.get((device.id, field)) or failure or "too short a time to tell"
+            reason = reasons.get((device.id, field)) or failure
+            method = reason if reason and reason != GPM_TOO_EARLY else "too short a time to tell"
         figures.append(Figure(device.id, name, value, scope, method))
     return figures
 

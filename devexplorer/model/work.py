@@ -22,6 +22,7 @@ ENERGY = "energy_joules"
 HOLE = "samples"
 THROTTLED = "throttled"
 PROCESS_MEMORY = "process_memory_bytes"
+GPM_TOO_EARLY = "GPM needs two readings, which a live explorer or %%gpu takes"
 
 
 @dataclass(frozen=True, slots=True)

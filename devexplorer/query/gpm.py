@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from devexplorer.model.records import GPM_FIELDS
+from devexplorer.model.work import GPM_TOO_EARLY
 from devexplorer.query.cards import Card
 from devexplorer.resolver.missing import Cause, Missing
 
@@ -27,9 +28,7 @@ _FRESH_SECONDS = 3.0
 _ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters, which came with Hopper")
 _SLICE = Missing(Cause.NOT_SUPPORTED, "GPM counters are not read for a MIG slice")
 _NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include it")
-_TOO_EARLY = Missing(
-    Cause.NOT_SUPPORTED, "GPM needs two readings, which a live explorer or %%gpu takes"
-)
+_TOO_EARLY = Missing(Cause.NOT_SUPPORTED, GPM_TOO_EARLY)
 
 Values = dict[str, float | Missing]
 

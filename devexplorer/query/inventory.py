@@ -89,12 +89,10 @@ class Inventory:
         if not self._cards and (failure := self._find_cards()):
             return failure
         now, gaps = time.time(), Gaps()
-        with self._nvml.guard.one_alarm():
-            samples = tuple(
-                Sample(now, card.id, self._read_telemetry(card, gaps, with_gpm))
-                for card in self._cards
-            )
-            processes = read_processes(self._cards, gaps)
+        samples = tuple(
+            Sample(now, card.id, self._read_telemetry(card, gaps, with_gpm)) for card in self._cards
+        )
+        processes = read_processes(self._cards, gaps)
         self._note_unreachable(gaps)
         return Machine(
             taken_at=now, samples=samples, processes=processes, unavailable=gaps.records()

@@ -9,11 +9,8 @@ import json
 import mmap
 import os
 import signal
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from devexplorer.resolver.missing import Cause, Missing
@@ -32,7 +29,6 @@ _LIMITS |= dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData", "c
 _LIMITS |= dict.fromkeys(("cuCtxSynchronize", "cuMemcpyAsync", "cuMemcpyPeerAsync"), 5.0)
 # A card cannot be reached without these, so bad cards never get them skipped on good ones.
 _GATEWAYS = {"nvmlDeviceGetHandleByIndex", "cuDeviceGet"}
-_SHARED_SECONDS = 0.05
 _NOTE_BYTES = 256
 _BLANK = b" " * _NOTE_BYTES
 
@@ -67,8 +63,6 @@ class Guard:
         os.ftruncate(note_descriptor, _NOTE_BYTES)
         self._note = mmap.mmap(note_descriptor, _NOTE_BYTES)  # written without a system call
         self._serial = 0
-        self._shares_alarm = False
-        self._alarm_at = 0.0
         self._skipped: dict[tuple[str | None, str | None], str] = {}
 
     def learn(self, strikes: Iterable[Strike]) -> None:
@@ -93,20 +87,6 @@ class Guard:
                     f"not asked, since on other GPUs {struck[-1].reason}"
                 )
 
-    @contextmanager
-    def one_alarm(self) -> Iterator[None]:
-        """For a quick run of calls: setting the alarm for each would cost as much as the call."""
-        self._shares_alarm = True
-        try:
-            yield
-        finally:
-            self._shares_alarm = False
-            self._set_alarm(0)
-
-    def _set_alarm(self, seconds: float) -> None:
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        self._alarm_at = time.monotonic() + seconds
-
     def run(
         self, card: str, function: str, call: Callable[..., T], *arguments: object
     ) -> T | Missing:
@@ -115,18 +95,11 @@ class Guard:
                 return Missing(Cause.SKIPPED, reason)
         limit = _LIMITS.get(function, CALL_LIMIT_SECONDS)
         self._serial += 1
-        self._note[:] = _note_start(card, function, limit) + b"%20d]" % self._serial
-        if not 0 <= self._alarm_at - time.monotonic() - limit <= _SHARED_SECONDS:
-            self._set_alarm(limit + _SHARED_SECONDS)
+        note = f'["{card}", "{function}", {limit}, {self._serial}]'
+        self._note[:] = note.encode().ljust(_NOTE_BYTES)
+        signal.setitimer(signal.ITIMER_REAL, limit)
         try:
             return call(*arguments)
         finally:
-            if not self._shares_alarm:
-                self._set_alarm(0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             self._note[:] = _BLANK
-
-
-@lru_cache(maxsize=4096)
-def _note_start(card: str, function: str, limit: float) -> bytes:
-    """With room left for the serial number and the closing bracket."""
-    return f'["{card}", "{function}", {limit},'.encode().ljust(_NOTE_BYTES - 21)
