@@ -191,3 +191,15 @@ def test_the_demos_notes_are_true_and_said_once(explorer):
     find(explorer, w.Dropdown).value = "max-1550"
     assert markup(tab(explorer, "Processes")).count("are unknown") == 1
     assert "Streams belong to a kernel" in markup(tab(explorer, "Streams"))
+
+
+def test_side_by_side_shows_where_identifiers_differ(explorer):
+    pages = tab(explorer, "Properties")
+    assert 'title="00000000:1A:00.0">…1A:00.0<' in tab(pages, "Side by side").value
+    assert ">NVIDIA A40<" in tab(pages, "Side by side").value
+    assert ">00000000:1A:00.0<" in tab(pages, "GPU1").value
+    find(explorer, w.Text).value = "00000000:1A"
+    assert "…1A:00.0" in tab(pages, "Side by side").value
+    find(explorer, w.Text).value = "uuid"
+    find(explorer, w.Dropdown).value = "hgx-h100"
+    assert ">…a659f625-" in tab(pages, "Side by side").value

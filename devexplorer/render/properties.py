@@ -1,7 +1,9 @@
 """The properties of several devices side by side, narrowed by a search."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
+from os.path import commonprefix
 from typing import NamedTuple
 
 from devexplorer.model.records import CUDA, Device, Machine, Property
@@ -26,6 +28,7 @@ _GROUP_ORDER = (
     "Textures",
     "Surfaces",
 )
+_LONG_IDENTIFIER = re.compile(r"\S{12,}")
 
 
 class Cell(NamedTuple):
@@ -69,13 +72,30 @@ class PropertyGrid:
             differs = len(texts - {words.DASH}) > 1
             if texts and all(t in haystack for t in terms) and (differs or not only_differences):
                 values = (by_device.get(d.id) or self._absent(d, source) for d in devices)
-                cells = [Cell(*value, len(list(run))) for value, run in groupby(values)]
+                start = _shared_start(texts - {words.DASH}) if differs else ""
+                cells = [
+                    Cell(_without(start, text), tooltip, len(list(run)))
+                    for (text, tooltip), run in groupby(values)
+                ]
                 found.setdefault(group, []).append(Row(name, source, cells, differs))
         return found
 
     def _absent(self, device: Device, source: str) -> tuple[str, str]:
         reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None
         return words.DASH, reason or "not reported for this device"
+
+
+def _shared_start(texts: set[str]) -> str:
+    """What long identifiers all begin with, which is all that a narrow column would show."""
+    if not all(map(_LONG_IDENTIFIER.fullmatch, texts)):
+        return ""
+    start = commonprefix(list(texts))  # noqa: RUF071 (they are not paths)
+    start = start[: max(map(start.rfind, ":-.")) + 1] or start  # whole fields, if it has any
+    return start if len(start) > 3 and start not in texts else ""
+
+
+def _without(start: str, text: str) -> str:
+    return f"…{text.removeprefix(start)}" if start and text.startswith(start) else text
 
 
 def _group_rank(fact: Property) -> int:
