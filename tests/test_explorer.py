@@ -203,3 +203,15 @@ def test_side_by_side_shows_where_identifiers_differ(explorer):
     find(explorer, w.Text).value = "uuid"
     find(explorer, w.Dropdown).value = "hgx-h100"
     assert ">…a659f625-" in tab(pages, "Side by side").value
+
+
+def test_missing_properties_have_a_reason(explorer):
+    pages = tab(explorer, "Properties")
+    assert "No CUDA attributes for GPU3/2: hidden" in tab(pages, "GPU3/2").value
+    assert "No CUDA attributes" not in tab(pages, "GPU0").value
+    find(explorer, w.Dropdown).value = "max-1550"
+    together = tab(pages, "Side by side").value
+    assert "<th>XPU0/0</th>" in together
+    assert "<th>XPU0</th>" not in together
+    assert "No properties for XPU0, XPU1, XPU2, XPU3: see the card" in together
+    assert "No properties for XPU0: see the card" in tab(pages, "XPU0").value

@@ -1,12 +1,13 @@
 """The properties of several devices side by side, narrowed by a search."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
-from devexplorer.model.records import CUDA, Device, Machine, Property
+from devexplorer.model.records import CUDA, WHOLE_DEVICE, Device, Machine, Property
 from devexplorer.render import words
 
 _GROUP_ORDER = (
@@ -46,11 +47,21 @@ class Row(NamedTuple):
     differs: bool
 
 
+class Groups(NamedTuple):
+    """A device with no property at all gets no column, and `notes` say what is missing."""
+
+    columns: list[Device]
+    rows: dict[str, list[Row]]
+    notes: list[str]
+
+
 class PropertyGrid:
     """Words every value once, so that each keystroke of a search only has to filter."""
 
     def __init__(self, machine: Machine) -> None:
         self._reasons = machine.reasons()
+        self._described = {fact.device for fact in machine.properties}
+        self._parents = {device.parent for device in machine.devices}
         self._facts: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
         for fact in sorted(machine.properties, key=_group_rank):
             row = self._facts.setdefault((fact.group, fact.name, fact.source), {})
@@ -63,7 +74,9 @@ class PropertyGrid:
 
     def groups(
         self, devices: Sequence[Device], search: str = "", only_differences: bool = False
-    ) -> dict[str, list[Row]]:
+    ) -> Groups:
+        notes = self._notes(devices)
+        devices = [device for device in devices if device.id in self._described]
         terms = _searchable(search).split()
         found: dict[str, list[Row]] = {}
         for (group, name, source), by_device in self._facts.items():
@@ -78,7 +91,24 @@ class PropertyGrid:
                     for (text, tooltip), run in groupby(values)
                 ]
                 found.setdefault(group, []).append(Row(name, source, cells, differs))
-        return found
+        return Groups(devices, found, notes)
+
+    def _notes(self, devices: Sequence[Device]) -> list[str]:
+        lacking = defaultdict(list)
+        for device in devices:
+            if device.id not in self._described:
+                reason = self._reasons.get((device.id, WHOLE_DEVICE)) or (
+                    f"see the card's {'slices' if device.is_cuda else 'tiles'}, which have them"
+                    if device.id in self._parents
+                    else "the source gives none"
+                )
+                lacking["properties", reason].append(device.label)
+            elif hidden := self._reasons.get((device.id, "CUDA attributes")):
+                lacking["CUDA attributes", hidden].append(device.label)
+        return [
+            f"No {what} for {', '.join(labels)}: {reason}."
+            for (what, reason), labels in lacking.items()
+        ]
 
     def _absent(self, device: Device, source: str) -> tuple[str, str]:
         reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None

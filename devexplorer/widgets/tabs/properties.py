@@ -51,9 +51,5 @@ class Properties(Tab):
             narrowed = self._differences.value and len(devices) > 1
             groups = self._grid.groups(devices, self._search.value, narrowed)
             page.value = html.pane(
-                "properties",
-                self._machine,
-                devices=devices,
-                groups=groups,
-                only_differences=narrowed,
+                "properties", self._machine, groups=groups, only_differences=narrowed
             )
