@@ -215,3 +215,23 @@ def test_missing_properties_have_a_reason(explorer):
     assert "<th>XPU0</th>" not in together
     assert "No properties for XPU0, XPU1, XPU2, XPU3: see the card" in together
     assert "No properties for XPU0: see the card" in tab(pages, "XPU0").value
+
+
+def ledger_of(explorer, label):
+    cards = tab(tab(explorer, "Memory"), "Ledger").value.split('class="dx-ledger"')
+    return next(card for card in cards if f"<b>{label}</b>" in card)
+
+
+def test_a_cards_ledger_names_the_processes_on_its_slices(explorer):
+    named = [
+        n for n in ("GPU2", "GPU3", "GPU3/0", "GPU3/1") if "embed.py" in ledger_of(explorer, n)
+    ]
+    assert named == ["GPU3", "GPU3/0"]
+
+
+def test_a_ledger_has_no_dash_for_what_a_card_cannot_have(explorer):
+    assert "dx-unknown" not in ledger_of(explorer, "GPU3")
+    assert "reserved" in ledger_of(explorer, "GPU3")
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert "dx-unknown" not in ledger_of(explorer, "XPU0")
+    assert "xpu:0" in ledger_of(explorer, "XPU0/0")

@@ -64,9 +64,8 @@ def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> tu
 
 def explain_part(machine: Machine, device: Device, part: str) -> str:
     if part == ledger.OTHERS:
-        others = [
-            p for p in machine.processes if p.device == device.id and p.origin != "this kernel"
-        ]
+        family = {device.id, *(d.id for d in machine.devices if d.parent == device.id)}
+        others = [p for p in machine.processes if p.device in family and p.origin != "this kernel"]
         others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
         named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
         return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
