@@ -235,3 +235,11 @@ def test_a_ledger_has_no_dash_for_what_a_card_cannot_have(explorer):
     find(explorer, w.Dropdown).value = "max-1550"
     assert "dx-unknown" not in ledger_of(explorer, "XPU0")
     assert "xpu:0" in ledger_of(explorer, "XPU0/0")
+
+
+def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
+    assert '"dx-name">MIG 3g.20gb' in markup(tab(explorer, "Overview"))
+    find(explorer, w.Dropdown).value = "max-1550"
+    overview = markup(tab(explorer, "Overview"))
+    assert (overview.count("Max 1550"), overview.count('"dx-name">tile')) == (4, 8)
+    assert "tell only their memory" in overview

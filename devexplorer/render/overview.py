@@ -123,10 +123,11 @@ class Row(NamedTuple):
 def rows(machine: Machine) -> list[Row]:
     """Worked out here, since a template takes several times as long for each step."""
     lines = _sparklines(machine)
-    return [_row(machine, device, lines.get(device.id, [])) for device in machine.devices]
+    names: dict[str | None, str | None] = {device.id: device.name for device in machine.devices}
+    return [_row(machine, d, lines.get(d.id, []), names.get(d.parent)) for d in machine.devices]
 
 
-def _row(machine: Machine, device: Device, sparkline: list[str]) -> Row:
+def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str | None) -> Row:
     now, key, why = device.telemetry, device.id, machine.reasons().get
     counters = gpm_line({name: getattr(now, name) for name in GPM_FIELDS})
     return Row(
@@ -135,7 +136,7 @@ def _row(machine: Machine, device: Device, sparkline: list[str]) -> Row:
             device.uuid,
             bool(device.parent),
             ordinal_badge(machine, device),
-            device.name,
+            _slice_name(device, card_name) if card_name else device.name,
             why((key, "name")),
             device.unified_memory,
             now.throttle_reasons or (),
@@ -153,6 +154,13 @@ def _row(machine: Machine, device: Device, sparkline: list[str]) -> Row:
         reading=read_instant(now) if counters else None,
         counters=counters,
     )
+
+
+def _slice_name(device: Device, card_name: str) -> str | None:
+    """Without the card's name, which stands in the row above."""
+    if device.name == card_name and not device.is_cuda:
+        return "tile"
+    return device.name and device.name.removeprefix(f"{card_name} ")
 
 
 def ordinal_badge(machine: Machine, device: Device) -> tuple[str, str, str]:

@@ -24,7 +24,9 @@ class Properties(Tab):
         self._grid = PropertyGrid(self._machine)
         self._choices: dict[str, tuple[Device, ...]] = {}
         self._search = w.Text(placeholder="Search: shared memory, ecc, clock, …")
-        self._differences = w.Checkbox(description="Only differences", indent=False)
+        self._differences = w.Checkbox(
+            description="Only differences", indent=False, layout={"width": "auto"}
+        )
         self._pages = w.Tab()
         for control in (self._search, self._differences):
             control.observe(self._draw_pages, "value")
