@@ -243,3 +243,15 @@ def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
     overview = markup(tab(explorer, "Overview"))
     assert (overview.count("Max 1550"), overview.count('"dx-name">tile')) == (4, 8)
     assert "tell only their memory" in overview
+
+
+@pytest.mark.parametrize(
+    ("title", "pages"),
+    [
+        ("Memory", ["Holders", "Allocators"]),
+        ("Doctor", ["Initialisation", "Frameworks", "Libraries", "Entry points"]),
+    ],
+)
+def test_a_source_without_a_kernel_does_not_claim_to_have_looked(explorer, title, pages):
+    for page in pages:
+        assert "no record of a kernel" in tab(tab(explorer, title), page).value
