@@ -255,3 +255,21 @@ def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
 def test_a_source_without_a_kernel_does_not_claim_to_have_looked(explorer, title, pages):
     for page in pages:
         assert "no record of a kernel" in tab(tab(explorer, title), page).value
+
+
+def test_the_figure_is_offered_only_beside_a_heatmap(explorer):
+    pages, offered = find(tab(explorer, "Peers"), w.Tab), []
+    for position in range(len(pages.children)):
+        pages.selected_index = position
+        if find(explorer, w.Checkbox, "As a matplotlib figure").layout.display is None:
+            offered.append(pages.get_title(position))
+    assert offered == ["Link", "Access", "Atomics"]
+
+
+def test_the_peers_pages_show_no_blanks(explorer):
+    peers = tab(explorer, "Peers")
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert "SYCL and torch do not tell this" in tab(peers, "Atomics").value
+    find(explorer, w.Dropdown).value = "h100"
+    assert "pinned" in tab(peers, "Copies").value
+    assert "Advertised" not in tab(peers, "Copies").value

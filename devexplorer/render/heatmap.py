@@ -124,7 +124,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
             f"Peers need two or more GPUs, and this machine has {'one' if labels else 'none'}. "
             "For an example, see the demo dgx1-v100."
         )
-    elif not present and machine.kernel and machine.other_devices():
+    elif not present and (machine.kernel or machine.source.demo) and machine.other_devices():
         why_empty = (
             f"SYCL and torch do not tell {'the links; see Access' if kind == 'link' else 'this'}."
         )

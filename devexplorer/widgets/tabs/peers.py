@@ -33,6 +33,7 @@ class Peers(Tab):
             description="As a matplotlib figure", indent=False, layout={"width": "auto"}
         )
         self._as_figure.observe(self._draw_heatmaps, "value")
+        self._tabs.observe(self._offer_figure, "selected_index")
         self._measure = w.Button(
             description="Measure",
             tooltip="Time and check real copies. This loads the GPUs for a few seconds",
@@ -59,7 +60,7 @@ class Peers(Tab):
             self._tabs.selected_index = _PAGES.index(next(iter(filled), "link"))
 
     def _draw_heatmaps(self, _change: Any = None) -> None:
-        machine, paired = self._feed.machine, False
+        machine = self._feed.machine
         ends = [(device.label, device.name) for device in machine.devices]
         basis = machine.source, ends, machine.links, machine.transfers, self._as_figure.value
         if basis == self._basis:  # there is a cell for each pair, and they seldom change
@@ -67,13 +68,16 @@ class Peers(Tab):
         self._basis = basis
         for kind in KINDS:
             heatmap = peer_heatmap(machine, kind)
-            paired |= not heatmap.why_empty
             as_figure = self._as_figure.value and not heatmap.why_empty
             if self._drawn.get(kind) != (heatmap, as_figure):
                 self._drawn[kind] = heatmap, as_figure
                 draw = html.heatmap_picture if as_figure else html.heatmap_table
                 self._pages[kind].value = draw(heatmap)
-        self._as_figure.layout.display = None if paired else "none"
+        self._offer_figure()
+
+    def _offer_figure(self, _change: Any = None) -> None:
+        drawn = self._drawn.get(_PAGES[self._tabs.selected_index or 0])
+        self._as_figure.layout.display = None if drawn and not drawn[0].why_empty else "none"
 
     def _on_measure(self, _button: Any) -> None:
         if isinstance(self._feed, Live) and ONE_AT_A_TIME.acquire(blocking=False):
