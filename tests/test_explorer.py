@@ -273,3 +273,8 @@ def test_the_peers_pages_show_no_blanks(explorer):
     find(explorer, w.Dropdown).value = "h100"
     assert "pinned" in tab(peers, "Copies").value
     assert "Advertised" not in tab(peers, "Copies").value
+
+
+def test_a_total_shows_beneath_an_equal_part():
+    lines = {line.get_label(): line for line in dx.recording("training").plot().axes[0].lines}
+    assert lines["whole card"].get_linewidth() > 2 * lines["this process"].get_linewidth()

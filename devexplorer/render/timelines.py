@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from devexplorer.analysis import cells, trace
 from devexplorer.analysis.summary import devices_of_interest
@@ -28,7 +28,7 @@ _BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
     "#d55e00",
     "#8b949e",
 )
-_WIDTH_INCHES = 9.0
+_WIDTH_INCHES = 7.5  # any wider, and a narrow window shrinks the text past reading
 _BARS_ACROSS = 1500  # about the pixels: bars closer than that are drawn as one
 
 
@@ -75,7 +75,9 @@ def timeline_figure(machine: Machine, theme: Theme) -> Figure:
     devices = devices_of_interest(machine)
     across = min(len(devices), 2) or 1
     down = math.ceil(len(devices) / across) or 1
-    figure = blank_figure((_WIDTH_INCHES, 3.9 * down), words.source_name(machine), theme)
+    figure = blank_figure(
+        (_WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), words.source_name(machine), theme
+    )
     if not (machine.span and machine.samples):
         return say_instead(figure, "Nothing was sampled.", theme)
     grid = figure.subplots(
@@ -110,7 +112,7 @@ def _draw_panel(
             (s.time - start, v / panel.scale) for s in samples if (v := s.value(field)) is not None
         ]
         if points:
-            axes.plot(*zip(*points, strict=True), color=colour, linewidth=1.3, label=title)
+            axes.plot(*zip(*points, strict=True), color=colour, label=title, **_stroke(field))
             highest = max(highest, *(value for _, value in points))
     if not axes.lines:
         axes.text(
@@ -130,6 +132,12 @@ def _draw_panel(
     axes.set_ylim(0, highest * 1.08 or 1)
     axes.margins(x=0)
     _dress(axes, panel.unit, theme)
+
+
+def _stroke(field: str) -> dict[str, Any]:
+    """A total is broad and pale, so that it still shows where its part lies on top of it."""
+    is_total = field in ("memory_used_bytes", "card_bytes", "reserved_bytes")
+    return {"linewidth": 4.5, "alpha": 0.45} if is_total else {"linewidth": 1.4}
 
 
 def _throttled(samples: list[Sample]) -> list[tuple[trace.Stretch, str]]:
@@ -205,7 +213,7 @@ def staircase_figure(machine: Machine, theme: Theme) -> Figure:
         totals = [cells.total(run.after, size) for run in runs]
         if any(totals) or size == "allocated_bytes":
             heights = [math.nan if total is None else total / _GIB for total in totals]
-            axes.stairs(heights, edges, baseline=None, color=colour, linewidth=1.6, label=title)
+            axes.stairs(heights, edges, baseline=None, color=colour, label=title, **_stroke(size))
     numbers = {position: str(run.number or "") for position, run in enumerate(runs)}
     axes.xaxis.set_major_locator(MaxNLocator(25, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: numbers.get(at, "")))
