@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from itertools import groupby, repeat
-from operator import add
+from operator import add, attrgetter
 from typing import NamedTuple
 
 from devexplorer.analysis import ledger
@@ -41,6 +41,7 @@ _PARTS = {
 }
 _OTHER_CACHE = ("#8fd3b6", "")
 _NAMED_PROCESSES = 4
+_GPM, _NO_GPM = attrgetter(*GPM_FIELDS), (None,) * len(GPM_FIELDS)
 
 
 class Slice(NamedTuple):
@@ -129,7 +130,8 @@ def rows(machine: Machine) -> list[Row]:
 
 def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str | None) -> Row:
     now, key, why = device.telemetry, device.id, machine.reasons().get
-    counters = gpm_line({name: getattr(now, name) for name in GPM_FIELDS})
+    gpm = _GPM(now)
+    counters = "" if gpm == _NO_GPM else gpm_line(dict(zip(GPM_FIELDS, gpm, strict=True)))
     return Row(
         Naming(
             device.label,
