@@ -20,7 +20,7 @@ from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.local import checked_wait
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import as_path, read_bytes, read_stream, write_atomically
-from devexplorer.model import document
+from devexplorer.model import document, units
 from devexplorer.query.machine import WAIT_SECONDS
 from devexplorer.render.findings import as_text, for_a_shell
 from devexplorer.render.text import printable, printable_lines
@@ -145,7 +145,7 @@ def _save(arguments: list[str]) -> int:
     if options.json:
         print(json.dumps({"path": str(path), "devices": count}))
     else:
-        print(printable(f"Saved {path} ({count} device{'s' * (count != 1)})."))
+        print(printable(f"Saved {path} ({units.count(count, 'device')})."))
     return 0
 
 

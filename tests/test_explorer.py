@@ -207,7 +207,7 @@ def test_side_by_side_shows_where_identifiers_differ(explorer):
 
 def test_missing_properties_have_a_reason(explorer):
     pages = tab(explorer, "Properties")
-    assert "No CUDA attributes for GPU3/2: hidden" in tab(pages, "GPU3/2").value
+    assert "No CUDA attributes for GPU3/2: CUDA_VISIBLE_DEVICES" in tab(pages, "GPU3/2").value
     assert "No CUDA attributes" not in tab(pages, "GPU0").value
     find(explorer, w.Dropdown).value = "max-1550"
     together = tab(pages, "Side by side").value

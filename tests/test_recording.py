@@ -261,7 +261,7 @@ def test_a_process_that_the_driver_does_not_list_is_unknown_not_zero(sim):
     [
         ((1, 2, 3, 9), 9, "exact"),
         ((1, 3, 3, 3), 3, "exact"),
-        ((1, 2, 8, 8), None, "not above its earlier peak of 8.00 GiB"),
+        ((1, 2, 8, 8), None, "not above its earlier peak of 8.0 GiB"),
         ((1, 2, 8, 4), 4, "exact since the cell reset the counter"),
     ],
 )

@@ -233,3 +233,13 @@ def test_the_paste_box_and_the_upload_button():
     )
     assert "An update failed" not in views.markup(explorer)
     explorer.close()
+
+
+def test_a_diff_reads_in_ranges_and_units_with_a_fields_rows_together():
+    rows = [
+        line.split()
+        for line in repr(dx.diff(*map(dx.demo, ("dgx1-v100", "hgx-h100")))).splitlines()
+    ]
+    assert ["device", "GPU0–GPU7", "power", "limit", "300", "W", "700", "W"] in rows
+    first, second = (n for n, row in enumerate(rows) if row[2:4] == ["cpu", "affinity"])
+    assert (rows[first][1], rows[second][1], second - first) == ("GPU0–GPU3", "GPU4–GPU7", 1)

@@ -5,6 +5,7 @@ import re
 from itertools import combinations
 
 from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
 
@@ -26,7 +27,7 @@ def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
             f"{d.label} {objections[d.id]}" for d in machine.devices if objections[d.id]
         )
         raise DevExplorerError(
-            f"Asked for {count} GPU{'s' * (count != 1)}, but {len(usable)} can be had"
+            f"Asked for {units.count(count, 'GPU')}, but {len(usable)} can be had"
             f"{f' ({why})' if why else ''}. Ask for fewer or for less memory, or wait."
         )
     usable.sort(key=_free_bytes, reverse=True)
@@ -81,7 +82,7 @@ def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int
     known = device.telemetry.memory_free_bytes is not None
     if _free_bytes(device) < max(min_free_bytes, _LEAST_FREE_BYTES if known else 0):
         return (
-            f"has {_free_bytes(device) / 2**30:.1f} GiB free"
+            f"has {units.size(_free_bytes(device))} free"
             if known
             else "does not tell its free memory"
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from devexplorer.analysis.load import recorded_means
 from devexplorer.model.records import GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine, Sample
+from devexplorer.model.units import size
 from devexplorer.model.work import (
     ENERGY,
     GPM_TOO_EARLY,
@@ -71,7 +72,7 @@ def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
         if after < before:
             method = "exact since the cell reset the counter"
         elif after == before and after not in (change.before_bytes, change.after_bytes):
-            peak, method = None, f"not above its earlier peak of {after / 2**30:.2f} GiB"
+            peak, method = None, f"not above its earlier peak of {size(after)}"
         yield Figure(change.device, f"{name}_peak_allocated_bytes", peak, PROCESS, method)
     net = change.after_bytes - change.before_bytes
     yield Figure(change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact")

@@ -7,9 +7,10 @@ from devexplorer.analysis.pick import pick as choose
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.states import DRIVER_INITIALISED
+from devexplorer.model.units import size
 from devexplorer.query.kernel import read_kernel
 from devexplorer.query.machine import read_machine
-from devexplorer.render.words import cuda_name, size
+from devexplorer.render.words import cuda_name
 from devexplorer.resolver.environment import VISIBLE_DEVICES, cuda_variables
 
 # What `%gpu pick` set, and the allocation before it, so that picking again sees all of that.

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from devexplorer.api.devices import place_of
+from devexplorer.model.units import size, some
 from devexplorer.query.release import release as drop_hidden
 from devexplorer.render.text import printable
-from devexplorer.render.words import size
 
-_MOST_NAMED = 8
+_MOST_NAMED = 9
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -21,9 +21,7 @@ class Released:
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        names = ", ".join(self.dropped[:_MOST_NAMED])
-        if len(self.dropped) > _MOST_NAMED:
-            names += f" and {len(self.dropped) - _MOST_NAMED} more"
+        names = some(self.dropped, _MOST_NAMED)
         lines = [
             (
                 f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "

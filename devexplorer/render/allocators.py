@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from devexplorer.analysis import ledger
 from devexplorer.model.memory import Allocator, Holder, Segment
 from devexplorer.model.records import Machine
 from devexplorer.render.overview import Slice, colour_of
@@ -36,7 +37,7 @@ def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
 def _slices(segment: Segment) -> tuple[Slice, ...]:
     total, slices = segment.size_bytes, []
     for run in segment.runs:
-        part = f"{segment.framework} cache" if run < 0 else "allocated"
+        part = ledger.cache_part(segment.framework) if run < 0 else ledger.ALLOCATED
         # A sliver in use is what pins a segment, so it must stay visible.
         share = max(abs(run) / total, 0 if run < 0 else _FINEST_SHARE)
         slices.append(Slice(part, abs(run), share, colour_of(part)))

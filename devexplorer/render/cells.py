@@ -3,6 +3,7 @@
 from html import escape
 
 from devexplorer.analysis.cells import Change, changes
+from devexplorer.model import units
 from devexplorer.model.work import CellRun
 from devexplorer.render import words
 
@@ -33,6 +34,6 @@ def _describe(change: Change) -> str:
     parts = ["context made"] if before is None else []
     for name, title in titles.items():
         if difference := change.difference(f"{name}_bytes"):
-            now = words.size(getattr(after, f"{name}_bytes"))
-            parts.append(f"{title} {words.size(difference, signed=True)} → {now}")
+            now = units.size(getattr(after, f"{name}_bytes"))
+            parts.append(f"{title} {units.size(difference, signed=True)} → {now}")
     return " · ".join(parts) or "context works again"

@@ -1,9 +1,11 @@
 """The table of differences, which shows itself as a view."""
 
+import re
 from itertools import groupby
 from typing import NamedTuple
 
 from devexplorer.analysis.diff import Comparison, compare
+from devexplorer.model import units
 from devexplorer.model.records import Machine, Property
 from devexplorer.render import html, text, words
 from devexplorer.render.frames import ANYTHING, TEXT, table
@@ -76,7 +78,7 @@ def _title(machine: Machine) -> str:
 
 def _count(comparison: Comparison) -> str:
     found = (
-        words.count(len(comparison.differences), "difference")
+        units.count(len(comparison.differences), "difference")
         if comparison.differences
         else "No differences"
     )
@@ -85,7 +87,7 @@ def _count(comparison: Comparison) -> str:
         if comparison.one_sided
         else ""
     )
-    return f"{found} among {words.count(comparison.compared, 'value')}.{rest}"
+    return f"{found} among {units.count(comparison.compared, 'value')}.{rest}"
 
 
 def _texts(a: Property, b: Property) -> tuple[str, str]:
@@ -100,13 +102,23 @@ def _rows(comparison: Comparison) -> list[Row]:
             field, _, peer = field.partition(" to ")
             device = f"{device} → {peer}"
         devices.setdefault((section, field, *_texts(a, b)), []).append(device or "")
+    order = list(dict.fromkeys(key[:2] for key in devices))  # a field's rows stay together
     return [
-        Row(section, words.some(labels), _spelled(section, field), a, b)
-        for (section, field, a, b), labels in devices.items()
+        Row(section, _devices(labels), _spelled(section, field), a, b)
+        for (section, field, a, b), labels in sorted(
+            devices.items(), key=lambda item: order.index(item[0][:2])
+        )
     ]
+
+
+def _devices(labels: list[str]) -> str:
+    """Three or more in a row are "GPU0–GPU7"."""
+    stem, digits = re.fullmatch(r"(?s)(.*?)([0-9]{0,6})", labels[0]).groups()  # type: ignore[union-attr]
+    run = [f"{stem}{int(digits or 0) + step}" for step in range(len(labels))]
+    return f"{labels[0]}–{labels[-1]}" if labels[2:] and labels == run else units.some(labels)
 
 
 def _spelled(section: str, field: str) -> str:
     if section == "library" or field.startswith("CUDA_"):
         return field
-    return field.removesuffix("_bytes").replace("_", " ").lower()
+    return re.sub("_(bytes|watts|mhz|celsius|percent)$", "", field).replace("_", " ").lower()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.redaction import homes_and_users, scrub
 from devexplorer.model.records import Machine
+from devexplorer.model.units import count
 from devexplorer.render import words
 from devexplorer.render.text import printable
 
@@ -23,7 +24,7 @@ _SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
 def tally(findings: Sequence[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
     nouns = {"error": "error", "warning": "warning", "info": "note"}
-    parts = [f"{counts[s]} {nouns[s]}{'s' * (counts[s] != 1)}" for s in SEVERITIES if counts[s]]
+    parts = [count(counts[s], nouns[s]) for s in SEVERITIES if counts[s]]
     return ", ".join(parts) or "no findings"
 
 

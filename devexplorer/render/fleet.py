@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from devexplorer.analysis import fleet
 from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.model import units
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import Device, Machine, Telemetry
@@ -67,7 +68,7 @@ def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
         )
         ranked[key] = rank
         return Cell(
-            key._replace(text=f"{value:.0f}"), f"{place}: {words.quantity(value, metric.unit)}"
+            key._replace(text=f"{value:.0f}"), f"{place}: {units.quantity(value, metric.unit)}"
         )
 
     rows = []

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from devexplorer.render import words
+from devexplorer.model import units
 
 
 def glance(devices: dict[str, dict[str, Any]]) -> str:
     lines = ["This machine"]
     for label, now in devices.items():
-        used, total = (words.size(now[f"memory_{part}_bytes"]) for part in ("used", "total"))
-        load = words.quantity(now["utilization_percent"], "%")
-        name = "".join(filter(str.isprintable, now["name"] or words.DASH))
+        used, total = (units.size(now[f"memory_{part}_bytes"]) for part in ("used", "total"))
+        load = units.quantity(now["utilization_percent"], "%")
+        name = "".join(filter(str.isprintable, now["name"] or units.DASH))
         lines.append(f"{label}  {name}  {used} of {total}  {load}")
     return "\n".join(lines)

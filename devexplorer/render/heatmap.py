@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import MEASURED, End, peer_matrix
+from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 from devexplorer.model.work import ARRIVED, Transfer
@@ -44,7 +45,7 @@ class Heatmap(NamedTuple):
 _MOST_WITH_TEXT, _MOST_DRAWN = 24, 256
 _DARK, _LIGHT = "#14202b", "#ffffff"
 _SELF = Swatch("X", "the device itself", "#8b949e", _DARK)
-UNKNOWN = Swatch(words.DASH, "unknown", "#d9dde1", _DARK)
+UNKNOWN = Swatch(units.DASH, "unknown", "#d9dde1", _DARK)
 # From fast to slow the lightness only rises, so the order survives any colour blindness.
 _NVLINK_FILLS = ("#0b2a6b", "#1c469b", "#2a62b5")
 _PCIE = {
@@ -160,13 +161,13 @@ def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatc
     """Its place in the legend, its entry there, and the cell's own text."""
     value = getattr(transfer, MEASURED[kind], None)
     if transfer is None or (value is None and transfer.outcome in ARRIVED):
-        return math.inf, UNKNOWN._replace(meaning="not measured"), words.DASH
+        return math.inf, UNKNOWN._replace(meaning="not measured"), units.DASH
     if kind == "check" or value is None:
         swatch = _OUTCOMES[transfer.outcome]
         return len(_SCALE) + list(_OUTCOMES).index(transfer.outcome), swatch, swatch.text
     steps = _STEPS[kind]
     rank = sum(value < step if kind == "bandwidth" else value >= step for step in steps)
-    return rank, graded(rank, steps[max(rank - 1, 0) : rank + 1], value), words.figure(value)
+    return rank, graded(rank, steps[max(rank - 1, 0) : rank + 1], value), units.figure(value)
 
 
 def graded(rank: int, bounds: Sequence[float], value: float) -> Swatch:

@@ -9,6 +9,7 @@ from devexplorer.analysis import support, trace
 from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.fleet import oddities
 from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.model import units
 from devexplorer.model.records import Machine
 from devexplorer.render import allocators, findings, fleet, measurement, overview, words
 from devexplorer.render import recording as recording_words
@@ -34,7 +35,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(size=words.size, quantity=words.quantity, moment=words.moment)
+    environment.filters.update(size=units.size, quantity=units.quantity, moment=words.moment)
     environment.globals.update(
         allocators=allocators,
         examine=examine,
@@ -47,6 +48,7 @@ def _environment() -> Environment:
         recording=recording_words,
         trace=trace,
         support=support,
+        units=units,
         words=words,
         overview=overview,
         peer_heatmap=peer_heatmap,

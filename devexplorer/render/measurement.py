@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.peers import HOST_LABEL
+from devexplorer.model import units
 from devexplorer.model.records import Machine
 from devexplorer.model.work import Transfer
-from devexplorer.render import words
 
 NOT_MEASURED = (
     "Nothing has been measured. Run %gpu measure, which loads the GPUs for a few seconds."
@@ -22,7 +22,7 @@ def ends(machine: Machine, transfer: Transfer) -> str:
 def describe(transfer: Transfer) -> str:
     """As in "peer access on: verified, 240 GB/s, 2.1 µs; the driver advertises peer access"."""
     figures = [
-        words.measure(name, value)
+        units.measure(name, value)
         for name in ("bandwidth_gb_per_second", "latency_microseconds")
         if (value := getattr(transfer, name)) is not None
     ]

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from devexplorer.analysis.out_of_memory import Diagnosis
 from devexplorer.model.records import Machine
-from devexplorer.render.words import cuda_name, process_name, size
+from devexplorer.model.units import size
+from devexplorer.render.words import cuda_name, process_name
 
 _TOP_HOLDERS = 3
 _SMALLER = "a smaller batch, a lower precision or activation checkpointing"

@@ -17,7 +17,8 @@ from devexplorer.model.records import (
     Device,
     Machine,
 )
-from devexplorer.render.words import cuda_name, gpm_line, process_name, size
+from devexplorer.model.units import size
+from devexplorer.render.words import cuda_name, gpm_line, process_name
 
 SPARK_SAMPLES = 60
 # Looking the coordinates up takes a fraction of the time of formatting them.

@@ -39,9 +39,7 @@ def _host(machine: Machine, group: str = "tab") -> Tabs:
     facts = ("findings", "initialisation", "frameworks", "libraries", "entry_points")
     tabs = {
         "Overview": pane("overview") + pane("identity"),
-        "Properties": pane(
-            "properties", devices=machine.devices, groups=groups, only_differences=False
-        ),
+        "Properties": pane("properties", groups=groups, only_differences=False),
         "Peers": inner("peers", peers | {"Affinity": pane("affinity")}) + pane("measured_notes"),
         "Memory": inner(
             "memory",

@@ -7,6 +7,7 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
+from devexplorer.model import units
 from devexplorer.model.records import CUDA, WHOLE_DEVICE, Device, Machine, Property
 from devexplorer.render import words
 
@@ -82,10 +83,10 @@ class PropertyGrid:
         for (group, name, source), by_device in self._facts.items():
             texts = {by_device[device.id][0] for device in devices if device.id in by_device}
             haystack = _searchable(" ".join((group, name, source, *texts)))
-            differs = len(texts - {words.DASH}) > 1
+            differs = len(texts - {units.DASH}) > 1
             if texts and all(t in haystack for t in terms) and (differs or not only_differences):
                 values = (by_device.get(d.id) or self._absent(d, source) for d in devices)
-                start = _shared_start(texts - {words.DASH}) if differs else ""
+                start = _shared_start(texts - {units.DASH}) if differs else ""
                 cells = [
                     Cell(_without(start, text), tooltip, len(list(run)))
                     for (text, tooltip), run in groupby(values)
@@ -104,7 +105,7 @@ class PropertyGrid:
                 )
                 lacking["properties", reason].append(device.label)
             elif hidden := self._reasons.get((device.id, "CUDA attributes")):
-                lacking["CUDA attributes", hidden].append(device.label)
+                lacking["CUDA attributes", hidden.removeprefix("hidden: ")].append(device.label)
         return [
             f"No {what} for {', '.join(labels)}: {reason}."
             for (what, reason), labels in lacking.items()
@@ -112,7 +113,7 @@ class PropertyGrid:
 
     def _absent(self, device: Device, source: str) -> tuple[str, str]:
         reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None
-        return words.DASH, reason or "not reported for this device"
+        return units.DASH, reason or "not reported for this device"
 
 
 def _shared_start(texts: set[str]) -> str:

@@ -8,6 +8,7 @@ from devexplorer.analysis import trace
 from devexplorer.analysis.load import read_recording
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.summary import devices_of_interest, summary
+from devexplorer.model import units
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
 from devexplorer.model.work import HOLE
 from devexplorer.render import words
@@ -44,7 +45,7 @@ def rows(machine: Machine, device: Device) -> list[Row]:
             title = f"{allocator[2].capitalize()} in {allocator[1].replace('_', ' ')}"
         elif (title := _TITLES.get(name, "")) == "":
             continue
-        found.append(Row(title, words.measure(name, value, signed="net_" in name), scope, method))
+        found.append(Row(title, units.measure(name, value, signed="net_" in name), scope, method))
     return found
 
 
@@ -60,7 +61,7 @@ def heading(machine: Machine) -> str:
     if span is None:
         return ""
     ending = "" if span.ending == "finished" else f", {span.ending}"
-    return f"{words.duration(span.wall_seconds)} of wall time{ending}"
+    return f"{units.duration(span.wall_seconds)} of wall time{ending}"
 
 
 def notes(machine: Machine) -> Iterator[str]:
@@ -97,10 +98,10 @@ def trace_warnings(machine: Machine) -> Iterator[str]:
     if machine.trace.unfinished:
         yield f"{machine.trace.unfinished:,} kernels or copies had not ended, and are left out."
     if copies := trace.pageable_copies(machine.lanes):
-        size = words.size(sum(copy.bytes or 0 for copy in copies))
-        took = words.duration(sum(copy.duration_seconds for copy in copies))
+        size = units.size(sum(copy.bytes or 0 for copy in copies))
+        took = units.duration(sum(copy.duration_seconds for copy in copies))
         yield (
-            f"{words.count(len(copies), 'copy', 'copies')} ({size}, {took}) used pageable memory, "
+            f"{units.count(len(copies), 'copy', 'copies')} ({size}, {took}) used pageable memory, "
             "which is slower than pinned memory and holds up the caller."
         )
 
@@ -110,9 +111,9 @@ def device_shares(machine: Machine) -> Iterator[str]:
         if lanes := [lane for lane in machine.lanes if lane.device == device.id]:
             seconds, busy, overlap = trace.concurrency(lanes)
             yield (
-                f"{device.label} was busy for {words.share(busy, seconds)} of the "
-                f"{words.duration(seconds)} from its first record to its last; two or more "
-                f"streams overlapped for {words.share(overlap, seconds)}."
+                f"{device.label} was busy for {units.share(busy, seconds)} of the "
+                f"{units.duration(seconds)} from its first record to its last; two or more "
+                f"streams overlapped for {units.share(overlap, seconds)}."
             )
 
 
@@ -137,12 +138,12 @@ def as_text(machine: Machine) -> str:
                 labels[lane.device],
                 lane.name,
                 len(lane.activities),
-                words.duration(trace.busy_seconds(lane)),
+                units.duration(trace.busy_seconds(lane)),
             )
             for lane in machine.lanes
         ]
         kernels = [
-            (words.duration(total.total_seconds), total.calls, short_name(total.name)[:90])
+            (units.duration(total.total_seconds), total.calls, short_name(total.name)[:90])
             for total in trace.top_kernels(machine.lanes)[:TOP_KERNELS]
         ]
         sections.append(columns(("Device", "Stream", "Records", "Busy"), lanes))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from devexplorer.analysis.fleet import oddities
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
+from devexplorer.model import units
 from devexplorer.model.records import Device, Machine, as_value
 from devexplorer.render import fleet, measurement, words
 from devexplorer.render.allocators import remarks
@@ -25,7 +26,7 @@ def printable_lines(text: str) -> str:
 
 def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     cells = [
-        [words.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
+        [units.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -75,12 +76,12 @@ def holders(machine: Machine, most: int = 20) -> str:
         (
             s.variable,
             labels.get(s.device, s.device),
-            *map(words.size, (s.alone_bytes, s.shared_bytes)),
+            *map(units.size, (s.alone_bytes, s.shared_bytes)),
         )
         for s in machine.shares[:most]
     ]
     storages = [
-        (h.path, words.size(h.bytes), h.shape, h.dtype, ", ".join(flag for flag, _ in remarks(h)))
+        (h.path, units.size(h.bytes), h.shape, h.dtype, ", ".join(flag for flag, _ in remarks(h)))
         for h in machine.holders[:most]
     ]
     by_variable = columns(("By variable", "Device", "Alone", "Shared"), shares)
@@ -98,7 +99,7 @@ def transfers(machine: Machine) -> str:
             measurement.ADVERTISED[t.advertised] or "",
             t.outcome,
             *(
-                words.measure(name, getattr(t, name))
+                units.measure(name, getattr(t, name))
                 for name in ("bandwidth_gb_per_second", "latency_microseconds")
             ),
         )
@@ -119,10 +120,10 @@ def _load_row(device: Device) -> tuple[object, ...]:
         device.label,
         words.cuda_name(device),
         device.name,
-        f"{words.size(now.memory_used_bytes)} / {words.size(now.memory_total_bytes)}",
-        words.quantity(now.utilization_percent, "%"),
-        words.quantity(now.temperature_celsius, "°C"),
-        words.quantity(now.power_watts, "W"),
+        f"{units.size(now.memory_used_bytes)} / {units.size(now.memory_total_bytes)}",
+        units.quantity(now.utilization_percent, "%"),
+        units.quantity(now.temperature_celsius, "°C"),
+        units.quantity(now.power_watts, "W"),
         as_value(now.throttle_reasons),
     )
 
@@ -166,7 +167,7 @@ def _processes(machine: Machine) -> str:
             command = f"the kernel of {process.notebook}"
         if process.origin not in ("this machine", "unknown"):
             command = f"({process.origin}) {command}"
-        size = words.size(process.memory_bytes)
+        size = units.size(process.memory_bytes)
         rows.append((labels[process.device], process.pid, process.user, size, command))
     return columns(("Device", "PID", "User", "Memory", "Command"), rows) if rows else ""
 

@@ -1,16 +1,13 @@
-"""Values as people read them."""
+"""A machine's records in words."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from devexplorer.model.identity import CUDA_WORD, HIP_WORD
 from devexplorer.model.records import REPORT, Device, Kernel, Machine, Process, Property
+from devexplorer.model.units import DASH, count, measure, quantity, size
 from devexplorer.model.vendors import place_word
 
-DASH = "–"
-_PREFIXES = ("B", "KiB", "MiB", "GiB", "TiB")
-_TIMES = (("h", 3600.0), ("min", 60.0), ("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
-_UNITS = {"_joules": "J", "_watts": "W", "_gb_per_second": "GB/s", "_microseconds": "µs"}
 _GPM_TITLES = {
     "sm_active_percent": "SMs active",
     "sm_occupancy_percent": "occupancy",
@@ -21,62 +18,6 @@ _GPM_TITLES = {
     "nvlink_received_bytes_per_second": "NVLink in",
     "nvlink_sent_bytes_per_second": "NVLink out",
 }
-
-
-def size(count: float | None, *, signed: bool = False) -> str:
-    """Bytes as "79.6 GiB"."""
-    if count is None:
-        return DASH
-    power = min(max(int(abs(count)).bit_length() - 1, 0) // 10, len(_PREFIXES) - 1)
-    scaled = count / 1024**power
-    digits = 0 if power == 0 or (power < 3 and (abs(scaled) >= 100 or scaled % 1 == 0)) else 1
-    return f"{scaled:{'+' if signed and count else ''}.{digits}f} {_PREFIXES[power]}"
-
-
-def quantity(value: float | None, unit: str = "") -> str:
-    if value is None:
-        return DASH
-    return f"{value:,.0f}{'' if unit in ('%', '') else ' '}{unit}"
-
-
-def figure(value: float) -> str:
-    """Three digits or so: "1,420", "38.2", "1.46"."""
-    return (
-        f"{value:,.{0 if abs(value) >= 99.95 or not value else 1 if abs(value) >= 9.995 else 2}f}"
-    )
-
-
-def duration(seconds: float) -> str:
-    fitting = (pair for pair in _TIMES if abs(seconds) >= pair[1] * (2 if pair[1] > 1 else 1))
-    unit, length = next(fitting, _TIMES[-1] if seconds else ("s", 1))
-    return f"{figure(seconds / length)} {unit}"
-
-
-def rate(bytes_per_second: float) -> str:
-    if bytes_per_second < 1e9:
-        return quantity(bytes_per_second / 1e6, "MB/s")
-    return f"{figure(bytes_per_second / 1e9)} GB/s"
-
-
-def share(part: float, whole: float) -> str:
-    return quantity(100 * part / whole if whole else None, "%")
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
-
-
-def measure(name: str, value: float | None, *, signed: bool = False) -> str:
-    """A value in the unit that its column's name ends in."""
-    if value is None or name.endswith("_bytes"):
-        return size(value, signed=signed)
-    if name.endswith("_bytes_per_second"):
-        return rate(value)
-    if name.endswith("_seconds"):
-        return duration(value)
-    if name.endswith("_percent"):
-        return quantity(value, "%")
-    return f"{figure(value)} {next(unit for end, unit in _UNITS.items() if name.endswith(end))}"
 
 
 def gpm_line(values: Mapping[str, float | None]) -> str:
@@ -168,12 +109,6 @@ def report_notes(machine: Machine) -> list[str]:
     """What a reader had to leave out or to infer."""
     notes = (gap.reason for gap in machine.unavailable if gap.field == REPORT)
     return [f"{note}." for note in notes] if machine.devices else []
-
-
-def some(names: Sequence[str], most: int = 4) -> str:
-    if len(names) <= most:
-        return ", ".join(names)
-    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
 
 
 def host_facts(machine: Machine) -> list[str]:

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.fleet import oddities
 from devexplorer.model.records import Machine
-
-_MOST_NAMED = 6
+from devexplorer.model.units import some
 
 
 def _some(items: list[str]) -> str:
-    more = len(items) - _MOST_NAMED
-    return "; ".join(items[:_MOST_NAMED]) + (f"; and {more} more." if more > 0 else ".")
+    return f"{some(items, 7, '; ')}."
 
 
 def silent_workers(machine: Machine) -> Iterator[Finding]:

@@ -26,10 +26,6 @@ class Finding:
 Rule = Callable[[Machine], Iterator[Finding]]
 
 
-def gib(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB"
-
-
 def since(machine: Machine, state: str) -> str:
     """Such as " since cell 3, which imported bitsandbytes"; empty if nobody was watching."""
     found = next((s for s in machine.init_states if s.name == state and s.cell is not None), None)

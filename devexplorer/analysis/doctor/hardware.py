@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from devexplorer.analysis.doctor.finding import Finding, Rule, gib
+from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.analysis.pick import taken_by_another
+from devexplorer.model import units
 from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
 
 _LOADED_PERCENT = 30
@@ -121,7 +122,8 @@ def unified_memory(machine: Machine) -> Iterator[Finding]:
             f"{device.label} shares one pool of memory with the host",
             "Moving data to the CPU frees nothing here."
             + (
-                f" CUDA counts {gib(cache)} of page cache as used, though it can be reclaimed."
+                f" CUDA counts {units.size(cache)} of page cache as used, though it can be"
+                " reclaimed."
                 if cache
                 else ""
             ),
@@ -163,15 +165,13 @@ def copy_faults(machine: Machine) -> Iterator[Finding]:
     if not (found := faults(machine)):
         return
     labels = {**machine.labels(), None: HOST_LABEL}
+    copies = [f"{labels[t.device]} to {labels[t.peer]} ({t.route}): {t.outcome}" for t in found]
     between_gpus = all(transfer.route == "peer access on" for transfer in found)
     yield Finding(
         "copy-fault",
         "error" if any(transfer.outcome == "corrupt" for transfer in found) else "warning",
         "Peer access is advertised, but does not work" if between_gpus else "Copies go wrong",
-        "; ".join(
-            f"{labels[t.device]} to {labels[t.peer]} ({t.route}): {t.outcome}" for t in found[:6]
-        )
-        + (f"; and {len(found) - 6} more." if found[6:] else "."),
+        f"{units.some(copies, 7, '; ')}.",
         (
             "# This spares NCCL, but not plain copies between GPUs:\nexport NCCL_P2P_DISABLE=1\n"
             if between_gpus

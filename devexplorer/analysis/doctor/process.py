@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from devexplorer.analysis import ledger
-from devexplorer.analysis.doctor.finding import Finding, Rule, gib, since
-from devexplorer.model import setup
+from devexplorer.analysis.doctor.finding import Finding, Rule, since
+from devexplorer.model import setup, units
 from devexplorer.model.records import Machine
 from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN, DRIVER_INITIALISED
 
@@ -112,8 +112,8 @@ def preallocated(machine: Machine) -> Iterator[Finding]:
                     "preallocated",
                     "warning" if rivals else "info",
                     f"{name} has taken most of {device.label} in advance",
-                    f"It holds {gib(size)} of {gib(total)} until the kernel ends, which "
-                    f"{' and '.join([*rivals, 'other notebooks'])} cannot use.",
+                    f"It holds {units.size(size)} of {units.size(total)} until the kernel ends,"
+                    f" which {' and '.join([*rivals, 'other notebooks'])} cannot use.",
                     f"# Restart, and run this before importing {name}:\n%env {setting}",
                     needs_restart=True,
                 )
@@ -129,7 +129,8 @@ def memory_spill(machine: Machine) -> Iterator[Finding]:
                 "memory-spill",
                 "warning",
                 f"Memory has spilled from {device.label} into the host's, which is far slower",
-                f"The allocators hold {gib(reserved)}, and the card has {gib(total)}.",
+                f"The allocators hold {units.size(reserved)}, and the card has"
+                f" {units.size(total)}.",
                 "# Use a smaller batch, and:\n%gpu free",
             )
 

@@ -10,9 +10,9 @@ import ipywidgets as w
 from devexplorer.api.feeds import KERNEL, Feed, Live
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
+from devexplorer.model.units import size
 from devexplorer.query import changes
 from devexplorer.render import html
-from devexplorer.render.words import size
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 from devexplorer.widgets.ticker import TICKER
