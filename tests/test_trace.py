@@ -87,15 +87,73 @@ def test_threads_that_launch_with_and_without_the_gil_do_not_hang_and_are_all_co
 
         user.use_device()
         holding, releasing = ctypes.PyDLL("libcupti.so.13"), ctypes.CDLL("libcupti.so.13")
-        beside = threading.Thread(target=releasing.simRunMany, args=(200_000,))
+        beside = threading.Thread(target=releasing.simRunMany, args=(400_000,))
         with dx.record(trace=True, max_records=1000) as r:
             beside.start()
-            holding.simRunMany(200_000)
+            holding.simRunMany(400_000)
             beside.join()
         assert len(r.trace) == 1000
-        assert "399,000 later records were dropped" in repr(r)
+        assert "799,000 later records were dropped" in repr(r)
         with dx.record(trace=True, max_records=10**30) as r:
             holding.simRunMany(5)
+        assert len(r.trace) == 5
+        assert "dropped" not in repr(r)
+
+
+def test_an_interrupt_at_any_line_of_starting_or_stopping_leaves_tracing_off_and_usable(sim):
+    @sim.configure(fast=1).run
+    def _():
+        import contextlib
+        import ctypes
+        import itertools
+        import sys
+
+        from tests.simulated import user
+
+        user.use_device()
+        cupti = ctypes.CDLL("libcupti.so.13")
+        steps = {"start", "stop", "abandon", "close", "__init__"}
+
+        def strike(frame, event, _argument):
+            code = frame.f_code
+            is_ours = code.co_filename.endswith(("tracing.py", "cupti.py", "trace_buffers.py"))
+            if event == "line" and next(lines) == fatal:
+                raise KeyboardInterrupt
+            return strike if is_ours and code.co_name in steps else None
+
+        for fatal in itertools.count():
+            lines = itertools.count()
+            sys.settrace(strike)
+            with contextlib.suppress(KeyboardInterrupt), dx.record(trace=True):
+                cupti.simRunMany(5)
+            sys.settrace(None)
+            if next(lines) <= fatal:
+                break
+            assert not cupti.simIsTracing(), fatal
+            with dx.record(trace=True) as r:
+                cupti.simRunMany(3)
+            assert len(r.trace) == 3, fatal
+        assert fatal > 40
+
+
+def test_an_abandoned_trace_leaves_no_count_of_dropped_records_behind(sim):
+    @sim.run
+    def _():
+        import ctypes
+
+        import pytest
+
+        from devexplorer.query import tracing
+        from tests.simulated import user
+
+        user.use_device()
+        cupti = ctypes.CDLL("libcupti.so.13")
+        with pytest.MonkeyPatch.context() as patch, dx.record(trace=True, max_records=10) as r:
+            cupti.simRunMany(700_000)
+            patch.setattr(tracing, "_running_profiler", lambda: "torch.profiler")
+        assert "Another profiler started" in repr(r)
+        with dx.record(trace=True) as r:
+            cupti.simRunMany(5)
         assert len(r.trace) == 5
         assert "dropped" not in repr(r)
 

@@ -14,17 +14,17 @@ _PATIENCE_SECONDS = 4.0
 @contextmanager
 def first_paint() -> Iterator[None]:
     handle = None
-    if not NVML_HELPER.is_started():
-        asked = NVML_HELPER.submit_plain("glance")
-        from devexplorer.render.glance import glance  # while the helper starts
-
-        with suppress(TimeoutError):
-            if devices := known(asked.result(_PATIENCE_SECONDS)):
-                handle = display({"text/plain": glance(devices)}, raw=True, display_id=True)
-        from devexplorer.query.machine import ask_ahead
-
-        ask_ahead()
     try:
+        if not NVML_HELPER.is_started():
+            asked = NVML_HELPER.submit_plain("glance")
+            from devexplorer.render.glance import glance  # while the helper starts
+
+            with suppress(TimeoutError):
+                if devices := known(asked.result(_PATIENCE_SECONDS)):
+                    handle = display({"text/plain": glance(devices)}, raw=True, display_id=True)
+            from devexplorer.query.machine import ask_ahead
+
+            ask_ahead()
         yield
     finally:
         if handle:

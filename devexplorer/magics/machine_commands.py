@@ -9,9 +9,9 @@ from typing import Any
 from IPython.display import display
 
 import devexplorer as dx
-from devexplorer.magics.options import Command, Option, WrongWords, variable_name
+from devexplorer.magics.options import VERBATIM, Command, Option, WrongWords, variable_name
 
-_UNITS = ("GiB", "GB", "G")
+_PICK = re.compile(r"([0-9]{1,6})?\s*(?:--min-free[= ]\s*([0-9]+\.?[0-9]*)\s*(?:GiB|GB|G)?)?")
 
 
 def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
@@ -70,15 +70,13 @@ def _doctor(
         display(findings)
 
 
-def _pick(_shell: Any, n: Sequence[str] = (), min_free: str = "0") -> None:
+def _pick(_shell: Any, words: str) -> None:
     from devexplorer.api.pick import pick_and_set
     from devexplorer.render.text import printable_lines
 
-    count = " ".join(word for word in n if word not in _UNITS) or "1"  # as in --min-free 10 GiB
-    gib = re.fullmatch(rf"([0-9]+\.?[0-9]*)(?:{'|'.join(_UNITS)})?", min_free)
-    if not (gib and re.fullmatch("[0-9]{1,6}", count)):
+    if (match := _PICK.fullmatch(words)) is None:
         raise WrongWords("N must be a whole number, and GIB a number")
-    print(printable_lines(pick_and_set(int(count), float(gib[1]) * 2**30)))
+    print(printable_lines(pick_and_set(int(match[1] or 1), float(match[2] or 0) * 2**30)))
 
 
 COMMANDS = {
@@ -103,7 +101,7 @@ COMMANDS = {
     "pick": Command(
         "use the freest, best linked GPUs",
         _pick,
-        Option("n", "N", "*"),
+        Option("words", "[N]", VERBATIM),  # since a unit may follow GIB, after a space
         Option("--min-free", "GIB"),
     ),
 }

@@ -60,13 +60,14 @@ class Command:
 
     def parse(self, line: str) -> dict[str, Any]:
         line = without_comment(line).strip()
-        if line and self.options and self.options[0].nargs == VERBATIM:
+        if self.options and self.options[0].nargs == VERBATIM:
             return {self.options[0].name: line}
         try:
             words = shlex.split(line, posix=os.name == "posix")
         except ValueError as error:
             raise WrongWords(error) from None
-        given = vars(_Parser(self.options).parse_intermixed_args(words))
+        parser = _Parser(self.options)  # whose intermixed parsing would forget a "--"
+        given = vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
         for option in self.options:
             if option.choices and given.get(option.name) not in (None, *option.choices):
                 raise WrongWords(f"{given[option.name]!r} is not {' or '.join(option.choices)}")
@@ -80,11 +81,11 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(usage="", add_help=False, allow_abbrev=False, prefix_chars=dash)
         for option in options:
             names = filter(None, [option.name, option.short])
-            count = None if option.nargs == VERBATIM else option.nargs
-            how: dict[str, Any] = {"nargs": count, "type": option.convert, "metavar": option.value}
-            self.add_argument(
-                *names, default=None, **how if option.value else {"action": "store_true"}
-            )
+            how: dict[str, Any] = {"action": "store_true"}
+            if option.value:
+                shown = option.value.rstrip(".")
+                how = {"nargs": option.nargs, "type": option.convert, "metavar": shown}
+            self.add_argument(*names, default=None, **how)
 
     def error(self, message: str) -> NoReturn:
         raise WrongWords(message)

@@ -68,4 +68,5 @@ def some(names: Sequence[str], most: int = 4, between: str = ", ") -> str:
     """At most `most` items, of which the last may be "and 5 more"."""
     if len(names) <= most:
         return between.join(names)
-    return f"{between.join(names[: most - 1])} and {len(names) - most + 1} more"
+    before_and = " " if between == ", " else between
+    return f"{between.join(names[: most - 1])}{before_and}and {len(names) - most + 1} more"

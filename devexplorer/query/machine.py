@@ -67,7 +67,7 @@ def read_machine(
 
 
 def ask_ahead() -> None:
-    """Sets the helpers to work on what `read_machine` is about to ask."""
+    """Has the helpers do their imports and read what they keep, while the kernel is busy."""
     NVML_HELPER.submit("inventory")
     _catalogue(cuda_variables())
 

@@ -45,10 +45,15 @@ class Recorder:
             futures.wait([self._first], timeout=WAIT_SECONDS)
             if tracer:
                 tracer.start()
+            self._started_at, self._clock = time.time(), time.perf_counter()
         except BaseException:
-            self._ended.set()
+            self._end()
             raise
-        self._started_at, self._clock = time.time(), time.perf_counter()
+
+    def _end(self) -> None:
+        self._ended.set()
+        if self._tracer:
+            self._tracer.switch_off()
 
     def _ask(self, *, first: bool = False, last: bool = False) -> Future[Answer]:
         return RECORDER.submit(
@@ -75,9 +80,9 @@ class Recorder:
         try:
             if self._tracer:
                 self._tracer.stop(wait=ending == "finished")
-        finally:
             wall = time.perf_counter() - self._clock
-            self._ended.set()
+        finally:
+            self._end()
         self._thread.join(WAIT_SECONDS)
         kernel = read_kernel(asked_for=self._tracer is not None, scan_budget=0)
         changes = _changes(self._before.allocators, kernel.allocators)

@@ -33,7 +33,7 @@ class Tracer:
     ) -> None:
         self._cupti, self._most = library, most_records
         self._streams = streams  # as at the start: the cell may delete a stream's variable
-        self._events: list[cupti.Event] = []
+        self._capture = cupti.Capture()
 
     def start(self) -> None:
         if failure := self._cupti.start(self._most):
@@ -44,23 +44,29 @@ class Tracer:
         self._began = self._cupti.clock(), time.perf_counter()
 
     def stop(self, *, wait: bool) -> None:
-        Tracer._running = False
-        self._disturbed = _running_profiler() is not None
-        if self._disturbed:  # the cell left it on, and CUPTI's switches are now its own
-            self._events = self._cupti.abandon()
-        else:
-            self._events = self._cupti.stop(_PATIENCE_SECONDS if wait else 0)
+        is_taken = _running_profiler() is not None  # the cell left it on: the switches are its own
+        self._capture = (
+            self._cupti.abandon()
+            if is_taken
+            else self._cupti.stop(_PATIENCE_SECONDS if wait else 0)
+        )
+        self._disturbed = is_taken or self._capture.lost_buffers
         ticks, now = self._cupti.clock(), time.perf_counter()
         self._ticks_per_second = (ticks - self._began[0]) / (now - self._began[1])
         slowest, fastest = _PLAUSIBLE_TICKS_PER_SECOND
         if not slowest < self._ticks_per_second < fastest:  # a profiler changed the clock
-            self._events, self._disturbed = [], True
-        self._disturbed |= self._cupti.lost_buffers
+            self._capture, self._disturbed = cupti.Capture(), True
+
+    def switch_off(self) -> None:
+        """However far `start` or `stop` got."""
+        Tracer._running = False
+        self._cupti.stop(0)
 
     def with_lanes(self, kernel: Machine) -> Machine:
         found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
         readable = cache(demangle)
-        finished = [event for event in self._events if 0 < event.start <= event.end]
+        events, dropped = self._cupti.read(self._capture, self._most)
+        finished = [event for event in events if 0 < event.start <= event.end]
         for event in sorted(finished, key=lambda event: event.start):
             activity = self._activity(event, readable(event.name))
             found[cuda_id(event.ordinal), event.stream].append(activity)
@@ -76,7 +82,7 @@ class Tracer:
             )
             for (device, number), name in names.items()
         )
-        trace = Trace(self._cupti.dropped, len(self._events) - len(finished), self._disturbed)
+        trace = Trace(dropped, len(events) - len(finished), self._disturbed)
         return replace(kernel, trace=trace, lanes=tuple(lanes))
 
     def _activity(self, event: cupti.Event, name: str) -> Activity:

@@ -11,7 +11,7 @@ import platform
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -50,6 +50,15 @@ class Event(NamedTuple):
     pageable: bool | None = None
 
 
+class Capture(NamedTuple):
+    """An ended trace, still unread. A buffer is lost if another profiler has taken it."""
+
+    buffers: Buffers | None = None
+    filled: Sequence[tuple[int, int]] = ()
+    lost_buffers: bool = False
+    dropped: int = 0
+
+
 class Cupti:
     """One for the life of the process, since CUPTI keeps the callbacks that it is given."""
 
@@ -57,9 +66,6 @@ class Cupti:
         self._library = library
         self._callbacks: tuple[trace_callbacks.State, list[ctypes.c_void_p]] | None = None
         self._buffers: Buffers | None = None
-        self._most = 0
-        self.dropped = 0
-        self.lost_buffers = False
 
     def _call(self, function: str, *arguments: object) -> Missing | None:
         if code := getattr(self._library, function)(*arguments):
@@ -88,8 +94,11 @@ class Cupti:
         return platform.machine() != "x86_64" or abs(self.clock() - time.time_ns()) > 3600e9
 
     def start(self, most_events: int) -> Missing | None:
+        """After a failure or an interrupt, too, it needs `stop`."""
         if (processor := platform.machine()) not in trace_callbacks.LISTINGS:
             return Missing(Cause.NOT_SUPPORTED, f"it is not built for {processor} processors")
+        self.stop(0)  # any trace whose end was interrupted
+        self._dropped()  # an abandoned trace's
         try:
             state, callbacks = self._callbacks = self._callbacks or trace_callbacks.install(
                 processor
@@ -97,55 +106,54 @@ class Cupti:
             self._buffers = Buffers(state, most_events)
         except OSError as error:
             return Missing(Cause.OTHER, f"the system refused the memory for it ({error})")
-        self._most, self.dropped = min(most_events, sys.maxsize), 0
         failure = self._call("cuptiActivityRegisterCallbacks", *callbacks)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)
-        if failure:
-            self.stop(0)
         return failure
 
-    def stop(self, patience_seconds: float) -> list[Event]:
+    def stop(self, patience_seconds: float) -> Capture:
         """Waits for queued work without synchronising, which could break a graph capture."""
-        try:
-            for kind in _KINDS:
-                self._call("cuptiActivityDisable", kind)
-            deadline = time.monotonic() + patience_seconds
-            while not self._call("cuptiActivityFlushAll", 0) and self._awaits_buffers():
-                if time.monotonic() >= deadline:
-                    break
-                time.sleep(0.01)
-        finally:
-            self._call("cuptiActivityFlushAll", _FORCED)
-            lost = _Size()
-            self._call("cuptiActivityGetNumDroppedRecords", None, 0, ctypes.byref(lost))
-            self.dropped += lost.value
-            events = self.abandon()
-        return events
-
-    def _awaits_buffers(self) -> bool:
-        return self._buffers is not None and self._buffers.any_lent()
-
-    def abandon(self) -> list[Event]:
-        """What has come back so far, leaving CUPTI's switches alone."""
-        self.lost_buffers = self._awaits_buffers()
         if (buffers := self._buffers) is None:
-            return []
-        filled, self._buffers = buffers.close(), None
-        records = (record for buffer in filled for record in self._records(buffers, *buffer))
-        names = cache(ctypes.string_at)
-        events = [_event(buffers.memory, *record, names) for record in islice(records, self._most)]
-        self.dropped += sum(1 for _ in records)
-        return events
+            return Capture()
+        for kind in _KINDS:
+            self._call("cuptiActivityDisable", kind)
+        deadline = time.monotonic() + patience_seconds
+        while not self._call("cuptiActivityFlushAll", 0) and buffers.any_lent():
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(0.01)
+        self._call("cuptiActivityFlushAll", _FORCED)
+        return self.abandon()._replace(dropped=self._dropped())
+
+    def abandon(self) -> Capture:
+        """What has come back so far, leaving CUPTI's switches alone."""
+        buffers, self._buffers = self._buffers, None
+        return Capture(buffers, buffers.close(), buffers.any_lent()) if buffers else Capture()
+
+    def _dropped(self) -> int:
+        """The records that found no buffer since this was last asked."""
+        count = _Size()
+        self._call("cuptiActivityGetNumDroppedRecords", None, 0, ctypes.byref(count))
+        return count.value
+
+    def read(self, capture: Capture, most: int) -> tuple[list[Event], int]:
+        """The first `most` events, and how many more there were."""
+        if (buffers := capture.buffers) is None:
+            return [], capture.dropped
+        records = (record for each in capture.filled for record in self._records(buffers, *each))
+        kept, names = islice(records, min(most, sys.maxsize)), cache(ctypes.string_at)
+        events = [_event(buffers.memory, *record, names) for record in kept]
+        return events, capture.dropped + sum(1 for _ in records)
 
     def _records(self, buffers: Buffers, start: int, used: int) -> Iterator[tuple[int, int]]:
         """The kind and offset of each record in one buffer."""
         record = _Address()
         arguments = _Address(buffers.address + start), _Size(used), ctypes.byref(record)
-        while not self._library.cuptiActivityGetNextRecord(*arguments):
+        while used and not self._library.cuptiActivityGetNextRecord(*arguments):
             offset = (record.value or 0) - buffers.address
             if (kind := _KIND.unpack_from(buffers.memory, offset)[0]) in _KINDS:
                 yield kind, offset
+        buffers.give_back(start)
 
 
 def _event(memory: mmap.mmap, kind: int, offset: int, names: Callable[[int], bytes]) -> Event:

@@ -174,8 +174,8 @@ def test_tracing_survives_launches_under_the_gil_and_an_interrupt(kernel, folder
             beside.join()
         assert r.trace.kind.value_counts().to_dict() == {"memset": 120_000, "kernel": 30_000}
         with dx.record(trace=True, max_records=1000) as r:  # more than its buffers can hold
-            storm(300_000)
-        assert "299,000 later records were dropped" in repr(r)
+            storm(1_000_000)
+        assert "999,000 later records were dropped" in repr(r)
 
     threading.Timer(1.5, kernel.manager.interrupt_kernel).start()
     outputs = kernel.attempt("%%gpu --trace\nfor _ in range(100): storm(50_000)")
@@ -229,3 +229,38 @@ def test_the_watch_follows_any_library(kernel):
     assert footer("y = 1") == ""
     assert footer("raw = driver.cuMemAlloc(2**31)").startswith("GPU cuda:0: this process +2.0 GiB")
     assert footer("del x") == "GPU cuda:0: allocated -1.0 GiB → 0 B"
+
+
+def test_a_trace_outlives_its_kernels_module_and_a_profiler_that_tears_cupti_down(kernel):
+    @kernel.run
+    def _():
+        import gc
+        import os
+        import time
+        import warnings
+
+        import cupy
+        import torch
+
+        warnings.simplefilter("ignore")
+        x = torch.ones(8, device="cuda")
+        with dx.record(trace=True) as r:
+            module = cupy.cuda.function.Module()
+            source = 'extern "C" __global__ void short_lived() {}'
+            module.load(cupy.cuda.compiler.compile_using_nvrtc(source)[0])
+            module.get_function("short_lived")((1,), (1,), ())
+            torch.cuda.synchronize()
+            del module
+            gc.collect()
+        assert list(r.trace.name) == ["short_lived"]
+        os.environ["TEARDOWN_CUPTI"] = "1"
+        for _ in range(2):
+            with dx.record(trace=True) as r:
+                for _ in range(5000):
+                    x.add_(1)
+                with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+                    x.add_(1)
+                time.sleep(0.5)
+                x.add_(1).sum().item()
+            assert all(name.startswith(("void ", "copy", "mem")) for name in r.trace.name)
+        assert x[0].item() == 10_005

@@ -14,6 +14,7 @@ from devexplorer.analysis.doctor import (
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.fleet import host_name
 from devexplorer.model.records import CUDA, Machine
+from devexplorer.model.units import some
 
 
 def examine(machine: Machine) -> list[Finding]:
@@ -30,9 +31,8 @@ def _examine_cluster(machine: Machine) -> list[Finding]:
             if finding.code != "no-driver" or (host.system and host.system.pci_gpus):
                 hosts.setdefault(finding, []).append(host_name(host))
     findings = [finding for rule in cluster.RULES for finding in rule(machine)]
-    for finding, (first, *others) in hosts.items():
-        where = f"{first} and {len(others)} more" if others else first
-        findings.append(replace(finding, summary=f"{where}: {finding.summary}"))
+    for finding, names in hosts.items():
+        findings.append(replace(finding, summary=f"{some(names, 2)}: {finding.summary}"))
     return findings
 
 
