@@ -9,7 +9,8 @@ from devexplorer.model.records import Machine
 from devexplorer.model.work import Transfer
 
 NOT_MEASURED = (
-    "Nothing has been measured. Run %gpu measure, which loads the GPUs for a few seconds."
+    "Nothing has been measured. Run %gpu measure on the machine itself; it loads the GPUs for a"
+    " few seconds."
 )
 ADVERTISED = {True: "yes", False: "no", None: None}
 
