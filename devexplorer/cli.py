@@ -158,11 +158,12 @@ def _doctor(arguments: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="print a bug report")
     parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
     options = parser.parse_args(arguments)
-    is_here = not (files := _files_or_pipe(options)) and options.demo is None
-    if not is_here:
-        findings = dx.doctor(_source(options, files), deep=options.deep)
-    else:
+    files = _files_or_pipe(options)
+    is_here = not files and options.demo is None
+    if is_here:
         findings = examine_here(options.deep, checked_wait(options.wait))
+    else:
+        findings = dx.doctor(_source(options, files), deep=options.deep)
     if options.json:
         print(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
     elif options.markdown:

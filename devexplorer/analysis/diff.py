@@ -33,7 +33,7 @@ _IDENTIFIERS = (
 )
 _CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_generation"}
 _CHANGING -= {"memory_total_bytes", "power_limit_watts"}
-_UNITS = {"bytes": "bytes", "watts": "W", "mhz": "MHz", "celsius": "°C", "percent": "%"}
+UNITS = {"bytes": "bytes", "watts": "W", "mhz": "MHz", "celsius": "°C", "percent": "%"}
 
 Key = tuple[str, str | None, str]
 
@@ -194,7 +194,7 @@ def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, 
         value = as_value(getattr(device.telemetry, name))
         if name == "memory_total_bytes" and isinstance(value, int):
             value = round(value / 2**20) * 2**20  # as nvidia-smi prints it
-        fact = Property("", "", name, "", value, _UNITS.get(name.rpartition("_")[2]))
+        fact = Property("", "", name, "", value, UNITS.get(name.rpartition("_")[2]))
         yield ("telemetry" if name in _CHANGING else "device", label, name), fact
 
 

@@ -19,7 +19,10 @@ def pci_address(text: str) -> str | None:
     match = _PCI_ADDRESS.fullmatch(text.strip().lower())
     if match is None:
         return None
-    domain, bus, device, function = (int(part or "0", 16) for part in match.groups())
+    return pci_address_of(*(int(part or "0", 16) for part in match.groups()))
+
+
+def pci_address_of(domain: int, bus: int, device: int, function: int = 0) -> str:
     return f"{domain:08X}:{bus:02X}:{device:02X}.{function}"
 
 

@@ -300,9 +300,9 @@ class Machine:
         )
         return sorted(visible, key=lambda device: device.ordinal or 0)
 
-    def with_context(self) -> set[str]:
+    def with_context(self) -> frozenset[str]:
         """The ids of the devices on which the kernel has a context, sound or broken."""
-        return {c.device for c in self.contexts if c.state in ("active", "failed")}
+        return _with_context(self.contexts)
 
     def other_devices(self) -> list[Device]:
         """Those that CUDA does not drive."""
@@ -341,3 +341,8 @@ def _values(properties: tuple[Property, ...]) -> dict[tuple[str, str], Value]:
 @remember_last
 def _reasons(gaps: tuple[Unavailable, ...]) -> dict[tuple[str | None, str], str]:
     return {(gap.device, gap.field): gap.reason for gap in gaps}
+
+
+@remember_last
+def _with_context(contexts: tuple[Context, ...]) -> frozenset[str]:
+    return frozenset(c.device for c in contexts if c.state in ("active", "failed"))

@@ -1,10 +1,11 @@
 """The table of differences, which shows itself as a view."""
 
 import re
+from collections import defaultdict
 from itertools import groupby
 from typing import NamedTuple
 
-from devexplorer.analysis.diff import Comparison, compare
+from devexplorer.analysis.diff import UNITS, Comparison, compare
 from devexplorer.model import units
 from devexplorer.model.records import Machine, Property
 from devexplorer.render import html, text, words
@@ -96,18 +97,16 @@ def _texts(a: Property, b: Property) -> tuple[str, str]:
 
 
 def _rows(comparison: Comparison) -> list[Row]:
-    devices: dict[tuple[str, str, str, str], list[str]] = {}
+    fields: defaultdict[tuple[str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
     for section, device, field, a, b in comparison.differences:
         if section == "link":  # or a change of wiring would take a row for each pair
             field, _, peer = field.partition(" to ")
             device = f"{device} → {peer}"
-        devices.setdefault((section, field, *_texts(a, b)), []).append(device or "")
-    order = list(dict.fromkeys(key[:2] for key in devices))  # a field's rows stay together
+        fields[section, field].setdefault(_texts(a, b), []).append(device or "")
     return [
-        Row(section, _devices(labels), _spelled(section, field), a, b)
-        for (section, field, a, b), labels in sorted(
-            devices.items(), key=lambda item: order.index(item[0][:2])
-        )
+        Row(section, _devices(labels), _spelled(section, field), *texts)
+        for (section, field), changes in fields.items()
+        for texts, labels in changes.items()
     ]
 
 
@@ -121,4 +120,4 @@ def _devices(labels: list[str]) -> str:
 def _spelled(section: str, field: str) -> str:
     if section == "library" or field.startswith("CUDA_"):
         return field
-    return re.sub("_(bytes|watts|mhz|celsius|percent)$", "", field).replace("_", " ").lower()
+    return re.sub(f"_({'|'.join(UNITS)})$", "", field).replace("_", " ").lower()

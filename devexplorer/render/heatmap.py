@@ -12,7 +12,7 @@ from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import MEASURED, End, peer_matrix
 from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.records import Machine
+from devexplorer.model.records import NVML, Machine
 from devexplorer.model.work import ARRIVED, Transfer
 from devexplorer.render import measurement, words
 
@@ -108,7 +108,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
         if a is b:
             return Cell(_SELF, f"{a.label}: {a.name or _SELF.meaning}")
         swatch = swatches.get(value, UNKNOWN)
-        reason = reasons.get((a.id, f"{kind} to {b.id}")) or reasons.get((None, "NVML"))
+        reason = reasons.get((a.id, f"{kind} to {b.id}")) or reasons.get((None, NVML))
         detail = f" ({reason})" if value is None and reason else ""
         return Cell(swatch, f"{a.label} → {b.label}: {swatch.meaning}{detail}")
 

@@ -2,6 +2,7 @@
 
 import re
 
+from devexplorer.model.identity import pci_address_of
 from devexplorer.model.records import CUDA, Property
 from devexplorer.reports.lines import Lines
 from devexplorer.reports.report import Entry, Format, Report, begins_with
@@ -113,7 +114,7 @@ def _read_line(text: str, entry: Entry, report: Report) -> None:
     ):
         domain, bus, slot = (int(part or 0) for part in match.groups())
         if domain or bus or slot:  # an integrated GPU has none
-            entry.values["pci_bus_id"] = f"{domain:08X}:{bus:02X}:{slot:02X}.0"
+            entry.values["pci_bus_id"] = pci_address_of(domain, bus, slot)
     for pattern, (name, group, unit, scale) in _ATTRIBUTES.items():
         if match := re.match(pattern, text):
             value = int(match[1]) * scale if match[1].isdigit() else match[1] in ("Yes", "Enabled")

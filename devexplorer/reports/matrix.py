@@ -39,6 +39,11 @@ def read_rows(
         lines.advance()
 
 
+def check_further_cells(lines: Lines, words: Sequence[str], most: int = 0) -> None:
+    if len(words) > most:
+        raise lines.cut_short("this row has more cells than the header has columns")
+
+
 def checked_cpus(lines: Lines, cpus: str, earlier: Sequence[str | None]) -> str:
     """A list at the very end of the text must be as long as one above it."""
 

@@ -3,9 +3,10 @@
 import re
 
 from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import pci_address_of
 from devexplorer.model.work import Route, Transfer
 from devexplorer.reports.lines import Lines
-from devexplorer.reports.matrix import read_rows
+from devexplorer.reports.matrix import check_further_cells, read_rows
 from devexplorer.reports.report import Format, Report, begins_with
 
 _DEVICE = (
@@ -28,7 +29,7 @@ def _read(lines: Lines) -> Report:
             if matrices or (int(match[1]), None) in report.devices:
                 break
             bus, slot, domain = (int(part, 16) for part in match.groups()[2:])
-            address = f"{domain:08X}:{bus:02X}:{slot:02X}.0"
+            address = pci_address_of(domain, bus, slot)
             report.device(int(match[1])).values |= {"name": match[2], "pci_bus_id": address}
         elif match := _ACCESS.fullmatch(text):
             _set_access(report, int(match[1]), int(match[3]), match[2] == "CAN")
@@ -91,8 +92,7 @@ def _read_matrix(lines: Lines, report: Report, cell: str) -> Matrix:
     lines.advance()
     matrix: Matrix = {}
     for row, cells, rest in read_rows(lines, labels, cell):
-        if rest:
-            raise lines.cut_short("this row has more cells than the header has columns")
+        check_further_cells(lines, rest)
         if lines.is_open and len(cells[-1].partition(".")[2]) < len(cells[0].partition(".")[2]):
             raise lines.cut_short("its last number stops half way")
         matrix |= {(row, column): float(value) for column, value in enumerate(cells)}

@@ -4,7 +4,7 @@ import re
 
 from devexplorer.model.vendors import AMD
 from devexplorer.reports.lines import Lines
-from devexplorer.reports.matrix import read_rows
+from devexplorer.reports.matrix import check_further_cells, read_rows
 from devexplorer.reports.report import Format, Report, begins_with
 
 _HEADING = r"(?<!=)=*+ ?(Weight|Hops|Link Type|Link accessibility) between two GPUs"
@@ -40,8 +40,7 @@ def _read_matrix(lines: Lines, report: Report, title: str) -> None:
     keys = [(int(label[3:]), None) for label in labels]
     lines.advance()
     for position, cells, rest in read_rows(lines, labels, _CELLS[title]):
-        if rest:
-            raise lines.cut_short("this row has more cells than the header has columns")
+        check_further_cells(lines, rest)
         report.device(*keys[position])
         for peer, cell in zip(keys, cells, strict=True):
             if peer != keys[position] and title.startswith("Link") and cell not in ("N/A", "0"):

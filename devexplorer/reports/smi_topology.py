@@ -3,7 +3,7 @@
 import re
 
 from devexplorer.reports.lines import Lines, excerpt
-from devexplorer.reports.matrix import checked_cpus, read_rows
+from devexplorer.reports.matrix import check_further_cells, checked_cpus, read_rows
 from devexplorer.reports.report import Format, Key, Report, Values, begins_with
 
 _GPU = re.compile(r"GPU([0-9]{1,4})")
@@ -70,8 +70,7 @@ def _link(cell: str, capability: str) -> Values:
 
 def _affinity(lines: Lines, words: list[str], titles: list[str], above: list[Values]) -> Values:
     """Empty cells leave no trace once tabs are spaces, so the words must tell which they were."""
-    if len(words) > len(titles):
-        raise lines.cut_short("this row has more cells than the header has columns")
+    check_further_cells(lines, words, most=len(titles))
     expected = above[-1]["words"] if above else len(titles)
     if (
         lines.is_open
