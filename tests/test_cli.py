@@ -1,6 +1,10 @@
 import json
+import subprocess
 
+from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.cli import main
+from devexplorer.render.findings import for_a_shell
+from tests import simulated
 
 
 def test_it_shows_this_machine(sim):
@@ -48,3 +52,16 @@ def test_the_doctors_fixes_are_written_for_a_shell(sim):
     result = sim.configure(gpus=2, CUDA_VISIBLE_DEVICES='"1"').python("-m", "devexplorer", "doctor")
     assert "    export CUDA_VISIBLE_DEVICES=1\n" in result.stdout
     assert "%env CUDA" not in result.stdout
+
+
+def test_the_shells_form_of_pick_sets_the_variable_only_on_success(sim):
+    fix = for_a_shell(Finding("device-busy", "warning", "", "", "%gpu pick")).fix
+
+    def after_pasting():
+        script = f"{fix}; echo ${{CUDA_VISIBLE_DEVICES-unset}}"
+        return subprocess.check_output(["sh", "-c", script], env=sim.environment, text=True).strip()
+
+    sim.configure(gpus=1)
+    assert after_pasting() == simulated.uuid(0)
+    sim.configure(gpus=0)
+    assert after_pasting() == "unset"

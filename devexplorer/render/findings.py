@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,6 +17,11 @@ from devexplorer.render.text import printable
 
 _SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
     r"^%gpu demo ": lambda _match: "devexplorer --demo ",
+    # In two steps, since the empty value that a failure would leave hides every GPU.
+    r"^%gpu pick$": lambda _match: (
+        f"gpu=$({shlex.quote(sys.executable)} -c 'import devexplorer as dx; print(*dx.pick())')"
+        " && export CUDA_VISIBLE_DEVICES=$gpu"
+    ),
     r"^%env (\w+)=(.*)": lambda match: f"export {match[1]}={shlex.quote(match[2])}",
     r"^!": lambda _match: "",
 }
