@@ -72,6 +72,54 @@ def test_a_kernel_too_large_for_a_quick_look_says_so(sim):
         assert list(dx.holders().path) == [f"data[{len(data) - 2}]"]
 
 
+def test_holders_that_were_not_looked_for_are_unknown_and_not_none(sim):
+    @sim.run
+    def _():
+        import os
+        import sys
+
+        from tests.simulated import user
+
+        user.use_device()
+        user.fake_cupy()
+        assert "holders" not in dx.snapshot(holders=False).unavailable.field.values
+        kept = sys.modules["cupy"].ndarray(2**30)
+        simulated.set_processes((0, os.getpid(), 2**31))
+        with dx.record() as recording:
+            pass
+        for snapshot in (dx.snapshot(holders=False), recording.snapshot, dx.doctor().snapshot):
+            assert snapshot.holders.empty
+            assert snapshot.memory.set_index("part")["bytes"]["allocated"] == kept.nbytes
+            page = snapshot.save("page.html").read_text()
+            assert "they were not looked for" in page
+            assert "No arrays were found" not in page
+        assert list(dx.snapshot().holders.path) == ["kept"]
+
+
+def test_between_scans_holders_stand_until_an_allocator_moves(sim):
+    @sim.run
+    def _():
+        import math
+        import sys
+
+        from devexplorer.api.feeds import KERNEL
+        from tests.simulated import user
+
+        def look_without_a_scan():
+            KERNEL._next_scan = math.inf
+            KERNEL.look(asked_for=False)
+            paths = [holder.path for holder in KERNEL.latest.holders]
+            return paths, KERNEL.latest.reasons().get((None, "holders"))
+
+        user.use_device()
+        user.fake_cupy()
+        kept = [sys.modules["cupy"].ndarray(2**30)]
+        KERNEL.look(asked_for=True)
+        assert look_without_a_scan() == (["kept[0]"], None)
+        kept.append(sys.modules["cupy"].ndarray(2**30))
+        assert look_without_a_scan() == ([], "they changed in the last cells; Refresh looks again")
+
+
 def test_other_kernels_are_named_by_their_notebook(sim, start_kernel):
     other = start_kernel(sim, JPY_SESSION_NAME="/home/someone/<b>train.ipynb")
     other.run("import ctypes; driver = ctypes.CDLL('libcuda.so.1')")

@@ -7,23 +7,25 @@ from devexplorer.analysis.lookup import find_device
 from devexplorer.api.devices import device_name
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query.kernel import read_kernel, read_ordinals_only
+from devexplorer.query.kernel import SCAN_BUDGET, read_kernel, read_ordinals_only
 from devexplorer.query.machine import WAIT_SECONDS, read_machine
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def snapshot(*, wait_seconds: float = WAIT_SECONDS) -> Snapshot:
+def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Snapshot:
     """This machine and this process, now. Without a GPU the tables have no rows.
 
     Looking changes nothing: CUDA is not initialised, and no context is made. If only one of NVML
     and CUDA has answered after `wait_seconds`, the other's values are left out, with the reason.
+    `holders=False` skips the search for what holds GPU memory, which is most of the time taken.
 
     >>> dx.snapshot().source
     'This machine'
     """
-    return Snapshot(read_machine(read_kernel(), checked_wait(wait_seconds)))
+    kernel = read_kernel(scan_budget=SCAN_BUDGET if holders else 0)
+    return Snapshot(read_machine(kernel, checked_wait(wait_seconds)))
 
 
 def checked_wait(seconds: float) -> float:

@@ -15,6 +15,7 @@ from devexplorer.query.holders.graph import TooLarge
 from devexplorer.query.holders.scan import scan
 
 _KEPT_ROWS = 50
+_NOT_SOUGHT = Unavailable(HOLDERS, "they were not looked for; %gpu who names them")
 
 
 def read_allocators(
@@ -40,6 +41,8 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
     """`kernel` with its largest holders, if following `budget` references finds them."""
     if not any(allocator.allocated_bytes for allocator in kernel.allocators):
         return kernel
+    if not budget:
+        return replace(kernel, unavailable=(*kernel.unavailable, _NOT_SOUGHT))
     try:
         found = scan(None, budget)
     except TooLarge:
@@ -70,5 +73,5 @@ def keep_holders(kernel: Machine, earlier: Machine) -> Machine:
         live_arrays=earlier.live_arrays,
         holders=earlier.holders,
         shares=earlier.shares,
-        unavailable=(*kernel.unavailable, *gaps),
+        unavailable=(*(gap for gap in kernel.unavailable if gap != _NOT_SOUGHT), *gaps),
     )

@@ -84,8 +84,7 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
         segments=memory.segments,
         seeds=memory.seeds,
     )
-    kernel = with_setup(kernel)
-    return with_holders(kernel, scan_budget) if scan_budget else kernel
+    return with_holders(with_setup(kernel), scan_budget)
 
 
 def _is_in_use_without_cuda(adapter: Adapter) -> bool:
