@@ -15,6 +15,7 @@ from devexplorer.render import words
 from devexplorer.render.overview import problems
 from devexplorer.render.text import columns, printable
 
+EMPTY_TRACE = "No kernel or copy was traced in this process."
 TOP_KERNELS = 8
 _TITLES = {
     "process_peak_memory_bytes": "Peak memory",
@@ -148,5 +149,7 @@ def as_text(machine: Machine) -> str:
         ]
         sections.append(columns(("Device", "Stream", "Records", "Busy"), lanes))
         sections.append(columns(("Time", "Calls", "Kernel"), kernels))
+    elif machine.trace:
+        sections.append(EMPTY_TRACE)
     remarks = (*faults(machine), *device_shares(machine), *trace_warnings(machine), *notes(machine))
     return "\n\n".join(filter(None, [*sections, "\n".join(map(printable, remarks))]))
