@@ -8,9 +8,14 @@ import nbformat
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.doctor import Findings
+from devexplorer.api.locate import Location
+from devexplorer.api.recording import Recording
+from devexplorer.widgets.explorer import Explorer
 from tests.simulated import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RESULTS = {"recording": Recording, "doctor": Findings, "explore": Explorer, "locate": Location}
 
 
 @pytest.mark.parametrize("machine", ["sim", "no_driver"])
@@ -43,8 +48,7 @@ def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch)
     public = getattr(dx, name)
     runner = doctest.DocTestRunner()
     finder = doctest.DocTestFinder()
-    given = {"recording": lambda: dx.recording("spin"), "doctor": lambda: dx.doctor(dx.demo())}
-    for owner in (public, type(given[name]())) if name in given else (public,):
+    for owner in (public, RESULTS[name]) if name in RESULTS else (public,):
         for test in finder.find(owner, name, inspect.getmodule(owner), globs={"dx": dx}):
             runner.run(test)
     assert runner.tries > 0
@@ -54,6 +58,7 @@ def test_each_public_name_has_an_example_that_holds(name, tmp_path, monkeypatch)
 
 def test_each_public_member_has_an_example():
     members = [getattr(dx.actions, name) for name in dx.actions.__all__]
-    for kind in (dx.Snapshot, type(dx.recording("spin"))):
-        members += [member for name, member in vars(kind).items() if not name.startswith("_")]
+    for kind in (dx.Snapshot, *RESULTS.values()):
+        public = (member for name, member in vars(kind).items() if not name.startswith("_"))
+        members += [m for m in public if inspect.isfunction(m) or isinstance(m, property)]
     assert [member for member in members if ">>>" not in member.__doc__] == []

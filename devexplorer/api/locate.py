@@ -36,7 +36,12 @@ class Location:
 
     @property
     def groups(self) -> dict[str, tuple["Location", ...]]:
-        """The arrays by device, the most numerous first."""
+        """The arrays by device, the most numerous first.
+
+        >>> import numpy
+        >>> list(dx.locate([numpy.zeros(4), numpy.ones(4)]).groups)
+        ['cpu']
+        """
         found = defaultdict(list)
         for part in self.parts or (self,):
             found[str(part.device)].append(part)
@@ -45,7 +50,12 @@ class Location:
 
     @property
     def odd(self) -> tuple["Location", ...]:
-        """The arrays that are not on the device where most are."""
+        """The arrays that are not on the device where most are.
+
+        >>> import numpy
+        >>> dx.locate([numpy.zeros(4), numpy.ones(4)]).odd
+        ()
+        """
         return tuple(part for parts in list(self.groups.values())[1:] for part in parts)
 
     def __repr__(self) -> str:

@@ -39,12 +39,21 @@ class Explorer(w.VBox):  # type: ignore[misc]
         TICKER.add(self._board, slot or self.model_id)
 
     def snapshot(self) -> Snapshot:
-        """What is on show, with up to five minutes of samples."""
+        """What is on show, with up to five minutes of samples.
+
+        >>> explorer = dx.explore(dx.demo("h100"))
+        >>> explorer.snapshot().devices["name"].tolist()
+        ['NVIDIA H100 80GB HBM3']
+        >>> explorer.close()
+        """
         feed = self._board.feed
         return Snapshot(feed.recording if isinstance(feed, Replay) else feed.machine)
 
     def close(self) -> None:
-        """Stop the updates and leave the still picture in the notebook."""
+        """Stop the updates and leave the still picture in the notebook.
+
+        >>> dx.explore(dx.demo("h100")).close()
+        """
         if self.comm is not None and hasattr(self, "_board"):
             self._board.close()
         super().close()
