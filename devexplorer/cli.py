@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import difflib
 import importlib.util
 import io
 import json
@@ -118,6 +119,7 @@ def _show(arguments: list[str]) -> int:
     parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
     parser.add_argument("--version", action="version", version=f"devexplorer {dx.__version__}")
     options = parser.parse_args(arguments)
+    _refuse_a_stray_command(options.files)
     snapshot = _source(options, _files_or_pipe(options, _PIPE_WAIT_SECONDS))
     machine = machine_of(snapshot)
     if options.json:
@@ -127,6 +129,17 @@ def _show(arguments: list[str]) -> int:
     if not machine.devices and machine.source.kind == "live":
         print(f"Try a demo with --demo NAME: {', '.join(dx.demos())}.")
     return 0
+
+
+def _refuse_a_stray_command(files: Sequence[str]) -> None:
+    """A mistyped or misplaced one would otherwise be reported as a missing file."""
+    spellings = {name: name for name in _COMMANDS} | {"help": "--help", "demo": "--demo NAME"}
+    for word in files[:1]:
+        close = difflib.get_close_matches(word, spellings, n=1, cutoff=0.75)
+        if close and word.isalpha() and not os.path.exists(word):
+            order = " The command comes first." if word in _COMMANDS else ""
+            meant = f"devexplorer {spellings[close[0]]}"
+            raise dx.DevExplorerError(f"There is no file {word!r}. Did you mean: {meant}?{order}")
 
 
 def _save(arguments: list[str]) -> int:

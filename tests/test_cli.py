@@ -1,6 +1,8 @@
 import json
 import subprocess
 
+import pytest
+
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.cli import main
 from devexplorer.render.findings import for_a_shell
@@ -65,3 +67,18 @@ def test_the_shells_form_of_pick_sets_the_variable_only_on_success(sim):
     assert after_pasting() == simulated.uuid(0)
     sim.configure(gpus=0)
     assert after_pasting() == "unset"
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("docter", "devexplorer doctor?"),
+        ("--demo h100 doctor", "devexplorer doctor? The command comes first."),
+        ("help", "devexplorer --help?"),
+        ("demo h100", "devexplorer --demo NAME?"),
+        ("save.json", "Cannot read save.json"),
+    ],
+)
+def test_a_stray_command_is_not_taken_for_a_file(words, hint, capsys):
+    assert main(words.split()) == 2
+    assert hint in capsys.readouterr().err

@@ -11,10 +11,36 @@ def test_tab_completes_commands_and_their_words(no_driver, start_kernel):
         reply = kernel.client.complete(typed, reply=True, timeout=60)["content"]
         return {typed[: reply["cursor_start"]] + match for match in reply["matches"]}
 
-    assert "%gpu doctor" in completed("%gpu doc")
-    assert "%gpu demo hgx-h100" in completed("%gpu demo hgx-")
-    assert "%gpu free --dry-run" in completed("%gpu free --dr")
+    only = {
+        "%gpu doc": {"%gpu doctor"},
+        "%devexplorer d": {f"%devexplorer {name}" for name in ("demo", "diff", "doctor")},
+        "%gpu demo hgx-": {"%gpu demo hgx-h100"},
+        "%gpu free --d": {"%gpu free --dry-run"},
+        "%gpu doctor --": {"%gpu doctor --deep", "%gpu doctor --markdown"},
+        "%gpu oom ": {"%gpu oom on", "%gpu oom off"},
+        "%%gpu --t": {"%%gpu --trace"},
+        "%%gpu_paste --": {"%%gpu_paste --output"},
+    }
+    assert {typed: completed(typed) for typed in only} == only
+    kernel.run("h_before = dx.demo()\nh_before.save('h.json')")
+    assert completed("%gpu diff h") >= {f"%gpu diff {w}" for w in ("h100", "h_before", "h.json")}
+    assert "%%gpu\nh_before" in completed("%%gpu\nh_b")
     assert "doctor" in kernel.attempt("%gpu docter").stderr
+    kernel.run("%reload_ext devexplorer\n%unload_ext devexplorer")
+    assert "%gpu doctor" not in completed("%gpu doc")
+
+
+def test_a_wrong_word_gets_an_error_about_that_word(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    kernel.run("%load_ext devexplorer")
+    errors = {
+        "diff h10 hgx-h100": "no Snapshot, file or demo 'h10'. Did you mean 'h100'?",
+        "diff gone.json h100": "Cannot read gone.json",
+        "cells dgx1-v100": "The demo dgx1-v100 has no watched cells",
+        "open --help": "%gpu open FILE...: explore a saved snapshot",
+    }
+    for words, error in errors.items():
+        assert error in kernel.attempt(f"%gpu {words}").stderr
 
 
 def test_the_first_numbers_come_before_the_explorer_and_only_once(sim, start_kernel):

@@ -62,7 +62,7 @@ def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
     if source is not None:
         if deep:
             raise DevExplorerError(
-                "deep=True tries out this machine's GPUs, so leave out the snapshot."
+                "Deep checks try out this machine's GPUs, so leave out the snapshot, file or demo."
             )
         return Findings(machine_of(source))
     return examine_here(deep, DOCTOR_WAIT_SECONDS)

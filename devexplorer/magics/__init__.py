@@ -30,7 +30,7 @@ def load(shell: Any) -> None:
     for name in _NAMES:
         shell.register_magic_function(gpu, "line", name)
         shell.register_magic_function(recorded, "cell", name)
-        shell.set_hook("complete_command", completion.complete, str_key=f"%{name}")
+    completion.register(shell)
     shell.input_transformers_cleanup.append(recorded_cell.rewrite)
     initialisation.start_watching()
     shell.events.register("post_run_cell", hooks.after_cell)
@@ -43,8 +43,7 @@ def unload(shell: Any) -> None:
         for kind in ("line", "cell"):
             shell.magics_manager.magics[kind].pop(name, None)
         vars(shell.magics_manager.user_magics).pop(name, None)
-    for name in _NAMES:
-        shell.strdispatchers["complete_command"].strs.pop(f"%{name}", None)
+    completion.unregister(shell)
     # What was never imported has nothing to stop.
     if ticker := sys.modules.get("devexplorer.widgets.ticker"):
         ticker.TICKER.close_all()

@@ -4,7 +4,7 @@ from typing import Any
 
 import devexplorer as dx
 from devexplorer.magics import machine_commands, memory_commands, recorded_cell, work_commands
-from devexplorer.magics.options import Command, user_errors, without_comment
+from devexplorer.magics.options import HELP_FLAGS, Command, user_errors, without_comment
 from devexplorer.model.errors import unknown_choice
 
 _HELP_WIDTH = 32
@@ -30,7 +30,7 @@ COMMANDS = {
 
 def run(shell: Any, line: str) -> object:
     name, rest = (*without_comment(line).split(maxsplit=1), "", "")[:2]
-    if name in ("help", "-h", "--help"):  # whatever follows
+    if name in ("help", *HELP_FLAGS):  # whatever follows
         name, rest = "help", ""
     with user_errors():
         if name not in COMMANDS:

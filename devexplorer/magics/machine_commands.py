@@ -10,8 +10,9 @@ from IPython.display import display
 
 import devexplorer as dx
 from devexplorer.magics.options import VERBATIM, Command, Option, WrongWords, variable_name
+from devexplorer.model.errors import unknown_choice
 
-_PICK = re.compile(r"([0-9]{1,6})?\s*(?:--min-free[= ]\s*([0-9]+\.?[0-9]*)\s*(?:GiB|GB|G)?)?")
+_MIN_FREE = re.compile(r"--min-free[= ]\s*([0-9]+\.?[0-9]*|\.[0-9]+)(?:\s*(?:GiB|GB|G))?(?!\S)")
 
 
 def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
@@ -48,11 +49,27 @@ def _paste(shell: Any, cell: str, output: str | None = None) -> None:
     _show(shell, snapshot, "paste")
 
 
+def demo_names() -> list[str]:
+    """A function of its own, so that `dx.demos` is not imported until Tab is pressed."""
+    return list(dx.demos())
+
+
+def _named_snapshots() -> list[str]:
+    from devexplorer.query.namespace import user_variables
+
+    variables = (name for name, value in user_variables().items() if type(value) is dx.Snapshot)
+    return [*variables, *dx.demos()]
+
+
 def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> None:
     def snapshot(word: str) -> "dx.Snapshot":
         if isinstance(found := shell.user_ns.get(word), dx.Snapshot):
             return found
-        return dx.demo(word) if word in dx.demos() and not os.path.exists(word) else dx.load(word)
+        if os.path.exists(word) or not re.fullmatch(r"[\w-]+", word):
+            return dx.load(word)
+        if word not in dx.demos():
+            raise unknown_choice("Snapshot, file or demo", word, _named_snapshots())
+        return dx.demo(word)
 
     if len(sides) not in (1, 2):
         raise WrongWords("Name two, or one to compare with this machine now")
@@ -74,9 +91,11 @@ def _pick(_shell: Any, words: str) -> None:
     from devexplorer.api.pick import pick_and_set
     from devexplorer.render.text import printable_lines
 
-    if (match := _PICK.fullmatch(words)) is None:
+    least = _MIN_FREE.search(words)
+    count = _MIN_FREE.sub("", words, count=1).strip() or "1"
+    if not re.fullmatch("[0-9]{1,6}", count):
         raise WrongWords("N must be a whole number, and GIB a number")
-    print(printable_lines(pick_and_set(int(match[1] or 1), float(match[2] or 0) * 2**30)))
+    print(printable_lines(pick_and_set(int(count), float(least[1] if least else 0) * 2**30)))
 
 
 COMMANDS = {
@@ -84,11 +103,13 @@ COMMANDS = {
     "open": Command(
         "explore a saved snapshot, or other tools' output", _open, Option("files", "FILE...", "+")
     ),
-    "demo": Command("explore a bundled machine", _demo, Option("name", "NAME", "?", demos=True)),
+    "demo": Command(
+        "explore a bundled machine", _demo, Option("name", "NAME", "?", offers=demo_names)
+    ),
     "diff": Command(
         "compare two snapshots, files or demos",
         _diff,
-        Option("sides", "A [B]", "*", demos=True),
+        Option("sides", "A [B]", "*", offers=_named_snapshots),
         Option("--telemetry"),
     ),
     "doctor": Command(

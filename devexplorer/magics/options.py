@@ -5,7 +5,7 @@ import keyword
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,6 +13,7 @@ from IPython.core.error import UsageError
 
 import devexplorer as dx
 
+HELP_FLAGS = ("-h", "--help")
 VERBATIM = "the rest of the line, as it was typed"
 
 
@@ -29,7 +30,7 @@ class Option(NamedTuple):
     convert: Callable[[str], object] = str
     short: str | None = None
     choices: tuple[str, ...] = ()
-    demos: bool = False  # whether Tab offers their names
+    offers: Callable[[], Iterable[str]] = tuple  # to Tab, though any word is taken
 
     @property
     def is_flag(self) -> bool:
@@ -52,6 +53,8 @@ class Command:
         return " ".join([name, *(option.usage() for option in self.options)]).strip()
 
     def run(self, name: str, shell: Any, line: str, **more: object) -> object:
+        if without_comment(line).strip() in HELP_FLAGS:
+            raise UsageError(f"{self.usage(name)}: {self.summary}")
         try:
             with user_errors():
                 return self._work(shell, **self.parse(line), **more)

@@ -7,6 +7,7 @@ from IPython.display import publish_display_data
 
 import devexplorer as dx
 from devexplorer.magics import recorded_cell
+from devexplorer.magics.machine_commands import demo_names
 from devexplorer.magics.options import Command, Option
 
 
@@ -26,6 +27,8 @@ def _cells(_shell: Any, demo: str | None = None) -> None:
     from devexplorer.render import html, text
 
     machine = watched(None if demo is None else dx.demo(demo))
+    if demo and not machine.cells:
+        raise UsageError(f"The demo {demo} has no watched cells. See %gpu cells h100.")
     if not machine.cells:
         raise UsageError("No cell has been watched. Start with %gpu watch, or see %gpu cells h100.")
     publish_display_data({"text/plain": text.cells(machine), "text/html": html.cells(machine)})
@@ -52,7 +55,9 @@ COMMANDS = {
         Option("state", "off", "?", choices=("on", "off")),
     ),
     "cells": Command(
-        "plot the memory after each watched cell", _cells, Option("demo", "DEMO", "?", demos=True)
+        "plot the memory after each watched cell",
+        _cells,
+        Option("demo", "DEMO", "?", offers=demo_names),
     ),
     "measure": Command(
         "time and check real copies",
