@@ -110,9 +110,12 @@ def test_another_user_is_told_even_where_the_driver_hides_pids(
     assert bool(used_by_another(machine, Device("a", "GPU0", telemetry=now))) == busy
 
 
-def test_the_time_limit_holds(sim):
+def test_the_time_limit_holds_and_blames_no_link(sim):
     snapshot = measure(sim.configure(faults=["hang cuMemHostAlloc -1"]), "time_limit_seconds=2")
-    assert list(snapshot.transfers.outcome) == ["timed out"] + ["skipped"] * 4
+    transfers = snapshot.transfers
+    assert list(transfers.outcome) == ["skipped"] * 5
+    assert set(transfers.note) == {"the time limit was reached"}
+    assert "copy-fault" not in [finding.code for finding in dx.doctor(snapshot)]
 
 
 def test_an_interrupt_leaves_no_helper_on_the_gpu(sim, start_kernel):

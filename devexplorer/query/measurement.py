@@ -53,8 +53,11 @@ def run(
                 continue
             ends = {"source": ordinals.get(step.device), "target": ordinals.get(step.peer)}
             asked = helper.submit("measure", route=step.route, max_bytes=max_bytes, **ends)
-            in_time = futures.wait([asked], timeout=remaining).done
-            result = _result(step, asked.result() if in_time else Missing(Cause.HUNG, _OUT_OF_TIME))
+            if not futures.wait([asked], timeout=remaining).done:
+                helper.stop()  # no fault of the link's: the helper itself reports a call that hangs
+                yield replace(step, note=_OUT_OF_TIME)
+                continue
+            result = _result(step, asked.result())
             if result.outcome in ("timed out", "failed"):
                 helper.stop()  # its contexts may be broken
             if step.route == "pinned" and result.outcome not in ARRIVED:
