@@ -1,5 +1,7 @@
 """`%%gpu --trace`, on the simulated CUPTI."""
 
+import threading
+
 import pytest
 
 import devexplorer as dx
@@ -112,7 +114,7 @@ def test_an_interrupt_at_any_line_of_starting_or_stopping_leaves_tracing_off_and
 
         user.use_device()
         cupti = ctypes.CDLL("libcupti.so.13")
-        steps = {"start", "stop", "abandon", "close", "__init__"}
+        steps = {"start", "wait", "stop", "_release", "_close", "close", "__init__"}
 
         def strike(frame, event, _argument):
             code = frame.f_code
@@ -156,6 +158,113 @@ def test_an_abandoned_trace_leaves_no_count_of_dropped_records_behind(sim):
             cupti.simRunMany(5)
         assert len(r.trace) == 5
         assert "dropped" not in repr(r)
+
+
+def test_a_profiler_that_starts_inside_a_trace_may_free_its_buffers(sim):
+    @sim.configure(MALLOC_PERTURB_=170).run
+    def _():
+        import ctypes
+
+        from devexplorer.query import tracing
+        from tests.simulated import user
+
+        tracing._PATIENCE_SECONDS = 0.1
+        user.use_device()
+        cupti = ctypes.CDLL("libcupti.so.13")
+        with dx.record(trace=True) as r:
+            cupti.simRunMany(2000)
+            cupti.simStartProfiler()
+            cupti.simRunMany(2000)
+            cupti.simStopProfiler()
+        assert "Another profiler started" in repr(r)
+        assert 0 < len(r.trace) < 2000
+        assert set(r.trace.name) == {"k"}
+        with dx.record(trace=True) as r:
+            cupti.simRunMany(5)
+        assert len(r.trace) == 5
+
+
+def test_a_trace_does_not_wait_for_what_torchs_profiler_has_taken(sim):
+    @sim.run
+    def _():
+        import ctypes
+
+        from devexplorer.query import tracing
+        from tests.simulated import user
+
+        tracing._PATIENCE_SECONDS = 10**6
+        user.use_device()
+        cupti = ctypes.CDLL("libcupti.so.13")
+        with dx.record(trace=True) as r:
+            cupti.simRunMany(5)
+            cupti.simSpeedUpClock(3), cupti.simStartProfiler(), cupti.simStopProfiler()
+        assert "Another profiler started" in repr(r)
+        assert not cupti.simIsTracing()
+
+
+def test_buffers_are_freed_whether_or_not_they_are_read(sim):
+    @sim.configure(fast=1).run
+    def _():
+        import ctypes
+
+        from devexplorer.query.tracing import tracer_for
+        from tests.simulated import user
+
+        class Heap(ctypes.Structure):
+            _fields_ = (("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3))
+
+        def bytes_kept(*, is_read):
+            before = heap().used[0]
+            tracer = tracer_for(100_000)
+            tracer.start()
+            for _ in range(50_000):  # over 5 MB; a memset has no name for the stand-in to keep
+                cupti.simRun(2, 0, 7, None, None, None, 0)
+            tracer.stop(), tracer.switch_off()
+            if is_read:
+                assert tracer._cupti.read(tracer._capture, 1)[1] == 49_999
+            else:
+                del tracer
+            return heap().used[0] - before
+
+        user.use_device()
+        cupti, heap = ctypes.CDLL("libcupti.so.13"), ctypes.CDLL(None).mallinfo2
+        heap.restype = Heap
+        tracer_for(1)
+        assert bytes_kept(is_read=True) < 2**20
+        assert bytes_kept(is_read=False) < 2**20
+
+
+def test_of_two_traces_that_start_together_one_is_refused_and_the_other_is_whole(sim):
+    @sim.run
+    def _():
+        import ctypes
+
+        import pytest
+
+        from devexplorer.query.recorder import Recorder
+        from devexplorer.query.tracing import tracer_for
+        from tests.simulated import user
+
+        user.use_device()
+        late = tracer_for(10)  # a thread that has got past every check
+        with dx.record(trace=True) as r:
+            with pytest.raises(dx.DevExplorerError, match="another devexplorer trace"):
+                Recorder(0.05, late)
+            ctypes.CDLL("libcupti.so.13").simRunMany(5)
+        assert len(r.trace) == 5
+
+
+def test_an_interrupt_of_the_closing_wait_stops_the_cell_and_keeps_the_trace(sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run("%load_ext devexplorer\nfrom tests.simulated import user\nuser.use_device()")
+    kernel.run("%%gpu --trace\npass")  # so that nothing is left to load
+    work = "user.run_on_stream(7, 0, 1, b'short'); user.run_on_stream(7, 0, 10**9, b'endless')"
+    for cell in (f"%%gpu --trace -o r\n{work}", f"with dx.record(trace=True) as r: {work}"):
+        kernel.run("r = None")
+        threading.Timer(3, kernel.manager.interrupt_kernel).start()
+        assert "KeyboardInterrupt" in kernel.attempt(cell).error
+        assert kernel.value("list(r.trace.name)") == ["short"]
+        assert "interrupted" in kernel.value("repr(r)")
 
 
 def test_an_interrupt_is_not_lost_while_cupti_calls_back(sim):
@@ -225,6 +334,47 @@ def test_a_running_torch_profiler_is_left_alone(sim):
         with dx.record(trace=True) as r:
             pass
         assert r.trace.empty
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_a_scheduled_torch_profiler_counts_from_its_warm_up(sim):
+    @sim.configure(KINETO_LOG_LEVEL=9).run
+    def _():
+        import warnings
+
+        import pytest
+        import torch
+
+        warnings.simplefilter("ignore")
+        profile = torch.profiler.profile(
+            schedule=torch.profiler.schedule(wait=0, warmup=2, active=1)
+        )
+        profile.start()
+        with pytest.raises(dx.DevExplorerError, match=r"torch\.profiler"):
+            dx.record(trace=True).__enter__()
+        profile.stop()
+        with dx.record(trace=True) as r:
+            pass
+        assert "Another profiler" not in repr(r)
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_tracing_goes_off_after_a_profiler_that_the_cell_left_running(sim, start_kernel):
+    kernel = start_kernel(sim.configure(KINETO_LOG_LEVEL=9))
+    kernel.run("%load_ext devexplorer\nfrom tests.simulated import user\nuser.use_device()")
+    kernel.run("import ctypes, time, torch; cupti = ctypes.CDLL('libcupti.so.13')")
+    leave_running = """%%gpu --trace -o r
+cupti.simRunMany(5)
+profile = torch.autograd.profiler.profile().__enter__()"""
+    kernel.attempt(leave_running)
+    assert kernel.value("[len(r.trace), cupti.simIsTracing()]") == [5, 1]
+    kernel.run("profile.__exit__(None, None, None)")
+    assert kernel.value("cupti.simIsTracing()") == 0
+    kernel.attempt(leave_running)
+    kernel.run("""user.run_on_stream(7, 0, 1, b'between')
+profile.__exit__(None, None, None)
+with dx.record(trace=True) as r: cupti.simRunMany(3)""")
+    assert kernel.value("list(r.trace.name)") == ["k"] * 3
 
 
 def test_the_extra_is_suggested_only_where_it_would_help(sim, folder):

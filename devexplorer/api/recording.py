@@ -59,7 +59,15 @@ class Recording:
         if kind and issubclass(kind, KeyboardInterrupt):
             ending = "interrupted"
         recorder, self._recorder = self._recorder, None
-        if recorder:
+        if recorder is None:
+            return
+        try:
+            if kind is None:
+                recorder.wait()
+        except KeyboardInterrupt:
+            ending = "interrupted"
+            raise
+        finally:
             self._result = recorder.finish(ending)
             _latest[:] = [self]
 

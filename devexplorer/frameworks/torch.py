@@ -1,5 +1,6 @@
 """PyTorch."""
 
+import gc
 import sys
 from dataclasses import replace
 from functools import partial
@@ -118,8 +119,9 @@ class Torch(TorchBackend):
         return [] if grad is None else [("{}.grad", grad)]
 
     def profiler(self) -> str | None:
-        flags = vars(sys.modules.get("torch.autograd.profiler", self.module))
-        return "torch.profiler" if flags.get("_is_profiler_enabled") else None
+        module = vars(sys.modules.get("torch.autograd.profiler", self.module))
+        is_on = module.get("_is_profiler_enabled") or _is_profiler_warming_up(module)
+        return "torch.profiler" if is_on else None
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
         if not self.is_initialised():
@@ -128,3 +130,12 @@ class Torch(TorchBackend):
         return PlanCache(
             cache.size, cache.max_size, partial(setattr, cache, "max_size"), cache.clear
         )
+
+
+def _is_profiler_warming_up(module: dict[str, Any]) -> bool:
+    """One with a schedule takes CUPTI some steps before it records, and sets no flag for that."""
+    if "ProfilerStep" not in getattr(module.get("KinetoStepTracker"), "_step_dict", ()):
+        return False  # none is open, which spares the search
+    kind = module["profile"]
+    found = (vars(each) for each in gc.get_referrers(kind) if type(each) is kind)
+    return any(state.get("entered") and state.get("kineto_results") is None for state in found)

@@ -9,6 +9,7 @@ from IPython.display import publish_display_data
 from devexplorer.query import initialisation
 
 CELL_WATCH = "devexplorer.query.cell_watch"
+_TRACING = "devexplorer.query.tracing"
 explain_out_of_memory = True
 _LONGEST_CHAIN = 10
 _MAY_BE_OUT_OF_MEMORY = re.compile("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", re.IGNORECASE)
@@ -25,6 +26,8 @@ def after_cell(result: Any) -> None:
 
             if bundle := out_of_memory_note(message):
                 publish_display_data(bundle)
+        if tracing := sys.modules.get(_TRACING):
+            tracing.switch_off_abandoned()
         if (watch := sys.modules.get(CELL_WATCH)) and watch.WATCH.is_on:
             _add_footer(watch.WATCH, result)
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)

@@ -45,14 +45,20 @@ class _Session:
 
     def end(self, error: BaseException | None) -> None:
         try:
-            self._recording.__exit__(None if error is None else type(error), None, None)
-            if self._variable:
-                self._shell.user_ns[self._variable] = self._recording
-            display(self._recording)
-        except KeyboardInterrupt:
-            print("The recording's report was interrupted.")
+            try:
+                self._recording.__exit__(None if error is None else type(error), None, None)
+            finally:  # an interrupt of a trace's closing wait still leaves a recording
+                self._show()
         except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
             print(f"devexplorer could not finish the recording ({problem!r}).")
+
+    def _show(self) -> None:
+        if self._recording._result is None:
+            print("The recording did not get to its end, and is lost.")
+            return
+        if self._variable:
+            self._shell.user_ns[self._variable] = self._recording
+        display(self._recording)
 
 
 COMMAND = Command("show what the cell did to the GPUs", _Session, *OPTIONS)
@@ -67,9 +73,21 @@ def record_the_rest(shell: Any, **options: Any) -> None:
     def after_cell(result: Any) -> None:
         if cell_depth() < max(depth, 1):
             shell.events.unregister("post_run_cell", after_cell)
-            session.end(result.error_in_exec if result else KeyboardInterrupt())
+            try:
+                session.end(result.error_in_exec if result else KeyboardInterrupt())
+            except KeyboardInterrupt as interrupt:
+                _fail_cell(shell, result, interrupt)
 
     shell.events.register("post_run_cell", after_cell)
+
+
+def _fail_cell(shell: Any, result: Any, interrupt: KeyboardInterrupt) -> None:
+    """IPython ignores what a hook raises, and would go on to the cells that are queued."""
+    if result and result.success:
+        result.error_in_exec = interrupt.with_traceback(None)
+        shell.showtraceback(exception_only=True)
+    else:
+        print("The recording's report was interrupted.")
 
 
 def run_cell(shell: Any, line: str, cell: str) -> object:

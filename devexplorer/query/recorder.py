@@ -74,12 +74,17 @@ class Recorder:
             self._series.thinned |= bool(answer.span and answer.span.thinned)
             self._gaps |= {(gap.device, gap.field): gap for gap in answer.unavailable}
 
+    def wait(self) -> None:
+        """For a trace's queued work. It may take long, so `finish` must follow an interrupt too."""
+        if self._tracer and os.getpid() == self._pid:
+            self._tracer.wait()
+
     def finish(self, ending: Ending) -> Machine:
         if os.getpid() != self._pid:  # a forked child that leaves the block
             return Machine()
         try:
             if self._tracer:
-                self._tracer.stop(wait=ending == "finished")
+                self._tracer.stop()
             wall = time.perf_counter() - self._clock
         finally:
             self._end()

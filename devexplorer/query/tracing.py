@@ -23,11 +23,12 @@ _DIRECTIONS |= {**dict.fromkeys((5, 6, 7, 8), "on the device"), 9: "on the host"
 _INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
 _PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
 _NOT_RUN = "Nothing was run."
+_OURS = "another devexplorer trace"
+# Whose turn it is with CUPTI. `setdefault` takes it in one step, which no interrupt can split.
+_turn: dict[None, object] = {}
 
 
 class Tracer:
-    _running = False
-
     def __init__(
         self, library: cupti.Cupti, most_records: int, streams: tuple[Stream, ...]
     ) -> None:
@@ -36,31 +37,35 @@ class Tracer:
         self._capture = cupti.Capture()
 
     def start(self) -> None:
+        if _turn.setdefault(None, self) is not self:
+            raise _taken_by(_OURS)
         if failure := self._cupti.start(self._most):
             raise DevExplorerError(
                 f"Tracing is unavailable: {failure.reason}. {_NOT_RUN} Record without a trace."
             )
-        Tracer._running = True
         self._began = self._cupti.clock(), time.perf_counter()
 
-    def stop(self, *, wait: bool) -> None:
-        is_taken = _running_profiler() is not None  # the cell left it on: the switches are its own
-        self._capture = (
-            self._cupti.abandon()
-            if is_taken
-            else self._cupti.stop(_PATIENCE_SECONDS if wait else 0)
-        )
-        self._disturbed = is_taken or self._capture.lost_buffers
-        ticks, now = self._cupti.clock(), time.perf_counter()
-        self._ticks_per_second = (ticks - self._began[0]) / (now - self._began[1])
+    def wait(self) -> None:
+        """For queued work, unless its records would go to another profiler."""
+        if self._clock_rate() and not _running_profiler():
+            self._cupti.wait(_PATIENCE_SECONDS)
+
+    def stop(self) -> None:
+        capture = _release(self._cupti)
+        self._ticks_per_second = self._clock_rate()
+        is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
+        self._disturbed = self._cupti.is_on or not is_whole
+        self._capture = capture if self._ticks_per_second else cupti.Capture()
+
+    def _clock_rate(self) -> float:
+        """Ticks a second; 0 if a profiler has changed CUPTI's clock since the start."""
+        rate = (self._cupti.clock() - self._began[0]) / (time.perf_counter() - self._began[1])
         slowest, fastest = _PLAUSIBLE_TICKS_PER_SECOND
-        if not slowest < self._ticks_per_second < fastest:  # a profiler changed the clock
-            self._capture, self._disturbed = cupti.Capture(), True
+        return rate if slowest < rate < fastest else 0
 
     def switch_off(self) -> None:
         """However far `start` or `stop` got."""
-        Tracer._running = False
-        self._cupti.stop(0)
+        _switch_off(self._cupti, self)
 
     def with_lanes(self, kernel: Machine) -> Machine:
         found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
@@ -107,6 +112,33 @@ def _running_profiler() -> str | None:
     return next(filter(None, (adapter.profiler() for adapter in imported_adapters())), None)
 
 
+def _release(library: cupti.Cupti) -> cupti.Capture:
+    """While a profiler that started during the trace runs, the switches are its own."""
+    return library.abandon() if library.is_on and _running_profiler() else library.stop()
+
+
+def _switch_off(library: cupti.Cupti, asker: object) -> None:
+    try:
+        if _turn.setdefault(None, asker) is asker:
+            _release(library)
+    finally:
+        if _turn.get(None) is asker:
+            _turn.clear()
+
+
+def switch_off_abandoned() -> None:
+    """End what a trace had to leave on, if the profiler that it gave way to has stopped."""
+    if (library := cupti.loaded_cupti()) and library.is_on:
+        _switch_off(library, object())
+
+
+def _taken_by(other: str) -> DevExplorerError:
+    return DevExplorerError(
+        f"Cannot trace while {other} is running, since CUPTI serves one at a time. "
+        f"{_NOT_RUN} Stop it first, or record without a trace."
+    )
+
+
 def tracer_for(most_records: int) -> Tracer | None:
     """None without a GPU. Refuses where it could not trace, or would disturb another profiler."""
     kernel = read_kernel(scan_budget=0)
@@ -121,7 +153,7 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
             f"Tracing is unavailable: it needs CUDA 13, and {older}. {_NOT_RUN} "
             "Record without a trace."
         )
-    other = "another devexplorer trace" if Tracer._running else _running_profiler()
+    other = _OURS if _turn else _running_profiler()
     if not other and any(map(os.environ.get, _INJECTED)):
         other = "a profiler that started this kernel, such as Nsight,"
     library = None if other else cupti.load_cupti()
@@ -130,10 +162,7 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
         is_torchs = "torch" in sys.modules and library.may_have_served_torch()
         other = None if is_torchs else "another profiler"
     if other:
-        raise DevExplorerError(
-            f"Cannot trace while {other} is running, since CUPTI serves one at a time. "
-            f"{_NOT_RUN} Stop it first, or record without a trace."
-        )
+        raise _taken_by(other)
     if library is None:
         raise DevExplorerError(
             f"Tracing needs CUDA 13's CUPTI, which is not installed. {_NOT_RUN} "

@@ -5,13 +5,12 @@ cell runs, and its newer releases would upgrade the CUPTI and the bindings that 
 """
 
 import ctypes
-import mmap
 import os
 import platform
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -20,6 +19,7 @@ from typing import NamedTuple
 from devexplorer.resolver import trace_callbacks
 from devexplorer.resolver.missing import Cause, Missing
 from devexplorer.resolver.trace_buffers import Buffers
+from devexplorer.resolver.trace_callbacks import BUFFER_BYTES
 
 CUDA_MAJOR = 13
 _NAME = f"libcupti.so.{CUDA_MAJOR}"
@@ -33,7 +33,7 @@ _PAGEABLE = 1
 _FORCED = 1
 _OTHER_SUBSCRIBER = 39
 
-_Address, _Size = ctypes.c_void_p, ctypes.c_size_t
+_Address, _Size, _Buffer = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char * BUFFER_BYTES
 
 
 class Event(NamedTuple):
@@ -51,11 +51,9 @@ class Event(NamedTuple):
 
 
 class Capture(NamedTuple):
-    """An ended trace, still unread. A buffer is lost if another profiler has taken it."""
+    """An ended trace, still unread."""
 
     buffers: Buffers | None = None
-    filled: Sequence[tuple[int, int]] = ()
-    lost_buffers: bool = False
     dropped: int = 0
 
 
@@ -66,6 +64,7 @@ class Cupti:
         self._library = library
         self._callbacks: tuple[trace_callbacks.State, list[ctypes.c_void_p]] | None = None
         self._buffers: Buffers | None = None
+        self.is_on = False
 
     def _call(self, function: str, *arguments: object) -> Missing | None:
         if code := getattr(self._library, function)(*arguments):
@@ -97,38 +96,57 @@ class Cupti:
         """After a failure or an interrupt, too, it needs `stop`."""
         if (processor := platform.machine()) not in trace_callbacks.LISTINGS:
             return Missing(Cause.NOT_SUPPORTED, f"it is not built for {processor} processors")
-        self.stop(0)  # any trace whose end was interrupted
-        self._dropped()  # an abandoned trace's
+        self.stop()  # any trace that was abandoned, or whose end was interrupted
+        self._dropped()  # another profiler's
         try:
-            state, callbacks = self._callbacks = self._callbacks or trace_callbacks.install(
-                processor
-            )
-            self._buffers = Buffers(state, most_events)
+            self._callbacks = self._callbacks or trace_callbacks.install(processor)
         except OSError as error:
             return Missing(Cause.OTHER, f"the system refused the memory for it ({error})")
+        state, callbacks = self._callbacks
+        self.is_on = True
+        self._buffers = Buffers(state, most_events)
         failure = self._call("cuptiActivityRegisterCallbacks", *callbacks)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)
         return failure
 
-    def stop(self, patience_seconds: float) -> Capture:
-        """Waits for queued work without synchronising, which could break a graph capture."""
-        if (buffers := self._buffers) is None:
-            return Capture()
-        for kind in _KINDS:
-            self._call("cuptiActivityDisable", kind)
+    def wait(self, patience_seconds: float) -> None:
+        """For the work that is queued, without synchronising, which could break a graph capture."""
+        self._disable()
         deadline = time.monotonic() + patience_seconds
-        while not self._call("cuptiActivityFlushAll", 0) and buffers.any_lent():
+        while self._flush() and self._buffers and self._buffers.any_lent():
             if time.monotonic() >= deadline:
                 break
             time.sleep(0.01)
-        self._call("cuptiActivityFlushAll", _FORCED)
-        return self.abandon()._replace(dropped=self._dropped())
+
+    def stop(self) -> Capture:
+        if not self.is_on:
+            return Capture()
+        self._disable()
+        self._flush()
+        self._flush(_FORCED)
+        capture = Capture(self._close(), self._dropped())
+        self.is_on = False
+        return capture
 
     def abandon(self) -> Capture:
-        """What has come back so far, leaving CUPTI's switches alone."""
+        """What has ended so far. The switches stay on for another profiler, until `stop`."""
+        if self._buffers:
+            self._flush()
+        return Capture(self._close())
+
+    def _disable(self) -> None:
+        for kind in _KINDS:
+            self._call("cuptiActivityDisable", kind)
+
+    def _flush(self, flags: int = 0) -> bool:
+        return self._call("cuptiActivityFlushAll", flags) is None
+
+    def _close(self) -> Buffers | None:
         buffers, self._buffers = self._buffers, None
-        return Capture(buffers, buffers.close(), buffers.any_lent()) if buffers else Capture()
+        if buffers:
+            buffers.close()
+        return buffers
 
     def _dropped(self) -> int:
         """The records that found no buffer since this was last asked."""
@@ -138,25 +156,22 @@ class Cupti:
 
     def read(self, capture: Capture, most: int) -> tuple[list[Event], int]:
         """The first `most` events, and how many more there were."""
-        if (buffers := capture.buffers) is None:
-            return [], capture.dropped
-        records = (record for each in capture.filled for record in self._records(buffers, *each))
+        records = (record for each in capture.buffers or () for record in self._records(*each))
         kept, names = islice(records, min(most, sys.maxsize)), cache(ctypes.string_at)
-        events = [_event(buffers.memory, *record, names) for record in kept]
+        events = [_event(*record, names) for record in kept]
         return events, capture.dropped + sum(1 for _ in records)
 
-    def _records(self, buffers: Buffers, start: int, used: int) -> Iterator[tuple[int, int]]:
-        """The kind and offset of each record in one buffer."""
-        record = _Address()
-        arguments = _Address(buffers.address + start), _Size(used), ctypes.byref(record)
+    def _records(self, address: int, used: int) -> Iterator[tuple[memoryview, int, int]]:
+        """One buffer's memory, with the kind and offset of each record in it."""
+        memory, record = memoryview(_Buffer.from_address(address)), _Address()
+        arguments = _Address(address), _Size(used), ctypes.byref(record)
         while used and not self._library.cuptiActivityGetNextRecord(*arguments):
-            offset = (record.value or 0) - buffers.address
-            if (kind := _KIND.unpack_from(buffers.memory, offset)[0]) in _KINDS:
-                yield kind, offset
-        buffers.give_back(start)
+            offset = (record.value or 0) - address
+            if (kind := _KIND.unpack_from(memory, offset)[0]) in _KINDS:
+                yield memory, kind, offset
 
 
-def _event(memory: mmap.mmap, kind: int, offset: int, names: Callable[[int], bytes]) -> Event:
+def _event(memory: memoryview, kind: int, offset: int, names: Callable[[int], bytes]) -> Event:
     if kind == KERNEL:
         start, end, ordinal, stream, name = _KERNEL.unpack_from(memory, offset)
         return Event(kind, start, end, ordinal, stream, names(name) if name else b"")
@@ -184,4 +199,8 @@ def load_cupti() -> Cupti | None:
             break
         except OSError:
             continue
+    return loaded_cupti()
+
+
+def loaded_cupti() -> Cupti | None:
     return next(iter(_loaded), None)

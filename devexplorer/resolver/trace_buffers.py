@@ -1,46 +1,64 @@
 """The memory that CUPTI writes a trace into. No Python runs for it until the trace has ended."""
 
 import ctypes
-import mmap
-import struct
+import weakref
+from collections import deque
 from collections.abc import Iterator
+from functools import cache
 
-from devexplorer.resolver.trace_callbacks import HEADER_BYTES, SLOT_BYTES, State, address_of
+from devexplorer.resolver.trace_callbacks import BUFFER_BYTES, MOST_BUFFERS, Loan, State
 
 _RECORD_BYTES = 256  # a kernel's, the largest, takes a little over 200
-_SPARE_SLOTS = 1024  # each thread that launches leaves one partly filled
-_MOST_BYTES = 2**33
-_NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which Python names only from 3.13
-_HEADER = struct.Struct("<Q")  # 0 while the slot is lent; then one more than the bytes used
+_SPARE_BUFFERS = 1024  # each thread that launches leaves one partly filled
 
 
 class Buffers:
-    """Room for one trace, in slots. Pages count only once written; past the last, CUPTI drops."""
+    """One trace's allowance, past which CUPTI drops records.
+
+    Only a buffer that came back is ever read or freed. Any other may be another profiler's by now.
+    """
 
     def __init__(self, state: State, most_records: int) -> None:
-        slots = min(most_records * _RECORD_BYTES, _MOST_BYTES) // SLOT_BYTES + _SPARE_SLOTS
-        self.memory = mmap.mmap(-1, slots * SLOT_BYTES, mmap.MAP_PRIVATE | _NO_RESERVE)
-        self.address = address_of(self.memory)
-        self._state = state
-        # While CUPTI has a slot, nothing may unmap it: not an interrupt, nor Python's own end.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.memory))
-        state.taken, state.base = 0, self.address
-        state.length = len(self.memory)
+        self._state, self.some_lost = state, False
+        self._returned: deque[tuple[int, int]] = deque()
+        # For a trace that is never read. Not at exit, when a thread may be reading it.
+        weakref.finalize(self, _free_all, self._returned).atexit = False
+        ctypes.memset(state.loans, 0, min(state.asked, MOST_BUFFERS) * ctypes.sizeof(Loan))
+        state.asked = 0
+        wanted = most_records * _RECORD_BYTES // BUFFER_BYTES + _SPARE_BUFFERS
+        state.most = min(wanted, MOST_BUFFERS)
 
-    def _headers(self) -> Iterator[tuple[int, int]]:
-        for offset in range(0, min(self._state.taken, len(self.memory)), SLOT_BYTES):
-            yield offset, _HEADER.unpack_from(self.memory, offset)[0]
+    def _loans(self) -> list[tuple[int, int]]:
+        loans = self._state.loans[: self._state.asked]
+        return [(loan.address, loan.returned) for loan in loans if loan.address]
 
     def any_lent(self) -> bool:
-        return not all(header for _, header in self._headers())
+        return not all(returned for _, returned in self._loans())
 
-    def close(self) -> list[tuple[int, int]]:
-        """Call it once. Gives the offset and used bytes of each buffer that came back."""
-        self._state.length = 0
-        if not self.any_lent():
-            ctypes.pythonapi.Py_DecRef(ctypes.py_object(self.memory))
-        return [(at + HEADER_BYTES, header - 1) for at, header in self._headers() if header]
+    def close(self) -> None:
+        """Call it once. Nothing more is lent or taken back."""
+        self._state.most = 0
+        loans = self._loans()
+        self._returned += ((address, returned - 1) for address, returned in loans if returned)
+        self.some_lost = len(self._returned) < len(loans)
 
-    def give_back(self, offset: int) -> None:
-        """The pages of a buffer that came back, even if others keep the mapping for good."""
-        self.memory.madvise(mmap.MADV_DONTNEED, offset - HEADER_BYTES, SLOT_BYTES)
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        """The address and used bytes of each that came back. Asking for the next one frees it."""
+        while self._returned:
+            yield self._returned[0]
+            _free_first(self._returned)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def _free_first(buffers: deque[tuple[int, int]]) -> None:
+    address, _ = buffers.popleft()  # before it is freed, so that no interrupt can free it twice
+    _libc().free(ctypes.c_void_p(address))
+
+
+def _free_all(buffers: deque[tuple[int, int]]) -> None:
+    while buffers:
+        _free_first(buffers)

@@ -80,4 +80,10 @@ void simRun(int kind, int device, int stream, u64 start, u64 length, const char 
 
 void simRunMany(int count) { while (count--) simRun(10, 0, 7, 0, 1, "k", 0); }
 void simRunInterrupted(int count) { raise(SIGINT), simRunMany(count); }
+
+/* Another profiler, which frees whatever buffer it is handed, as JAX's does. */
+static void lend_from_heap(void **lent, size_t *size, size_t *most) { *lent = malloc(*size = 32768), *most = 0; }
+static void take_and_free(void *context, unsigned stream, void *lent, size_t size, size_t bytes) { free(lent); }
+void simStartProfiler(void) { cuptiActivityRegisterCallbacks(lend_from_heap, take_and_free), cuptiActivityEnable(10); }
+void simStopProfiler(void) { cuptiActivityDisable(10), cuptiActivityFlushAll(1); }
 #endif
