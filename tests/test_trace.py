@@ -115,10 +115,13 @@ def test_an_interrupt_at_any_line_of_starting_or_stopping_leaves_tracing_off_and
         user.use_device()
         cupti = ctypes.CDLL("libcupti.so.13")
         steps = {"start", "wait", "stop", "_release", "_close", "close", "__init__"}
+        steps |= {"_finish", "finish", "end", "switch_off", "_switch_off"}
+        files = ("tracing.py", "cupti.py", "trace_buffers.py")
 
         def strike(frame, event, _argument):
             code = frame.f_code
-            is_ours = code.co_filename.endswith(("tracing.py", "cupti.py", "trace_buffers.py"))
+            is_ending = code.co_name != "__init__" and "/record" in code.co_filename
+            is_ours = is_ending or code.co_filename.endswith(files)
             if event == "line" and next(lines) == fatal:
                 raise KeyboardInterrupt
             return strike if is_ours and code.co_name in steps else None
@@ -368,13 +371,26 @@ cupti.simRunMany(5)
 profile = torch.autograd.profiler.profile().__enter__()"""
     kernel.attempt(leave_running)
     assert kernel.value("[len(r.trace), cupti.simIsTracing()]") == [5, 1]
-    kernel.run("profile.__exit__(None, None, None)")
+    kernel.run("profile.__exit__(None, None, None); cupti.simRunMany(1)")
     assert kernel.value("cupti.simIsTracing()") == 0
     kernel.attempt(leave_running)
     kernel.run("""user.run_on_stream(7, 0, 1, b'between')
 profile.__exit__(None, None, None)
 with dx.record(trace=True) as r: cupti.simRunMany(3)""")
     assert kernel.value("list(r.trace.name)") == ["k"] * 3
+
+
+def test_a_profiler_that_took_cupti_over_is_not_switched_off_even_unseen(sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run("%load_ext devexplorer\nfrom tests.simulated import user\nuser.use_device()")
+    kernel.run("import ctypes; cupti = ctypes.CDLL('libcupti.so.13')")
+    kernel.run("from devexplorer.query import tracing")
+    kernel.run("""%%gpu --trace -o r
+cupti.simRunMany(5), cupti.simStartProfiler()
+tracing._running_profiler = lambda: 'torch.profiler'""")
+    assert "Another profiler started" in kernel.value("repr(r)")
+    kernel.run("tracing._running_profiler = lambda: None; cupti.simRunMany(2000)")
+    assert kernel.value("cupti.simIsTracing()") == 1
 
 
 def test_the_extra_is_suggested_only_where_it_would_help(sim, folder):

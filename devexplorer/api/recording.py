@@ -55,12 +55,17 @@ class Recording:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if recorder := self._recorder:
+            try:
+                self._finish(recorder, kind)
+            finally:  # again, in case an interrupt struck its own clearing up
+                self._recorder = None
+                recorder.end()
+
+    def _finish(self, recorder: Recorder, kind: type[BaseException] | None) -> None:
         ending: Ending = "finished" if kind is None else "failed"
         if kind and issubclass(kind, KeyboardInterrupt):
             ending = "interrupted"
-        recorder, self._recorder = self._recorder, None
-        if recorder is None:
-            return
         try:
             if kind is None:
                 recorder.wait()

@@ -135,7 +135,7 @@ class Torch(TorchBackend):
 def _is_profiler_warming_up(module: dict[str, Any]) -> bool:
     """One with a schedule takes CUPTI some steps before it records, and sets no flag for that."""
     if "ProfilerStep" not in getattr(module.get("KinetoStepTracker"), "_step_dict", ()):
-        return False  # none is open, which spares the search
+        return False  # each that is made or stepped adds it; the search walks the whole heap
     kind = module["profile"]
     found = (vars(each) for each in gc.get_referrers(kind) if type(each) is kind)
     return any(state.get("entered") and state.get("kineto_results") is None for state in found)

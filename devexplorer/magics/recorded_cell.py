@@ -5,6 +5,8 @@ So results, tracebacks, `await` and interrupts behave as they do without the mag
 
 import ast
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from IPython.core.inputtransformer2 import leading_indent
@@ -36,6 +38,14 @@ def rewrite(lines: list[str]) -> list[str]:
 rewrite.has_side_effects = True  # type: ignore[attr-defined]
 
 
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
+        print(f"devexplorer could not finish the recording ({problem!r}).")
+
+
 class _Session:
     def __init__(self, shell: Any, output: str | None = None, **options: Any) -> None:
         self._shell, self._variable = shell, output
@@ -44,13 +54,14 @@ class _Session:
         self._recording = dx.record(**options).__enter__()
 
     def end(self, error: BaseException | None) -> None:
-        try:
+        with _reporting_failure():
             try:
                 self._recording.__exit__(None if error is None else type(error), None, None)
-            finally:  # an interrupt of a trace's closing wait still leaves a recording
-                self._show()
-        except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
-            print(f"devexplorer could not finish the recording ({problem!r}).")
+            except KeyboardInterrupt:  # of a trace's closing wait, which still leaves a recording
+                with _reporting_failure():
+                    self._show()
+                raise
+            self._show()
 
     def _show(self) -> None:
         if self._recording._result is None:

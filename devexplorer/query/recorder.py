@@ -47,10 +47,13 @@ class Recorder:
                 tracer.start()
             self._started_at, self._clock = time.time(), time.perf_counter()
         except BaseException:
-            self._end()
+            self.end()
             raise
 
-    def _end(self) -> None:
+    def end(self) -> None:
+        """Stops sampling and tracing. It may be called again."""
+        if os.getpid() != self._pid:
+            return
         self._ended.set()
         if self._tracer:
             self._tracer.switch_off()
@@ -87,7 +90,7 @@ class Recorder:
                 self._tracer.stop()
             wall = time.perf_counter() - self._clock
         finally:
-            self._end()
+            self.end()
         self._thread.join(WAIT_SECONDS)
         kernel = read_kernel(asked_for=self._tracer is not None, scan_budget=0)
         changes = _changes(self._before.allocators, kernel.allocators)

@@ -118,18 +118,18 @@ def _release(library: cupti.Cupti) -> cupti.Capture:
 
 
 def _switch_off(library: cupti.Cupti, asker: object) -> None:
-    try:
-        if _turn.setdefault(None, asker) is asker:
+    if _turn.get(None) is asker:
+        try:
             _release(library)
-    finally:
-        if _turn.get(None) is asker:
+        finally:
             _turn.clear()
 
 
 def switch_off_abandoned() -> None:
     """End what a trace had to leave on, if the profiler that it gave way to has stopped."""
-    if (library := cupti.loaded_cupti()) and library.is_on:
-        _switch_off(library, object())
+    if (library := cupti.loaded_cupti()) and library.is_left_running():
+        _turn.setdefault(None, library)  # the same each time, so the next call ends a broken one
+        _switch_off(library, library)
 
 
 def _taken_by(other: str) -> DevExplorerError:

@@ -15,7 +15,7 @@ from devexplorer.render import words
 from devexplorer.render.overview import problems
 from devexplorer.render.text import columns, printable
 
-EMPTY_TRACE = "No kernel or copy was traced in this process."
+EMPTY_TRACE = "No kernel or copy was traced: this process ran none, or another profiler took them."
 TOP_KERNELS = 8
 _TITLES = {
     "process_peak_memory_bytes": "Peak memory",

@@ -25,7 +25,8 @@ import mmap
 import os
 import struct
 
-BUFFER_BYTES, MOST_BUFFERS = 0x10000, 2**17
+BUFFER_BYTES = 0x10000  # JAX's profiler reuses one as 32 KiB, so never less than that
+MOST_BUFFERS = 2**17
 
 
 class Loan(ctypes.Structure):
