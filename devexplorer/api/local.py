@@ -19,7 +19,7 @@ def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Sna
 
     Looking changes nothing: CUDA is not initialised, and no context is made. If only one of NVML
     and CUDA has answered after `wait_seconds`, the other's values are left out, with the reason.
-    `holders=False` skips the search for what holds GPU memory, which is most of the time taken.
+    `holders=False` skips the search for what holds GPU memory, which is slow beside a framework.
 
     >>> dx.snapshot().source
     'This machine'

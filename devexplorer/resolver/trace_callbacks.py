@@ -15,9 +15,10 @@ Shipping these few instructions keeps the package free of a compiler. In C they 
             if (state->loans[n].address == buffer) { state->loans[n].returned = used + 1; return; }
     }
 
+Each finds the address of `state` in the eight bytes before its first instruction.
+
 A profiler that starts during a trace is handed the buffers that are out, and JAX's frees them as
 its own. So they come from `malloc`, and what is known of them is kept apart, in `state`.
-Each finds the address of `state` in the eight bytes before its first instruction.
 """
 
 import ctypes
