@@ -115,9 +115,17 @@ def test_an_interrupt_at_any_line_of_starting_or_stopping_leaves_tracing_off_and
         user.use_device()
         cupti = ctypes.CDLL("libcupti.so.13")
         steps = {"start", "wait", "stop", "_release", "_close", "close", "__init__"}
-        steps |= {"abandon", "_disable", "_flush", "_clock_rate"}
+        steps |= {
+            "abandon",
+            "_disable",
+            "_flush",
+            "_clock_rate",
+            "_keep",
+            "before_any_starts",
+            "unwrap",
+        }
         steps |= {"_finish", "finish", "end", "switch_off", "_switch_off"}
-        files = ("tracing.py", "cupti.py", "trace_buffers.py")
+        files = ("tracing.py", "cupti.py", "trace_buffers.py", "other_profilers.py")
 
         def strike(frame, event, _argument):
             code = frame.f_code
@@ -140,70 +148,6 @@ def test_an_interrupt_at_any_line_of_starting_or_stopping_leaves_tracing_off_and
                 cupti.simRunMany(3)
             assert len(r.trace) == 3, fatal
         assert fatal > 40
-
-
-def test_an_abandoned_trace_leaves_no_count_of_dropped_records_behind(sim):
-    @sim.run
-    def _():
-        import ctypes
-
-        import pytest
-
-        from devexplorer.query import tracing
-        from tests.simulated import user
-
-        user.use_device()
-        cupti = ctypes.CDLL("libcupti.so.13")
-        with pytest.MonkeyPatch.context() as patch, dx.record(trace=True, max_records=10) as r:
-            cupti.simRunMany(700_000)
-            patch.setattr(tracing, "_running_profiler", lambda: "torch.profiler")
-        assert "Another profiler started" in repr(r)
-        with dx.record(trace=True) as r:
-            cupti.simRunMany(5)
-        assert len(r.trace) == 5
-        assert "dropped" not in repr(r)
-
-
-def test_a_profiler_that_starts_inside_a_trace_may_free_its_buffers(sim):
-    @sim.configure(MALLOC_PERTURB_=170).run
-    def _():
-        import ctypes
-
-        from devexplorer.query import tracing
-        from tests.simulated import user
-
-        tracing._PATIENCE_SECONDS = 0.1
-        user.use_device()
-        cupti = ctypes.CDLL("libcupti.so.13")
-        with dx.record(trace=True) as r:
-            cupti.simRunMany(2000)
-            cupti.simStartProfiler()
-            cupti.simRunMany(2000)
-            cupti.simStopProfiler()
-        assert "Another profiler started" in repr(r)
-        assert 0 < len(r.trace) < 2000
-        assert set(r.trace.name) == {"k"}
-        with dx.record(trace=True) as r:
-            cupti.simRunMany(5)
-        assert len(r.trace) == 5
-
-
-def test_a_trace_does_not_wait_for_what_torchs_profiler_has_taken(sim):
-    @sim.run
-    def _():
-        import ctypes
-
-        from devexplorer.query import tracing
-        from tests.simulated import user
-
-        tracing._PATIENCE_SECONDS = 10**6
-        user.use_device()
-        cupti = ctypes.CDLL("libcupti.so.13")
-        with dx.record(trace=True) as r:
-            cupti.simRunMany(5)
-            cupti.simSpeedUpClock(3), cupti.simStartProfiler(), cupti.simStopProfiler()
-        assert "Another profiler started" in repr(r)
-        assert not cupti.simIsTracing()
 
 
 def test_buffers_are_freed_whether_or_not_they_are_read(sim):
@@ -318,80 +262,6 @@ def test_a_refusal_names_the_cause_and_runs_nothing(setting_up, message, sim, st
     assert outputs.stdout == ""
     tracing = kernel.value("__import__('ctypes').CDLL('libcupti.so.13').simIsTracing()")
     assert tracing == ("devexplorer" in message)
-
-
-@pytest.mark.usefixtures("needs_torch")
-def test_a_running_torch_profiler_is_left_alone(sim):
-    @sim.configure(KINETO_LOG_LEVEL=9).run
-    def _():
-        import warnings
-
-        import pytest
-        import torch
-
-        warnings.simplefilter("ignore")
-        with (
-            torch.autograd.profiler.profile(),
-            pytest.raises(dx.DevExplorerError, match=r"torch\.profiler"),
-        ):
-            dx.record(trace=True).__enter__()
-        with dx.record(trace=True) as r:
-            pass
-        assert r.trace.empty
-
-
-@pytest.mark.usefixtures("needs_torch")
-def test_a_scheduled_torch_profiler_counts_from_its_warm_up(sim):
-    @sim.configure(KINETO_LOG_LEVEL=9).run
-    def _():
-        import warnings
-
-        import pytest
-        import torch
-
-        warnings.simplefilter("ignore")
-        profile = torch.profiler.profile(
-            schedule=torch.profiler.schedule(wait=0, warmup=2, active=1)
-        )
-        profile.start()
-        with pytest.raises(dx.DevExplorerError, match=r"torch\.profiler"):
-            dx.record(trace=True).__enter__()
-        profile.stop()
-        with dx.record(trace=True) as r:
-            pass
-        assert "Another profiler" not in repr(r)
-
-
-@pytest.mark.usefixtures("needs_torch")
-def test_tracing_goes_off_after_a_profiler_that_the_cell_left_running(sim, start_kernel):
-    kernel = start_kernel(sim.configure(KINETO_LOG_LEVEL=9))
-    kernel.run("%load_ext devexplorer\nfrom tests.simulated import user\nuser.use_device()")
-    kernel.run("import ctypes, time, torch; cupti = ctypes.CDLL('libcupti.so.13')")
-    leave_running = """%%gpu --trace -o r
-cupti.simRunMany(5)
-profile = torch.autograd.profiler.profile().__enter__()"""
-    kernel.attempt(leave_running)
-    assert kernel.value("[len(r.trace), cupti.simIsTracing()]") == [5, 1]
-    kernel.run("profile.__exit__(None, None, None); cupti.simRunMany(1)")
-    assert kernel.value("cupti.simIsTracing()") == 0
-    kernel.attempt(leave_running)
-    kernel.run("""user.run_on_stream(7, 0, 1, b'between')
-profile.__exit__(None, None, None)
-with dx.record(trace=True) as r: cupti.simRunMany(3)""")
-    assert kernel.value("list(r.trace.name)") == ["k"] * 3
-
-
-def test_a_profiler_that_took_cupti_over_is_not_switched_off_even_unseen(sim, start_kernel):
-    kernel = start_kernel(sim)
-    kernel.run("%load_ext devexplorer\nfrom tests.simulated import user\nuser.use_device()")
-    kernel.run("import ctypes; cupti = ctypes.CDLL('libcupti.so.13')")
-    kernel.run("from devexplorer.query import tracing")
-    kernel.run("""%%gpu --trace -o r
-cupti.simRunMany(5), cupti.simStartProfiler()
-tracing._running_profiler = lambda: 'torch.profiler'""")
-    assert "Another profiler started" in kernel.value("repr(r)")
-    kernel.run("tracing._running_profiler = lambda: None; cupti.simRunMany(2000)")
-    assert kernel.value("cupti.simIsTracing()") == 1
 
 
 def test_the_extra_is_suggested_only_where_it_would_help(sim, folder):

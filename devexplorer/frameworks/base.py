@@ -115,6 +115,10 @@ class Adapter:
         """The name of the framework's profiler, if it is running."""
         return None
 
+    def profiler_start(self) -> tuple[object, str] | None:
+        """The module and the name of the call with which that profiler takes CUPTI."""
+        return None
+
     # The rest change things, and run only when the user says so.
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:

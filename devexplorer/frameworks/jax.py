@@ -62,6 +62,9 @@ class Jax(Adapter):
         state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
         return "jax.profiler" if getattr(state, "profile_session", None) is not None else None
 
+    def profiler_start(self) -> tuple[object, str]:
+        return getattr(sys.modules.get("jax._src.profiler"), "_profiler", None), "ProfilerSession"
+
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if (device := self._device(ordinal)) is None:
             return {}

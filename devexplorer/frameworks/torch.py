@@ -123,6 +123,9 @@ class Torch(TorchBackend):
         is_on = module.get("_is_profiler_enabled") or _is_profiler_warming_up(module)
         return "torch.profiler" if is_on else None
 
+    def profiler_start(self) -> tuple[object, str]:
+        return sys.modules.get("torch.autograd.profiler"), "_prepare_profiler"
+
     def plan_cache(self, ordinal: int) -> PlanCache | None:
         if not self.is_initialised():
             return None

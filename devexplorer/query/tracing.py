@@ -2,16 +2,17 @@
 
 import os
 import sys
+import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
 
-from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.records import Machine, Stream
 from devexplorer.model.work import Activity, Lane, Trace
+from devexplorer.query import other_profilers
 from devexplorer.query.kernel import read_kernel
 from devexplorer.query.machine import read_machine
 from devexplorer.resolver import cupti
@@ -34,7 +35,8 @@ class Tracer:
     ) -> None:
         self._cupti, self._most = library, most_records
         self._streams = streams  # as at the start: the cell may delete a stream's variable
-        self._capture = cupti.Capture()
+        self._capture, self._has_stopped = cupti.Capture(), False
+        self._lock = threading.RLock()  # any thread may start another profiler
 
     def start(self) -> None:
         if _turn.setdefault(None, self) is not self:
@@ -44,18 +46,32 @@ class Tracer:
                 f"Tracing is unavailable: {failure.reason}. {_NOT_RUN} Record without a trace."
             )
         self._began = self._cupti.clock(), time.perf_counter()
+        other_profilers.before_any_starts(self._give_way)
+
+    def _give_way(self) -> None:
+        """Without waiting for queued work, which would hold up the user's code."""
+        with self._lock:
+            if _turn.get(None) is self and not self._has_stopped:
+                self._keep(self._cupti.stop(), disturbed=True)
 
     def wait(self) -> None:
         """For queued work, unless its records would go to another profiler."""
-        if self._clock_rate() and not _running_profiler():
-            self._cupti.wait(_PATIENCE_SECONDS)
+        with self._lock:
+            if self._cupti.is_on and self._clock_rate() and not other_profilers.running():
+                self._cupti.wait(_PATIENCE_SECONDS)
 
     def stop(self) -> None:
-        capture = _release(self._cupti)
+        with self._lock:
+            if not self._has_stopped:
+                capture = _release(self._cupti)
+                self._keep(capture, disturbed=self._cupti.is_on)
+
+    def _keep(self, capture: cupti.Capture, *, disturbed: bool) -> None:
         self._ticks_per_second = self._clock_rate()
         is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
-        self._disturbed = self._cupti.is_on or not is_whole
+        self._disturbed = disturbed or not is_whole
         self._capture = capture if self._ticks_per_second else cupti.Capture()
+        self._has_stopped = True
 
     def _clock_rate(self) -> float:
         """Ticks a second; 0 if a profiler has changed CUPTI's clock since the start."""
@@ -65,7 +81,8 @@ class Tracer:
 
     def switch_off(self) -> None:
         """However far `start` or `stop` got."""
-        _switch_off(self._cupti, self)
+        with self._lock:
+            _switch_off(self._cupti, self)
 
     def with_lanes(self, kernel: Machine) -> Machine:
         found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
@@ -108,13 +125,14 @@ def _lane_name(streams: tuple[Stream, ...], device: str, number: int) -> str:
     return "default stream" if any(not stream.handle for stream in same) else f"stream {number}"
 
 
-def _running_profiler() -> str | None:
-    return next(filter(None, (adapter.profiler() for adapter in imported_adapters())), None)
-
-
 def _release(library: cupti.Cupti) -> cupti.Capture:
-    """While a profiler that started during the trace runs, the switches are its own."""
-    return library.abandon() if library.is_on and _running_profiler() else library.stop()
+    """While a profiler that started without notice runs, the switches are its own."""
+    if library.is_on and other_profilers.running():
+        other_profilers.before_any_starts(library.stop)  # its next start may be impossible to see
+        return library.abandon()
+    capture = library.stop()
+    other_profilers.unwrap()
+    return capture
 
 
 def _switch_off(library: cupti.Cupti, asker: object) -> None:
@@ -126,8 +144,8 @@ def _switch_off(library: cupti.Cupti, asker: object) -> None:
 
 
 def switch_off_abandoned() -> None:
-    """End what a trace had to leave on, if the profiler that it gave way to has stopped."""
-    if (library := cupti.loaded_cupti()) and library.is_left_running():
+    """End what a trace had to leave on, if the profiler that took it over has stopped."""
+    if (library := cupti.loaded_cupti()) and library.is_on:
         _turn.setdefault(None, library)  # the same each time, so the next call ends a broken one
         _switch_off(library, library)
 
@@ -153,7 +171,7 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
             f"Tracing is unavailable: it needs CUDA 13, and {older}. {_NOT_RUN} "
             "Record without a trace."
         )
-    other = _OURS if _turn else _running_profiler()
+    other = _OURS if _turn else other_profilers.running()
     if not other and any(map(os.environ.get, _INJECTED)):
         other = "a profiler that started this kernel, such as Nsight,"
     library = None if other else cupti.load_cupti()

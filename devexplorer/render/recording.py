@@ -89,7 +89,7 @@ def trace_warnings(machine: Machine) -> Iterator[str]:
     if machine.trace is None:
         return
     if machine.trace.disturbed:
-        yield "Another profiler started during the trace, and took some or all of its records."
+        yield "Another profiler started. Only one can run, so the trace ends there or earlier."
     if machine.trace.dropped:
         kept = sum(len(lane.activities) for lane in machine.lanes)
         yield (

@@ -64,7 +64,7 @@ class Cupti:
         self._library = library
         self._callbacks: tuple[trace_callbacks.State, list[ctypes.c_void_p]] | None = None
         self._buffers: Buffers | None = None
-        self.is_on, self._asked_when_abandoned = False, 0
+        self.is_on = False
 
     def _call(self, function: str, *arguments: object) -> Missing | None:
         if code := getattr(self._library, function)(*arguments):
@@ -133,15 +133,7 @@ class Cupti:
         """The switches stay on until `stop`. A profiler that uses CUPTI gets what is still out."""
         if self._buffers:
             self._flush()
-            self._asked_when_abandoned = self._buffers_asked_for()
         return Capture(self._close())
-
-    def is_left_running(self) -> bool:
-        """Whether an abandoned trace is still asked for buffers: then nobody took CUPTI over."""
-        return self.is_on and self._buffers_asked_for() != self._asked_when_abandoned
-
-    def _buffers_asked_for(self) -> int:
-        return self._callbacks[0].asked if self._callbacks else 0
 
     def _disable(self) -> None:
         for kind in _KINDS:

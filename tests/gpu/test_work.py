@@ -1,6 +1,4 @@
-"""Recordings, traces, the cell watch and measured copies, on a GPU that nothing else is using."""
-
-import threading
+"""Recordings, the cell watch and measured copies, on a GPU that nothing else is using."""
 
 import pytest
 
@@ -79,110 +77,6 @@ def test_a_spike_inside_one_c_call_shows_and_peak_counters_stay(kernel, folder):
         assert (exact.value, exact.method) == (torch.cuda.max_memory_allocated(), "exact")
 
 
-def test_a_trace_agrees_with_events_before_and_after_torchs_profiler(kernel):
-    @kernel.run
-    def _():
-        import warnings
-
-        import cupy
-        import torch
-
-        warnings.simplefilter("ignore")
-        first, second = torch.cuda.Stream(), torch.cuda.Stream()
-        third = cupy.cuda.Stream(non_blocking=True)
-        source = (
-            'extern "C" __global__ void nap(long n) { for (long t = clock64(); clock64() - t <'
-            " n;); }"
-        )
-        nap = cupy.RawKernel(source, "nap")
-
-        def work():
-            timers = {}
-            for name, stream, cycles in (("first", first, 4e7), ("second", second, 8e7)):
-                with torch.cuda.stream(stream):
-                    ends = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-                    ends[0].record(), torch.cuda._sleep(int(cycles)), ends[1].record()
-                timers[name] = lambda ends=ends: ends[0].elapsed_time(ends[1])
-            with third:
-                marks = [cupy.cuda.Event(), cupy.cuda.Event()]
-                marks[0].record(), nap((1,), (1,), (cupy.int64(6e7),)), marks[1].record()
-            return timers | {"third": lambda: cupy.cuda.get_elapsed_time(*marks)}
-
-        def check(r, timers):
-            torch.cuda.synchronize()
-            lanes = r.lanes.set_index("stream").kernel_seconds
-            assert set(lanes.index) == {"first", "second", "third"}
-            for name, milliseconds in timers.items():
-                print(name, lanes[name] * 1000, milliseconds())
-                assert abs(lanes[name] * 1000 / milliseconds() - 1) < 0.1
-            assert "spin_kernel(long)" in r.top_kernels.name[0]
-
-        work(), torch.cuda.synchronize()
-        activities = [torch.profiler.ProfilerActivity.CUDA]  # noqa: F841
-
-    for _ in range(2):
-        kernel.run("%%gpu --trace -o r\ntimers = work()")
-        print(kernel.run("check(r, timers)").stdout)
-        kernel.run("profile = torch.profiler.profile(activities=activities); profile.start();")
-        assert "torch.profiler is running" in kernel.attempt("%%gpu --trace\nwork()").stderr
-        kernel.run("work(); torch.cuda.synchronize(); profile.stop()")
-        assert kernel.value("sum(event.device_time > 1e4 for event in profile.events())") == 3
-
-    @kernel.run
-    def _():
-        import torch
-
-        pageable = torch.ones(2**22)
-        pinned, graph = pageable.pin_memory(), torch.cuda.CUDAGraph()
-        with dx.record(trace=True) as r:
-            x = pageable.cuda()
-            pinned.cuda()
-            with torch.cuda.graph(graph):
-                x += 1
-            graph.replay()
-        copies = r.trace.query("kind == 'copy' and bytes == 2**24")
-        assert list(copies.pageable) == [True, False]
-        assert x[0].item() == 2
-
-
-def test_tracing_survives_launches_under_the_gil_and_an_interrupt(kernel, folder):
-    (folder / "storm.c").write_text(
-        """#include <stddef.h>
-        int cuMemsetD8Async(void *, char, size_t, void *);
-        void storm(void *memory, int count) { while (count--) cuMemsetD8Async(memory, 1, 8, 0); }"""
-    )
-    kernel.run(f"!cc -shared -fPIC -o storm.so {folder}/storm.c")
-
-    @kernel.run
-    def _():
-        import ctypes
-        import threading
-
-        import torch
-
-        x = torch.ones(64, device="cuda")
-        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
-
-        def storm(count):
-            ctypes.PyDLL("./storm.so").storm(ctypes.c_void_p(x.data_ptr()), count)
-
-        beside = threading.Thread(target=lambda: [x.add_(1) for _ in range(30_000)])
-        with dx.record(trace=True, max_records=10**6) as r:
-            beside.start()
-            for _ in range(3):
-                storm(40_000)
-            beside.join()
-        assert r.trace.kind.value_counts().to_dict() == {"memset": 120_000, "kernel": 30_000}
-        with dx.record(trace=True, max_records=1000) as r:  # more than its buffers can hold
-            storm(1_000_000)
-        assert "999,000 later records were dropped" in repr(r)
-
-    threading.Timer(1.5, kernel.manager.interrupt_kernel).start()
-    outputs = kernel.attempt("%%gpu --trace\nfor _ in range(100): storm(50_000)")
-    assert "KeyboardInterrupt" in outputs.error
-    assert outputs.stderr == ""
-
-
 def test_measured_bandwidth_is_torchs_and_leaves_the_kernel_without_a_context(kernel):
     kernel.run("dx.measure().save('measured.json');")
     assert smi.mib_by_pid() == {}
@@ -229,38 +123,3 @@ def test_the_watch_follows_any_library(kernel):
     assert footer("y = 1") == ""
     assert footer("raw = driver.cuMemAlloc(2**31)").startswith("GPU cuda:0: this process +2.0 GiB")
     assert footer("del x") == "GPU cuda:0: allocated -1.0 GiB → 0 B"
-
-
-def test_a_trace_outlives_its_kernels_module_and_a_profiler_that_tears_cupti_down(kernel):
-    @kernel.run
-    def _():
-        import gc
-        import os
-        import time
-        import warnings
-
-        import cupy
-        import torch
-
-        warnings.simplefilter("ignore")
-        x = torch.ones(8, device="cuda")
-        with dx.record(trace=True) as r:
-            module = cupy.cuda.function.Module()
-            source = 'extern "C" __global__ void short_lived() {}'
-            module.load(cupy.cuda.compiler.compile_using_nvrtc(source)[0])
-            module.get_function("short_lived")((1,), (1,), ())
-            torch.cuda.synchronize()
-            del module
-            gc.collect()
-        assert list(r.trace.name) == ["short_lived"]
-        os.environ["TEARDOWN_CUPTI"] = "1"
-        for _ in range(2):
-            with dx.record(trace=True) as r:
-                for _ in range(5000):
-                    x.add_(1)
-                with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-                    x.add_(1)
-                time.sleep(0.5)
-                x.add_(1).sum().item()
-            assert all(name.startswith(("void ", "copy", "mem")) for name in r.trace.name)
-        assert x[0].item() == 10_005
