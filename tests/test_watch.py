@@ -44,6 +44,39 @@ def test_where_the_driver_hides_the_process_the_card_speaks_for_it(kernel):
     assert kernel.value("bool(dx.cells().process_bytes.isna().iloc[-1])")
 
 
+def test_an_answer_that_went_unread_reaches_neither_a_later_cell_nor_a_recording(kernel):
+    kernel.run(f"user.use_device(); {hold(1)}")
+    for size in range(2, 5):
+        kernel.run("pass")  # it needs no answer
+        assert f"this process +1.0 GiB → {size}.0 GiB" in footer(kernel, hold(size))
+    kernel.run("pass")
+    kernel.run("with dx.record() as r: pass")
+    assert kernel.value("r.samples.process_memory_bytes.max() // 2**30") == 4
+    assert "There is a hole" not in kernel.value("repr(r)")
+
+
+def test_a_healthy_helper_is_asked_without_a_thread(kernel):
+    kernel.run(f"user.use_device(); {hold(1)}")
+    kernel.run(
+        """from devexplorer.query import cell_watch
+cell_watch.RECORDER.ask("watch", uuids=[])  # so that it is free
+cell_watch._POSTED_WAIT_SECONDS, cell_watch.RECORDER.submit = 60, None
+"""
+        + hold(2)
+    )
+    assert kernel.value("dx.cells().process_bytes.iloc[-1] // 2**30") == 2
+
+
+@pytest.mark.parametrize("fault", ["hang", "deaf", "segv"])
+def test_a_helper_that_fails_on_an_early_question_costs_only_its_own_figure(fault, kernel):
+    kernel.run(f"user.use_device(); {hold(1)}")
+    kernel.run(f"simulated.set_faults('{fault} *RunningProcesses* -1')")
+    assert footer(kernel, "pass") == ""
+    assert footer(kernel, hold(2)) == "GPU cuda:0: whole card +1.0 GiB → 2.0 GiB"
+    kernel.run("simulated.set_faults()\nwith dx.record() as r: pass")
+    assert kernel.value("r.samples.memory_used_bytes.max() // 2**30") == 2
+
+
 def test_a_leak_is_a_staircase_with_cell_numbers(kernel):
     kernel.run("user.use_device(); user.fake_cupy(); import cupy; kept = []")
     for _ in range(3):

@@ -1,6 +1,7 @@
 """What each cell left on the GPUs. It runs after every cell, so it asks as little as it can."""
 
 from collections import deque
+from collections.abc import Callable
 from concurrent import futures
 from dataclasses import replace
 
@@ -17,7 +18,9 @@ from devexplorer.resolver.passive import driver_state
 
 _KEPT_CELLS = 10_000
 _LONGEST_SOURCE = 80
-_CELL_WAIT_SECONDS = 0.1  # a healthy helper answers within a millisecond
+_POSTED_WAIT_SECONDS, _CELL_WAIT_SECONDS = 0.01, 0.1  # a healthy helper takes a millisecond
+
+_Sizes = dict[str, int | None]  # by UUID
 
 
 class CellWatch:
@@ -25,6 +28,7 @@ class CellWatch:
         self.runs: deque[CellRun] = deque(maxlen=_KEPT_CELLS)
         self.is_on = False
         self._unanswered: set[str] = set()
+        self._uuids: list[str] = []  # of the devices that have had a context
         self._usage: tuple[Usage, ...] = ()
 
     def start(self) -> None:
@@ -57,6 +61,8 @@ class CellWatch:
     def _read_cuda(self) -> tuple[Usage, ...]:
         if not driver_state().context_active:
             return ()
+        # Asked before it is known to be needed, so that the answer is there by then.
+        posted = RECORDER.post_plain("watch", uuids=self._uuids)
         with initialised_driver(Gaps()) as contexts:
             if contexts is None:
                 return ()
@@ -84,7 +90,8 @@ class CellWatch:
                 else:
                     unexplained[device.uuid or ""] = place
                 usages[place] = now
-        answers = _process_bytes(list(unexplained))
+        self._uuids = list({*self._uuids, *unexplained})
+        answers = _process_bytes(list(unexplained), posted)
         self._unanswered = {place for uuid, place in unexplained.items() if uuid not in answers}
         for uuid, size in answers.items():
             usages[unexplained[uuid]] = replace(usages[unexplained[uuid]], process_bytes=size)
@@ -99,15 +106,16 @@ def _explained_growth(before: Usage, now: Usage) -> int | None:
     return growth if now.card_bytes - before.card_bytes == growth else None
 
 
-def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
-    if not uuids:
-        return {}
-    try:
-        answer = RECORDER.submit_plain("watch", uuids=uuids).result(_CELL_WAIT_SECONDS)
-    except TimeoutError:
-        return {}
+def _process_bytes(uuids: list[str], posted: Callable[[float], _Sizes]) -> _Sizes:
+    sizes = posted(_POSTED_WAIT_SECONDS) if uuids else {}
+    if not all(uuid in sizes for uuid in uuids):
+        try:
+            asked = RECORDER.submit_plain("watch", uuids=uuids)
+            sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
+        except TimeoutError:
+            return {}
     # With a context, zero means that the driver does not list the process.
-    return {uuid: size or None for uuid, size in (known(answer) or {}).items()}
+    return {uuid: sizes[uuid] or None for uuid in uuids if uuid in sizes}
 
 
 WATCH = CellWatch()

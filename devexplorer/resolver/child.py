@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -29,6 +30,7 @@ class Child:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_POLL_SECONDS)
         self._stuck = False
+        self._posted: dict[str, Any] | None = None  # a request whose reply is still unread
         self.answers: dict[str, Any] = {}  # the last to each question
         shared = (theirs.fileno(), self._note)
         settings = json.dumps([program, import_path(), os.getpid(), *shared])
@@ -52,11 +54,36 @@ class Child:
 
     def exchange(self, request: dict[str, Any]) -> dict[str, Any] | None:
         """The reply to one request, or None if the process died or got stuck."""
+        if self._posted and self._receive() is None:
+            return None
+        return self._receive() if self._send(request) else None
+
+    def post(self, request: dict[str, Any]) -> None:
+        """Send a request, unless the last one is still being worked on. It never waits."""
+        if self._posted:
+            self.collect(self._posted, 0)
+        if not self._posted:
+            self._posted = request  # first, so that no interrupt can put the replies out of step
+            self._send(request)
+
+    def collect(self, request: dict[str, Any], seconds: float) -> dict[str, Any] | None:
+        """The reply to a posted request, if it comes in time and nothing was asked since."""
+        arrival = select.poll()
+        arrival.register(self._channel, select.POLLIN)
+        return self._receive() if self._posted is request and arrival.poll(seconds * 1000) else None
+
+    def _send(self, request: dict[str, Any]) -> bool:
+        try:
+            self._channel.sendall(json.dumps(request).encode() + b"\n", _SEND_FLAGS)
+        except OSError:
+            return False
+        return True
+
+    def _receive(self) -> dict[str, Any] | None:
         received = bytearray()
         # Count polls without progress, not time: a cell that holds the GIL stops this thread too.
         polls, last_note = 0, None
         try:
-            self._channel.sendall(json.dumps(request).encode() + b"\n", _SEND_FLAGS)
             while not received.endswith(b"\n"):
                 try:
                     chunk = self._channel.recv(1 << 20)
@@ -73,6 +100,7 @@ class Child:
                 received += chunk
         except OSError:
             return None
+        self._posted = None
         reply: dict[str, Any] = json.loads(received)
         return reply
 

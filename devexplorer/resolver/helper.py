@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
@@ -67,6 +68,27 @@ class Helper:
     def submit_plain(self, question: str, **arguments: object) -> Future[dict[str, Any] | Missing]:
         """The same, for a question that is answered with a dict."""
         return cast("Future[dict[str, Any] | Missing]", self.submit(question, **arguments))
+
+    def post_plain(self, question: str, **arguments: object) -> Callable[[float], dict[str, Any]]:
+        """Let the helper work while the caller does, without the half millisecond of a thread.
+
+        Gives a function that waits so many seconds for the answer. That is empty unless the helper
+        was running and free: only `submit` starts one, or deals with its failures.
+        """
+        request: dict[str, Any] = {"question": question, "arguments": arguments}
+
+        def if_free(step: Callable[[Child], dict[str, Any] | None]) -> dict[str, Any]:
+            if self._lock.locked():  # an interrupt could part `acquire(False)` from its release
+                return {}
+            with self._lock:
+                return (step(self._child) if self._child else None) or {}
+
+        def post(child: Child) -> None:
+            request["strikes"] = self._strikes()
+            child.post(request)
+
+        if_free(post)
+        return lambda wait: if_free(lambda child: child.collect(request, wait)).get("plain", {})
 
     def ask(self, question: str, **arguments: object) -> Answer:
         """For a background thread, which has nothing better to do than to wait."""
