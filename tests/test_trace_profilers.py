@@ -31,10 +31,11 @@ def profile():
 {start}, tracing_at_start = spy, []""")
     in_a_thread = "(thread := threading.Thread(target=profile)).start(), thread.join()"
     for call in ("profile()", in_a_thread, "pass"):
-        kernel.attempt(f"""%%gpu --trace -o r
+        outputs = kernel.attempt(f"""%%gpu --trace -o r
 cupti.simRunMany(5)
 {call}
 cupti.simRunMany(3)""")
+        assert outputs.error is None
         gave_way = call != "pass"
         assert kernel.value("len(r.trace)") == (5 if gave_way else 8)
         assert ("Another profiler started" in kernel.value("repr(r)")) == gave_way
@@ -55,7 +56,11 @@ def test_a_wrapped_start_that_outlives_its_trace_or_process_only_passes_the_call
 
         user.use_device()
         cupti, module = ctypes.CDLL("libcupti.so.13"), torch.autograd.profiler
-        module._prepare_profiler = cupti.simIsTracing
+        module._prepare_profiler = lambda *given, **named: (
+            (given, named) if named else cupti.simIsTracing()
+        )
+        with dx.record(trace=True):
+            assert module._prepare_profiler(1, two=2) == ((1,), {"two": 2})
         with dx.record(trace=True):
             kept = module._prepare_profiler
             if (child := os.fork()) == 0:
@@ -66,6 +71,35 @@ def test_a_wrapped_start_that_outlives_its_trace_or_process_only_passes_the_call
         with dx.record(trace=True) as r:
             assert kept() == 1
         assert "Another profiler" not in repr(r)
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_a_profiler_is_held_up_neither_by_queued_work_nor_by_the_closing_wait(sim):
+    @sim.run
+    def _():
+        import ctypes
+        import threading
+
+        import torch
+
+        from devexplorer.query import tracing
+        from tests.simulated import user
+
+        tracing._PATIENCE_SECONDS = 10**6
+        user.use_device()
+        cupti, module, seen = ctypes.CDLL("libcupti.so.13"), torch.autograd.profiler, []
+        module._prepare_profiler = lambda: seen.append(cupti.simIsTracing())
+        later = threading.Timer(1, lambda: module._prepare_profiler())
+        for start in (lambda: module._prepare_profiler(), later.start):
+            with dx.record(trace=True) as r:
+                user.run_on_stream(7, 0, 0, b"short")
+                user.run_on_stream(7, 0, 10**9, b"endless")
+                start()
+            assert list(r.trace.name) == ["short"]
+            assert "Another profiler started" in repr(r)
+            assert "1 kernels or copies had not ended" in repr(r)
+        later.join()
+        assert seen == [0, 0]
 
 
 # torch's CUDA builds take CUPTI's callbacks even to profile the CPU, and leave its switches on.
@@ -88,6 +122,17 @@ def test_tracing_goes_off_after_an_unnoticed_profiler_that_the_cell_left_running
     assert kernel.value("cupti.simIsTracing()") == 0
     assert not kernel.value("hasattr(torch.autograd.profiler._prepare_profiler, '__wrapped__')")
     assert not then or kernel.value("list(r.trace.name)") == ["k"] * 3
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_tracing_stays_on_for_a_subscriber_that_follows_such_a_profiler(kernel):
+    kernel.attempt(LEAVE_RUNNING)
+    kernel.run("from devexplorer.resolver.cupti import Cupti")
+    kernel.run("Cupti.may_have_served_torch = lambda _: False  # on Arm it cannot tell")
+    kernel.run(f"{STOP}\ncupti.cuptiSubscribe(0, 0, 0), cupti.simStartProfiler()")
+    assert kernel.value("cupti.simIsTracing()") == 1
+    kernel.run("cupti.cuptiUnsubscribe(0)")
+    assert kernel.value("cupti.simIsTracing()") == 0
 
 
 @pytest.mark.usefixtures("needs_torch")

@@ -36,7 +36,8 @@ class Tracer:
         self._cupti, self._most = library, most_records
         self._streams = streams  # as at the start: the cell may delete a stream's variable
         self._capture, self._has_stopped = cupti.Capture(), False
-        self._lock = threading.RLock()  # any thread may start another profiler
+        # Any thread may start another profiler.
+        self._lock, self._must_give_way = threading.RLock(), threading.Event()
 
     def start(self) -> None:
         if _turn.setdefault(None, self) is not self:
@@ -50,21 +51,22 @@ class Tracer:
 
     def _give_way(self) -> None:
         """Without waiting for queued work, which would hold up the user's code."""
-        with self._lock:
-            if _turn.get(None) is self and not self._has_stopped:
-                self._keep(self._cupti.stop(), disturbed=True)
+        self._must_give_way.set()
+        self.stop()
 
     def wait(self) -> None:
         """For queued work, unless its records would go to another profiler."""
         with self._lock:
             if self._cupti.is_on and self._clock_rate() and not other_profilers.running():
-                self._cupti.wait(_PATIENCE_SECONDS)
+                self._cupti.wait(_PATIENCE_SECONDS, self._must_give_way)
 
     def stop(self) -> None:
         with self._lock:
-            if not self._has_stopped:
-                capture = _release(self._cupti)
-                self._keep(capture, disturbed=self._cupti.is_on)
+            if self._has_stopped:
+                return
+            gives_way = self._must_give_way.is_set()
+            capture = self._cupti.stop() if gives_way else _release(self._cupti)
+            self._keep(capture, disturbed=gives_way or self._cupti.is_on)
 
     def _keep(self, capture: cupti.Capture, *, disturbed: bool) -> None:
         self._ticks_per_second = self._clock_rate()
@@ -82,6 +84,7 @@ class Tracer:
     def switch_off(self) -> None:
         """However far `start` or `stop` got."""
         with self._lock:
+            self._has_stopped = True
             _switch_off(self._cupti, self)
 
     def with_lanes(self, kernel: Machine) -> Machine:
@@ -145,9 +148,17 @@ def _switch_off(library: cupti.Cupti, asker: object) -> None:
 
 def switch_off_abandoned() -> None:
     """End what a trace had to leave on, if the profiler that took it over has stopped."""
-    if (library := cupti.loaded_cupti()) and library.is_on:
+    if isinstance(_turn.get(None), Tracer):
+        return
+    if (library := cupti.loaded_cupti()) and library.is_on and not _has_stranger(library):
         _turn.setdefault(None, library)  # the same each time, so the next call ends a broken one
         _switch_off(library, library)
+
+
+def _has_stranger(library: cupti.Cupti) -> bool:
+    """A subscriber other than torch's profiler, which stays subscribed after its end."""
+    may_be_torchs = "torch" in sys.modules and library.may_have_served_torch()
+    return not may_be_torchs and library.has_subscriber()
 
 
 def _taken_by(other: str) -> DevExplorerError:
@@ -175,10 +186,8 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
     if not other and any(map(os.environ.get, _INJECTED)):
         other = "a profiler that started this kernel, such as Nsight,"
     library = None if other else cupti.load_cupti()
-    # torch's profiler stays subscribed after its end, and has just been asked itself.
-    if library and library.has_subscriber():
-        is_torchs = "torch" in sys.modules and library.may_have_served_torch()
-        other = None if is_torchs else "another profiler"
+    if library and _has_stranger(library):
+        other = "another profiler"
     if other:
         raise _taken_by(other)
     if library is None:

@@ -9,6 +9,7 @@ import os
 import platform
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -110,12 +111,12 @@ class Cupti:
             failure = failure or self._call("cuptiActivityEnable", kind)
         return failure
 
-    def wait(self, patience_seconds: float) -> None:
+    def wait(self, patience_seconds: float, called_off: threading.Event) -> None:
         """For the work that is queued, without synchronising, which could break a graph capture."""
         self._disable()
         deadline = time.monotonic() + patience_seconds
         while self._flush() and self._buffers and self._buffers.any_lent():
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or called_off.is_set():
                 break
             time.sleep(0.01)
 
