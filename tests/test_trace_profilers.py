@@ -125,7 +125,7 @@ def test_tracing_goes_off_after_an_unnoticed_profiler_that_the_cell_left_running
 
 
 @pytest.mark.usefixtures("needs_torch")
-def test_tracing_stays_on_for_a_subscriber_that_follows_such_a_profiler(kernel):
+def test_tracing_stays_on_for_a_subscriber_that_cannot_be_torchs_profiler(kernel):
     kernel.attempt(LEAVE_RUNNING)
     kernel.run("from devexplorer.resolver.cupti import Cupti")
     kernel.run("Cupti.may_have_served_torch = lambda _: False  # on Arm it cannot tell")

@@ -77,6 +77,16 @@ def test_a_helper_that_fails_on_an_early_question_costs_only_its_own_figure(faul
     assert kernel.value("r.samples.memory_used_bytes.max() // 2**30") == 2
 
 
+def test_a_gpu_whose_context_has_ended_is_not_asked_about(kernel):
+    kernel.run(f"user.use_device(1); user.use_device(0); {hold(1)}")
+    kernel.run("from cuda.bindings import driver; driver.cuDevicePrimaryCtxRelease(1);")
+    kernel.run(
+        "from devexplorer.query.cell_watch import RECORDER; RECORDER.ask('watch', uuids=[]);"
+    )
+    kernel.run("simulated.set_faults('hang *RunningProcesses* 1')")
+    assert "this process +1.0 GiB" in footer(kernel, hold(2))
+
+
 def test_a_leak_is_a_staircase_with_cell_numbers(kernel):
     kernel.run("user.use_device(); user.fake_cupy(); import cupy; kept = []")
     for _ in range(3):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.model.identity import valid_text
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.allocators import read_allocators
 from devexplorer.query.channels import RECORDER
@@ -28,7 +29,7 @@ class CellWatch:
         self.runs: deque[CellRun] = deque(maxlen=_KEPT_CELLS)
         self.is_on = False
         self._unanswered: set[str] = set()
-        self._uuids: list[str] = []  # of the devices that have had a context
+        self._uuids: list[str] = []  # of the devices whose figure was last needed
         self._usage: tuple[Usage, ...] = ()
 
     def start(self) -> None:
@@ -56,11 +57,12 @@ class CellWatch:
         others = (
             Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
         )
-        return *self._read_cuda(), *others
+        if not driver_state().context_active:
+            return tuple(others)
+        with uninterrupted(most_held=1):
+            return *self._read_cuda(), *others
 
     def _read_cuda(self) -> tuple[Usage, ...]:
-        if not driver_state().context_active:
-            return ()
         # Asked before it is known to be needed, so that the answer is there by then.
         posted = RECORDER.post_plain("watch", uuids=self._uuids)
         with initialised_driver(Gaps()) as contexts:
@@ -90,7 +92,8 @@ class CellWatch:
                 else:
                     unexplained[device.uuid or ""] = place
                 usages[place] = now
-        self._uuids = list({*self._uuids, *unexplained})
+        active = {device.uuid for device in contexts.devices if device.ordinal in contexts.active}
+        self._uuids = list(unexplained) or [uuid for uuid in self._uuids if uuid in active]
         answers = _process_bytes(list(unexplained), posted)
         self._unanswered = {place for uuid, place in unexplained.items() if uuid not in answers}
         for uuid, size in answers.items():

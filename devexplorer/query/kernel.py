@@ -14,6 +14,7 @@ from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.torch_backends import TorchBackend
 from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import CUDA_WORD
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import TORCH, Kernel, Machine
 from devexplorer.query.allocators import read_allocators, with_holders
 from devexplorer.query.contexts import Contexts, relaxed_capture_mode
@@ -41,7 +42,8 @@ def initialised_driver(gaps: Gaps) -> Iterator[Contexts | None]:
             gaps.add("driver_initialized", count.reason)
         yield None
         return
-    with relaxed_capture_mode(cuda) as relaxed:
+    # A second interrupt gets through, since a framework may be waiting for its GPU.
+    with uninterrupted(most_held=1), relaxed_capture_mode(cuda) as relaxed:
         yield Contexts(cuda, read_ordinals(cuda, count, gaps), gaps, relaxed=relaxed)
 
 

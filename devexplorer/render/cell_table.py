@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from devexplorer.analysis.cells import SIZES, total
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
 from devexplorer.render.cells import footer
 from devexplorer.render.frames import INTEGER, TEXT, table
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     import pandas as pd

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from devexplorer.analysis.diff import UNITS, Comparison, compare
 from devexplorer.model import units
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Property
 from devexplorer.render import html, text, words
 from devexplorer.render.frames import ANYTHING, TEXT, table
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     import pandas as pd

@@ -5,8 +5,8 @@ import io
 import warnings
 from typing import Any, NamedTuple
 
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.render.heatmap import Heatmap, cell_texts
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     from matplotlib.colors import to_rgb

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
 from devexplorer.render import words
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     import pandas as pd

@@ -4,10 +4,10 @@ from typing import Any
 
 from devexplorer.analysis import trace as traces
 from devexplorer.analysis.summary import summary as summary_figures
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
 from devexplorer.model.work import PROCESS_MEMORY, Lane
 from devexplorer.render.frames import FLAG, INTEGER, NUMBER, TEXT, plain_table, table
-from devexplorer.render.imports import uninterrupted
 from devexplorer.render.tables import samples
 
 with uninterrupted():

@@ -8,11 +8,11 @@ from devexplorer.analysis.fleet import Oddity, host_name, oddities, qualified
 from devexplorer.analysis.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.model.setup import BUILD_FIELDS
 from devexplorer.render import fleet, words
 from devexplorer.render.frames import ANYTHING, FLAG, INTEGER, NUMBER, TEXT, plain_table, table
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     import pandas as pd

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from devexplorer.analysis import cells, trace
 from devexplorer.analysis.summary import devices_of_interest
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import PROCESS_MEMORY, Activity
 from devexplorer.render import words
 from devexplorer.render.figures import PLAIN, Theme, blank_figure, say_instead
-from devexplorer.render.imports import uninterrupted
 
 with uninterrupted():
     from matplotlib.axes import Axes

@@ -63,7 +63,7 @@ class Child:
         if self._posted:
             self.collect(self._posted, 0)
         if not self._posted:
-            self._posted = request  # first, so that no interrupt can put the replies out of step
+            self._posted = request
             self._send(request)
 
     def collect(self, request: dict[str, Any], seconds: float) -> dict[str, Any] | None:

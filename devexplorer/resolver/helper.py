@@ -73,15 +73,22 @@ class Helper:
         """Let the helper work while the caller does, without the half millisecond of a thread.
 
         Gives a function that waits so many seconds for the answer. That is empty unless the helper
-        was running and free: only `submit` starts one, or deals with its failures.
+        was running and free: only `submit` starts one, or deals with its failures. Hold interrupts
+        back around both steps.
         """
         request: dict[str, Any] = {"question": question, "arguments": arguments}
 
         def if_free(step: Callable[[Child], dict[str, Any] | None]) -> dict[str, Any]:
-            if self._lock.locked():  # an interrupt could part `acquire(False)` from its release
+            if not self._lock.acquire(blocking=False):
                 return {}
-            with self._lock:
+            try:
                 return (step(self._child) if self._child else None) or {}
+            except BaseException:
+                if self._child:  # or the next question would wait for a reply that is lost
+                    self._child.kill()
+                raise
+            finally:
+                self._lock.release()
 
         def post(child: Child) -> None:
             request["strikes"] = self._strikes()

@@ -1,0 +1,42 @@
+"""Keeps an interrupt out of steps that would leave the kernel changed if they were half done.
+
+Half-imported pandas or matplotlib stays broken, and a context that was entered stays current.
+"""
+
+import ctypes
+import math
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: 0
+_Action = ctypes.c_uint64 * 32  # room for any system's `struct sigaction`
+
+
+@contextmanager
+def uninterrupted(most_held: float = math.inf) -> Iterator[None]:
+    """An interrupt comes after the block, unless it is one more than `most_held`."""
+    previous = signal.getsignal(signal.SIGINT)
+    if not callable(previous) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[FrameType | None] = []
+
+    def hold(number: int, frame: FrameType | None) -> None:
+        held.append(frame)
+        if len(held) > most_held:
+            previous(number, frame)
+
+    native = _Action()  # a library may have put its own handler in front of Python's
+    _sigaction(signal.SIGINT, None, native)
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        _sigaction(signal.SIGINT, native, None)
+    if held:
+        previous(signal.SIGINT, held[0])
