@@ -61,6 +61,7 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
 
         import pytest
 
+        from devexplorer.query import cell_watch
         from devexplorer.query.gaps import Gaps
         from devexplorer.query.kernel import initialised_driver
         from tests.simulated import user
@@ -80,3 +81,10 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
         assert survived == [1]
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         assert libc.signal(signal.SIGINT, theirs) == theirs.value
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        survived.clear()
+        cell_watch.imported_adapters = lambda: interrupt_twice() or []
+        with pytest.raises(KeyboardInterrupt):
+            cell_watch.WATCH.after_cell(1, "")
+        assert survived == [1]

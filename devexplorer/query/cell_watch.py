@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.model.identity import valid_text
-from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.allocators import read_allocators
 from devexplorer.query.channels import RECORDER
@@ -57,12 +56,11 @@ class CellWatch:
         others = (
             Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
         )
-        if not driver_state().context_active:
-            return tuple(others)
-        with uninterrupted(most_held=1):
-            return *self._read_cuda(), *others
+        return *self._read_cuda(), *others
 
     def _read_cuda(self) -> tuple[Usage, ...]:
+        if not driver_state().context_active:
+            return ()
         # Asked before it is known to be needed, so that the answer is there by then.
         posted = RECORDER.post_plain("watch", uuids=self._uuids)
         with initialised_driver(Gaps()) as contexts:

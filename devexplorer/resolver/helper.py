@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 from devexplorer.model.errors import describe_error
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.resolver.child import Child
 from devexplorer.resolver.environment import Variables
 from devexplorer.resolver.guard import Strike
@@ -73,11 +74,11 @@ class Helper:
         """Let the helper work while the caller does, without the half millisecond of a thread.
 
         Gives a function that waits so many seconds for the answer. That is empty unless the helper
-        was running and free: only `submit` starts one, or deals with its failures. Hold interrupts
-        back around both steps.
+        was running and free: only `submit` starts one, or deals with its failures.
         """
         request: dict[str, Any] = {"question": question, "arguments": arguments}
 
+        @uninterrupted()
         def if_free(step: Callable[[Child], dict[str, Any] | None]) -> dict[str, Any]:
             if not self._lock.acquire(blocking=False):
                 return {}
