@@ -66,14 +66,11 @@ class Tracer:
                 return
             gives_way = self._must_give_way.is_set()
             capture = self._cupti.stop() if gives_way else _release(self._cupti)
-            self._keep(capture, disturbed=gives_way or self._cupti.is_on)
-
-    def _keep(self, capture: cupti.Capture, *, disturbed: bool) -> None:
-        self._ticks_per_second = self._clock_rate()
-        is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
-        self._disturbed = disturbed or not is_whole
-        self._capture = capture if self._ticks_per_second else cupti.Capture()
-        self._has_stopped = True
+            self._ticks_per_second = self._clock_rate()
+            is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
+            self._disturbed = gives_way or self._cupti.is_on or not is_whole
+            self._capture = capture if self._ticks_per_second else cupti.Capture()
+            self._has_stopped = True
 
     def _clock_rate(self) -> float:
         """Ticks a second; 0 if a profiler has changed CUPTI's clock since the start."""
