@@ -5,7 +5,7 @@ import subprocess
 import sys
 import timeit
 
-from devexplorer.query import initialisation
+from devexplorer.query.kernel import initialization as initialisation
 from devexplorer.resolver.passive import is_loaded
 
 

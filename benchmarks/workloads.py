@@ -27,8 +27,8 @@ def samples():
     import pynvml as nvml
     import torch
 
-    from devexplorer.query.inventory import Inventory
-    from devexplorer.resolver.guard import Guard
+    from devexplorer.ipc.guard import Guard
+    from devexplorer.query.nvml.inventory import Inventory
     from devexplorer.resolver.nvml import Nvml
 
     torch.ones(1, device="cuda")
@@ -118,7 +118,7 @@ def ticks():
     import time
 
     import devexplorer as dx
-    from devexplorer.api import feeds
+    from devexplorer.api import sources as feeds
     from devexplorer.widgets.ticker import TICKER
 
     dx.snapshot(wait_seconds=600)
@@ -151,7 +151,7 @@ def explorer_to_tick():
     import psutil
 
     import devexplorer as dx
-    from devexplorer.api import feeds
+    from devexplorer.api import sources as feeds
     from devexplorer.widgets.ticker import TICKER
     from tests import simulated
 

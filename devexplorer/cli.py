@@ -22,9 +22,9 @@ from devexplorer.api.local import checked_wait
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import as_path, read_bytes, read_stream, write_atomically
 from devexplorer.model import document, units
-from devexplorer.query.machine import WAIT_SECONDS
-from devexplorer.render.findings import as_text, for_a_shell
-from devexplorer.render.text import printable, printable_lines
+from devexplorer.query.machine.reader import WAIT_SECONDS
+from devexplorer.render.text.findings import as_text, for_a_shell
+from devexplorer.render.text.machine import printable, printable_lines
 
 _TOUR = "01-tour.ipynb"
 _FILES_HELP = "a saved snapshot, or the output of nvidia-smi or the like; - for standard input"

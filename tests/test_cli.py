@@ -5,7 +5,7 @@ import pytest
 
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.cli import main
-from devexplorer.render.findings import for_a_shell
+from devexplorer.render.text.findings import for_a_shell
 from tests import simulated
 
 

@@ -197,7 +197,7 @@ def test_processes_and_the_ledger(sim):
 def test_in_a_container_a_matching_pid_is_no_proof(monkeypatch):
     import subprocess
 
-    from devexplorer.query import processes
+    from devexplorer.query.nvml import processes
 
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         monkeypatch.setattr(processes, "in_container", lambda: True)
@@ -210,7 +210,7 @@ def test_in_a_container_a_matching_pid_is_no_proof(monkeypatch):
 
 def test_nics_are_placed_from_sysfs(tmp_path):
     from devexplorer.model.records import Device
-    from devexplorer.query.nics import read_nics
+    from devexplorer.query.nvml.nics import read_nics
 
     switch = "pci0000:00/0000:00:01.0/0000:01:00.0"
     places = {

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import devexplorer as dx
-from devexplorer.query.libraries import mapped_libraries
-from devexplorer.query.system import read_system
+from devexplorer.query.common.libraries import mapped_libraries
+from devexplorer.query.nvml.system import read_system
 from tests import simulated
 
 

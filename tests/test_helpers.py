@@ -93,7 +93,7 @@ def test_it_keeps_sampling_while_a_cell_holds_the_gil(sim):
 def test_it_ends_when_idle(sim):
     code = """
 import os, socket, tempfile
-from devexplorer.helpers import serve
+from devexplorer.ipc import server as serve
 serve.IDLE_SECONDS = 0.1
 ours, theirs = socket.socketpair()
 serve.serve("nvml", os.getppid(), theirs.detach(), tempfile.mkstemp(dir=".")[0])

@@ -11,8 +11,8 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
         import pytest
         from cuda.bindings import driver
 
-        from devexplorer.query.cell_watch import RECORDER, WATCH
-        from devexplorer.query.kernel import read_allocators_only
+        from devexplorer.query.kernel.state import read_allocators_only
+        from devexplorer.query.profile.cell_watch import RECORDER, WATCH
         from tests.simulated import user
 
         def strike(frame, event, _argument):
@@ -61,9 +61,9 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
 
         import pytest
 
-        from devexplorer.query import cell_watch
-        from devexplorer.query.gaps import Gaps
-        from devexplorer.query.kernel import initialised_driver
+        from devexplorer.query.common.gaps import Gaps
+        from devexplorer.query.kernel.state import initialised_driver
+        from devexplorer.query.profile import cell_watch
         from tests.simulated import user
 
         def interrupt_twice():

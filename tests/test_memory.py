@@ -102,7 +102,7 @@ def test_between_scans_holders_stand_until_an_allocator_moves(sim):
         import math
         import sys
 
-        from devexplorer.api.feeds import KERNEL
+        from devexplorer.api.sources import KERNEL
         from tests.simulated import user
 
         def look_without_a_scan():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from devexplorer.analysis.out_of_memory import diagnose, read_failure
+from devexplorer.analysis.memory.out_of_memory import diagnose, read_failure
 from devexplorer.model.memory import Allocator, LiveArrays
 from devexplorer.model.records import Context, Device, Machine, Process, Telemetry
-from devexplorer.render.out_of_memory import note
+from devexplorer.render.views.out_of_memory import note
 from tests import simulated
 
 GIB = 2**30

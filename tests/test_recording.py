@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
-from devexplorer.analysis.load import read_recording
-from devexplorer.analysis.summary import summary
+from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.summary import summary
 from devexplorer.model.records import Device, Machine, Sample, Telemetry
 from devexplorer.model.work import AllocatorChange, Span
-from devexplorer.query.series import MOST_SAMPLES, Series
+from devexplorer.query.common.series import MOST_SAMPLES, Series
 from tests import simulated
 
 GIB = 2**30

@@ -11,7 +11,7 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.api import storage
-from devexplorer.query import nvml_fields
+from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.reports import FORMATS, smi_fields
 from tests.pastes import CHANGES, claims, content, notes
 

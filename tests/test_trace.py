@@ -50,7 +50,7 @@ def test_each_stream_gets_a_named_lane_whatever_cuptis_clock(sim):
 
 
 def test_busy_time_and_overlap():
-    from devexplorer.analysis.trace import concurrency
+    from devexplorer.analysis.profile.trace import concurrency
     from devexplorer.model.work import Activity, Lane
 
     def lane(*stretches):
@@ -147,7 +147,7 @@ def test_buffers_are_freed_whether_or_not_they_are_read(sim):
     def _():
         import ctypes
 
-        from devexplorer.query.tracing import tracer_for
+        from devexplorer.query.profile.tracing import tracer_for
         from tests.simulated import user
 
         class Heap(ctypes.Structure):
@@ -181,8 +181,8 @@ def test_of_two_traces_that_start_together_one_is_refused_and_the_other_is_whole
 
         import pytest
 
-        from devexplorer.query.recorder import Recorder
-        from devexplorer.query.tracing import tracer_for
+        from devexplorer.query.profile.recorder import Recorder
+        from devexplorer.query.profile.tracing import tracer_for
         from tests.simulated import user
 
         user.use_device()

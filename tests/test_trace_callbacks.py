@@ -7,7 +7,7 @@ import unicorn
 from unicorn import arm64_const as arm
 from unicorn import x86_const as x86
 
-from devexplorer.resolver.trace_callbacks import BUFFER_BYTES, LISTINGS, State, linked
+from devexplorer.resolver.cupti.callbacks import BUFFER_BYTES, LISTINGS, State, linked
 
 LEND, TAKE, MALLOC, END, STATE, ANSWER, STACK = range(0x1000, 0x8000, 0x1000)
 FIRST, SECOND = 2**40, 2**41

@@ -82,7 +82,7 @@ def test_a_profiler_is_held_up_neither_by_queued_work_nor_by_the_closing_wait(si
 
         import torch
 
-        from devexplorer.query import tracing
+        from devexplorer.query.profile import tracing
         from tests.simulated import user
 
         tracing._PATIENCE_SECONDS = 10**6
@@ -127,7 +127,7 @@ def test_tracing_goes_off_after_an_unnoticed_profiler_that_the_cell_left_running
 @pytest.mark.usefixtures("needs_torch")
 def test_tracing_stays_on_for_a_subscriber_that_cannot_be_torchs_profiler(kernel):
     kernel.attempt(LEAVE_RUNNING)
-    kernel.run("from devexplorer.resolver.cupti import Cupti")
+    kernel.run("from devexplorer.resolver.cupti.library import Cupti")
     kernel.run("Cupti.may_have_served_torch = lambda _: False  # on Arm it cannot tell")
     kernel.run(f"{STOP}\ncupti.cuptiSubscribe(0, 0, 0), cupti.simStartProfiler()")
     assert kernel.value("cupti.simIsTracing()") == 1
@@ -139,7 +139,7 @@ def test_tracing_stays_on_for_a_subscriber_that_cannot_be_torchs_profiler(kernel
 def test_a_profiler_that_took_cupti_over_is_not_switched_off_even_unseen(kernel):
     kernel.attempt(LEAVE_RUNNING)
     kernel.run(f"{STOP}\nprofile._prepare_trace(), cupti.simStartProfiler()")  # a later warm-up
-    kernel.run("from devexplorer.query import other_profilers; cupti.simRunMany(2000)")
+    kernel.run("from devexplorer.query.profile import other_profilers; cupti.simRunMany(2000)")
     assert kernel.value("[other_profilers.running(), cupti.simIsTracing()]") == [None, 1]
     assert not kernel.value("hasattr(torch.autograd.profiler._prepare_profiler, '__wrapped__')")
 
@@ -151,7 +151,7 @@ def test_an_abandoned_trace_leaves_no_count_of_dropped_records_behind(sim):
 
         import pytest
 
-        from devexplorer.query import other_profilers
+        from devexplorer.query.profile import other_profilers
         from tests.simulated import user
 
         user.use_device()
@@ -171,7 +171,7 @@ def test_a_profiler_that_starts_inside_a_trace_may_free_its_buffers(sim):
     def _():
         import ctypes
 
-        from devexplorer.query import tracing
+        from devexplorer.query.profile import tracing
         from tests.simulated import user
 
         tracing._PATIENCE_SECONDS = 0.1
@@ -195,7 +195,7 @@ def test_a_trace_does_not_wait_for_what_torchs_profiler_has_taken(sim):
     def _():
         import ctypes
 
-        from devexplorer.query import tracing
+        from devexplorer.query.profile import tracing
         from tests.simulated import user
 
         tracing._PATIENCE_SECONDS = 10**6

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import devexplorer as dx
-from devexplorer.query.system import read_system
+from devexplorer.query.nvml.system import read_system
 from tests import doubles
 
 GIB = 2**30
@@ -205,7 +205,7 @@ def test_a_slow_torch_is_waited_for_once(no_driver):
     def _():
         import time
 
-        from devexplorer.query import vendors
+        from devexplorer.query.machine import vendors
 
         assert dx.device("xpu:0", dx.snapshot(wait_seconds=0)).name == "XPU0/0"
         vendors._FRESH_SECONDS["torch"] = 0

@@ -58,7 +58,7 @@ def test_an_answer_that_went_unread_reaches_neither_a_later_cell_nor_a_recording
 def test_a_healthy_helper_is_asked_without_a_thread(kernel):
     kernel.run(f"user.use_device(); {hold(1)}")
     kernel.run(
-        """from devexplorer.query import cell_watch
+        """from devexplorer.query.profile import cell_watch
 cell_watch.RECORDER.ask("watch", uuids=[])  # so that it is free
 cell_watch._POSTED_WAIT_SECONDS, cell_watch.RECORDER.submit = 60, None
 """
@@ -81,7 +81,8 @@ def test_a_gpu_whose_context_has_ended_is_not_asked_about(kernel):
     kernel.run(f"user.use_device(1); user.use_device(0); {hold(1)}")
     kernel.run("from cuda.bindings import driver; driver.cuDevicePrimaryCtxRelease(1);")
     kernel.run(
-        "from devexplorer.query.cell_watch import RECORDER; RECORDER.ask('watch', uuids=[]);"
+        "from devexplorer.query.profile.cell_watch import RECORDER\n"
+        "RECORDER.ask('watch', uuids=[]);"
     )
     kernel.run("simulated.set_faults('hang *RunningProcesses* 1')")
     assert "this process +1.0 GiB" in footer(kernel, hold(2))

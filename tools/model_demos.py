@@ -27,8 +27,8 @@ from devexplorer.model.records import (
     Unavailable,
 )
 from devexplorer.model.xpu import xpu_property
-from devexplorer.query import nvml_fields
-from devexplorer.query.attributes import attribute_property
+from devexplorer.query.nvml import fields as nvml_fields
+from devexplorer.query.runtime.attributes import attribute_property
 
 MIB = 2**20
 START, ROUNDS = 1_798_000_000.0, 30

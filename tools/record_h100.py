@@ -10,7 +10,7 @@ from anonymise import anonymised
 
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
-from devexplorer.query.cell_watch import WATCH
+from devexplorer.query.profile.cell_watch import WATCH
 
 SECONDS = 48
 NEIGHBOUR = "import torch; x = torch.ones(6 * 2**28, device='cuda'); print(flush=True); input()"

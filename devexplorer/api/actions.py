@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from devexplorer.api.devices import devices_at, place_of
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query import changes
+from devexplorer.query.kernel import actions as changes
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -110,7 +110,7 @@ def set_stream(stream: object) -> None:
 
 
 def _table(done: "Sequence[changes.Done]", *columns: str) -> "pd.DataFrame":
-    from devexplorer.render import tables
+    from devexplorer.render.tables import snapshot as tables
 
     labels = {place: device.label for place, device in devices_at(d.place for d in done).items()}
     rows = [(labels.get(d.place, d.place), d.framework, *d.figures[: len(columns)]) for d in done]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.records import Machine
-from devexplorer.query.cell_watch import WATCH
+from devexplorer.query.profile.cell_watch import WATCH
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +24,6 @@ def cells(source: Snapshot | None = None) -> "pd.DataFrame":
     True
     >>> table.plot().savefig("staircase.png")
     """
-    from devexplorer.render.cell_table import cell_table
+    from devexplorer.render.tables.cells import cell_table
 
     return cell_table(watched(source))

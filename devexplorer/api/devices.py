@@ -11,8 +11,8 @@ from devexplorer.model.identity import CUDA_WORD, XPU_WORD, is_device_place
 from devexplorer.model.memory import HOST
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.vendors import place_word
-from devexplorer.query.kernel import read_ordinals_only
-from devexplorer.query.machine import read_machine
+from devexplorer.query.kernel.state import read_ordinals_only
+from devexplorer.query.machine.reader import read_machine
 
 
 def device_name(ref: Any, machine: Machine | None = None) -> str:

@@ -24,7 +24,7 @@ def diff(
     >>> table.set_index(["device", "field"]).loc[("GPU0", "link to GPU3"), ["a", "b"]].tolist()
     ['NV2', 'NV18']
     """
-    from devexplorer.render.diff_table import diff_table
+    from devexplorer.render.tables.diff import diff_table
 
     first, second = (machine_of(load(s) if isinstance(s, str | os.PathLike) else s) for s in (a, b))
     if bool(first.members) != bool(second.members):

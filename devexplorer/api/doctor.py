@@ -8,9 +8,9 @@ from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
-from devexplorer.query.kernel import read_kernel
-from devexplorer.query.machine import read_afresh, with_probes
-from devexplorer.render import findings
+from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.machine.reader import read_afresh, with_probes
+from devexplorer.render.text import findings
 
 DOCTOR_WAIT_SECONDS = 2.0
 
@@ -45,7 +45,7 @@ class Findings(Sequence[Finding]):
         return findings.as_text(self._machine, self._findings)
 
     def _repr_html_(self) -> str:
-        from devexplorer.render import html
+        from devexplorer.render.html import templating as html
 
         return html.standalone("diagnosis", self._machine)
 

@@ -1,11 +1,11 @@
 """The note under an out-of-memory traceback."""
 
-from devexplorer.analysis.out_of_memory import diagnose, read_failure
-from devexplorer.query.kernel import read_kernel
-from devexplorer.query.machine import read_machine
-from devexplorer.render import html
-from devexplorer.render.out_of_memory import note
-from devexplorer.render.text import printable
+from devexplorer.analysis.memory.out_of_memory import diagnose, read_failure
+from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.machine.reader import read_machine
+from devexplorer.render.html import templating as html
+from devexplorer.render.text.machine import printable
+from devexplorer.render.views.out_of_memory import note
 
 
 def out_of_memory_note(message: str) -> dict[str, str] | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from devexplorer.api.devices import devices_at, places_of
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.records import Machine
-from devexplorer.query.holders.scan import scan
+from devexplorer.query.kernel.memory.scan import scan
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
     if by not in _GROUPINGS:
         raise unknown_choice("grouping", by, _GROUPINGS)
     found = read_holders(device)
-    from devexplorer.render import tables
+    from devexplorer.render.tables import snapshot as tables
 
     return tables.holders(found) if by == "storage" else tables.shares(found)
 

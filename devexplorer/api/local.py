@@ -7,8 +7,8 @@ from devexplorer.analysis.lookup import find_device
 from devexplorer.api.devices import device_name
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query.kernel import SCAN_BUDGET, read_kernel, read_ordinals_only
-from devexplorer.query.machine import WAIT_SECONDS, read_machine
+from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel, read_ordinals_only
+from devexplorer.query.machine.reader import WAIT_SECONDS, read_machine
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,10 @@ from typing import Any
 from devexplorer.api.devices import devices_at
 from devexplorer.model.records import Device
 from devexplorer.model.units import size
-from devexplorer.query.namespace import user_variables
-from devexplorer.query.pointers import Spot, find_spots
-from devexplorer.render import text
-from devexplorer.render.words import cuda_name
+from devexplorer.query.kernel.namespace import user_variables
+from devexplorer.query.kernel.pointers import Spot, find_spots
+from devexplorer.render.formatting import cuda_name
+from devexplorer.render.text import machine as text
 
 _MOST_NAMED = 5
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 from devexplorer.analysis.lookup import find_device, why_no_devices
 from devexplorer.analysis.measurement import used_by_another
 from devexplorer.api.devices import device_name
-from devexplorer.api.feeds import KERNEL
 from devexplorer.api.progress import Report, progress_bar
 from devexplorer.api.snapshot import Snapshot
+from devexplorer.api.sources import KERNEL
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
-from devexplorer.query import measurement
-from devexplorer.query.kernel import read_kernel
-from devexplorer.query.machine import read_machine
+from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.machine import measurement
+from devexplorer.query.machine.reader import read_machine
 
 TIME_LIMIT_SECONDS = 120.0
 ONE_AT_A_TIME = threading.Lock()  # or each would take the other's helper for another user

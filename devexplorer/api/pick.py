@@ -4,14 +4,14 @@ import os
 
 from devexplorer.analysis.doctor.finding import since
 from devexplorer.analysis.pick import pick as choose
+from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.states import DRIVER_INITIALISED
 from devexplorer.model.units import size
-from devexplorer.query.kernel import read_kernel
-from devexplorer.query.machine import read_machine
-from devexplorer.render.words import cuda_name
-from devexplorer.resolver.environment import VISIBLE_DEVICES, cuda_variables
+from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.machine.reader import read_machine
+from devexplorer.render.formatting import cuda_name
 
 # What `%gpu pick` set, and the allocation before it, so that picking again sees all of that.
 _allocation_before: dict[str | None, str | None] = {}

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from devexplorer.query.namespace import shell
+from devexplorer.query.kernel.namespace import shell
 
 Report = Callable[[int, int], None]
 _WIDTH = 30

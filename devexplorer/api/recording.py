@@ -5,16 +5,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from devexplorer.analysis.load import Reading, read_recording
+from devexplorer.analysis.profile.load import Reading, read_recording
 from devexplorer.api.files import bundled, bundled_names, load
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.storage import StrPath
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.records import Machine
 from devexplorer.model.work import Ending
-from devexplorer.query.recorder import Recorder
-from devexplorer.query.tracing import tracer_for
-from devexplorer.render import recording as wording
+from devexplorer.query.profile.recorder import Recorder
+from devexplorer.query.profile.tracing import tracer_for
+from devexplorer.render.views import recording as wording
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -160,7 +160,7 @@ class Recording:
 
         >>> dx.recording("training").plot().savefig("timeline.png")
         """
-        from devexplorer.render import figures, timelines
+        from devexplorer.render.plots import figures, timelines
 
         return timelines.timeline_figure(self._machine, figures.PAPER)
 
@@ -169,7 +169,7 @@ class Recording:
 
         >>> dx.recording("streams").plot_trace().savefig("lanes.png")
         """
-        from devexplorer.render import figures, timelines
+        from devexplorer.render.plots import figures, timelines
 
         return timelines.lanes_figure(self._traced(), figures.PAPER)
 
@@ -189,13 +189,13 @@ class Recording:
         )
 
     def _repr_html_(self) -> str | None:
-        from devexplorer.render import html
+        from devexplorer.render.html import templating as html
 
         return html.recording(self._result) if self._result else None
 
 
 def _table(machine: Machine, name: str) -> "pd.DataFrame":
-    from devexplorer.render import recording_tables  # pandas is slow to load
+    from devexplorer.render.tables import recording as recording_tables  # pandas is slow to load
 
     frame: pd.DataFrame = getattr(recording_tables, name)(machine)
     return frame

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from devexplorer.api.devices import place_of
 from devexplorer.model.units import size, some
-from devexplorer.query.release import release as drop_hidden
-from devexplorer.render.text import printable
+from devexplorer.query.kernel.memory.release import release as drop_hidden
+from devexplorer.render.text.machine import printable
 
 _MOST_NAMED = 9
 

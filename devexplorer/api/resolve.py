@@ -4,7 +4,7 @@ import re
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.setup import EntryPoint
-from devexplorer.query.machine import read_entry_point
+from devexplorer.query.machine.reader import read_entry_point
 
 
 def resolve(name: str, version: int | str | None = None) -> EntryPoint:

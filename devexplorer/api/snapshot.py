@@ -11,9 +11,10 @@ from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine
-from devexplorer.render import text, words
-from devexplorer.render.fleet import fleet_heatmap
-from devexplorer.render.heatmap import peer_heatmap
+from devexplorer.render import formatting as words
+from devexplorer.render.text import machine as text
+from devexplorer.render.views.fleet import fleet_heatmap
+from devexplorer.render.views.heatmap import peer_heatmap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -262,7 +263,7 @@ class Snapshot:
 
         >>> dx.demo("dgx1-v100").plot_peers("access").savefig("access.png")
         """
-        from devexplorer.render.figures import heatmap_figure
+        from devexplorer.render.plots.figures import heatmap_figure
 
         return heatmap_figure(peer_heatmap(self._machine, kind))
 
@@ -279,7 +280,7 @@ class Snapshot:
 
         >>> dx.demo("hgx-h100").plot_fleet("power").savefig("fleet.png")
         """
-        from devexplorer.render.figures import heatmap_figure
+        from devexplorer.render.plots.figures import heatmap_figure
 
         return heatmap_figure(fleet_heatmap(self._machine, metric))
 
@@ -301,7 +302,7 @@ class Snapshot:
         if target.suffix.lower() == ".json":
             write_atomically(target, document.dumps(machine))
         else:
-            from devexplorer.render.page import page
+            from devexplorer.render.html.page import page
 
             if machine.source.kind == "live":  # to its reader, it is not "this machine"
                 machine = replace(
@@ -311,7 +312,7 @@ class Snapshot:
         return target
 
     def _table(self, name: str, *arguments: str) -> "pd.DataFrame":
-        from devexplorer.render.tables import by_name  # pandas is slow to load
+        from devexplorer.render.tables.snapshot import by_name  # pandas is slow to load
 
         return by_name(self._machine, name, *arguments)
 
@@ -319,7 +320,7 @@ class Snapshot:
         return text.report(self._machine)
 
     def _repr_html_(self) -> str:
-        from devexplorer.render import html
+        from devexplorer.render.html import templating as html
 
         return html.still(self._machine)
 

@@ -10,8 +10,8 @@ from devexplorer.frameworks.dpctl import Dpctl
 from devexplorer.frameworks.jax import Jax
 from devexplorer.frameworks.numba import Numba
 from devexplorer.frameworks.numpy import NumPy
-from devexplorer.frameworks.torch import Torch
-from devexplorer.frameworks.torch_backends import TorchBackend, TorchXpu
+from devexplorer.frameworks.torch.backend import TorchBackend, TorchXpu
+from devexplorer.frameworks.torch.cuda import Torch
 from devexplorer.model.identity import CUDA_WORD
 
 _ADAPTERS = (Torch, TorchXpu, CuPy, Jax, Numba, NumPy, CudaCore, CudaPools, Dpctl)

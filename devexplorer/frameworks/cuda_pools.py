@@ -7,8 +7,8 @@ from typing import Any
 from devexplorer.frameworks.base import Adapter, MemoryRecord
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat
+from devexplorer.model.unavailable import Missing, known
 from devexplorer.resolver.cuda import Cuda
-from devexplorer.resolver.missing import Missing, known
 
 _MEASURES = {"allocated": "USED", "reserved": "RESERVED"}
 

@@ -1,10 +1,10 @@
 """The helper of one `dx.measure()`. It is asked route by route, so a hang costs only that one."""
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.records import Machine
 from devexplorer.model.work import Route, Transfer
-from devexplorer.query.copies import Copier
+from devexplorer.query.runtime.copies import Copier
 from devexplorer.resolver.cuda import Cuda
-from devexplorer.resolver.guard import Guard
 
 
 class Program:

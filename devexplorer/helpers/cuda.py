@@ -1,12 +1,12 @@
 """The one-shot helper that calls `cuInit`, which would freeze the kernel's devices."""
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.records import Machine
-from devexplorer.query.catalogue import read_catalogue
-from devexplorer.query.entry_points import resolve_cuda
-from devexplorer.query.probes import run_probes
+from devexplorer.model.unavailable import Missing
+from devexplorer.query.common.entry_points import resolve_cuda
+from devexplorer.query.runtime.devices import read_catalogue
+from devexplorer.query.runtime.probes import run_probes
 from devexplorer.resolver.cuda import Cuda
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Missing
 
 
 class Program:

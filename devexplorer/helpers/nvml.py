@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from devexplorer.query.cards import find_cards
-from devexplorer.query.nvml_fields import FIRST_NUMBERS
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import known
+from devexplorer.ipc.guard import Guard
+from devexplorer.model.unavailable import known
+from devexplorer.query.nvml.cards import find_cards
+from devexplorer.query.nvml.fields import FIRST_NUMBERS
 from devexplorer.resolver.nvml import Nvml
 
 if TYPE_CHECKING:
     from devexplorer.model.records import Machine, Sample
-    from devexplorer.query.inventory import Inventory
+    from devexplorer.query.nvml.inventory import Inventory
 
 _BUFFERED_ROUNDS = 600
 _PATIENCE = 1.25  # intervals; a kernel that asks on time needs no extra samples
@@ -29,7 +29,7 @@ class Program:
 
     @cached_property
     def _inventory(self) -> "Inventory":
-        from devexplorer.query.inventory import Inventory
+        from devexplorer.query.nvml.inventory import Inventory
 
         return Inventory(self._nvml)
 

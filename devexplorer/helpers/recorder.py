@@ -2,13 +2,13 @@
 
 import time
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import NVML, Machine, Unavailable
-from devexplorer.query.cards import Card, find_cards
-from devexplorer.query.processes import kernel_bytes
-from devexplorer.query.sampler import Sampler
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Missing, known
+from devexplorer.model.unavailable import Missing, known
+from devexplorer.query.nvml.cards import Card, find_cards
+from devexplorer.query.nvml.processes import kernel_bytes
+from devexplorer.query.nvml.sampler import Sampler
 from devexplorer.resolver.nvml import Nvml
 
 _STANDBY_SECONDS = 30.0

@@ -4,12 +4,12 @@ from dataclasses import replace
 from importlib import import_module
 
 from devexplorer.frameworks import own_device_backends
+from devexplorer.frameworks.torch.devices import read_torch_devices
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.records import TORCH, Machine, Unavailable
 from devexplorer.model.setup import Framework
-from devexplorer.query.sycl import read_sycl
-from devexplorer.query.torch_devices import read_torch_devices
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Missing
+from devexplorer.model.unavailable import Missing
+from devexplorer.query.runtime.sycl import read_sycl
 from devexplorer.resolver.sycl import Sycl, attempt
 
 

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from devexplorer.magics import completion, hooks, recorded_cell
-from devexplorer.query import initialisation
+from devexplorer.query.kernel import initialization as initialisation
 
 _NAMES = ("gpu", "devexplorer")
 
@@ -50,5 +50,5 @@ def unload(shell: Any) -> None:
     if (watch := sys.modules.get(hooks.CELL_WATCH)) and watch.WATCH.is_on:
         watch.WATCH.stop()
         print("%gpu watch is now off.")
-    if machine := sys.modules.get("devexplorer.query.machine"):
+    if machine := sys.modules.get("devexplorer.query.machine.reader"):
         machine.stop_helpers()

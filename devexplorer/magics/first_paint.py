@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 
 from IPython.display import display
 
-from devexplorer.query.channels import NVML_HELPER
-from devexplorer.resolver.missing import known
+from devexplorer.model.unavailable import known
+from devexplorer.query.machine.helpers import NVML_HELPER
 
 _PATIENCE_SECONDS = 4.0
 
@@ -17,12 +17,12 @@ def first_paint() -> Iterator[None]:
     try:
         if not NVML_HELPER.is_started():
             asked = NVML_HELPER.submit_plain("glance")
-            from devexplorer.render.glance import glance  # while the helper starts
+            from devexplorer.render.text.quick_summary import glance  # while the helper starts
 
             with suppress(TimeoutError):
                 if devices := known(asked.result(_PATIENCE_SECONDS)):
                     handle = display({"text/plain": glance(devices)}, raw=True, display_id=True)
-            from devexplorer.query.machine import ask_ahead
+            from devexplorer.query.machine.reader import ask_ahead
 
             ask_ahead()
         yield

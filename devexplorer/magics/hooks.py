@@ -6,10 +6,10 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
-from devexplorer.query import initialisation
+from devexplorer.query.kernel import initialization as initialisation
 
-CELL_WATCH = "devexplorer.query.cell_watch"
-_TRACING = "devexplorer.query.tracing"
+CELL_WATCH = "devexplorer.query.profile.cell_watch"
+_TRACING = "devexplorer.query.profile.tracing"
 explain_out_of_memory = True
 _LONGEST_CHAIN = 10
 _MAY_BE_OUT_OF_MEMORY = re.compile("memory|ALLOC|NOT_INITIALIZED|NVML_SUCCESS", re.IGNORECASE)
@@ -35,8 +35,8 @@ def after_cell(result: Any) -> None:
 
 
 def _add_footer(watch: Any, result: Any) -> None:
-    from devexplorer.query.namespace import cell_depth
-    from devexplorer.render.cells import footer_bundle
+    from devexplorer.query.kernel.namespace import cell_depth
+    from devexplorer.render.views.cells import footer_bundle
 
     if not cell_depth() and (
         bundle := footer_bundle(watch.after_cell(result.execution_count, result.info.raw_cell))

@@ -55,7 +55,7 @@ def demo_names() -> list[str]:
 
 
 def _named_snapshots() -> list[str]:
-    from devexplorer.query.namespace import user_variables
+    from devexplorer.query.kernel.namespace import user_variables
 
     variables = (name for name, value in user_variables().items() if type(value) is dx.Snapshot)
     return [*variables, *dx.demos()]
@@ -89,7 +89,7 @@ def _doctor(
 
 def _pick(_shell: Any, words: str) -> None:
     from devexplorer.api.pick import pick_and_set
-    from devexplorer.render.text import printable_lines
+    from devexplorer.render.text.machine import printable_lines
 
     least = _MIN_FREE.search(words)
     count = _MIN_FREE.sub("", words, count=1).strip() or "1"

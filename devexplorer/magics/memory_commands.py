@@ -13,7 +13,8 @@ from devexplorer.model.errors import describe_error
 
 def _who(_shell: Any, device: str | None = None) -> None:
     from devexplorer.api.holders import read_holders
-    from devexplorer.render import html, text
+    from devexplorer.render.html import templating as html
+    from devexplorer.render.text import machine as text
 
     found = read_holders(device)
     nothing = f"No arrays were found on {device or 'any GPU. For the host, run %gpu who cpu'}."

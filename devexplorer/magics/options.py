@@ -110,6 +110,6 @@ def user_errors() -> Iterator[None]:
     try:
         yield
     except dx.DevExplorerError as error:
-        from devexplorer.render.text import printable_lines
+        from devexplorer.render.text.machine import printable_lines
 
         raise UsageError(printable_lines(str(error))) from None

@@ -76,7 +76,7 @@ COMMAND = Command("show what the cell did to the GPUs", _Session, *OPTIONS)
 
 
 def record_the_rest(shell: Any, **options: Any) -> None:
-    from devexplorer.query.namespace import cell_depth
+    from devexplorer.query.kernel.namespace import cell_depth
 
     depth = cell_depth()
     session = _Session(shell, **options)

@@ -12,7 +12,7 @@ from devexplorer.magics.options import Command, Option
 
 
 def _watch(_shell: Any, state: str = "on") -> None:
-    from devexplorer.query.cell_watch import WATCH
+    from devexplorer.query.profile.cell_watch import WATCH
 
     if state == "off":
         WATCH.stop()
@@ -24,7 +24,8 @@ def _watch(_shell: Any, state: str = "on") -> None:
 
 def _cells(_shell: Any, demo: str | None = None) -> None:
     from devexplorer.api.cells import watched
-    from devexplorer.render import html, text
+    from devexplorer.render.html import templating as html
+    from devexplorer.render.text import machine as text
 
     machine = watched(None if demo is None else dx.demo(demo))
     if demo and not machine.cells:
@@ -36,7 +37,8 @@ def _cells(_shell: Any, demo: str | None = None) -> None:
 
 def _measure(_shell: Any, **options: Any) -> None:
     from devexplorer.api.snapshot import machine_of
-    from devexplorer.render import html, text
+    from devexplorer.render.html import templating as html
+    from devexplorer.render.text import machine as text
 
     if "time_limit" in options:
         options["time_limit_seconds"] = options.pop("time_limit")

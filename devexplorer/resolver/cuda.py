@@ -6,9 +6,9 @@ from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.model.unavailable import Cause, Missing
 
 T = TypeVar("T")
 

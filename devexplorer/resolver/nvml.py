@@ -6,9 +6,9 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.model.unavailable import Cause, Missing
 
 # The wrappers that fill a structure instead of returning one.
 _FILLED = {"nvmlDeviceGetGpuFabricInfo": "c_nvmlGpuFabricInfo_t"}

@@ -1,6 +1,6 @@
 """The one place that calls NVRTC. Helper side."""
 
-from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.model.unavailable import Cause, Missing
 
 
 def compile_kernel(source: bytes, capability: str) -> bytes | Missing:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
-from devexplorer.resolver.guard import Guard
-from devexplorer.resolver.missing import Cause, Missing
+from devexplorer.model.unavailable import Cause, Missing
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import ctypes
 
+from devexplorer.model.unavailable import known
 from devexplorer.resolver.cuda import Cuda
-from devexplorer.resolver.missing import known
 
 LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
 

@@ -8,11 +8,12 @@ from typing import Any
 import ipywidgets as w
 from IPython.display import publish_display_data
 
-from devexplorer.api.feeds import Replay
 from devexplorer.api.snapshot import Snapshot, machine_of
-from devexplorer.query.namespace import shell
-from devexplorer.render import html, text
-from devexplorer.widgets.board import Board
+from devexplorer.api.sources import Replay
+from devexplorer.query.kernel.namespace import shell
+from devexplorer.render.html import templating as html
+from devexplorer.render.text import machine as text
+from devexplorer.widgets.controller import Board
 from devexplorer.widgets.ticker import TICKER
 
 _VIEW = "application/vnd.jupyter.widget-view+json"

@@ -6,8 +6,8 @@ import ipywidgets as w
 
 from devexplorer.analysis.fleet import host_name
 from devexplorer.model.records import Machine
-from devexplorer.render import html
-from devexplorer.render.fleet import METRICS
+from devexplorer.render.html import templating as html
+from devexplorer.render.views.fleet import METRICS
 from devexplorer.widgets import parts
 
 

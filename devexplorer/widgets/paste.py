@@ -9,7 +9,7 @@ from devexplorer.api.files import from_contents, parse
 from devexplorer.api.snapshot import Snapshot
 from devexplorer.model.errors import DevExplorerError, describe_error
 from devexplorer.model.records import Machine
-from devexplorer.render import html
+from devexplorer.render.html import templating as html
 from devexplorer.widgets import parts
 
 _HINT = (

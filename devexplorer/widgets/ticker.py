@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, Protocol
 
-from devexplorer.api import feeds
+from devexplorer.api import sources as feeds
 from devexplorer.model.records import Machine
-from devexplorer.query.machine import rest
-from devexplorer.query.namespace import shell
+from devexplorer.query.kernel.namespace import shell
+from devexplorer.query.machine.reader import rest
 
 # A page reload hides from us which views are gone, so their number needs a bound.
 MOST_OPEN = 8

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from devexplorer.query.namespace import shell
+from devexplorer.query.kernel.namespace import shell
 
 
 def on_user_thread(work: Callable[[], None]) -> None:

@@ -124,7 +124,7 @@ def test_a_trace_outlives_its_kernels_module_and_a_profiler_that_tears_cupti_dow
         import cupy
         import torch
 
-        from devexplorer.query import other_profilers
+        from devexplorer.query.profile import other_profilers
 
         warnings.simplefilter("ignore")
         x = torch.ones(8, device="cuda")
@@ -250,7 +250,7 @@ def test_a_trace_survives_jaxs_profiler_when_the_cell_imports_jax(start_kernel):
     """Nothing gives notice of it then. It frees the buffers that are out, and finalises CUPTI."""
     pytest.importorskip("jax")
     kernel = start_kernel(MALLOC_PERTURB_="170")
-    kernel.run("from devexplorer.query import tracing; tracing._PATIENCE_SECONDS = 1")
+    kernel.run("from devexplorer.query.profile import tracing; tracing._PATIENCE_SECONDS = 1")
     kernel.run("recording = dx.record(trace=True).__enter__()")
     kernel.run(_with_jax)
     kernel.run("work(3000); p = start(); work(50); seen = kernels_seen(p)")

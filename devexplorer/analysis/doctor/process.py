@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from devexplorer.analysis import ledger
 from devexplorer.analysis.doctor.finding import Finding, Rule, since
+from devexplorer.analysis.memory import ledger
 from devexplorer.model import setup, units
 from devexplorer.model.records import Machine
 from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN, DRIVER_INITIALISED

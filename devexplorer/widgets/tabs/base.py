@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import ipywidgets as w
 
-from devexplorer.api.feeds import Feed
-from devexplorer.render import html
+from devexplorer.api.sources import Feed
+from devexplorer.render.html import templating as html
 
 
 class Tab:

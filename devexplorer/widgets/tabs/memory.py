@@ -7,12 +7,12 @@ from typing import Any
 
 import ipywidgets as w
 
-from devexplorer.api.feeds import KERNEL, Feed, Live
+from devexplorer.api.sources import KERNEL, Feed, Live
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
-from devexplorer.query import changes
-from devexplorer.render import html
+from devexplorer.query.kernel import actions as changes
+from devexplorer.render.html import templating as html
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 from devexplorer.widgets.ticker import TICKER

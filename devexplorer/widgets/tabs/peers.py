@@ -6,12 +6,12 @@ from typing import Any
 import ipywidgets as w
 
 from devexplorer.analysis.peers import KINDS, MEASURED
-from devexplorer.api.feeds import Feed, Live
 from devexplorer.api.measure import ONE_AT_A_TIME, measured
+from devexplorer.api.sources import Feed, Live
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
-from devexplorer.render import html
-from devexplorer.render.heatmap import Heatmap, peer_heatmap
+from devexplorer.render.html import templating as html
+from devexplorer.render.views.heatmap import Heatmap, peer_heatmap
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 

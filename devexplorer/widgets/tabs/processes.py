@@ -1,6 +1,6 @@
 """Who is on each device."""
 
-from devexplorer.api.feeds import Feed
+from devexplorer.api.sources import Feed
 from devexplorer.widgets.tabs.base import Tab
 
 

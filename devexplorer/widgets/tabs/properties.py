@@ -4,10 +4,10 @@ from typing import Any
 
 import ipywidgets as w
 
-from devexplorer.api.feeds import Feed
+from devexplorer.api.sources import Feed
 from devexplorer.model.records import Device, Machine
-from devexplorer.render import html
-from devexplorer.render.properties import PropertyGrid
+from devexplorer.render.html import templating as html
+from devexplorer.render.views.properties import PropertyGrid
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 

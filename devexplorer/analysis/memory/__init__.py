@@ -1,0 +1,1 @@
+"""Where a device's memory is, and why it ran out."""

@@ -1,0 +1,1 @@
+"""What recordings, traces and watched cells add up to."""

@@ -1,0 +1,123 @@
+"""A recording's figures, each with whose it is and how it was got."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devexplorer.analysis.profile.load import recorded_means
+from devexplorer.model.records import GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine, Sample
+from devexplorer.model.units import size
+from devexplorer.model.work import (
+    ENERGY,
+    GPM_TOO_EARLY,
+    PROCESS_MEMORY,
+    THROTTLED,
+    AllocatorChange,
+    Span,
+)
+
+PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
+_LATE_SECONDS = 0.5
+_ROUGH_SECONDS = 1.0  # the energy counter moves every 0.1 s
+_POWER = "of the driver's 1 s average"
+
+
+class Figure(NamedTuple):
+    """Where `value` is None, `method` says why."""
+
+    device: str
+    name: str
+    value: float | None
+    scope: str
+    method: str
+
+
+def devices_of_interest(machine: Machine) -> list[Device]:
+    """Those that the kernel used; or else those that it could use; or else all."""
+    used = machine.with_context()
+    used |= {sample.device for sample in machine.samples if sample.process_memory_bytes}
+    return (
+        [d for d in machine.devices if d.id in used] or machine.numbered() or list(machine.devices)
+    )
+
+
+def summary(machine: Machine, device: Device) -> list[Figure]:
+    if machine.span is None:
+        return []
+    samples = [sample for sample in machine.samples if sample.device == device.id]
+    reasons = machine.reasons()
+    failure = reasons.get((device.id, WHOLE_DEVICE)) or reasons.get((None, NVML))
+    figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
+    for change in machine.allocator_changes:
+        if change.device == device.id:
+            figures += _allocator_figures(change)
+    is_sliced = any(other.parent == device.id for other in machine.devices)
+    for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
+        if is_sliced and scope == PROCESS:
+            continue  # it is in a slice's figures
+        scope = SLICE if device.parent and scope == CARD else scope
+        if value is None:
+            reason = reasons.get((device.id, field)) or failure
+            method = reason if reason and reason != GPM_TOO_EARLY else "too short a time to tell"
+        figures.append(Figure(device.id, name, value, scope, method))
+    return figures
+
+
+def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
+    """The peak counter is the user's own and is never reset, so it tells only of a new peak."""
+    before, after = change.peak_before_bytes, change.peak_after_bytes
+    name = change.framework.replace(" ", "_").lower()
+    if before is not None and after is not None:
+        peak: int | None = after
+        method = "exact"
+        if after < before:
+            method = "exact since the cell reset the counter"
+        elif after == before and after not in (change.before_bytes, change.after_bytes):
+            peak, method = None, f"not above its earlier peak of {size(after)}"
+        yield Figure(change.device, f"{name}_peak_allocated_bytes", peak, PROCESS, method)
+    net = change.after_bytes - change.before_bytes
+    yield Figure(change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact")
+
+
+def _sampled(
+    machine: Machine, span: Span, device: Device, samples: list[Sample]
+) -> Iterator[tuple[str, str, float | None, str, str]]:
+    """Each figure's name, the field that it rests on, its value, scope and method."""
+    means = recorded_means(machine, device.id)
+    every = f"sampled every {span.interval_seconds * 1000:.0f} ms"
+
+    def peak(field: str) -> float | None:
+        return max((v for s in samples if (v := s.value(field)) is not None), default=None)
+
+    for prefix, field, scope in (
+        ("process", PROCESS_MEMORY, PROCESS),
+        ("card", "memory_used_bytes", CARD),
+    ):
+        yield f"{prefix}_peak_memory_bytes", field, peak(field), scope, every
+        yield (
+            f"{prefix}_net_memory_bytes",
+            field,
+            _net(span, samples, field),
+            scope,
+            "end less start",
+        )
+    joules = 2 * means[ENERGY] if ENERGY in means else None  # a tally of its two ends
+    rough = ", rough for so short a time" if span.wall_seconds < _ROUGH_SECONDS else ""
+    yield ENERGY, ENERGY, joules, CARD, f"hardware counter{rough}"
+    yield "mean_power_watts", "power_watts", means.get("power_watts"), CARD, _POWER
+    watts = peak("power_watts") if means else None
+    yield "peak_power_watts", "power_watts", watts, CARD, _POWER
+    throttled = means[THROTTLED] * span.wall_seconds if THROTTLED in means else None
+    yield "throttled_seconds", "throttle_reasons", throttled, CARD, every
+    field = "utilization_percent"
+    yield f"mean_{field}", field, means.get(field), CARD, "time with any kernel running"
+    for field in GPM_FIELDS:
+        yield f"mean_{field}", field, means.get(field), CARD, "GPM counters"
+
+
+def _net(span: Span, samples: list[Sample], field: str) -> float | None:
+    if len(samples) < 2 or samples[0].time > span.started_at + _LATE_SECONDS:
+        return None
+    if samples[-1].time < span.started_at + span.wall_seconds - _LATE_SECONDS:
+        return None
+    first, last = samples[0].value(field), samples[-1].value(field)
+    return None if first is None or last is None else last - first

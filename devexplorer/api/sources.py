@@ -1,0 +1,133 @@
+"""What an explorer shows from one second to the next: this machine, a replay or a still."""
+
+import threading
+import time
+from dataclasses import replace
+from itertools import groupby
+
+from devexplorer.model.records import Machine, Sample
+from devexplorer.model.work import Transfer
+from devexplorer.query.kernel.memory.allocators import keep_holders
+from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel
+from devexplorer.query.machine.reader import STILL_STARTING, read_machine, read_tick
+from devexplorer.query.machine.telemetry import apply_tick
+from devexplorer.render.views.overview import SPARK_SAMPLES
+
+TICK_SECONDS = 1.0
+_KEPT_ROUNDS = 300
+# Finding the holders after a cell may take this share of the user's time, and this many references.
+_SCAN_SHARE, _QUICK_SCAN_BUDGET = 0.05, 1_500_000
+
+
+class Feed:
+    """A machine that stands still, and the base of those that move."""
+
+    motion: str | None = None
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+
+class Replay(Feed):
+    """Loops over a demo's samples."""
+
+    motion = "replay"
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self._rounds = [tuple(run) for _, run in groupby(machine.samples, key=lambda s: s.time)]
+        self._position = len(self._rounds) - 1
+        self.recording = machine
+        self._show()
+
+    def advance(self) -> None:
+        self._position += 1
+        self._show()
+
+    def _show(self) -> None:
+        recent = range(self._position - SPARK_SAMPLES + 1, self._position + 1)
+        rounds = [self._rounds[position % len(self._rounds)] for position in recent]
+        latest = {sample.device: sample.telemetry for sample in rounds[-1]}
+        devices = (
+            replace(d, telemetry=latest.get(d.id, d.telemetry)) for d in self.machine.devices
+        )
+        samples = tuple(sample for samples in rounds for sample in samples)
+        self.machine = replace(self.machine, devices=tuple(devices), samples=samples)
+
+
+class KernelWatch:
+    """The latest look at the kernel, which all live feeds share."""
+
+    def __init__(self) -> None:
+        self.latest = Machine()
+        self.transfers: tuple[Transfer, ...] = ()  # the last measurement's
+        self._next_scan = 0.0
+
+    def look(self, *, asked_for: bool) -> None:
+        """On the user's thread only. It waits for no helper: `catch_up` does the rest."""
+        started = time.monotonic()
+        if asked_for or started >= self._next_scan:
+            budget = SCAN_BUDGET if asked_for else _QUICK_SCAN_BUDGET
+            self.latest = read_kernel(asked_for=asked_for, scan_budget=budget)
+            if not asked_for:
+                self._next_scan = started + (time.monotonic() - started) / _SCAN_SHARE
+        else:
+            self.latest = keep_holders(read_kernel(asked_for=False, scan_budget=0), self.latest)
+
+
+KERNEL = KernelWatch()
+
+
+class Live(Feed):
+    """This machine. Made on the user's thread; after that any thread may use it."""
+
+    motion = "live"
+
+    def __init__(self) -> None:
+        KERNEL.look(asked_for=True)
+        self._kernel = KERNEL.latest
+        self._lock = threading.Lock()
+        super().__init__(_with_transfers(read_machine(self._kernel)))
+
+    def catch_up(self) -> bool:
+        """Read everything again if the kernel was looked at, or a helper's answer is still due."""
+        waiting = any(gap.reason == STILL_STARTING for gap in self.machine.unavailable)
+        if self._kernel is KERNEL.latest and not waiting:
+            return False
+        self.read_afresh(0 if waiting else TICK_SECONDS)
+        return True
+
+    def read_afresh(self, wait_seconds: float = TICK_SECONDS) -> Machine:
+        self._kernel = KERNEL.latest
+        fresh = _with_transfers(read_machine(self._kernel, wait_seconds))
+        with self._lock:
+            self.machine = replace(fresh, samples=self._history(fresh, ()) or fresh.samples)
+            return self.machine
+
+    def advance(self, tick: Machine) -> None:
+        with self._lock:
+            fresh = apply_tick(self.machine, tick)
+            self.machine = replace(fresh, samples=self._history(fresh, fresh.samples))
+
+    def _history(self, fresh: Machine, new: tuple[Sample, ...]) -> tuple[Sample, ...]:
+        ids = {device.id for device in fresh.devices}
+        samples = self.machine.samples
+        if ids != {device.id for device in self.machine.devices}:
+            samples = tuple(sample for sample in samples if sample.device in ids)
+        return (samples + new)[-_KEPT_ROUNDS * len(ids) :]
+
+
+def _with_transfers(machine: Machine) -> Machine:
+    ends = {None, *machine.labels()}
+    transfers = (t for t in KERNEL.transfers if t.device in ends and t.peer in ends)
+    return replace(machine, transfers=tuple(transfers))
+
+
+def feed_for(machine: Machine) -> Feed:
+    """Only demos are replayed: a user's file that moved would pass for a live machine."""
+    moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
+    return Replay(machine) if moves else Feed(machine)
+
+
+def next_tick() -> Machine:
+    return read_tick(TICK_SECONDS)

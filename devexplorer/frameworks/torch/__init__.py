@@ -1,0 +1,1 @@
+"""PyTorch: its tensors, allocator, build and devices, on CUDA, ROCm and XPU."""

@@ -1,0 +1,139 @@
+"""PyTorch's device back ends. CUDA, ROCm and XPU share one interface, and so one adapter."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from types import ModuleType
+from typing import Any, ClassVar
+
+from devexplorer.frameworks.base import BORROWED, Adapter, MemoryRecord, StreamRef
+from devexplorer.frameworks.inert import is_a, native
+from devexplorer.frameworks.torch.allocator import holds_address, read_allocator
+from devexplorer.model.identity import CUDA_WORD, HIP_WORD, XPU_WORD
+from devexplorer.model.setup import Framework, Seed
+
+_ACTIONS = {
+    "synchronize": "synchronize",
+    "reset_peak_stats": "reset_peak_memory_stats",
+    "reset_accumulated_stats": "reset_accumulated_memory_stats",
+}
+
+
+class TorchBackend(Adapter):
+    """`module` is `torch.cuda` or `torch.xpu`. Until it is initialised, nothing here calls it.
+
+    Even counting its devices can make a later fork unsafe.
+    """
+
+    name = "torch"
+    device_type: ClassVar[int]
+    handle_name: ClassVar[str]
+    standing_roles: ClassVar[tuple[str, ...]]
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self._torch = sys.modules["torch"]
+
+    def _version(self, backend: str) -> str | None:
+        return getattr(self._torch.version, backend, None)
+
+    def is_built(self) -> bool:
+        raise NotImplementedError
+
+    def is_initialised(self) -> bool:
+        return self.is_built() and bool(self.module.is_initialized())
+
+    def own_ordinals(self) -> list[int]:
+        """Those that it has had memory on. Elsewhere, asking makes a context, or XPU's queues."""
+        if self.word == CUDA_WORD or not self.is_initialised():
+            return []
+        everywhere = range(self.module.device_count())
+        return [ordinal for ordinal in everywhere if self._has_worked_on(ordinal)]
+
+    def _has_worked_on(self, ordinal: int) -> bool:
+        try:
+            stats = self.module.memory_stats_as_nested_dict(ordinal)
+        except RuntimeError:  # a pluggable allocator keeps none
+            return False
+        return bool(stats) and any(stats["reserved_bytes"]["all"].values())
+
+    def place_at(self, address: int) -> str | None:
+        """The device, if this address is in the caching allocator's memory."""
+        ordinals = (n for n in self.own_ordinals() if holds_address(self.module, n, address))
+        return next(map(self.place, ordinals), None)
+
+    def place_named(self, text: str) -> str:
+        """torch says "cuda" for a ROCm device too."""
+        is_hip = self._version("hip") and text.partition(":")[0] == CUDA_WORD
+        return HIP_WORD + text.removeprefix(CUDA_WORD) if is_hip else text
+
+    def device_name(self, obj: Any) -> str | None:
+        return self.place(obj.idx) if is_a(type(obj), self.module.device) else None
+
+    def refine_build(self, build: Framework) -> Framework:
+        # Not `__config__.show()`, which initialises the driver. On CUDA and ROCm, even asking for
+        # the architectures makes torch refuse the device in forked children, so that waits.
+        if not self.is_initialised():
+            return build
+        return replace(build, architectures=tuple(self.module.get_arch_list()))
+
+    def stream_types(self) -> tuple[type, ...]:
+        return (self._torch.Stream,) if self.is_built() else ()
+
+    def describe_stream(self, stream: Any) -> StreamRef | None:
+        parts = ("stream_id", "device_index", "device_type")
+        key = {part: native(self._torch.Stream, part, stream) for part in parts}
+        if key["device_type"] != self.device_type:
+            return None
+        handle = getattr(self.module.Stream(**key), self.handle_name)
+        # torch never destroys the streams of its pools, and numbers them. An external stream's
+        # number is its handle, even after `current_stream()` has rewrapped it as a plain one.
+        external = handle != 0 and handle == key["stream_id"]
+        return StreamRef(handle, key["device_index"], BORROWED if external else None)
+
+    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+        for role in self.standing_roles if self.is_initialised() else ():
+            if ref := self.describe_stream(getattr(self.module, f"{role}_stream")(ordinal)):
+                yield role, ref
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+        if self.is_initialised():
+            yield from read_allocator(self.module, self.place(ordinal), ordinal, detailed)
+            if detailed:
+                seed = self.module.default_generators[ordinal].initial_seed()
+                yield Seed(self.place(ordinal), self.name, str(seed))
+
+    def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
+        if not self.is_initialised():
+            return {}
+        bound = {
+            ours: partial(getattr(self.module, its), ordinal) for ours, its in _ACTIONS.items()
+        }
+        return {**bound, "empty_cache": self.module.empty_cache}
+
+    def set_device(self, ordinal: int) -> bool:
+        if self.is_built():
+            self.module.set_device(ordinal)
+        return self.is_built()
+
+    def set_stream(self, stream: Any) -> bool:
+        self.module.set_stream(stream)
+        return True
+
+
+class TorchXpu(TorchBackend):
+    """Its tensors are found by `Torch`, like all others."""
+
+    modules = ("torch.xpu",)
+    word = XPU_WORD
+    device_type = 12
+    handle_name = "sycl_queue"
+    standing_roles = ("current",)
+
+    def is_built(self) -> bool:
+        return self._version("xpu") is not None
+
+    def changeable_ordinals(self) -> list[int]:
+        """One context serves all its devices."""
+        return list(range(self.module.device_count())) if self.is_initialised() else []

@@ -1,0 +1,144 @@
+"""PyTorch."""
+
+import gc
+import sys
+from dataclasses import replace
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from devexplorer.frameworks.base import (
+    ArrayRef,
+    PlanCache,
+    Step,
+)
+from devexplorer.frameworks.inert import class_attribute, is_a
+from devexplorer.frameworks.torch.backend import TorchBackend
+from devexplorer.model.identity import CUDA_WORD, HIP_WORD
+from devexplorer.model.setup import Framework
+
+_ROWS, _COLUMNS = (
+    ("values", "crow_indices", "col_indices"),
+    ("values", "ccol_indices", "row_indices"),
+)
+_SPARSE_PARTS = {
+    "torch.sparse_coo": ("_values", "_indices"),
+    "torch.sparse_csr": _ROWS,
+    "torch.sparse_bsr": _ROWS,
+    "torch.sparse_csc": _COLUMNS,
+    "torch.sparse_bsc": _COLUMNS,
+}
+
+
+class Torch(TorchBackend):
+    """All tensors, and `torch.cuda`, which is also how a ROCm build appears."""
+
+    modules = ("torch.cuda",)
+    device_type = 1
+    handle_name = "cuda_stream"
+    standing_roles = ("current", "default")
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module)
+        self.word = HIP_WORD if self._version("hip") else CUDA_WORD
+
+    def is_built(self) -> bool:
+        return bool(self._version("cuda") or self._version("hip"))
+
+    def device_name(self, obj: Any) -> str | None:
+        uuids = (getattr(self._torch._C, name, None) for name in ("_CUuuid", "_XPUuuid"))
+        if type(obj) in (self._torch.device, *uuids):
+            return self.place_named(str(obj))
+        return super().device_name(obj)
+
+    def refine_build(self, build: Framework) -> Framework:
+        cuda, hip = self._version("cuda"), self._version("hip")
+        build = replace(build, version=str(self._torch.__version__), cuda_version=cuda)
+        if not self.is_built():
+            return replace(build, backend="cpu" if build.backend == "cuda" else build.backend)
+        cudnn = getattr(self._torch._C, "_cudnn", None)  # which is MIOpen on ROCm
+        version = cudnn and ".".join(map(str, cudnn.getCompileVersion()))
+        if hip:
+            build = replace(build, backend="rocm", hip_version=hip, miopen_version=version)
+        else:
+            build = replace(build, backend="cuda", cudnn_version=version)
+        return super().refine_build(build)
+
+    def array_types(self) -> tuple[type, ...]:
+        return (self._torch.Tensor, self._torch.UntypedStorage)
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        tensor = self._torch.Tensor
+        if not is_a(type(array), tensor):
+            base = self._torch.UntypedStorage
+            place, size = self.place_named(str(base.device.__get__(array))), base.nbytes(array)
+            address = 0 if place == "meta" else base.data_ptr(array)
+            return [ArrayRef(self.name, place, address, size, address, size, (size,), "uint8")]
+        # With this, and `Tensor`'s own descriptors, no code of a subclass runs.
+        with self._torch._C.DisableTorchFunction():
+            if self._has_python_dispatch(array):
+                return []  # a wrapper: the tensors inside it are found as its attributes
+            keeps_graph = not tensor.is_leaf.__get__(array)
+            names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
+            parts = [getattr(tensor, name)(array) for name in names] if names else [array]
+            return [self._describe_dense(part, keeps_graph) for part in parts]
+
+    def _has_python_dispatch(self, array: Any) -> bool:
+        hook = "__torch_dispatch__"
+        kind, tensor = type(array), self._torch.Tensor
+        return kind is not tensor and class_attribute(kind, hook) is not class_attribute(
+            tensor, hook
+        )
+
+    def _describe_dense(self, array: Any, keeps_graph: bool) -> ArrayRef:
+        tensor = self._torch.Tensor
+        storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
+        # `data_ptr` would give a copy-on-write tensor its own copy.
+        peek = getattr(self._torch._C, "_data_address", None)
+        # It is signed, and Intel's device addresses have their top bit set.
+        start = peek(array) % 2**64 if peek else storage.data_ptr()
+        return ArrayRef(
+            self.name,
+            place=self.place_named(str(tensor.device.__get__(array))),
+            address=start + tensor.storage_offset(array) * item_bytes,
+            bytes=tensor.numel(array) * item_bytes,
+            storage_address=start,
+            storage_bytes=storage.nbytes(),
+            shape=() if tensor.is_nested.__get__(array) else tuple(tensor.size(array)),
+            dtype=str(tensor.dtype.__get__(array)).removeprefix("torch."),
+            keeps_graph=keeps_graph,
+        )
+
+    def array_steps(self, array: Any) -> list[Step]:
+        tensor = self._torch.Tensor
+        if not is_a(type(array), tensor):
+            return []
+        with self._torch._C.DisableTorchFunction():
+            may_have_one = tensor.is_leaf.__get__(array) or tensor.retains_grad.__get__(array)
+            grad = tensor.grad.__get__(array) if may_have_one else None  # or torch would warn
+        return [] if grad is None else [("{}.grad", grad)]
+
+    def profiler(self) -> str | None:
+        module = vars(sys.modules.get("torch.autograd.profiler", self.module))
+        is_on = module.get("_is_profiler_enabled") or _is_profiler_warming_up(module)
+        return "torch.profiler" if is_on else None
+
+    def profiler_start(self) -> tuple[object, str]:
+        return sys.modules.get("torch.autograd.profiler"), "_prepare_profiler"
+
+    def plan_cache(self, ordinal: int) -> PlanCache | None:
+        if not self.is_initialised():
+            return None
+        cache = self._torch.backends.cuda.cufft_plan_cache[ordinal]
+        return PlanCache(
+            cache.size, cache.max_size, partial(setattr, cache, "max_size"), cache.clear
+        )
+
+
+def _is_profiler_warming_up(module: dict[str, Any]) -> bool:
+    """One with a schedule takes CUPTI some steps before it records, and sets no flag for that."""
+    if "ProfilerStep" not in getattr(module.get("KinetoStepTracker"), "_step_dict", ()):
+        return False  # each that is made or stepped adds it; the search walks the whole heap
+    kind = module["profile"]
+    found = (vars(each) for each in gc.get_referrers(kind) if type(each) is kind)
+    return any(state.get("entered") and state.get("kineto_results") is None for state in found)

@@ -1,0 +1,1 @@
+"""Helper processes: starting, asking, time limits and restarts. It knows nothing of GPUs."""

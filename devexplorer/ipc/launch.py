@@ -1,0 +1,26 @@
+"""A helper process's first lines. It is run by path, so that the working folder plays no part."""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+
+
+def main() -> None:
+    program, import_path, parent, channel, note = json.loads(sys.argv[1])
+    sys.path[:0] = import_path
+    if sys.flags.no_site and not all(map(importlib.util.find_spec, ("pynvml", "psutil"))):
+        importlib.import_module("site").main()  # a .pth file may be what finds them
+    # The kernel's own copy of the package, even if the kernel found it in its working folder.
+    init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
+    spec = importlib.util.spec_from_file_location("devexplorer", init)
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    importlib.import_module("devexplorer.ipc.server").serve(program, parent, channel, note)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Queries and bookkeeping that run both in the user's process and in helpers."""

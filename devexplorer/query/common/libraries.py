@@ -1,0 +1,101 @@
+"""The CUDA libraries that this process has mapped, from /proc. No library is called."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from devexplorer.model.identity import valid_text
+from devexplorer.model.setup import Library
+from devexplorer.query.common.files import text_of
+
+DRIVER = "driver"
+NVML_FAMILY = "NVML"
+# What a file's name starts with, after "lib".
+_FAMILIES = {
+    "cuda": DRIVER,
+    "nvidia-ml": NVML_FAMILY,
+    "cudart": "runtime",
+    "nvrtc(-builtins)?": "NVRTC",
+    "nvJitLink": "nvJitLink",
+    "cublas(Lt)?": "cuBLAS",
+    r"cudnn\w*": "cuDNN",
+    "cufftw?": "cuFFT",
+    "curand": "cuRAND",
+    "cusolver(Mg)?": "cuSOLVER",
+    "cusparse": "cuSPARSE",
+    "cusparseLt": "cuSPARSELt",
+    "cutensor(Mg)?": "cuTENSOR",
+    "cufile": "cuFile",
+    "cupti": "CUPTI",
+    "nccl": "NCCL",
+    r"nvshmem\w*": "NVSHMEM",
+    r"nvinfer\w*": "TensorRT",
+    "magma": "MAGMA",
+    "MIOpen": "MIOpen",
+    "amdhip64": "HIP",
+}
+# Wheels that bundle a library put a hash after its name.
+_FILE = re.compile(r"lib(?P<name>[\w-]+?)(?:-[0-9a-f]{8})?(?:\.alt)?\.so(?:\.(?P<version>[\d.]+))?")
+_DELETED = " (deleted)"
+
+
+def mapped_libraries(maps: Path = Path("/proc/self/maps")) -> tuple[Library, ...]:
+    try:
+        text = os.fsdecode(maps.read_bytes())
+    except OSError:
+        return ()
+    paths = dict.fromkeys(re.findall(r" r-xp .*? (/.*\.so.*)", text))
+    return tuple(
+        sorted(filter(None, map(_describe, paths)), key=lambda lib: (lib.family.lower(), lib.name))
+    )
+
+
+def driver_files() -> tuple[Library, ...]:
+    """In a helper: the files that the loader chose for the driver."""
+    return tuple(lib for lib in mapped_libraries() if lib.family in (DRIVER, NVML_FAMILY))
+
+
+def family_of(file_name: str) -> str | None:
+    match = _FILE.fullmatch(file_name)
+    families = (f for start, f in _FAMILIES.items() if match and re.fullmatch(start, match["name"]))
+    return next(families, None)
+
+
+@lru_cache(maxsize=4096)
+def _describe(entry: str) -> Library | None:
+    path = Path(entry.removesuffix(_DELETED))
+    match, family = _FILE.fullmatch(path.name), family_of(path.name)
+    if match is None or family is None:
+        return None
+    origin: Any = "system"
+    version = match["version"]
+    if site := next(
+        (p for p in path.parents if p.name in ("site-packages", "dist-packages")), None
+    ):
+        origin = "pip"
+        version = _wheel_version(site, path) or version
+    elif any(os.path.isdir(parent / "conda-meta") for parent in path.parents):
+        origin = "conda"
+    name = f"lib{match['name']}"
+    return Library(name, family, valid_text(str(path)), origin, version, entry.endswith(_DELETED))
+
+
+def _wheel_version(site: Path, path: Path) -> str | None:
+    """NVIDIA's wheels name a file by its major version only, so ask whose file it is."""
+    for record in site.glob("nvidia_*.dist-info/RECORD"):
+        if f"{path.relative_to(site)}," in text_of(record):
+            return record.parent.stem.partition("-")[2]
+    return None
+
+
+def shadowing(search_path: Iterable[str], import_path: Iterable[str]) -> tuple[str, ...]:
+    """Files on the loader's path that would be chosen over a pip package's copy."""
+    from_pip = {
+        file.name for site in import_path for file in Path(site).glob("nvidia/*/lib/*.so.*")
+    }
+    names = sorted(name for name in from_pip if family_of(name))
+    candidates = (os.path.join(folder, name) for folder in search_path for name in names)
+    return tuple(valid_text(p) for p in candidates if "-packages/" not in p and os.path.exists(p))

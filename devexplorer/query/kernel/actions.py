@@ -1,0 +1,104 @@
+"""The explicit changes, each made through the framework that owns the thing changed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.base import Adapter
+from devexplorer.frameworks.inert import is_a
+from devexplorer.model.errors import DevExplorerError, describe_error
+from devexplorer.model.memory import Allocator
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.kernel.contexts import on_each_device
+from devexplorer.query.kernel.state import initialised_driver
+
+
+class Done(NamedTuple):
+    place: str
+    framework: str
+    figures: tuple[int, ...] = ()
+
+
+def perform(action: str, place: str | None) -> list[Done]:
+    """One of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
+
+    def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
+        if (function := adapter.actions(ordinal).get(action)) is None:
+            return None
+        function()
+        return ()
+
+    def reserved(adapter: Adapter, ordinal: int) -> tuple[int]:
+        records = adapter.read_allocator(ordinal, detailed=False)
+        return (sum(record.reserved_bytes for record in records if isinstance(record, Allocator)),)
+
+    def all_reserved() -> dict[tuple[str, str], int]:
+        """Everywhere at once, since torch empties all its devices on the first call."""
+        return {done[:2]: done.figures[0] for done in _on_each_device(place, what, reserved)}
+
+    what = action.replace("_", " ")
+    before, acted, after = all_reserved(), _on_each_device(place, what, act), all_reserved()
+    return [done._replace(figures=(max(before[done[:2]] - after[done[:2]], 0),)) for done in acted]
+
+
+def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = False) -> list[Done]:
+    """The figures are the cached cuFFT plans and their limit, after any change."""
+
+    def act(adapter: Adapter, ordinal: int) -> tuple[int, int] | None:
+        if (cache := adapter.plan_cache(ordinal)) and limit is not None:
+            cache.limit(limit)
+        if cache and clear:
+            cache.clear()
+        after = adapter.plan_cache(ordinal)
+        return (after.plans, after.max_plans) if after else None
+
+    return _on_each_device(place, "reach its cuFFT plans", act)
+
+
+def set_device(place: str) -> list[Done]:
+    done = []
+    word, _, ordinal = place.partition(":")
+    for adapter in imported_adapters():
+        with _explained(adapter, f"make {place} current"):
+            if adapter.word == word and ordinal.isdecimal() and adapter.set_device(int(ordinal)):
+                done.append(Done(place, adapter.name))
+    if not done:
+        raise DevExplorerError(
+            "No framework here has a current device. Import torch or cupy first."
+        )
+    return done
+
+
+def set_stream(stream: object) -> None:
+    for adapter in imported_adapters():
+        with _explained(adapter, "make the stream current"):
+            if is_a(type(stream), *adapter.stream_types()) and adapter.set_stream(stream):
+                return
+    kind = type(stream).__name__
+    raise DevExplorerError(f"This {kind} cannot be made current. Give a stream of torch or CuPy.")
+
+
+def _on_each_device(
+    place: str | None, what: str, act: Callable[[Adapter, int], tuple[int, ...] | None]
+) -> list[Done]:
+    def work(adapter: Adapter, ordinal: int) -> Iterator[Done]:
+        if place in (None, here := adapter.place(ordinal)):
+            with _explained(adapter, f"{what} on {here}"):
+                figures = act(adapter, ordinal)
+            if figures is not None:
+                yield Done(here, adapter.name, figures)
+
+    with initialised_driver(Gaps()) as contexts:
+        return on_each_device(imported_adapters(), contexts, work, to_change=True)
+
+
+@contextmanager
+def _explained(adapter: Adapter, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each framework has errors of its own
+        raise DevExplorerError(
+            f"{adapter.name} could not {what} ({describe_error(error)}). "
+            "If the Streams tab shows a failed context, restart the kernel."
+        ) from error

@@ -1,0 +1,169 @@
+"""Where references start: variables, what the notebook keeps unasked, and libraries."""
+
+import gc
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import FrameType, ModuleType, TracebackType
+from typing import Any, NamedTuple
+
+from devexplorer.frameworks.inert import instance_dict, is_a, native
+from devexplorer.model.memory import RootKind
+from devexplorer.query.kernel.namespace import namespaces, shell, user_variables
+
+LAST_ERROR = "the last error"
+EARLIER_ERROR = "an earlier error"
+HANDLED_ERROR = "the error being handled"
+_OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
+_RECENT = ("_", "__", "___")
+_SYS_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
+_RESULT_ERRORS = ("error_in_exec", "error_before_exec")
+
+
+class Root(NamedTuple):
+    """One reference. `wording` goes around a path from it, and a lower `rank` names it first."""
+
+    kind: RootKind
+    owner: str
+    path: str
+    target: object
+    rank: int = 0
+    wording: str = "{}"
+    drop: Callable[[], object] | None = None
+
+
+def notebook_roots(tracebacks: Iterable[TracebackType]) -> list[Root]:
+    """`tracebacks` are all that exist: IPython leaves each replaced one behind as garbage."""
+    variables = [Root("variable", name, name, value) for name, value in user_variables().items()]
+    return [*variables, *_outputs(), *_errors(tracebacks)]
+
+
+def library_roots() -> Iterator[Root]:
+    """The globals of every imported module."""
+    for name, namespace in _module_namespaces():
+        for key, value in list(namespace.items()):
+            if type(key) is str and not (name == "sys" and key in _SYS_ERROR):
+                yield Root("other", name, f"{name}.{key}", value, rank=6)
+
+
+def boundaries() -> set[int]:
+    """The ids of what holds the roots: whatever refers to one must not be credited with all."""
+    fences: list[object] = [*namespaces(), sys.modules]
+    fences += [namespace for _, namespace in _module_namespaces()]
+    if ipython := shell():
+        fences += [ipython, ipython.displayhook, ipython.InteractiveTB]
+        fences += filter(None, [_hidden_history()])
+        fences.append(ipython.last_execution_result)
+    return set(map(id, fences))
+
+
+def _module_namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
+    ours, _ = namespaces()
+    for name, module in list(sys.modules.items()):
+        if is_a(type(module), ModuleType):
+            namespace = native(ModuleType, "__dict__", module)
+            if namespace is not ours:
+                yield name, namespace
+
+
+def _hidden_history() -> dict[int, object]:
+    """`Out`, unless the user has given it a name of their own."""
+    history: dict[int, object] = shell().history_manager.output_hist
+    return {} if any(value is history for value in user_variables().values()) else history
+
+
+def _outputs() -> Iterator[Root]:
+    if (ipython := shell()) is None:
+        return
+    history, (variables, hidden), users = _hidden_history(), namespaces(), set(user_variables())
+    names = {id(value): f"Out[{number}]" for number, value in history.items()}
+
+    def root(path: str, value: object, rank: int, drop: Callable[[], object]) -> Root:
+        return Root("output", names.setdefault(id(value), path), path, value, rank, drop=drop)
+
+    def forget(name: str) -> None:
+        del hidden[name]
+        if name in variables and name not in users:
+            del variables[name]
+            if name in _RECENT:  # as in a new kernel; IPython stops updating them if they differ
+                variables[name] = hidden[name] = ""
+
+    for number, value in list(history.items()):
+        yield root(f"Out[{number}]", value, 1, partial(history.pop, number))
+    for name, value in list(hidden.items()):
+        if _OUTPUT_NAME.fullmatch(name):
+            shown = variables.get(name) is value
+            path = name if shown else f"get_ipython().user_ns_hidden[{name!r}]"
+            yield root(path, value, 2 if shown else 3, partial(forget, name))
+    hook, result = ipython.displayhook, ipython.last_execution_result
+    for name in _RECENT:
+        path = f"get_ipython().displayhook.{name}"
+        yield root(path, getattr(hook, name, None), 3, partial(setattr, hook, name, ""))
+    if result is not None:
+        path = "get_ipython().last_execution_result.result"
+        yield root(path, result.result, 3, partial(setattr, result, "result", None))
+
+
+def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[Root]:
+    def forget_last() -> None:
+        for name in _SYS_ERROR:
+            vars(sys).pop(name, None)
+
+    stored: list[tuple[object, Callable[[], object] | None]] = []
+    stored += [(vars(sys).get(name), forget_last) for name in _SYS_ERROR[:-1]]
+    last = {id(frame) for held, _ in stored for frame in _frames(held)}
+    last_error = vars(sys).get("last_value")
+    if ipython := shell():
+        formatter, result = ipython.InteractiveTB, ipython.last_execution_result
+        stored.append((instance_dict(formatter).get("tb"), partial(setattr, formatter, "tb", None)))
+        for name in _RESULT_ERRORS if result else ():
+            stored.append((getattr(result, name), partial(setattr, result, name, None)))
+    known = {id(frame) for held, _ in stored for frame in _frames(held)}
+    if (handled := sys.exception()) is not None:  # Python holds it until the `except` block ends
+        known.update(map(id, _frames(handled)))
+        yield Root("other", HANDLED_ERROR, HANDLED_ERROR, handled, rank=6)
+    stored += [(entry, None) for entry in tracebacks if id(entry.tb_frame) not in known]
+
+    named: set[int] = set()
+    for held, drop in stored:
+        if held is None:
+            continue
+        frames = list(_frames(held)) if drop else [native(TracebackType, "tb_frame", held)]
+        is_last = held is last_error or any(id(frame) in last for frame in frames)
+        owner = LAST_ERROR if is_last else EARLIER_ERROR
+        # Strays rank last: a library that keeps an exception is the truer holder.
+        rank = 4 if drop else 7
+        yield Root("traceback", owner, owner, held, rank + 1, drop=drop)
+        for frame in (frame for frame in frames if id(frame) not in named):
+            named.add(id(frame))
+            yield from _locals(frame, owner, rank)
+
+
+def _frames(held: Any) -> Iterator[FrameType]:
+    """The frames of a traceback, or of an exception and those chained to it."""
+    pending, seen = [held], set()
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        seen.add(id(item))
+        if type(item) is TracebackType:
+            yield item.tb_frame
+            pending.append(item.tb_next)
+        elif is_a(type(item), BaseException):
+            links = ("__context__", "__cause__", "__traceback__")
+            pending += [native(BaseException, link, item) for link in links]
+
+
+def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
+    # Only a finished frame shows the collector its code. Reading `f_locals` of a running one
+    # would leave a copy on it that keeps its variables alive.
+    finished = any(held is frame.f_code for held in gc.get_referents(frame))
+    if not finished or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a cell has only globals
+        return
+    is_users = frame.f_globals is namespaces()[0]
+    function = frame.f_code.co_name
+    wording = f"local `{{}}` of `{function}()` in {owner}"
+    for name, value in dict(frame.f_locals).items():
+        yield Root("traceback", owner, name, value, rank + (not is_users), wording)

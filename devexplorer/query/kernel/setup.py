@@ -1,0 +1,112 @@
+"""The kernel's side of the doctor's facts."""
+
+import getpass
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.ipc.environment import VISIBLE_DEVICES, startup_environment
+from devexplorer.model.errors import describe_error
+from devexplorer.model.identity import valid_text
+from devexplorer.model.records import Machine, Unavailable
+from devexplorer.model.setup import InitState, Selector, Setup, Symptom
+from devexplorer.model.states import CONTEXT_BROKEN
+from devexplorer.query.common.files import text_of
+from devexplorer.query.common.libraries import mapped_libraries, shadowing
+from devexplorer.query.kernel.builds import has_sycl, installed_frameworks, site_folders
+from devexplorer.query.kernel.initialization import current_states, history, selectors
+
+_HOSTS = {
+    "KAGGLE_KERNEL_RUN_TYPE": "Kaggle",
+    "COLAB_RELEASE_TAG": "Colab",
+    "BINDER_SERVICE_HOST": "Binder",
+}
+_SCHEDULERS = {"SLURM_JOB_ID": "Slurm", "PBS_JOBID": "PBS", "LSB_JOBID": "LSF"}
+_SYMPTOMS: dict[Symptom, str] = {
+    "fork": r"re-initialize CUDA in forked|CUDA has been initialized before",
+    "libraries": (
+        r"undefined symbol: _*(nvJitLink|cu[a-zA-Z])|cuDNN version incompat|SUBLIBRARY_VERSION"
+    ),
+    "shared memory": r"DataLoader worker.*Bus error|out of shared memory|unable to .*shared memory",
+}
+
+
+def with_setup(kernel: Machine) -> Machine:
+    frameworks, gaps = [], []
+    adapters = imported_adapters()
+    for build in installed_frameworks():
+        try:
+            its = (adapter for adapter in adapters if adapter.name == build.name)
+            frameworks.append(
+                reduce(lambda known, adapter: adapter.refine_build(known), its, build)
+            )
+        except Exception as error:  # noqa: BLE001 (an import that failed half way)
+            frameworks.append(build)
+            gaps.append(Unavailable(f"{build.name} build", describe_error(error)))
+    broken = any(context.state == "failed" for context in kernel.contexts)
+    states = {**current_states(), CONTEXT_BROKEN: broken}
+    return replace(
+        kernel,
+        setup=_read_setup(is_rocm=any(build.backend == "rocm" for build in frameworks)),
+        libraries=mapped_libraries(),
+        frameworks=tuple(frameworks),
+        init_states=tuple(
+            InitState(name, on, *(history(name) if on else ())) for name, on in states.items()
+        ),
+        unavailable=(*kernel.unavailable, *gaps),
+    )
+
+
+def _read_setup(*, is_rocm: bool) -> Setup:
+    search_path = tuple(filter(None, startup_environment().get("LD_LIBRARY_PATH", "").split(":")))
+    visible = startup_environment().get(VISIBLE_DEVICES)
+    shm = shutil.disk_usage("/dev/shm") if os.path.isdir("/dev/shm") else None
+    has_shell_escapes = "IPython" in sys.modules  # `!pip` is no trap on the command line
+    terminal = (shutil.which("python") or shutil.which("python3")) if has_shell_escapes else None
+    same = terminal is None or os.path.dirname(terminal) == os.path.dirname(sys.executable)
+    return Setup(
+        python=valid_text(sys.executable),
+        terminal_python=None if same else terminal and valid_text(terminal),
+        user=_user(),
+        home=valid_text(os.path.expanduser("~")),
+        hosted_on=next((name for key, name in _HOSTS.items() if key in os.environ), None),
+        scheduler=next((name for key, name in _SCHEDULERS.items() if key in os.environ), None),
+        startup_visible_devices=visible and valid_text(visible),
+        startup_library_path=tuple(map(valid_text, search_path)),
+        shadowing_libraries=shadowing(search_path, site_folders()) if search_path else (),
+        shm_total_bytes=shm.total if shm else None,
+        shm_free_bytes=shm.free if shm else None,
+        page_cache_bytes=_page_cache_bytes(),
+        symptom=_symptom(),
+        selectors=tuple(
+            Selector(name, value and valid_text(value), late)
+            for name, (value, late) in selectors().items()
+            if is_rocm or name != VISIBLE_DEVICES  # HIP obeys it too
+        ),
+        has_sycl=has_sycl(),
+    )
+
+
+def _user() -> str | None:
+    try:
+        return valid_text(getpass.getuser())
+    except (KeyError, OSError):  # a container's user may have no name
+        return None
+
+
+def _page_cache_bytes() -> int | None:
+    kib = dict(re.findall(r"(MemFree|MemAvailable): +(\d+)", text_of(Path("/proc/meminfo"))))
+    return max(int(kib["MemAvailable"]) - int(kib["MemFree"]), 0) * 1024 if len(kib) == 2 else None
+
+
+def _symptom() -> Symptom | None:
+    """From the last error's arguments, since its `__str__` may be the user's code."""
+    error = vars(sys).get("last_value")
+    arguments = BaseException.args.__get__(error) if isinstance(error, BaseException) else ()  # type: ignore[attr-defined]
+    text = " ".join(argument for argument in arguments if type(argument) is str)
+    return next((name for name, sign in _SYMPTOMS.items() if re.search(sign, text)), None)

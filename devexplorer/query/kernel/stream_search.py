@@ -1,0 +1,83 @@
+"""Finds streams: the driver cannot list them, so look in the variables and ask the frameworks."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM, Adapter, StreamRef
+from devexplorer.frameworks.inert import class_attribute, is_a
+from devexplorer.model.errors import describe_error
+from devexplorer.model.identity import CUDA_WORD
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.kernel import namespace
+from devexplorer.query.kernel.contexts import Contexts, on_each_device
+
+# This runs after every cell, so it is bounded. docs/explorer.md states the bounds.
+_DEPTH, _WIDTH, _BUDGET = 5, 256, 20_000
+_NOT_CUDA = "only CUDA's streams can be queried without the risk of breaking a graph capture"
+_PROTOCOL = "__cuda_stream__"
+
+
+@dataclass(slots=True)
+class Sighting:
+    """One stream as one framework has it. `keep` holds its owners until it has been queried."""
+
+    framework: str
+    ref: StreamRef
+    names: list[str] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    keep: list[object] = field(default_factory=list)
+
+
+def find_streams(adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps) -> list[Sighting]:
+    found: dict[object, Sighting] = {}
+
+    def sighting(adapter: Adapter | None, ref: StreamRef, identity: int | None = None) -> Sighting:
+        if adapter and adapter.word != CUDA_WORD:
+            place = ref.place if ref.ordinal is None else adapter.place(ref.ordinal)
+            ref = ref._replace(place=place, doubt=ref.doubt or _NOT_CUDA)
+        elif ref.handle in (*LEGACY_STREAMS, PER_THREAD_STREAM):  # tokens: nothing to destroy
+            current = contexts.current if contexts else None
+            ref = StreamRef(ref.handle, current if ref.ordinal is None else ref.ordinal)
+        framework = adapter.name if adapter else _PROTOCOL
+        key = (framework, identity if ref.handle is None else ref.handle, ref.ordinal, ref.doubt)
+        return found.setdefault(key, Sighting(framework, ref))
+
+    owners = {}
+    for adapter in adapters:
+        try:
+            owners[adapter] = adapter.stream_types()
+            for role, ref in on_each_device(
+                [adapter], contexts, lambda a, n: a.standing_streams(n)
+            ):
+                sighting(adapter, ref).roles.append(role)
+        except Exception as error:  # noqa: BLE001 (a framework release that we have not met)
+            gaps.add(f"{adapter.name} streams", describe_error(error))
+
+    def owner_of(kind: type) -> Adapter | None:
+        return next((adapter for adapter, types in owners.items() if is_a(kind, *types)), None)
+
+    def wanted(kind: type) -> bool:
+        return owner_of(kind) is not None or class_attribute(kind, _PROTOCOL) is not None
+
+    closed = [kind for types in owners.values() for kind in types]  # their handles are streams too
+    paths, complete = namespace.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
+    if not complete:
+        gaps.add(
+            "streams", f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
+        )
+    for path, obj in paths:
+        owner = owner_of(type(obj))
+        if described := _describe(owner, obj):
+            entry = sighting(owner, described, id(obj))
+            entry.names.append(path)
+            entry.keep.append(obj)
+    return list(found.values())
+
+
+def _describe(owner: Adapter | None, obj: Any) -> StreamRef | None:
+    if owner is None:  # calling the method would run the user's code, which may create the stream
+        return StreamRef(None, doubt=f"{_PROTOCOL} does not prove that the stream is alive")
+    try:
+        return owner.describe_stream(obj)
+    except Exception as error:  # noqa: BLE001 (half made, or of a release that we have not met)
+        return StreamRef(None, doubt=f"its handle could not be read ({describe_error(error)})")

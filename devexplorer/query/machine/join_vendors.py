@@ -1,0 +1,136 @@
+"""Adds what SYCL and torch saw of other vendors' devices to NVIDIA's."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from devexplorer.model.records import PROCESSES, TELEMETRY_FIELDS, Device, Machine, Unavailable
+from devexplorer.model.vendors import AMD, NVIDIA, VENDORS, device_label
+from devexplorer.query.machine.join import KERNEL_TABLES, filled, joined_links, renamed
+
+_PREFIXES = {"cpu": "CPU", "accelerator": "ACC"}
+_EXPECTED = (
+    "uuid",
+    "pci_bus_id",
+    "smi_index",
+    "compute_capability",
+    "cpu_affinity",
+    "numa_affinity",
+)
+_NOT_GIVEN = "neither SYCL nor torch gives it for this device"
+
+
+def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machine) -> Machine:
+    """`torch` is a helper's answer, unless the kernel knows better."""
+    if kernel.other_devices():
+        torch = replace(
+            kernel, devices=tuple(kernel.other_devices()), unavailable=(), frameworks=()
+        )
+    devices, twins = _merged(machine, sycl, torch)
+    ids = _labels(devices, has_nvidia=bool(machine.devices))
+    ids |= {key: ids[twin] for key, twin in twins.items()}
+    host = machine.hosts[0].name
+    added = tuple(
+        replace(d, id=ids[d.id], label=ids[d.id], host=host, parent=d.parent and ids[d.parent])
+        for d in devices
+    )
+    ids |= {place: device.id for device in added for place in device.places}
+    # Records of the kernel's that `join` did not take, since it knows only CUDA's places.
+    tables = {
+        name: (
+            *getattr(machine, name),
+            *renamed((row for row in getattr(kernel, name) if row.device), ids),
+        )
+        for name in (*KERNEL_TABLES, "contexts")
+    }
+    gaps = [
+        *renamed(
+            (
+                *sycl.unavailable,
+                *torch.unavailable,
+                *(gap for gap in kernel.unavailable if gap.device),
+            ),
+            ids,
+        )
+    ]
+    told = {build.name: build for build in torch.frameworks}
+    return replace(
+        machine,
+        devices=(*machine.devices, *added),
+        properties=(*machine.properties, *renamed((*sycl.properties, *torch.properties), ids)),
+        links=(*machine.links, *joined_links(renamed(sycl.links, ids), renamed(torch.links, ids))),
+        frameworks=tuple(
+            replace(
+                b,
+                architectures=told[b.name].architectures,
+                miopen_version=told[b.name].miopen_version,
+            )
+            if b.name in told
+            else b
+            for b in machine.frameworks
+        ),
+        unavailable=(*machine.unavailable, *_gaps(added, gaps, ids)),
+        **tables,  # type: ignore[arg-type]
+    )
+
+
+def _merged(machine: Machine, sycl: Machine, torch: Machine) -> tuple[list[Device], dict[str, str]]:
+    """Each device once, and for each of torch's that SYCL has too, SYCL's id.
+
+    torch takes its devices from SYCL in order, so its nth of a name is SYCL's nth.
+    """
+    covered = {NVIDIA} if machine.devices else set()
+    covered |= {device.vendor for device in torch.devices if device.vendor == AMD}
+    devices = {d.id: d for d in sycl.devices if d.kind == "cpu" or d.vendor not in covered}
+    twins = {}
+    for ours in torch.devices:
+        same = (
+            d for d in devices.values() if d.places and d.ordinal is None and d.name == ours.name
+        )
+        if (twin := next(same, None)) is None:
+            devices[ours.id] = ours
+            continue
+        twins[ours.id] = twin.id
+        knows_more = ours.telemetry.memory_free_bytes is not None
+        devices[twin.id] = replace(
+            filled(twin, ours),
+            ordinal=ours.ordinal,
+            hidden=False,
+            places=ours.places + twin.places,
+            telemetry=ours.telemetry if knows_more else twin.telemetry,
+        )
+    return list(devices.values()), twins
+
+
+def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
+    present = (
+        {NVIDIA} if has_nvidia else {device.vendor for device in devices if device.kind == "gpu"}
+    )
+    counts: Counter[str] = Counter()
+    labels: dict[str, str] = {}
+    for device in devices:
+        if device.parent:
+            stem = f"{labels[device.parent]}/"
+        elif device.kind in _PREFIXES or device.vendor not in VENDORS:
+            stem = _PREFIXES.get(device.kind, "DEV")
+        else:
+            stem = device_label(device.vendor, 0, present).removesuffix("0")
+        labels[device.id] = f"{stem}{counts[stem]}"
+        counts[stem] += 1
+    return labels
+
+
+def _gaps(
+    devices: tuple[Device, ...], told: list[Unavailable], ids: dict[str, str]
+) -> Iterator[Unavailable]:
+    reasons = {(gap.device, gap.field): gap for gap in told}
+    for device in devices:
+        for field in (*_EXPECTED, *TELEMETRY_FIELDS, "ordinal", PROCESSES):
+            value = getattr(device.telemetry if field in TELEMETRY_FIELDS else device, field, None)
+            default = "torch does not number this device" if field == "ordinal" else _NOT_GIVEN
+            gap = reasons.pop((device.id, field), Unavailable(field, default, device.id))
+            if value is None:
+                yield gap
+    for gap in reasons.values():
+        kind, to, peer = gap.field.partition(" to ")
+        yield replace(gap, field=kind + to + ids.get(peer, peer))

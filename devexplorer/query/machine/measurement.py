@@ -1,0 +1,79 @@
+"""The kernel's side of `dx.measure()`: every route in turn, within a time limit."""
+
+import time
+from collections.abc import Generator, Mapping, Sequence
+from concurrent import futures
+from dataclasses import replace
+from itertools import permutations
+
+from devexplorer.ipc.client import Helper
+from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.work import ARRIVED, Route, Transfer
+
+_HOST_ROUTES: tuple[Route, ...] = ("pinned", "pageable")
+# Every pair is tried with access off first, since a direct copy that hangs may wedge its GPU.
+_PEER_ROUTES: tuple[Route, ...] = ("peer access off", "peer access on")
+_OUT_OF_TIME = "the time limit was reached"
+
+
+def plan(machine: Machine, devices: Sequence[Device]) -> list[Transfer]:
+    access = {(link.device, link.peer): link.access for link in machine.links}
+    steps = []
+    for key in (device.id for device in devices):
+        for route in _HOST_ROUTES:
+            steps += [Transfer(route, "skipped", *ends) for ends in ((None, key), (key, None))]
+        steps.append(Transfer("on-device", "skipped", key, key))
+    for route in _PEER_ROUTES:
+        pairs = permutations((device.id for device in devices), 2)
+        steps += [Transfer(route, "skipped", *pair, access.get(pair)) for pair in pairs]
+    return steps
+
+
+def run(
+    steps: Sequence[Transfer],
+    devices: Sequence[Device],
+    excuses: Mapping[str, str],
+    time_limit_seconds: float,
+    max_bytes: int,
+) -> Generator[Transfer, None, None]:
+    """Each step with its outcome. Devices that have an excuse are left alone."""
+    used = [device for device in devices if device.id not in excuses]
+    ordinals: dict[str | None, int] = {device.id: n for n, device in enumerate(used)}
+    visible = ",".join(device.uuid or "" for device in used)
+    helper = Helper("copies", {**cuda_variables(), VISIBLE_DEVICES: visible}, restarts=False)
+    deadline, excuses = time.monotonic() + time_limit_seconds, dict(excuses)
+    labels = {device.id: device.label for device in devices}
+    try:
+        for step in steps:
+            excuse = excuses.get(step.device or "") or excuses.get(step.peer or "")
+            if excuse or (remaining := deadline - time.monotonic()) <= 0:
+                yield replace(step, note=excuse or _OUT_OF_TIME)
+                continue
+            ends = {"source": ordinals.get(step.device), "target": ordinals.get(step.peer)}
+            asked = helper.submit("measure", route=step.route, max_bytes=max_bytes, **ends)
+            if not futures.wait([asked], timeout=remaining).done:
+                helper.stop()  # no fault of the link's: the helper itself reports a call that hangs
+                yield replace(step, note=_OUT_OF_TIME)
+                continue
+            result = _result(step, asked.result())
+            if result.outcome in ("timed out", "failed"):
+                helper.stop()  # its contexts may be broken
+            if step.route == "pinned" and result.outcome not in ARRIVED:
+                key = step.device or step.peer or ""
+                excuses[key] = (
+                    f"without sound copies to and from the host, {labels[key]} cannot be checked"
+                )
+            yield result
+    finally:  # on an interrupt too
+        helper.stop()
+
+
+def _result(step: Transfer, answer: Machine | Missing) -> Transfer:
+    if isinstance(answer, Missing):
+        hung = answer.cause is Cause.HUNG
+        return replace(step, outcome="timed out" if hung else "failed", note=answer.reason)
+    (result,) = answer.transfers
+    advertised = step.advertised if result.advertised is None else result.advertised
+    return replace(result, device=step.device, peer=step.peer, advertised=advertised)

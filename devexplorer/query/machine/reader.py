@@ -1,0 +1,251 @@
+"""Asks the helpers about this machine, and never waits for one longer than it must."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Iterable
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakSet
+
+from devexplorer.ipc.client import Answer, Helper
+from devexplorer.ipc.environment import (
+    DEVICE_ORDER,
+    VISIBLE_DEVICES,
+    Variables,
+    cuda_variables,
+)
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import uuid_digits, valid_text
+from devexplorer.model.records import (
+    CUDA,
+    NONE_LISTED,
+    NVML,
+    SYCL,
+    TORCH,
+    Host,
+    Machine,
+    Sample,
+    Unavailable,
+)
+from devexplorer.model.setup import EntryPoint, Probe
+from devexplorer.model.unavailable import Missing
+from devexplorer.query.common.entry_points import is_nvml
+from devexplorer.query.machine.helpers import NVML_HELPER, RECORDER
+from devexplorer.query.machine.join import join, join_probes
+from devexplorer.query.machine.join_vendors import with_vendors
+from devexplorer.query.machine.telemetry import with_shared_pool
+from devexplorer.query.machine.vendors import Asked, ask_vendors, stop_vendor_helpers
+
+WAIT_SECONDS = 4.0
+STILL_STARTING = "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
+_LAST_RESORT_SECONDS = 35.0
+_RETRY_FAILURE_SECONDS = 60.0
+
+
+class _Catalogue(NamedTuple):
+    helper: Helper
+    answer: Future[Answer]
+    asked_at: float
+
+
+_catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
+_overdue: WeakSet[Future[Answer]] = WeakSet()
+
+
+def read_machine(
+    kernel: Machine, wait_seconds: float = WAIT_SECONDS, overrides: Variables | None = None
+) -> Machine:
+    """This machine, joined to what `read_kernel` found.
+
+    Once NVML or CUDA has shown a device, the other gets no more than `wait_seconds` in all.
+    """
+    return _read(kernel, cuda_variables() | (overrides or {}), wait_seconds, _LAST_RESORT_SECONDS)
+
+
+def ask_ahead() -> None:
+    """Has the helpers do their imports and read what they keep, while the kernel is busy."""
+    NVML_HELPER.submit("inventory")
+    _catalogue(cuda_variables())
+
+
+def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
+    deadline = time.monotonic() + wait_seconds
+    vendors = ask_vendors(kernel)
+    asked = (NVML_HELPER.submit("inventory"), _catalogue(variables))
+    _wait_for_first_answers(asked, vendors, longest)
+    everyone = (*asked, *(each.best() for each in vendors.values()))
+    futures.wait(everyone, timeout=max(deadline - time.monotonic(), 0.5))
+    nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
+    host = _host(variables, cuda)
+    if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
+        # The environment changed after the kernel initialised CUDA: ask for the kernel's devices.
+        again = _catalogue({**variables, VISIBLE_DEVICES: wanted})
+        futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
+        cuda = _result(again, CUDA)
+    machine = join(nvml, cuda, kernel, host)
+    if vendors or kernel.other_devices():
+        answers = {library: _result(each.best(), library) for library, each in vendors.items()}
+        machine = with_vendors(
+            machine, kernel, *(answers.get(name, Machine()) for name in (SYCL, TORCH))
+        )
+        if not machine.devices:
+            empty = (NONE_LISTED[name] for name, told in answers.items() if not told.unavailable)
+            machine = replace(machine, unavailable=(*machine.unavailable, *empty))
+    machine = with_shared_pool(machine)
+    now = machine.taken_at or time.time()
+    samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
+    return replace(machine, taken_at=now, samples=samples)
+
+
+def _wait_for_first_answers(
+    nvidia: Iterable[Future[Answer]], vendors: dict[str, Asked], longest: float
+) -> None:
+    """One vendor's GPUs say nothing of another's, and only torch can number its own.
+
+    SYCL is often just installed alongside, so it is waited for only while no GPU is known.
+    """
+    found = False
+    with contextlib.suppress(TimeoutError):
+        found = any(map(_has_gpus, futures.as_completed(nvidia, timeout=longest)))
+    for library in (TORCH, SYCL):
+        if (asked := vendors.get(library)) and (library == TORCH or not found):
+            left = max(asked.at + longest - time.monotonic(), 0)
+            found |= any(map(_has_gpus, futures.wait([asked.best()], timeout=left).done))
+
+
+def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
+    """For the doctor: the driver may have broken since it was last asked, or never answer.
+
+    An answer that came too late is kept, or a slow driver would never be heard.
+    """
+    for key, entry in list(_catalogues.items()):
+        if entry.answer.done() and entry.answer not in _overdue:
+            _catalogues.pop(key, None)
+    machine = _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
+    _overdue.update(entry.answer for entry in list(_catalogues.values()) if not entry.answer.done())
+    return machine
+
+
+def selected_uuids() -> tuple[str, ...] | None:
+    """The devices that CUDA would show a new process, under this one's environment."""
+    variables = cuda_variables()
+    asked = _catalogue(variables)
+    futures.wait([asked], timeout=_LAST_RESORT_SECONDS)
+    return _host(variables, _result(asked, CUDA)).selected_uuids
+
+
+def read_tick(interval_seconds: float) -> Machine:
+    """Telemetry and processes. Until `rest`, the helper fills in for ticks that come late."""
+    return _records(NVML_HELPER.ask("tick", interval_seconds=interval_seconds), NVML)
+
+
+def with_probes(machine: Machine) -> Machine:
+    """Runs the deep checks on the devices that the kernel can use."""
+    usable = machine.numbered()
+    if not usable:
+        return machine
+    visible = ",".join(device.uuid or "" for device in usable)
+    probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, "probes")
+    if isinstance(probed, Missing) or not probed.probes:
+        reasons = [probed] if isinstance(probed, Missing) else probed.unavailable
+        detail = "; ".join(gap.reason for gap in reasons)
+        return replace(
+            machine,
+            probes=tuple(Probe(d.id, "context", "failed", "cuInit", detail) for d in usable),
+        )
+    return join_probes(machine, probed)
+
+
+def read_entry_point(name: str, version: int | None) -> EntryPoint:
+    if is_nvml(name):
+        answer = NVML_HELPER.submit("resolve", name=name).result()
+    else:
+        answer = _ask_once(cuda_variables(), "resolve", name=name, version=version)
+    if isinstance(answer, Missing):
+        raise DevExplorerError(f"Cannot look for {name}: {answer.reason}. Run %gpu doctor.")
+    return next(
+        iter(answer.entry_points), EntryPoint(name, NVML if is_nvml(name) else CUDA, "absent")
+    )
+
+
+def _ask_once(variables: Variables, question: str, **arguments: object) -> Answer:
+    helper = Helper("cuda", variables, one_shot=True)
+    try:
+        return helper.submit(question, **arguments).result()
+    finally:  # on an interrupt too
+        helper.stop()
+
+
+def rest() -> None:
+    if NVML_HELPER.is_started():
+        NVML_HELPER.submit_plain("rest")
+
+
+def stop_helpers() -> None:
+    NVML_HELPER.stop()
+    RECORDER.stop()
+    stop_vendor_helpers()
+    while _catalogues:
+        _catalogues.popitem()[1].helper.stop()
+
+
+def _catalogue(variables: Variables) -> Future[Answer]:
+    """CUDA's view, asked once for each environment. An incomplete one is retried later."""
+    key = frozenset(variables.items())
+    entry = _catalogues.get(key)
+    if entry is None or _worth_retrying(entry):
+        helper = entry.helper if entry else Helper("cuda", variables, one_shot=True)
+        entry = _catalogues[key] = _Catalogue(helper, helper.submit("catalogue"), time.monotonic())
+    return entry.answer
+
+
+def _worth_retrying(entry: _Catalogue) -> bool:
+    aged = time.monotonic() - entry.asked_at > _RETRY_FAILURE_SECONDS
+    return (
+        aged and entry.answer.done() and (entry.helper.skips_calls() or not _has_gpus(entry.answer))
+    )
+
+
+def _has_gpus(done: Future[Answer]) -> bool:
+    answer = done.result()
+    return not isinstance(answer, Missing) and any(d.kind != "cpu" for d in answer.devices)
+
+
+def _result(future: Future[Answer], library: str) -> Machine:
+    if not future.done():
+        return Machine(unavailable=(Unavailable(library, STILL_STARTING),))
+    return _records(future.result(), library)
+
+
+def _records(answer: Answer, library: str) -> Machine:
+    if isinstance(answer, Missing):
+        return Machine(unavailable=(Unavailable(library, answer.reason),))
+    return answer
+
+
+def _uncovered(kernel: Machine, cuda: Machine, nvml: Machine) -> str | None:
+    """The kernel's devices as a `CUDA_VISIBLE_DEVICES`, if `cuda` lacks any of them."""
+    ours = [device.uuid for device in kernel.numbered() if device.uuid]
+    if {device.uuid for device in cuda.devices}.issuperset(ours):
+        return None
+    spelled = {uuid_digits(device.uuid): device.uuid for device in nvml.devices if device.uuid}
+    return ",".join(spelled.get(uuid_digits(uuid), uuid) for uuid in ours)
+
+
+def _host(variables: Variables, cuda: Machine) -> Host:
+    visible, order = (variables[name] for name in (VISIBLE_DEVICES, DEVICE_ORDER))
+    uuids = tuple(device.uuid or "" for device in cuda.devices)
+    return Host(
+        name=valid_text(socket.gethostname()),
+        visible_devices=visible and valid_text(visible),
+        device_order=order and valid_text(order),
+        selected_uuids=uuids if (None, CUDA) not in cuda.reasons() and all(uuids) else None,
+    )
+
+
+if hasattr(os, "register_at_fork"):  # the threads that would answer are not in a forked child
+    os.register_at_fork(after_in_child=_catalogues.clear)

@@ -1,0 +1,1 @@
+"""Runs in the NVML helpers: inventory, telemetry, processes and topology."""

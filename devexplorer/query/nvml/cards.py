@@ -1,0 +1,82 @@
+"""NVML's devices and MIG slices, as handles that can be asked for fields. Helper side."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from devexplorer.model.unavailable import Cause, Missing, known
+from devexplorer.query.nvml.fields import MIG_ENABLED, SLICE_FIELDS, Call, Field
+from devexplorer.resolver.nvml import Nvml
+
+_ALL_ONES = (2**32 - 1, 2**64 - 1)  # how NVML says "unknown" while reporting success
+_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "the driver does not report it")
+_ONLY_FOR_CARD = Missing(Cause.NOT_SUPPORTED, "reported for the whole card, not for a MIG slice")
+
+
+@dataclass(slots=True)
+class Card:
+    """`handle` is `Missing` for a device that could not be opened, or was lost since."""
+
+    nvml: Nvml
+    handle: Any
+    id: str
+    index: int
+    parent: str | None = None
+
+    def call(self, function: str, *arguments: object) -> Any:
+        """`nvmlDeviceGet<function>` on this device."""
+        if isinstance(self.handle, Missing):
+            return self.handle
+        answer = self.nvml.call(f"nvmlDeviceGet{function}", self.handle, *arguments, card=self.id)
+        if isinstance(answer, Missing) and answer.cause is Cause.GPU_LOST:
+            self.handle = answer  # using a lost GPU's handle again can crash
+        return answer
+
+    def call_with(self, function: str, peer: "Card", *arguments: object) -> Any:
+        """The same for a pair, whose failure does not tell which of the two is lost."""
+        for card in (self, peer):
+            if isinstance(card.handle, Missing):
+                return card.handle
+        name = f"nvmlDeviceGet{function}"
+        return self.nvml.call(name, self.handle, peer.handle, *arguments, card=self.id)
+
+    def read(self, fields: Iterable[Field]) -> dict[str, Any]:
+        """Each field's value or `Missing`. Fields that share a call make it once."""
+        answers: dict[Call, Any] = {}
+        return {field.name: self._read(field, answers) for field in fields}
+
+    def _read(self, field: Field, answers: dict[Call, Any]) -> Any:
+        if self.parent and field.name not in SLICE_FIELDS:
+            return _ONLY_FOR_CARD
+        if field.call not in answers:
+            answer = self.call(*field.call)
+            if isinstance(answer, Missing) and field.fallback and answer.cause is not Cause.SKIPPED:
+                answer = self.call(*field.fallback)
+            answers[field.call] = answer
+        answer = answers[field.call]
+        if isinstance(answer, Missing):
+            return answer
+        value = None if answer in _ALL_ONES else field.convert(answer)
+        return _NOT_REPORTED if value is None or value in _ALL_ONES else value
+
+
+def find_cards(nvml: Nvml) -> list[Card] | Missing:
+    """Every device in nvidia-smi's order, each followed by its MIG slices."""
+    count = nvml.start() or nvml.call("nvmlDeviceGetCount")
+    if isinstance(count, Missing):
+        return count
+    cards = []
+    for index in range(count):
+        label = f"GPU{index}"
+        card = Card(nvml, nvml.call("nvmlDeviceGetHandleByIndex", index, card=label), label, index)
+        cards += [card, *_slices(card)]
+    return cards
+
+
+def _slices(card: Card) -> Iterator[Card]:
+    if card.read([MIG_ENABLED])[MIG_ENABLED.name] is not True:
+        return
+    for slot in range(known(card.call("MaxMigDeviceCount")) or 0):
+        handle = card.call("MigDeviceHandleByIndex", slot)
+        if not isinstance(handle, Missing):  # most slots are empty
+            yield Card(card.nvml, handle, f"{card.id}/{slot}", card.index, parent=card.id)

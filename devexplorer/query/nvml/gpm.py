@@ -1,0 +1,122 @@
+"""NVML's GPM counters, which tell how much of a GPU is at work. Helper side."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from devexplorer.model.records import GPM_FIELDS
+from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.work import GPM_TOO_EARLY
+from devexplorer.query.nvml.cards import Card
+
+_MIB = 2**20
+# Each field's metric, and what turns NVML's unit into ours.
+_METRICS = {
+    "gpu_active_percent": (1, 1),
+    "sm_active_percent": (2, 1),
+    "sm_occupancy_percent": (3, 1),
+    "tensor_active_percent": (5, 1),
+    "dram_bandwidth_percent": (10, 1),
+    "pcie_sent_bytes_per_second": (20, _MIB),
+    "pcie_received_bytes_per_second": (21, _MIB),
+    "nvlink_received_bytes_per_second": (60, _MIB),
+    "nvlink_sent_bytes_per_second": (61, _MIB),
+}
+_SHORTEST_SECONDS = 0.11  # NVML's own limit is 0.1
+_FRESH_SECONDS = 3.0
+_ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters, which came with Hopper")
+_SLICE = Missing(Cause.NOT_SUPPORTED, "GPM counters are not read for a MIG slice")
+_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include it")
+_TOO_EARLY = Missing(Cause.NOT_SUPPORTED, GPM_TOO_EARLY)
+
+Values = dict[str, float | Missing]
+
+
+@dataclass(slots=True)
+class _Window:
+    """NVML's two samples of one card: the next reading overwrites the older."""
+
+    older: Any
+    newer: Any
+    closed_at: float = -math.inf
+    values: Values = field(default_factory=lambda: _all(_TOO_EARLY))
+
+    def age(self) -> float:
+        return time.monotonic() - self.closed_at
+
+
+class Gpm:
+    """Each value is a mean since this object's previous reading of the card."""
+
+    def __init__(self) -> None:
+        self._windows: dict[str, _Window | Missing] = {}
+
+    def latest(self, card: Card) -> Values:
+        """What `read` gave a moment ago, without starting the counters."""
+        window = self._windows.get(card.id)
+        if isinstance(window, _Window) and window.age() < _FRESH_SECONDS:
+            return window.values
+        return _all(_refusal(card) or _TOO_EARLY)
+
+    def read(self, card: Card) -> Values:
+        if isinstance(card.handle, Missing):
+            return _all(card.handle)
+        if card.id not in self._windows:
+            self._windows[card.id] = _refusal(card) or _open(card)
+        window = self._windows[card.id]
+        if isinstance(window, Missing):
+            return _all(window)
+        if (age := window.age()) < _SHORTEST_SECONDS:
+            return _all(_TOO_EARLY)
+        sample = card.nvml.call("nvmlGpmSampleGet", card.handle, window.older, card=card.id)
+        if isinstance(sample, Missing):
+            return _all(sample)
+        window.older, window.newer, window.closed_at = window.newer, sample, time.monotonic()
+        window.values = _compare(card, window) if age < _FRESH_SECONDS else _all(_TOO_EARLY)
+        return window.values
+
+    def close(self, card: Card) -> None:
+        if isinstance(window := self._windows.pop(card.id, None), _Window):
+            for sample in (window.older, window.newer):
+                card.nvml.call("nvmlGpmSampleFree", sample, card=card.id)
+
+
+def _all(failure: Missing) -> Values:
+    return dict.fromkeys(GPM_FIELDS, failure)
+
+
+def _refusal(card: Card) -> Missing | None:
+    if isinstance(card.handle, Missing):
+        return card.handle
+    if card.parent:
+        return _SLICE
+    support = card.nvml.call("nvmlGpmQueryDeviceSupport", card.handle, card=card.id)
+    if isinstance(support, Missing):
+        return _ABSENT if support.cause is Cause.NOT_SUPPORTED else support
+    return None if support.isSupportedDevice else _ABSENT
+
+
+def _open(card: Card) -> _Window | Missing:
+    samples = [card.nvml.call("nvmlGpmSampleAlloc", card=card.id) for _ in range(2)]
+    return next((s for s in samples if isinstance(s, Missing)), None) or _Window(*samples)
+
+
+def _compare(card: Card, window: _Window) -> Values:
+    request = card.nvml.new(
+        "c_nvmlGpmMetricsGet_t",
+        version=1,
+        numMetrics=len(_METRICS),
+        sample1=window.older,
+        sample2=window.newer,
+    )
+    for metric, (number, _) in zip(request.metrics, _METRICS.values(), strict=False):
+        metric.metricId = number
+    if isinstance(failure := card.nvml.call("nvmlGpmMetricsGet", request, card=card.id), Missing):
+        return _all(failure)
+    return {
+        name: round(metric.value * scale, 2)
+        if not metric.nvmlReturn and 0 <= metric.value < math.inf
+        else _NOT_REPORTED
+        for metric, (name, (_, scale)) in zip(request.metrics, _METRICS.items(), strict=False)
+    }

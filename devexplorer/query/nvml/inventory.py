@@ -1,0 +1,162 @@
+"""All that NVML knows, as records. Helper side."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from devexplorer.model.identity import cuda_version
+from devexplorer.model.records import (
+    NVML,
+    TELEMETRY_FIELDS,
+    WHOLE_DEVICE,
+    Device,
+    Host,
+    Machine,
+    Property,
+    Sample,
+    Telemetry,
+    Unavailable,
+    as_value,
+)
+from devexplorer.model.unavailable import Missing, known
+from devexplorer.query.common.entry_points import nvml_entry_points, resolve_nvml
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.common.libraries import driver_files
+from devexplorer.query.nvml import fields as nvml_fields
+from devexplorer.query.nvml.cards import Card, find_cards
+from devexplorer.query.nvml.gpm import Gpm
+from devexplorer.query.nvml.nics import read_nics
+from devexplorer.query.nvml.processes import read_processes
+from devexplorer.query.nvml.system import read_system
+from devexplorer.query.nvml.topology import Topology, read_topology
+from devexplorer.resolver.nvml import Nvml
+
+_INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
+
+
+class Inventory:
+    def __init__(self, nvml: Nvml) -> None:
+        self._nvml = nvml
+        self._cards: list[Card] = []
+        self._gpm = Gpm()
+        self._topology: dict[tuple[str | None, ...], Topology] = {}
+
+    def read_all(self) -> Machine:
+        """The doctor's facts come even when NVML does not start: that is when they are needed."""
+        return replace(
+            self._read_devices(),
+            system=known(self._nvml.guard.run("", "reading /proc and /dev", read_system)),
+            driver_files=driver_files(),
+            entry_points=nvml_entry_points(self._cuda_version()),
+        )
+
+    def resolve(self, name: str) -> Machine:
+        entry = resolve_nvml(name, self._cuda_version())
+        return Machine(entry_points=(entry,) if entry else ())
+
+    def _cuda_version(self) -> int | None:
+        return known(self._nvml.call("nvmlSystemGetCudaDriverVersion"))
+
+    def _read_devices(self) -> Machine:
+        if failure := self._find_cards():
+            return failure
+        now, gaps = time.time(), Gaps()
+        devices: dict[str, Device] = {}
+        properties: list[Property] = []
+        for card in self._cards:
+            parent = devices[card.parent] if card.parent else None
+            devices[card.id], found = _read_device(card, parent, self._gpm, gaps)
+            properties += found
+        processes = read_processes(self._cards, gaps)
+        topology = self._read_topology(devices)
+        nics, nic_links = read_nics(devices.values())
+        host = self._read_host(gaps)
+        self._note_unreachable(gaps)
+        return Machine(
+            taken_at=now,
+            hosts=(host,),
+            devices=tuple(devices.values()),
+            nics=nics,
+            properties=(*properties, *topology.properties),
+            links=(*topology.links, *nic_links),
+            processes=processes,
+            unavailable=(*gaps.records(), *topology.unavailable),
+        )
+
+    def read_changing(self, *, with_gpm: bool = True) -> Machine:
+        """Only samples and processes."""
+        if not self._cards and (failure := self._find_cards()):
+            return failure
+        now, gaps = time.time(), Gaps()
+        samples = tuple(
+            Sample(now, card.id, self._read_telemetry(card, gaps, with_gpm)) for card in self._cards
+        )
+        processes = read_processes(self._cards, gaps)
+        self._note_unreachable(gaps)
+        return Machine(
+            taken_at=now, samples=samples, processes=processes, unavailable=gaps.records()
+        )
+
+    def _read_telemetry(self, card: Card, gaps: Gaps, with_gpm: bool) -> Telemetry:
+        answers = card.read(nvml_fields.TELEMETRY)
+        if with_gpm:
+            answers |= self._gpm.read(card)
+        return Telemetry(**gaps.take_all(answers, card.id))
+
+    def _find_cards(self) -> Machine | None:
+        found = find_cards(self._nvml)
+        if isinstance(found, Missing):
+            self._cards = []
+            return Machine(unavailable=(Unavailable(NVML, found.reason, code=found.code),))
+        self._cards = found
+        return None
+
+    def _read_host(self, gaps: Gaps) -> Host:
+        driver = gaps.take(self._nvml.call("nvmlSystemGetDriverVersion"), "driver_version")
+        cuda = gaps.take(self._nvml.call("nvmlSystemGetCudaDriverVersion"), "cuda_version")
+        return Host("", driver_version=driver, cuda_version=cuda and cuda_version(cuda))
+
+    def _read_topology(self, devices: dict[str, Device]) -> Topology:
+        """Pairs grow with the square of the devices, so read them only when those change."""
+        key = tuple(device.uuid for device in devices.values())
+        if key not in self._topology or not self._topology[key].settled:
+            whole = [card for card in self._cards if not card.parent]
+            self._topology = {key: read_topology(whole, devices)}
+        return self._topology[key]
+
+    def _note_unreachable(self, gaps: Gaps) -> None:
+        for card in self._cards:
+            gaps.take(card.handle, WHOLE_DEVICE, card.id)
+
+
+def _read_device(
+    card: Card, parent: Device | None, gpm: Gpm, gaps: Gaps
+) -> tuple[Device, list[Property]]:
+    inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
+    identity = tuple(field for field in nvml_fields.IDENTITY if field.name not in inherited)
+    details = nvml_fields.SLICE_DETAILS if parent else nvml_fields.DETAILS
+    fields = (*identity, *nvml_fields.TELEMETRY, *details)
+    values = gaps.take_all(card.read(fields) | gpm.latest(card), card.id)
+    if "\ufffd" in (values["name"] or ""):
+        gaps.add("name", "NVML gave a name that is not UTF-8", card.id)
+    device = Device(
+        id=card.id,
+        label=card.id,
+        kind="mig" if parent else "gpu",
+        parent=card.parent,
+        smi_index=card.index,
+        telemetry=Telemetry(**{name: values[name] for name in TELEMETRY_FIELDS}),
+        **{field.name: values[field.name] for field in identity},
+        **inherited,
+    )
+    return device, list(_properties(card, fields, values))
+
+
+def _properties(
+    card: Card, fields: tuple[nvml_fields.Field, ...], values: dict[str, Any]
+) -> Iterator[Property]:
+    for field in fields:
+        yield Property(
+            card.id, field.group, field.name, NVML, as_value(values[field.name]), field.unit
+        )

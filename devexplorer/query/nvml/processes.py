@@ -1,0 +1,125 @@
+"""Who is on each GPU. Helper side, since reading /proc of a stuck process can hang too."""
+
+import os
+import shlex
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from devexplorer.ipc.guard import Guard
+from devexplorer.model.identity import valid_text
+from devexplorer.model.records import PROCESSES, Process, ProcessOrigin
+from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.nvml.cards import Card
+
+_LISTS = {"compute": "Compute", "graphics": "Graphics", "MPS": "MPSCompute"}
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+_IMPLAUSIBLE_BYTES = 2**50
+_OWNER_FRESH_SECONDS = 10
+_NO_SIZE = Missing(Cause.NOT_SUPPORTED, "the driver does not report memory for each process here")
+
+
+class Owner(NamedTuple):
+    origin: ProcessOrigin
+    user: str | None = None
+    command: str | None = None
+    gap: str | None = None
+    notebook: str | None = None
+
+
+def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
+    sliced = {card.parent for card in cards}  # their processes are listed under the slices
+    found: dict[tuple[str, int], Process] = {}
+    for card in (card for card in cards if card.id not in sliced):
+        for kind, prefix in _LISTS.items():
+            entries = _listed(card, prefix)
+            if isinstance(entries, Missing):
+                if kind == "compute" or entries.cause is Cause.SKIPPED:
+                    gaps.add(PROCESSES, entries.reason, card.id)
+                continue
+            for entry in entries:
+                process = _process(card, entry.pid, kind, entry.usedGpuMemory, gaps)
+                found.setdefault((card.id, entry.pid), process)
+    return tuple(found.values())
+
+
+def kernel_bytes(card: Card) -> int | Missing:
+    """The kernel's own memory on a card: zero if the driver does not list the kernel there."""
+    entries = _listed(card, _LISTS["compute"])
+    if isinstance(entries, Missing):
+        return entries
+    size = next((entry.usedGpuMemory for entry in entries if entry.pid == os.getppid()), 0)
+    return _NO_SIZE if size is None or size >= _IMPLAUSIBLE_BYTES else size
+
+
+def _listed(card: Card, prefix: str) -> Any:
+    entries = card.call(f"{prefix}RunningProcesses")
+    if isinstance(entries, Missing) and entries.cause is Cause.NO_FUNCTION:
+        return card.call(f"{prefix}RunningProcesses_v2")
+    return entries
+
+
+def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> Process:
+    owner = _owner(card.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
+    if owner.gap:
+        gaps.add(f"{PROCESSES} {pid} command", owner.gap, card.id)
+    if size is None or size >= _IMPLAUSIBLE_BYTES:
+        gaps.add(f"{PROCESSES} {pid} memory_bytes", _NO_SIZE.reason, card.id)
+        size = None
+    return Process(
+        card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook
+    )
+
+
+@lru_cache(maxsize=1024)
+def _owner(guard: Guard, pid: int, _period: float) -> Owner:
+    owner = guard.run(f"PID {pid}", "reading /proc", identify, pid, os.getppid())
+    return Owner("unknown", gap=owner.reason) if isinstance(owner, Missing) else owner
+
+
+def identify(pid: int, kernel_pid: int) -> Owner:
+    """In a container the driver may give the host's PIDs, so a matching number is no proof."""
+    import psutil  # only now, since the first numbers need none of it
+
+    contained = in_container()
+    outside = Owner("outside this container", gap="the PID is from outside this container")
+    if not 0 < pid < 2**31 or not psutil.pid_exists(pid):
+        return outside if contained else Owner("unknown", gap="the process ended or is hidden")
+    if contained:
+        try:
+            if not _maps_driver(pid):
+                return outside
+        except OSError:
+            return Owner("unknown", gap="the PID may be from outside this container")
+    try:
+        details = psutil.Process(pid).as_dict(["username", "cmdline", "name", "environ"])
+    except psutil.Error:
+        return Owner("unknown", gap="the process ended or is hidden")
+    command = shlex.join(details["cmdline"] or ()) or details["name"]
+    return Owner(
+        "this kernel" if pid == kernel_pid else "this machine",
+        details["username"],
+        command and valid_text(command),
+        None if command else "no permission to read the process's command",
+        _notebook(command or "", details["environ"] or {}),
+    )
+
+
+def _notebook(command: str, environment: dict[str, str]) -> str | None:
+    """The name that Jupyter gave a kernel when it started. Its subprocesses inherit it too."""
+    name = os.path.basename(environment.get("JPY_SESSION_NAME", ""))
+    return valid_text(name) if "ipykernel" in command and name.endswith(".ipynb") else None
+
+
+def in_container() -> bool:
+    try:
+        return os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE
+    except OSError:
+        return False
+
+
+def _maps_driver(pid: int) -> bool:
+    maps = Path(f"/proc/{pid}/maps").read_bytes()
+    return any(name in maps for name in (b"libcuda.so", b"/dev/nvidia", b"libnvidia-glcore"))

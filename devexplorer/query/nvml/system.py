@@ -1,0 +1,63 @@
+"""What the operating system says of the driver. Helper side: a stuck driver blocks these reads."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from devexplorer.model.setup import DeviceNode, System
+from devexplorer.model.vendors import AMD, INTEL
+from devexplorer.query.common.files import text_of
+from devexplorer.query.nvml.processes import in_container
+
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_VENDOR_IDS = {"0x1002": AMD, "0x8086": INTEL}
+
+
+def read_system(root: Path = Path("/")) -> System:
+    pci = list(root.glob("sys/bus/pci/devices/*"))
+    gpus = [
+        d
+        for d in pci
+        if text_of(d / "vendor") == _NVIDIA and text_of(d / "class").startswith(_DISPLAY_CLASS)
+    ]
+    module = re.search(r" (\d+\.\d+(?:\.\d+)?) ", text_of(root / "proc/driver/nvidia/version"))
+    control = root / "dev/nvidiactl"
+    return System(
+        pci_gpus=len(gpus) if pci else None,
+        kernel_module=module[1] if module else None,
+        device_nodes=os.path.exists(control),
+        nodes_refused=_is_refused(control),
+        imex_channels=len(list(root.glob("dev/nvidia-caps-imex-channels/*"))),
+        wsl="microsoft" in text_of(root / "proc/sys/kernel/osrelease").lower(),
+        container=in_container(),
+        nodes=tuple(_other_nodes(root)),
+    )
+
+
+def _other_nodes(root: Path) -> Iterator[DeviceNode]:
+    """They are not opened, since that wakes the device."""
+    vendors = {root / "dev/kfd": AMD}
+    for entry in sorted(root.glob("sys/class/drm/renderD*")):
+        if vendor := _VENDOR_IDS.get(text_of(entry / "device/vendor")):
+            vendors[root / "dev/dri" / entry.name] = vendor
+    for node, vendor in vendors.items():
+        if os.path.exists(node):
+            is_open = os.access(node, os.R_OK | os.W_OK)
+            yield DeviceNode(f"/{node.relative_to(root)}", vendor, _group(node), is_open)
+
+
+def _group(node: Path) -> str:
+    try:
+        return node.group()
+    except KeyError:  # in a container, the host's groups have no names
+        return str(node.stat().st_gid)
+
+
+def _is_refused(node: Path) -> bool:
+    """Only opening it tells: a container's device rules do not show in its mode."""
+    try:
+        os.close(os.open(node, os.O_RDWR))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False

@@ -1,0 +1,99 @@
+"""How NVML says the GPUs are wired, in the terms of `nvidia-smi topo -m`. Helper side."""
+
+from collections import Counter
+from itertools import permutations
+from typing import Any, NamedTuple
+
+from devexplorer.model.identity import pci_address
+from devexplorer.model.records import NVML, Device, Link, Property, Unavailable
+from devexplorer.model.unavailable import Cause, Missing, known
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.nvml.cards import Card
+
+_MOST_NVLINKS = 36
+_NO_SUCH_LINK = 2  # "invalid argument"
+_NOT_A_SWITCH = (0, 1)  # remote device types: a GPU, a POWER CPU
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
+_READ, _NVLINK, _ATOMICS = 0, 2, 3
+_P2P_OK, _P2P_UNKNOWN = 0, 6
+_UNKNOWN = Missing(Cause.NOT_SUPPORTED, "the driver does not know")
+_SWITCH = "switch"
+
+
+class Topology(NamedTuple):
+    links: tuple[Link, ...]
+    properties: tuple[Property, ...]
+    unavailable: tuple[Unavailable, ...]
+    settled: bool
+
+
+def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
+    gaps = Gaps()
+    by_address = {devices[card.id].pci_bus_id: card.id for card in cards}
+    by_address.pop(None, None)
+    ends = {card.id: _nvlink_ends(card, by_address) for card in cards}
+    properties = []
+    for card in cards:
+        found = ends[card.id]
+        counts = (found, found) if isinstance(found, Missing) else (found.total(), found[_SWITCH])
+        for name, count in zip(("nvlinks_active", "nvlinks_to_switches"), counts, strict=True):
+            properties.append(
+                Property(card.id, "NVLink", name, NVML, gaps.take(count, name, card.id))
+            )
+    links = tuple(
+        Link(
+            card.id,
+            peer.id,
+            kind=gaps.take(_kind(card, peer, ends), f"link to {peer.id}", card.id),
+            access=gaps.take(_can(card, peer, _READ), f"access to {peer.id}", card.id),
+            atomics=gaps.take(_can(card, peer, _ATOMICS), f"atomics to {peer.id}", card.id),
+        )
+        for card, peer in permutations(cards, 2)
+    )
+    return Topology(links, tuple(properties), gaps.records(), not gaps.may_pass)
+
+
+def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:
+    """How many active NVLinks end at each GPU, at switches, and elsewhere (None)."""
+    states = [card.call("NvLinkState", link) for link in range(_MOST_NVLINKS)]
+    failures = [state for state in states if isinstance(state, Missing)]
+    failures.sort(key=_means_no_link)
+    if failures and (len(failures) == len(states) or not _means_no_link(failures[0])):
+        return failures[0]
+    ends: Counter[str | None] = Counter()
+    for link in (link for link, state in enumerate(states) if known(state)):
+        remote = known(card.call("NvLinkRemotePciInfo", link))
+        peer = by_address.get(pci_address(remote.busId)) if remote else None
+        if peer is None and card.call("NvLinkRemoteDeviceType", link) not in _NOT_A_SWITCH:
+            peer = _SWITCH
+        ends[peer] += 1
+    return ends
+
+
+def _means_no_link(failure: Missing) -> bool:
+    return (
+        failure.cause in (Cause.NOT_SUPPORTED, Cause.NO_FUNCTION) or failure.code == _NO_SUCH_LINK
+    )
+
+
+def _kind(card: Card, peer: Card, ends: dict[str, Counter[str | None] | Missing]) -> str | Missing:
+    ours, theirs = ends[card.id], ends[peer.id]
+    for found in (ours, theirs):
+        if isinstance(found, Missing) and not _means_no_link(found):
+            return found  # the PCIe path would be a wrong answer if there is an NVLink
+    if not isinstance(ours, Missing) and not isinstance(theirs, Missing):
+        count = ours[peer.id]
+        switched = min(ours[_SWITCH], theirs[_SWITCH])
+        if switched and _can(card, peer, _NVLINK) is not False:
+            count += switched
+        if count:
+            return f"NV{count}"
+    level = card.call_with("TopologyCommonAncestor", peer)
+    return level if isinstance(level, Missing) else _PCIE_PATHS.get(level, _UNKNOWN)
+
+
+def _can(card: Card, peer: Card, capability: int) -> bool | Missing:
+    status = card.call_with("P2PStatus", peer, capability)
+    if isinstance(status, Missing):
+        return status
+    return _UNKNOWN if status == _P2P_UNKNOWN else bool(status == _P2P_OK)

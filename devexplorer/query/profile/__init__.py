@@ -1,0 +1,1 @@
+"""Runs in the user's process, on request: recordings, traces and the cell watch."""

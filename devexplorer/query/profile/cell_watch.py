@@ -1,0 +1,122 @@
+"""What each cell left on the GPUs. It runs after every cell, so it asks as little as it can."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent import futures
+from dataclasses import replace
+
+from devexplorer.frameworks import imported_adapters, own_device_backends
+from devexplorer.model.identity import valid_text
+from devexplorer.model.unavailable import known
+from devexplorer.model.work import CellRun, Usage
+from devexplorer.query.common.gaps import Gaps
+from devexplorer.query.kernel.memory.allocators import read_allocators
+from devexplorer.query.kernel.state import initialised_driver
+from devexplorer.query.machine.helpers import RECORDER
+from devexplorer.query.machine.reader import WAIT_SECONDS
+from devexplorer.resolver.passive import driver_state
+
+_KEPT_CELLS = 10_000
+_LONGEST_SOURCE = 80
+_POSTED_WAIT_SECONDS, _CELL_WAIT_SECONDS = 0.01, 0.1  # a healthy helper takes a millisecond
+
+_Sizes = dict[str, int | None]  # by UUID
+
+
+class CellWatch:
+    def __init__(self) -> None:
+        self.runs: deque[CellRun] = deque(maxlen=_KEPT_CELLS)
+        self.is_on = False
+        self._unanswered: set[str] = set()
+        self._uuids: list[str] = []  # of the devices whose figure was last needed
+        self._usage: tuple[Usage, ...] = ()
+
+    def start(self) -> None:
+        if not self.is_on:
+            futures.wait([RECORDER.submit_plain("watch", uuids=[])], timeout=WAIT_SECONDS)
+            self._usage = self._read()
+            self.is_on = True
+
+    def stop(self) -> None:
+        if self.is_on and RECORDER.is_started():
+            RECORDER.submit_plain("unwatch")
+        self.is_on = False
+
+    def after_cell(self, number: int | None, source: str) -> CellRun:
+        before, self._usage = self._usage, self._read()
+        lines = (line.strip() for line in source.splitlines() if not line.startswith("%%"))
+        first = valid_text(next(filter(None, lines), "")[:_LONGEST_SOURCE])
+        self.runs.append(CellRun(number, first, before, self._usage))
+        return self.runs[-1]
+
+    def _read(self) -> tuple[Usage, ...]:
+        pools = read_allocators(
+            list(own_device_backends()), None, Gaps(), detailed=False
+        ).allocators
+        others = (
+            Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
+        )
+        return *self._read_cuda(), *others
+
+    def _read_cuda(self) -> tuple[Usage, ...]:
+        if not driver_state().context_active:
+            return ()
+        # Asked before it is known to be needed, so that the answer is there by then.
+        posted = RECORDER.post_plain("watch", uuids=self._uuids)
+        with initialised_driver(Gaps()) as contexts:
+            if contexts is None:
+                return ()
+            pools = read_allocators(
+                imported_adapters(), contexts, Gaps(), detailed=False
+            ).allocators
+        last = {usage.place: usage for usage in self._usage}
+        usages, unexplained = {}, {}
+        for device, context in zip(contexts.devices, contexts.records, strict=True):
+            place, before = context.device, last.get(context.device)
+            if context.state == "failed":
+                usages[place] = replace(before or Usage(place, process_bytes=None), failed=True)
+            elif context.state == "active":
+                here = [pool for pool in pools if pool.device == place]
+                sizes = sum(p.allocated_bytes for p in here), sum(p.reserved_bytes for p in here)
+                now = Usage(place, *sizes, None, contexts.used_bytes.get(device.ordinal or 0))
+                if (
+                    before
+                    and place not in self._unanswered
+                    and (growth := _explained_growth(before, now)) is not None
+                ):
+                    now = replace(
+                        now, process_bytes=before.process_bytes and before.process_bytes + growth
+                    )
+                else:
+                    unexplained[device.uuid or ""] = place
+                usages[place] = now
+        active = {device.uuid for device in contexts.devices if device.ordinal in contexts.active}
+        self._uuids = list(unexplained) or [uuid for uuid in self._uuids if uuid in active]
+        answers = _process_bytes(list(unexplained), posted)
+        self._unanswered = {place for uuid, place in unexplained.items() if uuid not in answers}
+        for uuid, size in answers.items():
+            usages[unexplained[uuid]] = replace(usages[unexplained[uuid]], process_bytes=size)
+        return tuple(usages.values())
+
+
+def _explained_growth(before: Usage, now: Usage) -> int | None:
+    """Where the card moved just as our allocators did, there is no need to ask whose it is."""
+    growth = now.reserved_bytes - before.reserved_bytes
+    if before.card_bytes is None or now.card_bytes is None:
+        return None
+    return growth if now.card_bytes - before.card_bytes == growth else None
+
+
+def _process_bytes(uuids: list[str], posted: Callable[[float], _Sizes]) -> _Sizes:
+    sizes = posted(_POSTED_WAIT_SECONDS) if uuids else {}
+    if not all(uuid in sizes for uuid in uuids):
+        try:
+            asked = RECORDER.submit_plain("watch", uuids=uuids)
+            sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
+        except TimeoutError:
+            return {}
+    # With a context, zero means that the driver does not list the process.
+    return {uuid: sizes[uuid] or None for uuid in uuids if uuid in sizes}
+
+
+WATCH = CellWatch()

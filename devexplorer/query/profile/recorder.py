@@ -1,0 +1,149 @@
+"""The kernel's side of a recording: what the helper sampled, and what only this process knows."""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import replace
+
+from devexplorer.ipc.client import Answer
+from devexplorer.model.memory import Allocator
+from devexplorer.model.records import NVML, WHOLE_DEVICE, Machine, Unavailable
+from devexplorer.model.unavailable import Missing
+from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
+from devexplorer.query.common.series import Series
+from devexplorer.query.kernel.state import read_allocators_only, read_kernel
+from devexplorer.query.machine.helpers import RECORDER
+from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, read_machine
+from devexplorer.query.profile.tracing import Tracer
+
+# A helper that dies in a driver call takes with it what has not been collected.
+_COLLECT_SECONDS = 2.0
+NOT_LISTED = "the driver does not list this process, as in many containers"
+_keys = itertools.count()
+
+
+class Recorder:
+    """Starts when it is made. Both ends belong on the user's own thread."""
+
+    def __init__(self, interval_seconds: float, tracer: Tracer | None) -> None:
+        self._key, self._interval, self._tracer = next(_keys), interval_seconds, tracer
+        self._pid = os.getpid()
+        self._series = Series()
+        self._gaps: dict[tuple[str | None, str], Unavailable] = {}
+        self._lock, self._ended = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(
+            target=self._collect, name="devexplorer-record", daemon=True
+        )
+        self._before = read_allocators_only()
+        self._first = self._ask(first=True)
+        self._thread.start()
+        try:
+            futures.wait([self._first], timeout=WAIT_SECONDS)
+            if tracer:
+                tracer.start()
+            self._started_at, self._clock = time.time(), time.perf_counter()
+        except BaseException:
+            self.end()
+            raise
+
+    def end(self) -> None:
+        """Stops sampling and tracing. It may be called again."""
+        if os.getpid() != self._pid:
+            return
+        self._ended.set()
+        if self._tracer:
+            self._tracer.switch_off()
+
+    def _ask(self, *, first: bool = False, last: bool = False) -> Future[Answer]:
+        return RECORDER.submit(
+            "record", key=self._key, interval_seconds=self._interval, first=first, last=last
+        )
+
+    def _collect(self) -> None:
+        self._take(self._first.result())
+        while not self._ended.wait(_COLLECT_SECONDS):
+            self._take(self._ask().result())
+        self._take(self._ask(last=True).result())
+
+    def _take(self, answer: Answer) -> None:
+        if isinstance(answer, Missing):
+            answer = Machine(unavailable=(Unavailable(NVML, answer.reason),))
+        with self._lock:
+            self._series.add(answer.samples, answer.tallies)
+            self._series.thinned |= bool(answer.span and answer.span.thinned)
+            self._gaps |= {(gap.device, gap.field): gap for gap in answer.unavailable}
+
+    def wait(self) -> None:
+        """For a trace's queued work. It may take long, so `finish` must follow an interrupt too."""
+        if self._tracer and os.getpid() == self._pid:
+            self._tracer.wait()
+
+    def finish(self, ending: Ending) -> Machine:
+        if os.getpid() != self._pid:  # a forked child that leaves the block
+            return Machine()
+        try:
+            if self._tracer:
+                self._tracer.stop()
+            wall = time.perf_counter() - self._clock
+        finally:
+            self.end()
+        self._thread.join(WAIT_SECONDS)
+        kernel = read_kernel(asked_for=self._tracer is not None, scan_budget=0)
+        changes = _changes(self._before.allocators, kernel.allocators)
+        kernel = replace(kernel, allocator_changes=tuple(changes))
+        machine = read_machine(self._tracer.with_lanes(kernel) if self._tracer else kernel)
+        if self._thread.is_alive():
+            self._take(Machine(unavailable=(Unavailable(NVML, STILL_STARTING),)))
+        with self._lock:
+            span = Span(self._started_at, wall, self._interval, ending, self._series.thinned)
+            return _without_false_zeros(self._attach(replace(machine, span=span)))
+
+    def _attach(self, machine: Machine) -> Machine:
+        ids = {None, *(device.id for device in machine.devices)}
+        tallies = tuple(t for t in self._series.tallies() if t.device in ids and _is_whole(t))
+        measured = {(tally.device, tally.measure) for tally in tallies}
+        gaps = {(gap.device, gap.field): gap for gap in machine.unavailable} | self._gaps
+        return replace(
+            machine,
+            samples=tuple(sample for sample in self._series.samples() if sample.device in ids),
+            tallies=tallies,
+            unavailable=tuple(
+                gap
+                for key, gap in gaps.items()
+                if gap.device in ids and (key not in measured or gap.field == WHOLE_DEVICE)
+            ),
+        )
+
+
+def _is_whole(tally: Tally) -> bool:
+    """Energy needs the counter at both ends, and no driver reload between them."""
+    return tally.measure != ENERGY or (tally.count == 2 and tally.total > 0)
+
+
+def _without_false_zeros(machine: Machine) -> Machine:
+    """A process with a context holds memory. If the driver lists none, it cannot tell."""
+    zero = {sample.device for sample in machine.samples if sample.process_memory_bytes == 0}
+    seen = {sample.device for sample in machine.samples if sample.process_memory_bytes}
+    unlisted = machine.with_context() & zero - seen
+    samples = (
+        replace(sample, process_memory_bytes=None) if sample.device in unlisted else sample
+        for sample in machine.samples
+    )
+    gaps = (Unavailable(PROCESS_MEMORY, NOT_LISTED, device) for device in sorted(unlisted))
+    return replace(machine, samples=tuple(samples), unavailable=(*machine.unavailable, *gaps))
+
+
+def _changes(
+    before: tuple[Allocator, ...], after: tuple[Allocator, ...]
+) -> Iterator[AllocatorChange]:
+    old, new = ({(a.device, a.framework): a for a in side} for side in (before, after))
+    for key in old | new:
+        unused = Allocator(*key, 0, 0, peak_bytes=0)
+        start, end = old.get(key, unused), new.get(key, replace(unused, peak_bytes=None))
+        yield AllocatorChange(
+            *key, start.allocated_bytes, end.allocated_bytes, start.peak_bytes, end.peak_bytes
+        )

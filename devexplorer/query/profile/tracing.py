@@ -1,0 +1,205 @@
+"""What ran on each stream of this process, under the notebook's names for them."""
+
+import os
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cache
+
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.records import Machine, Stream
+from devexplorer.model.work import Activity, Lane, Trace
+from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.machine.reader import read_machine
+from devexplorer.query.profile import other_profilers
+from devexplorer.resolver.cupti import library as cupti
+from devexplorer.resolver.cupti.demangle import demangle
+
+_PATIENCE_SECONDS = 30.0
+_DIRECTIONS = {1: "host to device", 2: "device to host", 3: "host to device", 4: "device to host"}
+_DIRECTIONS |= {**dict.fromkeys((5, 6, 7, 8), "on the device"), 9: "on the host", 10: "to a peer"}
+_INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
+_PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
+_NOT_RUN = "Nothing was run."
+_OURS = "another devexplorer trace"
+# Whose turn it is with CUPTI. `setdefault` takes it in one step, which no interrupt can split.
+_turn: dict[None, object] = {}
+
+
+class Tracer:
+    def __init__(
+        self, library: cupti.Cupti, most_records: int, streams: tuple[Stream, ...]
+    ) -> None:
+        self._cupti, self._most = library, most_records
+        self._streams = streams  # as at the start: the cell may delete a stream's variable
+        self._capture, self._has_stopped = cupti.Capture(), False
+        # Any thread may start another profiler.
+        self._lock, self._must_give_way = threading.RLock(), threading.Event()
+
+    def start(self) -> None:
+        if _turn.setdefault(None, self) is not self:
+            raise _taken_by(_OURS)
+        if failure := self._cupti.start(self._most):
+            raise DevExplorerError(
+                f"Tracing is unavailable: {failure.reason}. {_NOT_RUN} Record without a trace."
+            )
+        self._began = self._cupti.clock(), time.perf_counter()
+        other_profilers.before_any_starts(self._give_way)
+
+    def _give_way(self) -> None:
+        """Without waiting for queued work, which would hold up the user's code."""
+        self._must_give_way.set()
+        self.stop()
+
+    def wait(self) -> None:
+        """For queued work, unless its records would go to another profiler."""
+        with self._lock:
+            if self._cupti.is_on and self._clock_rate() and not other_profilers.running():
+                self._cupti.wait(_PATIENCE_SECONDS, self._must_give_way)
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._has_stopped:
+                return
+            gives_way = self._must_give_way.is_set()
+            capture = self._cupti.stop() if gives_way else _release(self._cupti)
+            self._ticks_per_second = self._clock_rate()
+            is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
+            self._disturbed = gives_way or self._cupti.is_on or not is_whole
+            self._capture = capture if self._ticks_per_second else cupti.Capture()
+            self._has_stopped = True
+
+    def _clock_rate(self) -> float:
+        """Ticks a second; 0 if a profiler has changed CUPTI's clock since the start."""
+        rate = (self._cupti.clock() - self._began[0]) / (time.perf_counter() - self._began[1])
+        slowest, fastest = _PLAUSIBLE_TICKS_PER_SECOND
+        return rate if slowest < rate < fastest else 0
+
+    def switch_off(self) -> None:
+        """However far `start` or `stop` got."""
+        with self._lock:
+            self._has_stopped = True
+            _switch_off(self._cupti, self)
+
+    def with_lanes(self, kernel: Machine) -> Machine:
+        found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
+        readable = cache(demangle)
+        events, dropped = self._cupti.read(self._capture, self._most)
+        finished = [event for event in events if 0 < event.start <= event.end]
+        for event in sorted(finished, key=lambda event: event.start):
+            activity = self._activity(event, readable(event.name))
+            found[cuda_id(event.ordinal), event.stream].append(activity)
+        streams = (*kernel.streams, *self._streams)
+        names = {key: _lane_name(streams, *key) for key in sorted(found)}
+        uses = Counter((device, name) for (device, _), name in names.items())
+        lanes = (
+            Lane(
+                device,
+                number,
+                name if uses[device, name] == 1 else f"{name} (stream {number})",
+                tuple(found[device, number]),
+            )
+            for (device, number), name in names.items()
+        )
+        trace = Trace(dropped, len(events) - len(finished), self._disturbed)
+        return replace(kernel, trace=trace, lanes=tuple(lanes))
+
+    def _activity(self, event: cupti.Event, name: str) -> Activity:
+        start = round((event.start - self._began[0]) / self._ticks_per_second, 9)
+        duration = round((event.end - event.start) / self._ticks_per_second, 9)
+        if event.kind == cupti.KERNEL:
+            return Activity("kernel", name, start, duration)
+        if event.kind == cupti.MEMSET:
+            return Activity("memset", "memset", start, duration, event.bytes)
+        name = f"copy {_DIRECTIONS.get(event.direction or 0, '')}".strip()
+        return Activity("copy", name, start, duration, event.bytes, event.pageable)
+
+
+def _lane_name(streams: tuple[Stream, ...], device: str, number: int) -> str:
+    same = [stream for stream in streams if (stream.device, stream.id) == (device, number)]
+    if names := next((stream.names for stream in same if stream.names), ()):
+        return ", ".join(names[:3])
+    return "default stream" if any(not stream.handle for stream in same) else f"stream {number}"
+
+
+def _release(library: cupti.Cupti) -> cupti.Capture:
+    """While a profiler that started without notice runs, the switches are its own."""
+    if library.is_on and other_profilers.running():
+        other_profilers.before_any_starts(library.stop)  # its next start may be impossible to see
+        return library.abandon()
+    capture = library.stop()
+    other_profilers.unwrap()
+    return capture
+
+
+def _switch_off(library: cupti.Cupti, asker: object) -> None:
+    if _turn.get(None) is asker:
+        try:
+            _release(library)
+        finally:
+            _turn.clear()
+
+
+def switch_off_abandoned() -> None:
+    """End what a trace had to leave on, if the profiler that took it over has stopped."""
+    if isinstance(_turn.get(None), Tracer):
+        return
+    if (library := cupti.loaded_cupti()) and library.is_on and not _has_stranger(library):
+        _turn.setdefault(None, library)  # the same each time, so the next call ends a broken one
+        _switch_off(library, library)
+
+
+def _has_stranger(library: cupti.Cupti) -> bool:
+    """A subscriber other than torch's profiler, which stays subscribed after its end."""
+    may_be_torchs = "torch" in sys.modules and library.may_have_served_torch()
+    return not may_be_torchs and library.has_subscriber()
+
+
+def _taken_by(other: str) -> DevExplorerError:
+    return DevExplorerError(
+        f"Cannot trace while {other} is running, since CUPTI serves one at a time. "
+        f"{_NOT_RUN} Stop it first, or record without a trace."
+    )
+
+
+def tracer_for(most_records: int) -> Tracer | None:
+    """None without a GPU. Refuses where it could not trace, or would disturb another profiler."""
+    kernel = read_kernel(scan_budget=0)
+    if not (kernel.numbered() or read_machine(kernel).nvidia_only().devices):
+        return None
+    return Tracer(_usable_cupti(kernel), most_records, kernel.streams)
+
+
+def _usable_cupti(kernel: Machine) -> cupti.Cupti:
+    if older := _built_for_older_cuda(kernel):
+        raise DevExplorerError(
+            f"Tracing is unavailable: it needs CUDA 13, and {older}. {_NOT_RUN} "
+            "Record without a trace."
+        )
+    other = _OURS if _turn else other_profilers.running()
+    if not other and any(map(os.environ.get, _INJECTED)):
+        other = "a profiler that started this kernel, such as Nsight,"
+    library = None if other else cupti.load_cupti()
+    if library and _has_stranger(library):
+        other = "another profiler"
+    if other:
+        raise _taken_by(other)
+    if library is None:
+        raise DevExplorerError(
+            f"Tracing needs CUDA 13's CUPTI, which is not installed. {_NOT_RUN} "
+            'Run: %pip install "devexplorer[trace]"'
+        )
+    return library
+
+
+def _built_for_older_cuda(kernel: Machine) -> str | None:
+    """A framework that is only installed counts too: the cell may import it."""
+    imported = [build for build in kernel.frameworks if build.imported and build.cuda_version]
+    for build in imported or kernel.frameworks:
+        major = (build.cuda_version or "").partition(".")[0]
+        if major.isdigit() and int(major) < cupti.CUDA_MAJOR:
+            return f"{build.name} is built for CUDA {build.cuda_version}"
+    return None

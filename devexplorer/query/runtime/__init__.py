@@ -1,0 +1,1 @@
+"""Runs in one-shot helpers, since it starts CUDA or SYCL: attributes, probes and copies."""

@@ -1,0 +1,117 @@
+"""matplotlib figures, made without pyplot so that the user's own backend is left alone."""
+
+import base64
+import io
+import warnings
+from typing import Any, NamedTuple
+
+from devexplorer.model.interrupts import uninterrupted
+from devexplorer.render.views.heatmap import Heatmap, cell_texts
+
+with uninterrupted():
+    from matplotlib.colors import to_rgb
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+_INK = "#14202b"
+# Text from outside stays text: no mathtext, no TeX.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_PICTURE_DPI, _SCREEN_DPI = 144, 96
+_CELL_INCHES = 0.5
+_LABEL_INCHES = 0.17
+_LARGEST_INCHES = 24.0
+
+
+class Theme(NamedTuple):
+    """A figure inside a page needs no title, since the page names the source."""
+
+    ink: str
+    paper: str
+    titled: bool
+
+
+PAPER = Theme(_INK, "white", True)
+INLINE = Theme("#7f8891", "none", False)  # legible on a light page and on a dark one
+
+
+class Picture(NamedTuple):
+    uri: str
+    width: int
+
+
+class NotebookFigure(Figure):
+    """Shows in a notebook even where pyplot's inline backend was never switched on."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
+def png(figure: Figure, dpi: int = 100) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # names come from outside, in any script
+        figure.savefig(buffer, format="png", dpi=dpi, bbox_inches="tight", facecolor="auto")
+    return buffer.getvalue()
+
+
+def picture(figure: Figure) -> Picture:
+    data = base64.b64encode(png(figure, _PICTURE_DPI)).decode()
+    return Picture(f"data:image/png;base64,{data}", round(figure.get_figwidth() * _SCREEN_DPI))
+
+
+def blank_figure(inches: tuple[float, float], title: str, theme: Theme) -> Figure:
+    figure = NotebookFigure(figsize=inches, facecolor=theme.paper, layout="constrained")
+    if theme.titled:
+        figure.suptitle(title, color=theme.ink, fontsize=10, **PLAIN)
+    return figure
+
+
+def say_instead(figure: Figure, why_empty: str, theme: Theme) -> Figure:
+    figure.text(0.5, 0.45, why_empty, ha="center", color=theme.ink, wrap=True, **PLAIN)
+    return figure
+
+
+def _extent(cells: int) -> float:
+    """In inches: roomy for a few, and then as tight as their labels allow."""
+    return min(max(cells, 3) * _CELL_INCHES, max(cells * _LABEL_INCHES, 10), _LARGEST_INCHES)
+
+
+def heatmap_figure(heatmap: Heatmap) -> Figure:
+    columns, dense = heatmap.columns or heatmap.labels, heatmap.is_dense()
+    width, height = _extent(len(columns)), _extent(len(heatmap.labels))
+    points = min(9.0, height / max(len(heatmap.labels), 1) * 44)
+    figure = blank_figure((width + 4.6, height + 1.3), f"{heatmap.title}\n{heatmap.source}", PAPER)
+    if not (heatmap.labels and heatmap.rows[0]):
+        return say_instead(figure, "There is no GPU to show.", PAPER)
+    axes = figure.subplots()
+    fills = [[to_rgb(cell.swatch.fill) for cell in row] for row in heatmap.rows]
+    axes.imshow(fills, aspect="auto" if heatmap.columns else "equal")
+    for y, row in enumerate(heatmap.rows):
+        for x, (text, cell) in enumerate(zip(cell_texts(row, dense), row, strict=True)):
+            if text:
+                style = {"color": cell.swatch.ink, "fontsize": points, "in_layout": False, **PLAIN}
+                axes.text(x + dense, y, text, ha="center", va="center", **style)
+    for axis, labels in ((axes.xaxis, columns), (axes.yaxis, heatmap.labels)):
+        rotation = (
+            90 if axis is axes.xaxis and (len(labels) > 8 or max(map(len, labels)) > 6) else 0
+        )
+        axis.set_ticks(range(len(labels)), labels, fontsize=points, rotation=rotation, **PLAIN)
+        if not (dense and axis is axes.xaxis):  # lines would cut through the text
+            axis.set_ticks([position - 0.5 for position in range(len(labels) + 1)], minor=True)
+    axes.grid(False)
+    axes.grid(which="minor", color="white", linewidth=0.5 if dense else 1.5)
+    axes.tick_params(which="both", length=0, labelcolor=_INK, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    legend = figure.legend(
+        handles=[
+            Patch(facecolor=s.fill, label=": ".join(filter(None, (s.text, s.meaning))))
+            for s in heatmap.legend
+        ],
+        loc="outside right center",
+        frameon=False,
+        fontsize=9,
+        labelcolor=_INK,
+    )
+    for entry in legend.get_texts():
+        entry.set(**PLAIN)
+    return figure

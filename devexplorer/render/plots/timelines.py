@@ -1,0 +1,225 @@
+"""Figures along time: a recording's telemetry, a trace's lanes and the watched cells."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from devexplorer.analysis.profile import cells, trace
+from devexplorer.analysis.profile.summary import devices_of_interest
+from devexplorer.model.interrupts import uninterrupted
+from devexplorer.model.records import Machine, Sample
+from devexplorer.model.work import PROCESS_MEMORY, Activity
+from devexplorer.render import formatting as words
+from devexplorer.render.plots.figures import PLAIN, Theme, blank_figure, say_instead
+
+with uninterrupted():
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+_GIB = 2**30
+_BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
+    "#2a7de1",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#d55e00",
+    "#8b949e",
+)
+_WIDTH_INCHES = 7.5  # any wider, and a narrow window shrinks the text past reading
+_BARS_ACROSS = 1500  # about the pixels: bars closer than that are drawn as one
+
+
+class _Panel(NamedTuple):
+    unit: str
+    scale: float
+    lines: dict[str, tuple[str, str]]
+
+
+_PANELS = (
+    _Panel(
+        "Memory, GiB",
+        _GIB,
+        {"memory_used_bytes": ("whole card", _GREY), PROCESS_MEMORY: ("this process", _BLUE)},
+    ),
+    _Panel(
+        "Load, %",
+        1,
+        {
+            "utilization_percent": ("utilisation", _GREY),
+            "sm_active_percent": ("SMs active", _BLUE),
+            "tensor_active_percent": ("tensor cores", _GREEN),
+            "dram_bandwidth_percent": ("DRAM", _PINK),
+        },
+    ),
+    _Panel("Power, W", 1, {"power_watts": ("1 s average", _RED)}),
+    _Panel("Clock, MHz", 1, {"sm_clock_mhz": ("SM", _BLUE), "memory_clock_mhz": ("memory", _PINK)}),
+)
+_BARS: dict[str, tuple[str, Callable[[Activity], bool]]] = {
+    "kernel": (_BLUE, lambda a: a.kind == "kernel"),
+    "copy": (_GREEN, lambda a: a.kind == "copy" and not a.pageable),
+    "pageable copy": (_RED, lambda a: bool(a.pageable)),
+    "memset": (_GREY, lambda a: a.kind == "memset"),
+}
+_STAIRS = {
+    "card_bytes": ("whole card", _GREY),
+    "process_bytes": ("this process", _ORANGE),
+    "reserved_bytes": ("reserved", _GREEN),
+    "allocated_bytes": ("allocated", _BLUE),
+}
+
+
+def timeline_figure(machine: Machine, theme: Theme) -> Figure:
+    devices = devices_of_interest(machine)
+    across = min(len(devices), 2) or 1
+    down = math.ceil(len(devices) / across) or 1
+    figure = blank_figure(
+        (_WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), words.source_name(machine), theme
+    )
+    if not (machine.span and machine.samples):
+        return say_instead(figure, "Nothing was sampled.", theme)
+    grid = figure.subplots(
+        len(_PANELS) * down, across, sharex=True, squeeze=False, height_ratios=[3, 3, 2, 2] * down
+    )
+    for position in range(down * across):
+        row, column = divmod(position, across)
+        stack = grid[row * len(_PANELS) : (row + 1) * len(_PANELS), column]
+        if position >= len(devices):
+            for axes in stack:
+                axes.set_axis_off()
+            continue
+        samples = [sample for sample in machine.samples if sample.device == devices[position].id]
+        for axes, panel in zip(stack, _PANELS, strict=True):
+            _draw_panel(axes, panel, samples, machine.span.started_at, theme)
+            if position == across - 1:
+                _legend(axes, theme)
+        stack[0].set_title(
+            devices[position].label, loc="left", fontsize=9, color=theme.ink, **PLAIN
+        )
+    for axes in grid[-1]:
+        axes.set_xlabel("Seconds", fontsize=8, color=theme.ink)
+    return figure
+
+
+def _draw_panel(
+    axes: Axes, panel: _Panel, samples: list[Sample], start: float, theme: Theme
+) -> None:
+    highest = 100.0 if "utilization_percent" in panel.lines else 0.0
+    for field, (title, colour) in panel.lines.items():
+        points = [
+            (s.time - start, v / panel.scale) for s in samples if (v := s.value(field)) is not None
+        ]
+        if points:
+            axes.plot(*zip(*points, strict=True), color=colour, label=title, **_stroke(field))
+            highest = max(highest, *(value for _, value in points))
+    if not axes.lines:
+        axes.text(
+            0.5,
+            0.5,
+            "not reported",
+            transform=axes.transAxes,
+            ha="center",
+            va="center",
+            fontsize=8,
+            color=theme.ink,
+        )
+    for (low, high), reasons in _throttled(samples):
+        named = "sm_clock_mhz" in panel.lines
+        label = f"throttled: {reasons}" if named else None
+        axes.axvspan(low - start, high - start, color=_ORANGE, alpha=0.15, linewidth=0, label=label)
+    axes.set_ylim(0, highest * 1.08 or 1)
+    axes.margins(x=0)
+    _dress(axes, panel.unit, theme)
+
+
+def _stroke(field: str) -> dict[str, Any]:
+    """A total is broad and pale, so that it still shows where its part lies on top of it."""
+    is_total = field in ("memory_used_bytes", "card_bytes", "reserved_bytes")
+    return {"linewidth": 4.5, "alpha": 0.45} if is_total else {"linewidth": 1.4}
+
+
+def _throttled(samples: list[Sample]) -> list[tuple[trace.Stretch, str]]:
+    ends = [sample.time for sample in (*samples[1:], *samples[-1:])]
+    runs = groupby(zip(samples, ends, strict=True), lambda pair: pair[0].telemetry.throttle_reasons)
+    spans = [(list(run), ", ".join(reasons)) for reasons, run in runs if reasons]
+    return [((run[0][0].time, run[-1][1]), reasons) for run, reasons in spans]
+
+
+def _dress(axes: Axes, unit: str, theme: Theme) -> None:
+    axes.set_facecolor("none")
+    axes.set_ylabel(unit, fontsize=8, color=theme.ink)
+    axes.tick_params(labelsize=8, colors=theme.ink, length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(color=_GREY, alpha=0.25, linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def _legend(axes: Axes, theme: Theme, handles: Sequence[Patch] = ()) -> None:
+    found, labels = axes.get_legend_handles_labels()
+    entries = dict(zip(labels, found, strict=True)) | {str(h.get_label()): h for h in handles}
+    if entries:
+        legend = axes.legend(
+            entries.values(),
+            entries,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            fontsize=8,
+            labelcolor=theme.ink,
+            labelspacing=0.2,
+        )
+        for text in legend.get_texts():
+            text.set(**PLAIN)
+
+
+def lanes_figure(machine: Machine, theme: Theme) -> Figure:
+    lanes, labels = machine.lanes, machine.labels()
+    height = min(0.9 + 0.32 * max(len(lanes), 2), 30)
+    figure = blank_figure((_WIDTH_INCHES, height), words.source_name(machine), theme)
+    seconds = trace.concurrency(lanes).seconds
+    if not seconds:
+        return say_instead(figure, "No kernel or copy was traced.", theme)
+    axes, drawn, pixel = figure.subplots(), {}, seconds / _BARS_ACROSS
+    for row, lane in enumerate(lanes):
+        for title, (colour, belongs) in _BARS.items():
+            bars = trace.stretches(filter(belongs, lane.activities), pixel)
+            extents = [(start, max(end - start, pixel)) for start, end in bars]
+            if extents:
+                axes.broken_barh(extents, (row - 0.35, 0.7), color=colour, linewidth=0)
+                drawn[title] = Patch(color=colour, label=title)
+    several = len({lane.device for lane in lanes}) > 1
+    names = [f"{labels[lane.device]} " * several + lane.name[:40] for lane in lanes]
+    axes.set_yticks(range(len(lanes)), names, **PLAIN)
+    axes.set_ylim(len(lanes) - 0.5, -0.5)
+    axes.margins(x=0.005)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at * 1000:,.10g}"))
+    axes.set_xlabel("Milliseconds", fontsize=8, color=theme.ink)
+    _dress(axes, "", theme)
+    axes.grid(False, axis="y")
+    _legend(axes, theme, [drawn[title] for title in _BARS if title in drawn])
+    return figure
+
+
+def staircase_figure(machine: Machine, theme: Theme) -> Figure:
+    runs = machine.cells
+    figure = blank_figure((_WIDTH_INCHES, 2.8), words.source_name(machine), theme)
+    if not runs:
+        return say_instead(figure, "No cell has been watched. Start with %gpu watch.", theme)
+    axes = figure.subplots()
+    edges = [position - 0.5 for position in range(len(runs) + 1)]
+    for size, (title, colour) in _STAIRS.items():
+        totals = [cells.total(run.after, size) for run in runs]
+        if any(totals) or size == "allocated_bytes":
+            heights = [math.nan if total is None else total / _GIB for total in totals]
+            axes.stairs(heights, edges, baseline=None, color=colour, label=title, **_stroke(size))
+    numbers = {position: str(run.number or "") for position, run in enumerate(runs)}
+    axes.xaxis.set_major_locator(MaxNLocator(25, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: numbers.get(at, "")))
+    axes.set_xlabel("After cell", fontsize=8, color=theme.ink)
+    axes.set_ylim(bottom=0)
+    axes.margins(x=0)
+    _dress(axes, "Memory, GiB", theme)
+    _legend(axes, theme)
+    return figure

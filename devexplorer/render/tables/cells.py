@@ -1,0 +1,59 @@
+"""The table of watched cells, which knows how to draw itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+from devexplorer.analysis.profile.cells import SIZES, total
+from devexplorer.model.interrupts import uninterrupted
+from devexplorer.model.records import Machine
+from devexplorer.model.work import CellRun
+from devexplorer.render.tables.frames import INTEGER, TEXT, table
+from devexplorer.render.views.cells import footer
+
+with uninterrupted():
+    import pandas as pd
+
+
+class _Plot(pd.plotting.PlotAccessor):
+    """`plot()` is the staircase; with any argument, and as `plot.bar()`, it is pandas' own."""
+
+    draw: Callable[[], object]
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return super().__call__(*arguments, **options) if arguments or options else self.draw()
+
+
+class CellTable(pd.DataFrame):
+    """What is taken from it is a plain DataFrame."""
+
+    _metadata = ["_machine"]  # noqa: RUF012 (pandas' own way to declare an attribute)
+    _machine: Machine
+
+    @property
+    def plot(self) -> Any:
+        def draw() -> object:
+            from devexplorer.render.plots import figures, timelines
+
+            return timelines.staircase_figure(self._machine, figures.PAPER)
+
+        accessor = _Plot(self)
+        accessor.draw = draw
+        return accessor
+
+
+def cell_table(machine: Machine) -> pd.DataFrame:
+    changes = {size: size.replace("_bytes", "_change_bytes") for size in SIZES}
+
+    def computed(run: CellRun) -> dict[str, Any]:
+        row: dict[str, Any] = {"cell": run.number, "change": footer(run)}
+        for size, change in changes.items():
+            before, row[size] = total(run.before, size), total(run.after, size)
+            row[change] = None if before is None or row[size] is None else row[size] - before
+        return row
+
+    sizes = dict.fromkeys((*changes, *changes.values()), INTEGER)
+    columns = {"cell": INTEGER, "source": TEXT, **sizes, "change": TEXT}
+    plain = table(machine, columns, ((run, computed(run)) for run in machine.cells))
+    frame = CellTable(plain)
+    frame._machine, frame.attrs = machine, plain.attrs
+    return frame

@@ -1,0 +1,125 @@
+"""The table of differences, which shows itself as a view."""
+
+import re
+from collections import defaultdict
+from itertools import groupby
+from typing import NamedTuple
+
+from devexplorer.analysis.diff import UNITS, Comparison, compare
+from devexplorer.model import units
+from devexplorer.model.interrupts import uninterrupted
+from devexplorer.model.records import Machine, Property
+from devexplorer.render import formatting as words
+from devexplorer.render.html import templating as html
+from devexplorer.render.tables.frames import ANYTHING, TEXT, table
+from devexplorer.render.text import machine as text
+
+with uninterrupted():
+    import pandas as pd
+
+
+class Row(NamedTuple):
+    """Devices that changed alike share one."""
+
+    section: str
+    devices: str
+    field: str
+    a: str
+    b: str
+
+
+class DiffTable(pd.DataFrame):
+    """What is taken from it is a plain DataFrame."""
+
+    _metadata = ["_sides", "_comparison", "_original"]  # noqa: RUF012 (pandas' own way to declare attributes)
+    _sides: tuple[str, str]
+    _comparison: Comparison
+    _original: pd.DataFrame
+
+    def _is_as_made(self) -> bool:
+        return hasattr(self, "_original") and self._original.equals(pd.DataFrame(self))
+
+    def __repr__(self) -> str:
+        if not self._is_as_made():
+            return super().__repr__()
+        heading = [
+            text.printable(f"{side}: {name}") for side, name in zip("ab", self._sides, strict=True)
+        ]
+        rows = _rows(self._comparison)
+        body = [text.columns(("Section", "Device", "Field", "a", "b"), rows)] if rows else []
+        return "\n".join([*heading, "", *body, _count(self._comparison)])
+
+    def _repr_html_(self) -> str | None:
+        if not self._is_as_made():
+            return pd.DataFrame(self).to_html()
+        sections = {
+            name: list(rows)
+            for name, rows in groupby(_rows(self._comparison), key=lambda row: row.section)
+        }
+        return html.standalone(
+            "diff", Machine(), sides=self._sides, sections=sections, count=_count(self._comparison)
+        )
+
+
+_COLUMNS = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": ANYTHING}
+
+
+def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
+    comparison = compare(a, b, telemetry=telemetry)
+    rows = ((d, {"a": d.a.value, "b": d.b.value}) for d in comparison.differences)
+    frame = DiffTable(table(Machine(), _COLUMNS, rows))
+    frame._sides, frame._comparison = (_title(a), _title(b)), comparison
+    frame._original = pd.DataFrame(frame, copy=True)
+    frame.attrs = {"source": " against ".join(frame._sides)}
+    return frame
+
+
+def _title(machine: Machine) -> str:
+    names = [host.name for host in machine.hosts if host.name]
+    return " · ".join(filter(None, [words.source_name(machine), *names, words.as_of(machine)]))
+
+
+def _count(comparison: Comparison) -> str:
+    found = (
+        units.count(len(comparison.differences), "difference")
+        if comparison.differences
+        else "No differences"
+    )
+    rest = (
+        f" Another {comparison.one_sided:,} are known on one side only."
+        if comparison.one_sided
+        else ""
+    )
+    return f"{found} among {units.count(comparison.compared, 'value')}.{rest}"
+
+
+def _texts(a: Property, b: Property) -> tuple[str, str]:
+    rounded = words.property_text(a), words.property_text(b)
+    return rounded if rounded[0] != rounded[1] else (str(a.value), str(b.value))
+
+
+def _rows(comparison: Comparison) -> list[Row]:
+    fields: defaultdict[tuple[str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
+    for section, device, field, a, b in comparison.differences:
+        if section == "link":  # or a change of wiring would take a row for each pair
+            field, _, peer = field.partition(" to ")
+            device = f"{device} → {peer}"
+        fields[section, field].setdefault(_texts(a, b), []).append(device or "")
+    return [
+        Row(section, _devices(labels), _spelled(section, field), *texts)
+        for (section, field), changes in fields.items()
+        for texts, labels in changes.items()
+    ]
+
+
+def _devices(labels: list[str]) -> str:
+    """Three or more in a row are "GPU0–GPU7"."""
+    stem, digits = re.fullmatch(r"(?s)(.*?)([0-9]{0,6})", labels[0]).groups()  # type: ignore[union-attr]
+    run = [f"{stem}{int(digits or 0) + step}" for step in range(len(labels))]
+    return f"{labels[0]}–{labels[-1]}" if labels[2:] and labels == run else units.some(labels)
+
+
+def _spelled(section: str, field: str) -> str:
+    if section == "library" or field.startswith("CUDA_"):
+        return field
+    return re.sub(f"_({'|'.join(UNITS)})$", "", field).replace("_", " ").lower()

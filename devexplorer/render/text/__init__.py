@@ -1,0 +1,1 @@
+"""Records as plain text, for terminals."""

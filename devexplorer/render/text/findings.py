@@ -1,0 +1,101 @@
+"""Findings as plain text, and as Markdown for a bug report."""
+
+import re
+import shlex
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.analysis.redaction import homes_and_users, scrub
+from devexplorer.model.records import Machine
+from devexplorer.model.units import count
+from devexplorer.render import formatting as words
+from devexplorer.render.text.machine import printable
+
+_SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
+    r"^%gpu demo ": lambda _match: "devexplorer --demo ",
+    # In two steps, since the empty value that a failure would leave hides every GPU.
+    r"^%gpu pick$": lambda _match: (
+        f"gpu=$({shlex.quote(sys.executable)} -c 'import devexplorer as dx; print(*dx.pick())')"
+        " && export CUDA_VISIBLE_DEVICES=$gpu"
+    ),
+    r"^%env (\w+)=(.*)": lambda match: f"export {match[1]}={shlex.quote(match[2])}",
+    r"^!": lambda _match: "",
+}
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    nouns = {"error": "error", "warning": "warning", "info": "note"}
+    parts = [count(counts[s], nouns[s]) for s in SEVERITIES if counts[s]]
+    return ", ".join(parts) or "no findings"
+
+
+def needs(finding: Finding) -> list[str]:
+    wanted = {
+        "needs a restart": finding.needs_restart,
+        "needs an administrator": finding.needs_admin,
+    }
+    return [text for text, applies in wanted.items() if applies]
+
+
+def for_a_shell(finding: Finding) -> Finding:
+    """With a notebook's magics in its fix written as a terminal takes them."""
+    fix = finding.fix
+    for magic, command in _SHELL_FORMS.items():
+        fix = re.sub(magic, command, fix, flags=re.MULTILINE)
+    return replace(finding, fix=fix)
+
+
+def check_lines(machine: Machine) -> list[str]:
+    labels = machine.labels()
+    return [
+        f"{labels[p.device]} {p.check}: {p.outcome}"
+        + (f" at {p.step}: {p.detail}" if p.step else "")
+        for p in machine.probes
+    ]
+
+
+def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
+    blocks = [printable(f"{words.source_name(machine)}: {tally(findings)}")]
+    for finding in findings:
+        tags = ", ".join([finding.code, *needs(finding)])
+        lines = [f"{finding.severity.upper()}: {finding.summary} [{tags}]"]
+        lines += [
+            f"  {line}"
+            for line in textwrap.wrap(
+                printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False
+            )
+        ]
+        lines += [f"    {line}" for line in finding.fix.splitlines()]
+        blocks.append("\n".join(map(printable, lines)))
+    return "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, check_lines(machine)))]))
+
+
+def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
+    """Without user names, home paths or secrets. Outside text goes in code blocks, as text."""
+    setting = [f"{d.label}: {d.name} ({words.cuda_name(d)})" for d in machine.devices]
+    setting += [
+        f"driver {h.driver_version}, CUDA {h.cuda_version}" for h in machine.hosts if h.cuda_version
+    ]
+    setting += [
+        f"{b.name} {b.version} ({b.backend} {b.cuda_version or 'build'})"
+        for b in machine.frameworks
+    ]
+    if machine.source.demo:
+        setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
+
+    def block(lines: list[str]) -> str:
+        scrubbed = (printable(scrub(line, *homes_and_users(machine))) for line in lines)
+        return textwrap.indent("\n".join(scrubbed), "    ")
+
+    parts = [f"## devexplorer doctor: {tally(findings)}", block([*setting, *check_lines(machine)])]
+    for finding in findings:
+        parts.append(
+            f"### {finding.severity}: `{finding.code}`" + "".join(f", {n}" for n in needs(finding))
+        )
+        parts.append(block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
+    return "\n\n".join(filter(None, parts)) + "\n"

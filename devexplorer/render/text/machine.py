@@ -1,0 +1,182 @@
+"""A machine as plain text, for terminals."""
+
+from collections.abc import Sequence
+
+from devexplorer.analysis.fleet import oddities
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.analysis.peers import peer_matrix
+from devexplorer.model import units
+from devexplorer.model.records import Device, Machine, as_value
+from devexplorer.render import formatting as words
+from devexplorer.render.views import fleet, measurement
+from devexplorer.render.views.allocators import remarks
+from devexplorer.render.views.cells import footer
+from devexplorer.render.views.overview import problems
+
+_LONGEST_COMMAND = 70
+
+
+def printable(text: str) -> str:
+    """Control characters from outside are spelled out, so that they cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [
+        [units.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def report(machine: Machine) -> str:
+    heading = printable(" · ".join([words.source_name(machine), *words.host_facts(machine)]))
+    if machine.members:
+        return "\n\n".join(filter(None, [heading, *_cluster(machine)]))
+    if not machine.devices:
+        return f"{heading}\n{printable(why_no_devices(machine))}"
+    sections = [
+        heading,
+        columns(
+            (
+                "Device",
+                "Number" if machine.other_devices() else "CUDA",
+                "Name",
+                "Memory",
+                "Util",
+                "Temp",
+                "Power",
+                "Throttle",
+            ),
+            [_load_row(device) for device in machine.devices],
+        ),
+        columns(
+            ("Device", "PCI address", "UUID"),
+            [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
+        ),
+        _links(machine),
+        _access(machine),
+        transfers(machine),
+        _processes(machine),
+        _streams(machine),
+        "\n".join(
+            printable(f"! {problem}")
+            for problem in (*problems(machine), *words.report_notes(machine))
+        ),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def holders(machine: Machine, most: int = 20) -> str:
+    labels = machine.labels()
+    shares = [
+        (
+            s.variable,
+            labels.get(s.device, s.device),
+            *map(units.size, (s.alone_bytes, s.shared_bytes)),
+        )
+        for s in machine.shares[:most]
+    ]
+    storages = [
+        (h.path, units.size(h.bytes), h.shape, h.dtype, ", ".join(flag for flag, _ in remarks(h)))
+        for h in machine.holders[:most]
+    ]
+    by_variable = columns(("By variable", "Device", "Alone", "Shared"), shares)
+    return (
+        f"{by_variable}\n\n{columns(('Largest storages', 'Size', 'Shape', 'Type', ''), storages)}"
+    )
+
+
+def transfers(machine: Machine) -> str:
+    header = ("Copy", "Route", "Advertised", "Outcome", "Bandwidth", "Latency")
+    rows = [
+        (
+            measurement.ends(machine, t),
+            t.route,
+            measurement.ADVERTISED[t.advertised] or "",
+            t.outcome,
+            *(
+                units.measure(name, getattr(t, name))
+                for name in ("bandwidth_gb_per_second", "latency_microseconds")
+            ),
+        )
+        for t in machine.transfers
+    ]
+    notes = (*measurement.problems(machine), *measurement.omissions(machine))
+    return "\n".join([columns(header, rows), *map(printable, notes)]) if rows else ""
+
+
+def cells(machine: Machine) -> str:
+    rows = [(run.number, run.source[:40], footer(run)) for run in machine.cells]
+    return f"{printable(words.source_name(machine))}\n{columns(('Cell', 'Source', 'Change'), rows)}"
+
+
+def _load_row(device: Device) -> tuple[object, ...]:
+    now = device.telemetry
+    return (
+        device.label,
+        words.cuda_name(device),
+        device.name,
+        f"{units.size(now.memory_used_bytes)} / {units.size(now.memory_total_bytes)}",
+        units.quantity(now.utilization_percent, "%"),
+        units.quantity(now.temperature_celsius, "°C"),
+        units.quantity(now.power_watts, "W"),
+        as_value(now.throttle_reasons),
+    )
+
+
+def _links(machine: Machine) -> str:
+    ends, rows = peer_matrix(machine, "link")
+    if len(ends) < 2 or not any(link.kind for link in machine.links):
+        return ""
+    labelled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
+    return columns(("Links", *(end.label for end in ends)), labelled)
+
+
+def _access(machine: Machine) -> str:
+    """Only where there is no table of links to show instead."""
+    if any(link.kind for link in machine.links) or not machine.links:
+        return ""
+    ends, rows = peer_matrix(machine, "access")
+    labelled = [
+        (end.label, *map(measurement.ADVERTISED.get, row))
+        for end, row in zip(ends, rows, strict=True)
+    ]
+    return columns(("Access", *(end.label for end in ends)), labelled)
+
+
+def _cluster(cluster: Machine) -> list[str]:
+    seen, odd = fleet.worker_devices(cluster), list(oddities(cluster))
+    workers = [(w.host, w.name, seen[w.name], w.problem or "") for w in cluster.workers]
+    hosts = [(*row[:-1], row.problem or "") for row in fleet.host_rows(cluster)]
+    return [
+        columns(("Host", "GPUs", "Driver", "CUDA", ""), hosts),
+        columns(("Odd one out", "Differs in", "It has", "Most have"), odd) if odd else "",
+        columns(("Host", "Worker", "Sees", ""), workers) if workers else "",
+    ]
+
+
+def _processes(machine: Machine) -> str:
+    labels, rows = machine.labels(), []
+    for process in machine.processes:
+        command = (process.command or "")[:_LONGEST_COMMAND]
+        if process.notebook:
+            command = f"the kernel of {process.notebook}"
+        if process.origin not in ("this machine", "unknown"):
+            command = f"({process.origin}) {command}"
+        size = units.size(process.memory_bytes)
+        rows.append((labels[process.device], process.pid, process.user, size, command))
+    return columns(("Device", "PID", "User", "Memory", "Command"), rows) if rows else ""
+
+
+def _streams(machine: Machine) -> str:
+    labels = machine.labels()
+    rows = [
+        (labels.get(s.device), ", ".join((*s.names, *s.roles)), s.framework, s.id, s.state)
+        for s in machine.streams
+    ]
+    return columns(("Device", "Stream", "Framework", "Id", "State"), rows) if rows else ""

@@ -1,0 +1,39 @@
+"""The footer under a watched cell."""
+
+from html import escape
+
+from devexplorer.analysis.profile.cells import Change, changes
+from devexplorer.model import units
+from devexplorer.model.work import CellRun
+from devexplorer.render import formatting as words
+
+
+def footer(run: CellRun) -> str:
+    """Empty if the cell changed nothing."""
+    return " | ".join(
+        f"{words.place_name(place)}: {_describe(change)}" for place, change in changes(run)
+    )
+
+
+def footer_bundle(run: CellRun) -> dict[str, str] | None:
+    """It needs no template or stylesheet, which would take much of a cell's allowance."""
+    line = footer(run)
+    markup = f'<div style="font-size:12px;opacity:0.7">GPU {escape(line)}</div>'
+    return {"text/plain": f"GPU {line}", "text/html": markup} if line else None
+
+
+def _describe(change: Change) -> str:
+    before, after = change
+    if after is None:
+        return "context ended"
+    if after.failed:
+        return "context broken; run %gpu doctor"
+    whole = "process" if change.difference("process_bytes") is not None else "card"
+    titles = {"allocated": "allocated", "reserved": "reserved"}
+    titles[whole] = "this process" if whole == "process" else "whole card"
+    parts = ["context made"] if before is None else []
+    for name, title in titles.items():
+        if difference := change.difference(f"{name}_bytes"):
+            now = units.size(getattr(after, f"{name}_bytes"))
+            parts.append(f"{title} {units.size(difference, signed=True)} → {now}")
+    return " · ".join(parts) or "context works again"

@@ -1,0 +1,192 @@
+"""The geometry and wording behind the Overview's rows."""
+
+from collections import defaultdict
+from itertools import groupby, repeat
+from operator import add, attrgetter
+from typing import NamedTuple
+
+from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.profile.load import Reading, read_instant
+from devexplorer.model.records import (
+    CUDA,
+    GPM_FIELDS,
+    NVML,
+    SYCL,
+    TORCH,
+    WHOLE_DEVICE,
+    Device,
+    Machine,
+)
+from devexplorer.model.units import size
+from devexplorer.render.formatting import cuda_name, gpm_line, process_name
+
+SPARK_SAMPLES = 60
+# Looking the coordinates up takes a fraction of the time of formatting them.
+_ACROSS = [f"{x}," for x in range(SPARK_SAMPLES + 1)]
+_HEIGHTS: dict[int | None, str] = {percent: str(100 - percent) for percent in range(101)}
+
+_PARTS = {
+    ledger.RESERVE: ("#8b949e", "kept by the driver, whatever runs"),
+    ledger.OTHERS: ("#e69f00", ""),
+    ledger.THIS_PROCESS: ("#2a7de1", ""),
+    ledger.LIVE: ("#2a7de1", "what Python objects hold; see Holders"),
+    ledger.ALLOCATED: ("#2a7de1", "arrays, autograd's saved tensors and workspaces"),
+    ledger.UNREACHABLE: ("#d55e00", "autograd's saved tensors and libraries' workspaces"),
+    ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded kernels and unknown allocators"),
+    ledger.UNLISTED: ("#b58bc4", "the driver does not say whose it is"),
+    ledger.HOST: ("#b58bc4", "one pool, shared with the host; page cache counts as free"),
+    ledger.FREE: ("transparent", ""),
+    ledger.cache_part("torch"): ("#7ccbe8", ""),
+    ledger.cache_part("cupy"): ("#009e73", ""),
+    ledger.cache_part("jax"): ("#d8cb3c", "JAX keeps its pool until the kernel ends"),
+}
+_OTHER_CACHE = ("#8fd3b6", "")
+_NAMED_PROCESSES = 4
+_GPM, _NO_GPM = attrgetter(*GPM_FIELDS), (None,) * len(GPM_FIELDS)
+
+
+class Slice(NamedTuple):
+    part: str
+    bytes: int | None
+    percent: float
+    colour: str
+
+
+def colour_of(part: str) -> str:
+    return _PARTS.get(part, _OTHER_CACHE)[0]
+
+
+def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> tuple[Slice, ...]:
+    total = device.telemetry.memory_total_bytes
+    return tuple(
+        Slice(part, count, 100 * count / total if count and total else 0, colour_of(part))
+        for part, count in ledger.ledger(machine, device, split=split)
+    )
+
+
+def explain_part(machine: Machine, device: Device, part: str) -> str:
+    if part == ledger.OTHERS:
+        family = {device.id, *(d.id for d in machine.devices if d.parent == device.id)}
+        others = [p for p in machine.processes if p.device in family and p.origin != "this kernel"]
+        others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
+        named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
+        return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
+    explanation = _PARTS.get(part, _OTHER_CACHE)[1]
+    return explanation or ("kept for reuse" if part.endswith(" cache") else "")
+
+
+def _sparklines(machine: Machine) -> dict[str, list[str]]:
+    """Each device's recent utilisation as SVG points, newest at the right, broken where unknown."""
+    history = defaultdict(list)
+    for sample in machine.samples[-SPARK_SAMPLES * len(machine.devices) :]:
+        history[sample.device].append(sample.telemetry.utilization_percent)
+    lines: dict[str, list[str]] = {}
+    for device, values in history.items():
+        x, lines[device] = SPARK_SAMPLES - len(values := values[-SPARK_SAMPLES:]), []
+        runs = (
+            [values]
+            if None not in values
+            else [list(r) for _, r in groupby(values, lambda v: v is None)]
+        )
+        for run in runs:
+            if run[0] is not None:  # it starts a step early, so that a single sample shows too
+                heights = map(_HEIGHTS.get, [run[0], *run], repeat("0"))
+                lines[device].append(" ".join(map(add, _ACROSS[x:], heights)))
+            x += len(run)
+    return lines
+
+
+class Naming(NamedTuple):
+    """What a row's first cells show. It seldom changes, so their HTML is kept from tick to tick."""
+
+    label: str
+    uuid: str | None
+    is_slice: bool
+    badge: tuple[str, str, str]
+    name: str | None
+    why_no_name: str | None
+    unified_memory: bool | None
+    throttle_reasons: tuple[str, ...]
+
+
+class Row(NamedTuple):
+    """`memory` to `power` are each a macro's arguments."""
+
+    naming: Naming
+    memory: tuple[int | None, int | None, str | None, tuple[Slice, ...]]
+    utilisation: tuple[int | None, str, str | None]
+    temperature: tuple[int | None, str, str | None]
+    power: tuple[float | None, str, str | None, float | None]
+    sparkline: list[str] | None
+    reading: Reading | None
+    counters: str
+
+
+def rows(machine: Machine) -> list[Row]:
+    """Worked out here, since a template takes several times as long for each step."""
+    lines = _sparklines(machine)
+    names: dict[str | None, str | None] = {device.id: device.name for device in machine.devices}
+    return [_row(machine, d, lines.get(d.id, []), names.get(d.parent)) for d in machine.devices]
+
+
+def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str | None) -> Row:
+    now, key, why = device.telemetry, device.id, machine.reasons().get
+    gpm = _GPM(now)
+    counters = "" if gpm == _NO_GPM else gpm_line(dict(zip(GPM_FIELDS, gpm, strict=True)))
+    return Row(
+        Naming(
+            device.label,
+            device.uuid,
+            bool(device.parent),
+            ordinal_badge(machine, device),
+            _slice_name(device, card_name) if card_name else device.name,
+            why((key, "name")),
+            device.unified_memory,
+            now.throttle_reasons or (),
+        ),
+        memory=(
+            now.memory_used_bytes,
+            now.memory_total_bytes,
+            why((key, "memory_used_bytes")),
+            memory_slices(machine, device, split=False),
+        ),
+        utilisation=(now.utilization_percent, "%", why((key, "utilization_percent"))),
+        temperature=(now.temperature_celsius, "°C", why((key, "temperature_celsius"))),
+        power=(now.power_watts, "W", why((key, "power_watts")), now.power_limit_watts),
+        sparkline=None if now.utilization_percent is None else sparkline,
+        reading=read_instant(now) if counters else None,
+        counters=counters,
+    )
+
+
+def _slice_name(device: Device, card_name: str) -> str | None:
+    """Without the card's name, which stands in the row above."""
+    if device.name == card_name and not device.is_cuda:
+        return "tile"
+    return device.name and device.name.removeprefix(f"{card_name} ")
+
+
+def ordinal_badge(machine: Machine, device: Device) -> tuple[str, str, str]:
+    """The text, tone and tooltip for "cuda:N" or "hidden"."""
+    if device.ordinal is None:
+        return cuda_name(device), "plain", machine.reasons().get((device.id, "ordinal"), "unknown")
+    users = "torch, CuPy and JAX" if device.is_cuda else "torch"
+    return cuda_name(device), "accent", f"its number in {users}"
+
+
+def legend(rows: list[Row]) -> dict[str, str]:
+    """The colour of each part that is wide enough to see."""
+    slices = (part for row in rows for part in row.memory[-1])
+    return {part.part: part.colour for part in slices if part.percent >= 0.1}
+
+
+def problems(machine: Machine) -> list[str]:
+    """What is broken, as opposed to merely unsupported."""
+    labels, faults = machine.labels(), {SYCL, TORCH, WHOLE_DEVICE}
+    if machine.nvidia_only().devices or (machine.system and machine.system.pci_gpus):
+        faults |= {NVML, CUDA}  # or their absence is no fault
+    return [
+        f"{labels[gap.device] if gap.device else gap.field}: {gap.reason}"
+        for gap in machine.unavailable
+        if gap.field in faults
+    ]

@@ -1,0 +1,137 @@
+"""The properties of several devices side by side, narrowed by a search."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+from os.path import commonprefix
+from typing import NamedTuple
+
+from devexplorer.model import units
+from devexplorer.model.records import CUDA, WHOLE_DEVICE, Device, Machine, Property
+from devexplorer.render import formatting as words
+
+_GROUP_ORDER = (
+    "Identity",
+    "Execution",
+    "Features",
+    "Memory",
+    "Load",
+    "Clocks",
+    "Power and heat",
+    "PCIe",
+    "NVLink",
+    "Affinity",
+    "ECC",
+    "Modes",
+    "Streams",
+    "Unified and host memory",
+    "Sharing",
+    "Textures",
+    "Surfaces",
+)
+_LONG_IDENTIFIER = re.compile(r"\S{12,}")
+
+
+class Cell(NamedTuple):
+    """Neighbours with the same value share one cell."""
+
+    text: str
+    tooltip: str
+    span: int
+
+
+class Row(NamedTuple):
+    name: str
+    source: str
+    cells: list[Cell]
+    differs: bool
+
+
+class Groups(NamedTuple):
+    """A device with no property at all gets no column, and `notes` say what is missing."""
+
+    columns: list[Device]
+    rows: dict[str, list[Row]]
+    notes: list[str]
+
+
+class PropertyGrid:
+    """Words every value once, so that each keystroke of a search only has to filter."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._reasons = machine.reasons()
+        self._described = {fact.device for fact in machine.properties}
+        self._parents = {device.parent for device in machine.devices}
+        self._facts: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
+        for fact in sorted(machine.properties, key=_group_rank):
+            row = self._facts.setdefault((fact.group, fact.name, fact.source), {})
+            row[fact.device] = words.property_text(fact), self._tooltip(fact)
+
+    def _tooltip(self, fact: Property) -> str:
+        if fact.value is None:
+            return self._reasons.get((fact.device, fact.name), "unknown")
+        return f"{fact.value} {fact.unit or ''}".strip()
+
+    def groups(
+        self, devices: Sequence[Device], search: str = "", only_differences: bool = False
+    ) -> Groups:
+        notes = self._notes(devices)
+        devices = [device for device in devices if device.id in self._described]
+        terms = _searchable(search).split()
+        found: dict[str, list[Row]] = {}
+        for (group, name, source), by_device in self._facts.items():
+            texts = {by_device[device.id][0] for device in devices if device.id in by_device}
+            haystack = _searchable(" ".join((group, name, source, *texts)))
+            differs = len(texts - {units.DASH}) > 1
+            if texts and all(t in haystack for t in terms) and (differs or not only_differences):
+                values = (by_device.get(d.id) or self._absent(d, source) for d in devices)
+                start = _shared_start(texts - {units.DASH}) if differs else ""
+                cells = [
+                    Cell(_without(start, text), tooltip, len(list(run)))
+                    for (text, tooltip), run in groupby(values)
+                ]
+                found.setdefault(group, []).append(Row(name, source, cells, differs))
+        return Groups(devices, found, notes)
+
+    def _notes(self, devices: Sequence[Device]) -> list[str]:
+        lacking = defaultdict(list)
+        for device in devices:
+            if device.id not in self._described:
+                reason = self._reasons.get((device.id, WHOLE_DEVICE)) or (
+                    f"see the card's {'slices' if device.is_cuda else 'tiles'}, which have them"
+                    if device.id in self._parents
+                    else "the source gives none"
+                )
+                lacking["properties", reason].append(device.label)
+            elif hidden := self._reasons.get((device.id, "CUDA attributes")):
+                lacking["CUDA attributes", hidden.removeprefix("hidden: ")].append(device.label)
+        return [
+            f"No {what} for {', '.join(labels)}: {reason}."
+            for (what, reason), labels in lacking.items()
+        ]
+
+    def _absent(self, device: Device, source: str) -> tuple[str, str]:
+        reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None
+        return units.DASH, reason or "not reported for this device"
+
+
+def _shared_start(texts: set[str]) -> str:
+    """What long identifiers all begin with, which is all that a narrow column would show."""
+    if not all(map(_LONG_IDENTIFIER.fullmatch, texts)):
+        return ""
+    start = commonprefix(list(texts))  # noqa: RUF071 (they are not paths)
+    start = start[: max(map(start.rfind, ":-.")) + 1] or start  # whole fields, if it has any
+    return start if len(start) > 3 and start not in texts else ""
+
+
+def _without(start: str, text: str) -> str:
+    return f"…{text.removeprefix(start)}" if start and text.startswith(start) else text
+
+
+def _group_rank(fact: Property) -> int:
+    return _GROUP_ORDER.index(fact.group) if fact.group in _GROUP_ORDER else len(_GROUP_ORDER)
+
+
+def _searchable(text: str) -> str:
+    return text.lower().replace("cu_device_attribute_", "").replace("_", " ")

@@ -1,0 +1,213 @@
+"""The explorer's insides: the controls, the tabs, and the feed that they show."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets as w
+
+from devexplorer.analysis.fleet import member
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.api.files import demo, demos
+from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.api.sources import KERNEL, Feed, Live, Replay, feed_for
+from devexplorer.model.errors import describe_error
+from devexplorer.model.records import Machine
+from devexplorer.render import formatting as words
+from devexplorer.render.html import templating as html
+from devexplorer.widgets import parts
+from devexplorer.widgets.fleet import FleetView
+from devexplorer.widgets.paste import PasteBox
+from devexplorer.widgets.tabs import TABS
+from devexplorer.widgets.tabs.peers import Peers
+from devexplorer.widgets.ticker import TICKER
+from devexplorer.widgets.user_thread import on_user_thread
+
+_HERE = "This machine"
+_GIVEN = {"report": "Pasted", "cluster": "Cluster"}
+
+
+class Board:
+    def __init__(self, box: Any, given: Machine | None) -> None:
+        self._box = box
+        self._given = given
+        self._lock = threading.RLock()  # ticks, clicks and cells each draw from their own thread
+        self._closed = False
+        self._was_seen = False
+        self._failure: str | None = None
+        self.feed: Feed = Live() if given is None else feed_for(given)
+        self.notice: str | None = None
+        if given is None and not self.feed.machine.devices:
+            self.notice = f"{why_no_devices(self.feed.machine)} This is a demo; the menu has more."
+            self.feed = feed_for(machine_of(demo()))
+
+        self._header, self._notice = w.HTML().add_class("dx-grow"), w.HTML()
+        options, chosen = self._choices()
+        self._picker = w.Dropdown(options=options, value=chosen, layout={"width": "170px"})
+        self._relisting = False
+        self._pause = w.ToggleButton(description="Pause", tooltip="Stop or resume the updates")
+        self._refresh = w.Button(description="Refresh", tooltip="Read everything again now")
+        self._tabs = [tab() for tab in TABS]
+        self._host_tabs = parts.tabs({tab.title: tab.widget for tab in self._tabs})
+        self._fleet, paste = FleetView(self._on_host), PasteBox(self._on_paste)
+        menus = self._fleet.menu, self._picker
+        box.children = (
+            parts.controls(self._header, *menus, paste.toggle, self._pause, self._refresh),
+            paste.widget,
+            self._notice,
+            self._host_tabs,
+            self._fleet.widget,
+        )
+        self._draw_all()
+        self._open_fitting_tab()
+        self._picker.observe(self._on_picker, "value")
+        self._pause.observe(self._on_pause, "value")
+        self._refresh.on_click(self._on_refresh)
+        box.observe(self._on_view_count, "_view_count")
+
+    def _choices(self) -> tuple[list[tuple[str, str]], str]:
+        """The menu of sources, and the one that is on show."""
+        options = [(_HERE, _HERE), *((f"Demo: {name}", name) for name in demos())]
+        source = self.feed.machine.source
+        if self._given is None or (source.demo in demos() and not source.file):
+            return options, source.demo or _HERE
+        return [(source.file or _GIVEN.get(source.kind, "Snapshot"), ""), *options], ""
+
+    def motion(self) -> str | None:
+        unwatched = self._was_seen and not self._box._view_count
+        return None if self._closed or self._pause.value or unwatched else self.feed.motion
+
+    def look_at_kernel(self, asked_for: bool = False) -> None:
+        if isinstance(self.feed, Live):
+            with self._contained():
+                KERNEL.look(asked_for=asked_for)
+            TICKER.wake()
+
+    def update(self, tick: Callable[[], Machine] | None) -> None:
+        """Catch up with the last cell, and take a step in time if a tick is due."""
+        feed = self.feed
+        with self._contained():
+            reread = isinstance(feed, Live) and feed.catch_up()
+            if tick and isinstance(feed, Live):
+                feed.advance(tick())
+            elif tick and isinstance(feed, Replay):
+                feed.advance()
+            if reread:
+                self._draw_all()
+            elif tick and self.motion():
+                self._draw_tick()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            parts.close(self._box)
+        TICKER.remove(self)
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 (it would land in the user's running cell)
+            self._failure = f"An update failed, so these values may be old: {describe_error(error)}"
+            self._notice.value = html.pane("notice", Machine(), notice=self._failure)
+
+    def _draw_all(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._failure = None
+            self._pause.layout.display = None if self.feed.motion else "none"
+            self._refresh.layout.display = None if isinstance(self.feed, Live) else "none"
+            self._fleet.show(self.feed.machine)
+            self._draw_header()
+            shown = self._chosen_host()
+            self._host_tabs.layout.display = "none" if shown.members else None
+            self._fleet.widget.layout.display = None if shown.members else "none"
+            for tab in () if shown.members else self._tabs:
+                tab.show(self.feed if shown is self.feed.machine else Feed(shown))
+
+    def _chosen_host(self) -> Machine:
+        machine, name = self.feed.machine, self._fleet.chosen_host()
+        return member(machine, name) if machine.members and name else machine
+
+    def _draw_tick(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            if self._failure:
+                self._failure = None
+                self._draw_header()
+            for tab in self._tabs:
+                tab.tick(self.feed)
+
+    def _draw_header(self) -> None:
+        machine, status = self._chosen_host(), self.feed.motion
+        if status is None:
+            status = words.as_of(machine)
+        elif self._pause.value:
+            status = "paused"
+        self._header.value = html.pane("header", machine, status=status)
+        self._notice.value = html.pane("notice", machine, notice=self.notice)
+
+    def _on_picker(self, _change: Any) -> None:
+        if not self._relisting:
+            on_user_thread(self._on_pick)
+
+    def _on_pick(self) -> None:
+        with self._contained():
+            choice = self._picker.value
+            if choice == _HERE:
+                self.feed, self.notice = Live(), None
+            else:
+                self.feed = feed_for(
+                    machine_of(demo(choice)) if choice else self._given or Machine()
+                )
+            self._draw_all()
+            TICKER.wake()
+
+    def _on_host(self) -> None:
+        with self._contained():
+            self._draw_all()
+
+    def _on_paste(self, snapshot: Snapshot) -> None:
+        self._given, self.notice = machine_of(snapshot), None
+        self.feed = feed_for(self._given)
+        self._relisting = True
+        try:
+            self._picker.options, self._picker.value = self._choices()
+        finally:
+            self._relisting = False
+        self._draw_all()
+        self._open_fitting_tab()
+        TICKER.wake()
+
+    def _open_fitting_tab(self) -> None:
+        """A report of links alone has nothing to show in the Overview."""
+        machine = self.feed.machine
+        only_links = machine.links and all(
+            d.telemetry.memory_total_bytes is None for d in machine.devices
+        )
+        if machine.source.kind == "report" and only_links:
+            self._host_tabs.selected_index = TABS.index(Peers)
+
+    def _on_pause(self, change: Any) -> None:
+        self._pause.description = "Resume" if change["new"] else "Pause"
+        self._draw_header()
+        if not change["new"]:
+            on_user_thread(self.look_at_kernel)
+        TICKER.wake()
+
+    def _on_refresh(self, _button: Any) -> None:
+        on_user_thread(self._refresh_now)
+
+    def _refresh_now(self) -> None:
+        self.look_at_kernel(asked_for=True)
+        if not self.motion():  # the shared thread passes a paused view by
+            self.update(None)
+
+    def _on_view_count(self, change: Any) -> None:
+        if self._was_seen and not change["old"]:
+            on_user_thread(self.look_at_kernel)  # cells may have run while nobody was watching
+        self._was_seen = self._was_seen or bool(change["new"])
+        TICKER.wake()
