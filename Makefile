@@ -1,16 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A worker for each core, and no more: the tests of a hung driver wait for real time limits.
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: lab test lint bench environment
+.PHONY: lab quick test lint bench environment
 
 environment: $(VENV)/.installed
 
 lab: environment
 	$(BIN)/python -m jupyterlab notebooks/01-tour.ipynb $(LAB_OPTIONS)
 
+quick: environment
+	$(BIN)/python -m pytest $(PARALLEL) -q -m "not slow" tests/unit $(PYTEST_OPTIONS)
+
 test: environment
-	$(BIN)/python -m pytest $(PYTEST_OPTIONS)
+	$(BIN)/python -m pytest $(PARALLEL) $(PYTEST_OPTIONS)
 
 bench: environment
 	$(BIN)/python -m pip install --quiet nvitop gpustat

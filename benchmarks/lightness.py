@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import workloads
-from tests import simulated
-from tests.kernel import Kernel
+from tests.support import simulated
+from tests.support.kernel import Kernel
 
 RUNS = int(os.environ.get("RUNS", 7))
 HEAVY = {"pandas", "matplotlib", "ipywidgets", "cuda", "pynvml"}

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import devexplorer as dx
-from tests import fleets
+from tests.support import fleets
 
 HEADER = (
     "timestamp, index, name, utilization.gpu [%], memory.used [MiB], power.draw [W],"

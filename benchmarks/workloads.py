@@ -80,7 +80,7 @@ def launch_bound():
     import torch
 
     import devexplorer as dx
-    from tests import simulated
+    from tests.support import simulated
 
     x = torch.ones(8, device="cuda")
 
@@ -153,7 +153,7 @@ def explorer_to_tick():
     import devexplorer as dx
     from devexplorer.api import sources as feeds
     from devexplorer.widgets.ticker import TICKER
-    from tests import simulated
+    from tests.support import simulated
 
     board, sizes = dx.explore()._board, []  # noqa: F841
     TICKER.remove(board)

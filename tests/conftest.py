@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests import simulated
-from tests.kernel import Kernel
+from tests.support import simulated
+from tests.support.kernel import Kernel
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +52,7 @@ def start_kernel(folder):
         home = folder / str(len(kernels))
         home.mkdir()
         kernels.append(Kernel(environment | variables, home))
-        kernels[-1].run("import devexplorer as dx\nfrom tests import simulated")
+        kernels[-1].run("import devexplorer as dx\nfrom tests.support import simulated")
         return kernels[-1]
 
     yield start
@@ -71,7 +71,11 @@ def pytest_addoption(parser):
     parser.addoption("--installs", action="store_true", help="also test clean installs")
 
 
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("gpu"):  # they measure the card, so they take turns on it
+            item.add_marker(pytest.mark.xdist_group("gpu"))
     if not config.option.installs:
         slow = [item for item in items if item.get_closest_marker("installs")]
         config.hook.pytest_deselected(items=slow)

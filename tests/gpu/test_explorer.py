@@ -96,7 +96,7 @@ def test_devices_of_the_other_frameworks(kernel):
 def test_looking_changes_nothing(kernel, imports):
     kernel.run(imports)
     kernel.run("%gpu")
-    kernel.run("from tests.views import open_every_view; open_every_view()")
+    kernel.run("from tests.support.views import open_every_view; open_every_view()")
 
     @kernel.run
     def _():
@@ -122,7 +122,7 @@ def test_looking_changes_nothing(kernel, imports):
 
 def test_no_context_is_made_after_torch_initialises(kernel):
     kernel.run("import torch, cupy; torch.cuda.init()")
-    kernel.run("from tests.views import open_every_view; open_every_view()")
+    kernel.run("from tests.support.views import open_every_view; open_every_view()")
     assert kernel.value("list(dx.snapshot().contexts.state)")[0] == "inactive"
     assert kernel.pid not in smi.mib_by_pid()
 
@@ -268,7 +268,7 @@ def test_the_explorer_renders_after_a_device_side_assert(kernel):
     (still,) = kernel.attempt("%gpu").shown("text/html")
     assert smi.query("name")[0]["name"] in still
     assert "a device-side assert broke the context" in still
-    kernel.run("from tests.views import open_every_view; open_every_view()")
+    kernel.run("from tests.support.views import open_every_view; open_every_view()")
     assert kernel.value("list(set(dx.snapshot().streams.state))") == ["failed"]
 
 

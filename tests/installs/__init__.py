@@ -1,0 +1,1 @@
+"""Tests that download packages into clean environments. `--installs` chooses them."""

@@ -1,0 +1,94 @@
+"""Each way to install, in a clean environment. These download packages: `pytest --installs`."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.simulated import HERE, ROOT
+
+pytestmark = [pytest.mark.installs, pytest.mark.timeout(1200)]
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The files that git would publish, and no others."""
+    listing = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listing.splitlines():
+        if (ROOT / name).exists():
+            (tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / "checkout" / name)
+    return tmp_path / "checkout"
+
+
+@pytest.fixture
+def clean(tmp_path):
+    """Runs a command in a new virtual environment, outside the checkout."""
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    environment["PATH"] = f"{tmp_path / 'venv/bin'}{os.pathsep}{os.environ['PATH']}"
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        environment[name] = str(tmp_path / name)
+    return lambda *command, cwd=tmp_path, **extra: run(*command, env=environment | extra, cwd=cwd)
+
+
+def test_binder_installs_and_runs_the_tour(checkout, clean):
+    assert (checkout / "binder/runtime.txt").read_text().startswith("python-3.")
+    clean("pip", "install", "-r", "binder/requirements.txt", cwd=checkout)
+    clean("binder/postBuild", cwd=checkout)
+    assert "notebooks/01-tour.ipynb" in clean("jupyter", "lab", "workspaces", "export")
+    shutil.rmtree(checkout / "devexplorer")
+    clean("jupyter", "execute", "--inplace", "notebooks/01-tour.ipynb", cwd=checkout)
+    assert "Demo hgx-h100 (modelled)" in (checkout / "notebooks/01-tour.ipynb").read_text()
+
+
+def test_a_built_wheel_and_a_git_url_work_outside_the_checkout(checkout, clean, sim):
+    run(sys.executable, "-m", "build", "--outdir", checkout.with_name("dist"), checkout)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (("init",), ("add", "."), (*identity, "commit", "-m", "test")):
+        run("git", *arguments, cwd=checkout)
+    driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
+    for source in (*checkout.with_name("dist").glob("*.whl"), f"git+{checkout.as_uri()}"):
+        clean("pip", "install", source)
+        assert "cuda:0  Simulated GPU" in clean("devexplorer", **driver)
+        code = "import devexplorer as dx; print(dx.explore(dx.demo()))"
+        assert "h100" in clean("python", "-c", code)
+        assert "01-tour.ipynb" in clean("pip", "show", "--files", "devexplorer")
+        clean("pip", "uninstall", "--yes", "devexplorer")
+
+
+@pytest.mark.parametrize("bindings", ["12.8.0", "12.9.4", "13.0.3"])
+def test_older_bindings_on_both_drivers(bindings, tmp_path):
+    target = tmp_path / "bindings"
+    run(sys.executable, "-m", "pip", "install", "--target", target, f"cuda-bindings=={bindings}")
+    environment = os.environ | {"PYTHONPATH": str(target)}
+    version = "import cuda.bindings as b; print(b.__version__)"
+    assert run(sys.executable, "-c", version, env=environment).strip() == bindings
+    chosen = (
+        "cuda_12 or mig or enum or missing_functions or named_and_read or captures or every_route"
+    )
+    files = (
+        f"tests/simulated/test_{name}.py" for name in ("devices", "faults", "streams", "measure")
+    )
+    run(sys.executable, "-m", "pytest", "-q", "-k", chosen, *files, env=environment, cwd=ROOT)
+
+
+@pytest.mark.parametrize("cupti", ["==13.0.85", ">=13,<14"], ids=["PyTorch's", "newest"])
+def test_cuptis_records_are_laid_out_as_the_simulated_ones(cupti, tmp_path):
+    packages = (f"nvidia-cuda-cupti{cupti}", "nvidia-cuda-runtime<14", "nvidia-cuda-crt<14")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *packages)
+    include = tmp_path / "nvidia/cu13/include"
+    header = (include / "cupti_activity.h").read_text()
+    current = re.findall(r"^} (CUpti_Activity(Kernel|Memcpy|MemcpyPtoP|Memset)\d+);", header, re.M)
+    assert len(current) == 4
+    names = [f"-D{kind.upper()}={name}" for name, kind in current]
+    run("cc", "-fsyntax-only", "-DREAL_HEADERS", *names, f"-I{include}", HERE / "cupti.c")

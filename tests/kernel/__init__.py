@@ -1,0 +1,1 @@
+"""Tests that drive a real ipykernel on the simulated driver, or on none."""

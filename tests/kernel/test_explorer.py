@@ -1,0 +1,111 @@
+"""The live explorer and its magics, without a browser."""
+
+import devexplorer as dx
+from tests.support import simulated
+from tests.support.views import wait_for
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def test_with_no_gpu_it_says_why_and_opens_a_labelled_demo(no_driver, start_kernel):
+    outputs = start_kernel(no_driver).run("%load_ext devexplorer\n%gpu")
+    (still,) = outputs.shown("text/html")
+    assert "No GPU was found: no NVIDIA driver is installed" in still
+    assert "Demo h100 (recorded)" in still
+    assert len(outputs.shown(WIDGET)) == 1
+
+
+def test_the_magics_commands(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    kernel.run("%load_ext devexplorer\ndx.demo('hgx-h100').save('my file.json')")
+    assert "%gpu open FILE" in kernel.run("%gpu help").stdout
+    assert "dgx1-v100" in kernel.run("%devexplorer demo dgx1-v100  # a mesh").shown("text/html")[0]
+    assert "File my file.json" in kernel.run("%gpu open 'my file.json'").shown("text/html")[0]
+    mistakes = {
+        "%gpu dmeo": "Did you mean 'demo'?",
+        "%gpu open": "Write: %gpu open FILE",
+        "%gpu open 'x": "No closing quotation",
+        "%gpu open absent.json": "Cannot read absent.json",
+        "%gpu demo h200": "Did you mean 'h100'?",
+    }
+    for line, message in mistakes.items():
+        assert message in kernel.attempt(line).stderr
+
+
+def census(kernel):
+    @kernel.run
+    def _():
+        import threading
+
+        import ipywidgets
+
+        from tests.support import views
+
+        def count():
+            views.wait_for(lambda: all(t.name != "devexplorer-ask" for t in threading.enumerate()))
+            registry = getattr(ipywidgets.widgets.widget, "_instances", None)
+            return {
+                "threads": sum(t.name.startswith("devexplorer") for t in threading.enumerate()),
+                "helpers": len(simulated.helpers()),
+                "widgets": len(ipywidgets.Widget.widgets if registry is None else registry),
+                "hooks": len(get_ipython().events.callbacks["post_run_cell"]),  # noqa: F821
+            }
+
+    return kernel.value("count()")
+
+
+def test_200_reruns_leave_no_more_than_one(sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run("%load_ext devexplorer\n%gpu", cell_id="a")
+    after_one = census(kernel)
+    assert (after_one["threads"], after_one["helpers"]) == (1, 1)
+    for _ in range(200):
+        kernel.run("%gpu", cell_id="a")
+    assert census(kernel) == after_one
+    kernel.run("%gpu", cell_id="b")
+    assert census(kernel)["widgets"] == 2 * after_one["widgets"]
+    for _ in range(3):
+        kernel.run("pair = dx.explore(), dx.explore()", cell_id="c")
+    assert census(kernel)["widgets"] == 4 * after_one["widgets"]
+    kernel.run("for _ in range(20): dx.explore()")
+    assert census(kernel)["widgets"] == 8 * after_one["widgets"]
+
+
+def test_unload_and_reload(sim, start_kernel):
+    kernel = start_kernel(sim)
+    before = census(kernel)
+    kernel.run("%load_ext devexplorer\n%gpu")
+    kernel.run("import time; time.sleep(1.5)")  # so that it is sampling
+    kernel.run("%unload_ext devexplorer")
+    wait_for(lambda: census(kernel) == before)
+    assert not simulated.helpers(kernel.pid)
+    assert "not found" in kernel.attempt("%gpu").stderr
+    for line in ("%load_ext devexplorer", "%reload_ext devexplorer"):
+        assert "Simulated GPU" in kernel.run(f"{line}\n%gpu").shown("text/html")[0]
+
+
+def test_a_click_on_another_thread_waits_for_the_users(sim, start_kernel):
+    kernel = start_kernel(sim)
+
+    @kernel.run
+    def _():
+        import threading
+
+        import ipywidgets as w
+
+        from tests.support import views
+        from tests.support.simulated import user
+
+        user.use_device()
+        side = user.fake_cupy().Stream()
+        explorer = dx.explore(dx.demo())
+        picker = views.find(explorer, w.Dropdown)
+        clicker = threading.Thread(target=setattr, args=(picker, "value", "This machine"))
+        clicker.start()
+        clicker.join()
+        assert "Demo" in explorer.snapshot().source
+        assert side
+
+    assert kernel.value("explorer.snapshot().streams.set_index('names').state['side']") == "idle"
+    threads = kernel.value(f"[c.thread for c in simulated.calls() if c.pid == {kernel.pid}]")
+    assert set(threads) == {kernel.pid}

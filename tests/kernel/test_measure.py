@@ -1,0 +1,34 @@
+"""`dx.measure()`. The simulated driver moves its clock by the figures that are expected here."""
+
+import threading
+
+import devexplorer as dx
+from tests.support import simulated
+
+
+def test_an_interrupt_leaves_no_helper_on_the_gpu(sim, start_kernel):
+    kernel = start_kernel(sim.configure(faults=["hang cuMemHostAlloc -1"]))
+    kernel.run("%load_ext devexplorer\ndx.snapshot();")
+    threading.Timer(2, kernel.manager.interrupt_kernel).start()
+    outputs = kernel.attempt("%gpu measure")
+    assert "KeyboardInterrupt" in outputs.error
+    assert not [h for h in simulated.helpers(kernel.pid) if '"copies"' in h.cmdline()[-1]]
+
+
+def test_the_button_fills_the_heatmaps_and_they_outlast_the_next_cell(sim, start_kernel):
+    kernel = start_kernel(sim)
+
+    @kernel.run
+    def _():
+        import ipywidgets as w
+
+        from tests.support import views
+
+        explorer = dx.explore()
+        peers = views.tab(explorer, "Peers")
+        assert "Nothing has been measured" in views.markup(peers)
+        views.find(peers, w.Button, "Measure").click()
+        views.wait_for(lambda: "host → GPU0" in views.markup(peers), 60)
+
+    kernel.run("views.find(explorer, w.Button, 'Refresh').click(); __import__('time').sleep(1.5)")
+    assert kernel.value("explorer.snapshot().peers('bandwidth').loc['host', 'GPU0']") == 25

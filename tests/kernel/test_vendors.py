@@ -1,0 +1,63 @@
+"""Intel's and AMD's devices, through doubles of torch and dpctl."""
+
+import pytest
+
+import devexplorer as dx
+from tests.support import doubles
+from tests.support.doubles import BUILDS
+
+
+@pytest.mark.parametrize(("build", "prefix", "word"), BUILDS)
+def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
+    kernel = start_kernel(doubles.install(no_driver, torch=build))
+    kernel.run(
+        f"%load_ext devexplorer\n%gpu watch\nimport torch\nword, label = {word!r}, '{prefix}1'"
+    )
+    footer = kernel.run("weights = torch.Tensor(2**30, f'{word}:1')").shown("text/plain")[0]
+    assert f"{word}:1: context made · allocated +1.0 GiB" in footer
+    kernel.run("torch.Tensor(2**29, f'{word}:1')")
+
+    @kernel.run
+    def _():
+        import os
+
+        import torch
+
+        word, label, weights = (globals()[name] for name in ("word", "label", "weights"))
+        backend = getattr(torch, word)
+        side, foreign = backend.Stream(device_index=1), backend.get_stream_from_external(2**44, 1)  # noqa: F841
+        dx.actions.set_stream(side)
+        assert dx.actions.set_device(f"{word}:1").device.tolist() == [label]
+        snapshot = dx.snapshot()
+        assert snapshot.contexts.query("current").device.tolist() == [label]
+        streams = snapshot.streams.set_index("names")
+        assert list(streams.loc["side", ["device", "roles", "state"]]) == [
+            label,
+            "current",
+            "not queried",
+        ]
+        assert "another library's" in streams.note["foreign"]
+        ledger = snapshot.memory.set_index(["device", "part"]).bytes[label]
+        assert (ledger["live arrays"], ledger.sum()) == (3 * 2**29, 64 * 2**30)
+        assert set(snapshot.allocator_stats.pool) == {"all", "small", "large"}
+        assert dx.holders(label)[["path", "root"]].to_numpy().tolist() == [
+            ["weights", "variable"],
+            ["Out[4]", "output"],
+        ]
+        assert repr(dx.locate(weights)).startswith(
+            f"weights: 1.0 GiB of device memory on {label} ({word}:1)"
+        )
+        assert dx.release().reference_bytes == 2**29
+        assert backend.memory_reserved(1) == 2**30
+        assert torch._backend.state.waits == []
+        dx.actions.synchronize(label), dx.actions.reset_peak_stats()
+        assert (torch._backend.state.waits, torch._backend.pool(1)["peak"]) == ([1], 2**30)
+        assert dx.load(snapshot.save("x.json")).devices.equals(snapshot.devices)
+
+        os.environ["ZE_AFFINITY_MASK"] = os.environ["HIP_VISIBLE_DEVICES"] = "0"
+        findings = {finding.code: finding.summary for finding in dx.doctor()}
+        assert "selector-late" in findings
+        assert "since cell 3" in findings["fork-unsafe"]
+        backend._is_in_bad_fork = lambda: True
+        findings = {finding.code: finding.summary for finding in dx.doctor()}
+        assert f"cannot use {'XPU' if word == 'xpu' else 'ROCm'}" in findings["bad-fork"]

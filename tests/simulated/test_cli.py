@@ -1,0 +1,48 @@
+"""The command line, as a process."""
+
+import json
+import subprocess
+
+from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.render.text.findings import for_a_shell
+from tests.support import simulated
+
+
+def test_it_shows_this_machine(sim):
+    result = sim.configure(gpus=2, nvlink="pairs").python("-m", "devexplorer")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "GPU1    cuda:1  Simulated GPU  0 B / 40.0 GiB" in result.stdout
+    assert "GPU0   X     NV4" in result.stdout
+
+
+def test_save_then_show_as_text_and_json(sim):
+    assert sim.python("-m", "devexplorer", "save", "m.json").stdout == "Saved m.json (1 device).\n"
+    assert sim.python("-m", "devexplorer", "m.json").stdout.startswith("File m.json")
+    printed = sim.python("-m", "devexplorer", "--json", "m.json").stdout
+    assert json.loads(printed) == json.loads((sim.folder / "m.json").read_text())
+
+
+def test_no_gpu_is_no_error(no_driver):
+    result = no_driver.configure(PYTHONIOENCODING="ascii").python("-m", "devexplorer")
+    assert result.returncode == 0
+    assert "No GPU was found" in result.stdout
+    assert "--demo NAME: h100" in result.stdout
+
+
+def test_the_doctors_fixes_are_written_for_a_shell(sim):
+    result = sim.configure(gpus=2, CUDA_VISIBLE_DEVICES='"1"').python("-m", "devexplorer", "doctor")
+    assert "    export CUDA_VISIBLE_DEVICES=1\n" in result.stdout
+    assert "%env CUDA" not in result.stdout
+
+
+def test_the_shells_form_of_pick_sets_the_variable_only_on_success(sim):
+    fix = for_a_shell(Finding("device-busy", "warning", "", "", "%gpu pick")).fix
+
+    def after_pasting():
+        script = f"{fix}; echo ${{CUDA_VISIBLE_DEVICES-unset}}"
+        return subprocess.check_output(["sh", "-c", script], env=sim.environment, text=True).strip()
+
+    sim.configure(gpus=1)
+    assert after_pasting() == simulated.uuid(0)
+    sim.configure(gpus=0)
+    assert after_pasting() == "unset"

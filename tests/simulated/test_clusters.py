@@ -1,0 +1,158 @@
+"""`dx.gather` on real local Dask and Ray clusters."""
+
+import subprocess
+import sys
+
+import pytest
+
+import devexplorer as dx
+from tests.support import simulated
+
+
+def run_guarded(sim, function, *launcher):
+    """Workers import the script again, and log to its standard error."""
+    body = "".join(f"    {line}" for line in simulated.body_of(function).splitlines(True))
+    (script := sim.folder / "script.py").write_text(f"if __name__ == '__main__':\n{body}")
+    result = subprocess.run(
+        [*launcher, sys.executable, script],
+        env=sim.environment,
+        cwd=sim.folder,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+def test_dask(sim):
+    def script():
+        import os
+        import signal
+        import socket
+        import sys
+        import time
+
+        from distributed import Client, LocalCluster
+
+        import devexplorer as dx
+        from tests.support import simulated
+
+        def become(host, visible):
+            socket.gethostname = lambda: host
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible
+            return os.getpid()
+
+        def lose_the_package():
+            for name in [name for name in sys.modules if name.startswith("devexplorer")]:
+                del sys.modules[name]
+            sys.modules["devexplorer"] = None
+
+        options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+        with LocalCluster(n_workers=4, **options) as cluster, Client(cluster) as client:
+            names = sorted(client.nthreads())
+            roles = [("a", "1"), ("a", "0,1"), ("b", ""), ("c", "0")]
+            pids = [
+                client.run(become, *role, workers=[n])[n]
+                for n, role in zip(names, roles, strict=True)
+            ]
+            busy = client.map(lambda _: time.sleep(600), range(4))  # every slot is taken
+            snapshot = dx.gather(client, timeout_seconds=90)
+            assert list(snapshot.devices.index) == [f"{h}:GPU{n}" for h in "abc" for n in (0, 1)]
+            assert list(snapshot.workers.devices) == ["GPU0", "GPU1, GPU0", "", "GPU1"]
+            assert snapshot.peers("link").loc["b:GPU0", "b:GPU1"] == "PIX"
+            assert snapshot.source == "Dask cluster"
+            calls = simulated.calls()
+            assert not {call.pid for call in calls if call.function == "cuInit"} & {
+                *pids,
+                os.getpid(),
+            }
+            assert not [call for call in calls if call.function == "cuDevicePrimaryCtxRetain"]
+
+            client.run(lose_the_package, workers=[names[0], names[3]])
+            os.kill(pids[2], signal.SIGSTOP)
+            try:
+                snapshot = dx.gather(client, timeout_seconds=8)
+            finally:
+                os.kill(pids[2], signal.SIGKILL)
+            problems = snapshot.workers.set_index("worker").problem[names].fillna("").tolist()
+            lacking = "devexplorer is not installed there, or is too old"
+            assert problems == [lacking, "", "no answer in 8 s", lacking]
+            assert list(snapshot.devices.index) == ["a:GPU0", "a:GPU1"]
+            assert "gave no answer" in snapshot.hosts.set_index("host").problem["c"]
+            assert "silent-worker" in [finding.code for finding in dx.doctor(snapshot)]
+            assert dx.load(snapshot.save("c.json")).workers.equals(snapshot.workers)
+            assert "127.0.0.1" not in snapshot.save("c.json", redact=True).read_text()
+            client.cancel(busy)
+            for pid in (pids[0], pids[1], pids[3]):
+                os.kill(pid, signal.SIGKILL)
+            assert len(dx.gather(client, timeout_seconds=20).workers) > 0
+
+    run_guarded(sim.configure(gpus=2, fast=1, DASK_DISTRIBUTED__DIAGNOSTICS__NVML="False"), script)
+
+
+@pytest.fixture
+def loopback_only():
+    """Ray probes outside addresses to learn its own, so it gets a network that has none."""
+    up = (
+        "import fcntl, os, socket, struct, sys; fcntl.ioctl(socket.socket(), 0x8914,"
+        " struct.pack('16sH22x', b'lo', 0x41)); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    for unshare in (("unshare", "--net"), ("unshare", "--net", "--map-root-user")):
+        if subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
+            return (*unshare, sys.executable, "-c", up)
+    pytest.skip("needs a network namespace")
+
+
+@pytest.mark.timeout(400)
+def test_ray(sim, loopback_only):
+    def script():
+        import os
+
+        import ray
+        from ray.cluster_utils import Cluster
+
+        import devexplorer as dx
+        from tests.support import simulated
+
+        small = {"object_store_memory": 2**27}
+        cluster = Cluster(
+            True, head_node_args={"num_cpus": 1, "num_gpus": 2, "include_dashboard": False, **small}
+        )
+        try:
+            cluster.remove_node(cluster.add_node(num_cpus=0, **small), allow_graceful=True)
+            ray.init(address=cluster.address)
+            holder = ray.remote(num_cpus=1, num_gpus=2)(
+                type("Holder", (), {"pid": lambda _: os.getpid()})
+            ).remote()
+            ray.get(holder.pid.remote())  # every slot is taken
+            snapshot = dx.gather("ray", timeout_seconds=120)
+            (host,) = snapshot.hosts.host
+            assert snapshot.devices.ordinal.to_dict() == {f"{host}:GPU0": 0, f"{host}:GPU1": 1}
+            assert sorted(snapshot.workers.problem.fillna("")) == ["", "Ray says that it is dead"]
+            initialised = {call.pid for call in simulated.calls() if call.function == "cuInit"}
+            assert len(initialised) == 1  # a helper, which has ended
+            assert not os.path.exists(f"/proc/{initialised.pop()}/fd/0")
+            assert "no answer in 0.001 s" in repr(dx.gather(ray, timeout_seconds=0.001))
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+    quiet = {
+        "RAY_USAGE_STATS_ENABLED": 0,
+        "RAY_TMPDIR": sim.folder,
+        "HOME": sim.folder,
+    }
+    run_guarded(sim.configure(gpus=2, **quiet), script, *loopback_only)
+
+
+def test_bad_arguments_name_the_cause(no_driver):
+    @no_driver.run
+    def _():
+        import pytest
+
+        for cluster, message in (
+            ("ray", r"Call ray\.init"),
+            ("dask", "Expected a Dask Client"),
+            (None, "not NoneType"),
+        ):
+            with pytest.raises(dx.DevExplorerError, match=message):
+                dx.gather(cluster)

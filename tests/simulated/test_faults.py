@@ -1,0 +1,226 @@
+"""A driver that hangs, crashes or lies costs a cell in a table, and no more."""
+
+import pandas as pd
+import pytest
+
+import devexplorer as dx
+from tests.support import doubles, simulated
+from tests.support.simulated import uuid
+
+PROMISED_SECONDS = 5
+
+
+def look(sim, *faults, **settings):
+    snapshot = sim.configure(gpus=4, faults=faults, **settings).snapshot()
+    assert sim.seconds < PROMISED_SECONDS
+    assert list(snapshot.devices.index) == ["GPU0", "GPU1", "GPU2", "GPU3"]
+    snapshot._repr_html_()
+    return snapshot
+
+
+def reason(snapshot, field, device=None):
+    gaps = snapshot.unavailable.fillna("")
+    (found,) = gaps[(gaps.field == field) & (gaps.device == (device or ""))].reason
+    return found
+
+
+def known(snapshot, column):
+    return list(snapshot.devices[column].notna())
+
+
+@pytest.mark.parametrize("pattern", ["nvmlDevice*", "nvmlDeviceGet[!H]*"])
+def test_a_lost_gpu_keeps_its_row(sim, pattern):
+    snapshot = look(sim, f"15 {pattern} 1", CUDA_VISIBLE_DEVICES="0,2,3")
+    assert known(snapshot, "temperature_celsius") == [True, False, True, True]
+    assert "lost" in reason(snapshot, "device", "GPU1")
+    assert snapshot.devices.hidden["GPU1"] is pd.NA
+    assert snapshot.peers("link").loc["GPU0"].tolist()[:4] == ["X", pd.NA, "NODE", "NODE"]
+
+
+@pytest.mark.parametrize(
+    ("action", "word"), [("hang", "hung"), ("deaf", "hung"), ("segv", "crashed")]
+)
+def test_one_bad_call_costs_one_value(sim, action, word):
+    snapshot = look(sim, f"{action} nvmlDeviceGetPowerUsage 1")
+    assert known(snapshot, "power_watts") == [True, False, True, True]
+    assert all(known(snapshot, "temperature_celsius"))
+    assert f"nvmlDeviceGetPowerUsage {word}" in reason(snapshot, "power_watts", "GPU1")
+
+
+@pytest.mark.parametrize("action", ["hang", "segv"])
+def test_a_card_on_which_every_call_is_bad(sim, action):
+    snapshot = look(sim, f"{action} nvmlDeviceGet[!H]* 2")
+    assert known(snapshot, "power_watts") == [True, True, False, True]
+    assert snapshot.devices.uuid["GPU2"] == uuid(2)  # from CUDA
+    assert "not asked" in reason(snapshot, "power_watts", "GPU2")
+
+
+def test_a_call_that_hangs_on_every_card(sim):
+    snapshot = look(sim, "hang nvmlDeviceGetTemperature -1")
+    assert all(known(snapshot, "power_watts"))
+    assert "hung" in reason(snapshot, "temperature_celsius", "GPU3")
+
+
+def test_two_cards_that_cannot_be_opened_spare_the_rest(sim):
+    faults = (f"segv nvmlDeviceGetHandleByIndex_v2 {gpu}" for gpu in (0, 1))
+    snapshot = look(sim, *faults, CUDA_VISIBLE_DEVICES="2,3")
+    assert known(snapshot, "power_watts") == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("action", "word"), [("hang", "hung"), ("segv", "crashed")])
+def test_a_bad_cuda_call(sim, action, word):
+    snapshot = look(sim, f"{action} cuDeviceGetAttribute 3")
+    assert list(snapshot.devices.ordinal) == [0, 1, 2, 3]
+    warp_sizes = snapshot.properties.query("name == 'WARP_SIZE'").value
+    assert list(warp_sizes.notna()) == [True, True, True, False]
+    assert word in reason(snapshot, "WARP_SIZE", "GPU3")
+
+
+def test_a_name_that_is_not_utf8(sim):
+    snapshot = look(sim, name="Bad \udcf8 name")
+    assert snapshot.devices["name"]["GPU0"] == "Simulated GPU"  # from CUDA
+    assert "not UTF-8" in reason(snapshot, "name", "GPU0")
+    assert look(sim, CUDA_VISIBLE_DEVICES="1").devices["name"]["GPU0"] == "Bad \ufffd name"
+
+
+def test_html_and_escapes_stay_text(sim):
+    @sim.configure(gpus=2, name="<img src=x onerror=alert(1)>\x1b[2J$\\oops$").run
+    def _():
+        import subprocess
+        import sys
+
+        from tests.support import views
+
+        code = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(flush=True); input()"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        other = subprocess.Popen([sys.executable, "-c", code, '"><script>x</script>'], **pipes)
+        other.stdout.readline()
+        simulated.set_processes((0, other.pid, 2**30))
+        snapshot, explorer = dx.snapshot(), dx.explore()
+        other.communicate(b"\n")
+        for markup in (snapshot._repr_html_(), views.markup(explorer)):
+            assert "&lt;img src=x" in markup
+            assert "&lt;script&gt;" in markup
+            assert "<img src=x" not in markup
+            assert "<script" not in markup
+        assert "\x1b" not in repr(snapshot)
+        assert r"\x1b[2J" in repr(snapshot)
+
+
+def test_memory_unsupported(sim):
+    snapshot = look(sim, "3 nvmlDeviceGetMemoryInfo* 0")
+    assert known(snapshot, "memory_used_bytes") == [False, True, True, True]
+    assert snapshot.devices.memory_total_bytes["GPU0"] == 40480 * 2**20  # from CUDA
+    assert "not supported" in reason(snapshot, "memory_used_bytes", "GPU0")
+
+
+def test_no_permission(sim):
+    snapshot = look(sim, "4 *RunningProcesses* 1")
+    assert reason(snapshot, "processes", "GPU1") == "no permission"
+    assert (
+        snapshot.memory.set_index(["device", "part"])["bytes"]["GPU1", "other processes"] is pd.NA
+    )
+
+
+def test_per_process_memory_of_all_ones(sim):
+    (sim.folder / "processes").write_text(f"0 1 {2**64 - 1}\n")
+    snapshot = look(sim)
+    assert snapshot.processes.memory_bytes.tolist() == [pd.NA]
+    assert "does not report" in reason(snapshot, "processes 1 memory_bytes", "GPU0")
+    parts = snapshot.memory.query("device == 'GPU0'").set_index("part")["bytes"]
+    assert parts["other processes"] is pd.NA
+    assert parts.sum() == 40960 * 2**20
+
+
+def test_missing_functions(sim):
+    missing = ("nvmlDeviceGetMemoryInfo_v2", "*ClocksEventReasons", "cuDeviceGetP2PAttribute")
+    snapshot = look(sim, *(f"missing {name} -1" for name in missing), nvlink="pairs", throttle=4)
+    row = snapshot.devices.loc["GPU0"]
+    assert (row.memory_used_bytes, row.throttle_reasons) == (480 * 2**20, "power cap")
+    assert "does not report" in reason(snapshot, "memory_reserved_bytes", "GPU0")
+    assert "has no nvmlDeviceGetSerial" in reason(snapshot, "serial_number", "GPU0")
+    assert snapshot.peers("atomics").loc["GPU0", "GPU1"]  # from NVML
+
+
+def test_a_cuda_12_driver(sim):
+    snapshot = look(sim, cuda=12020)
+    assert "CUDA 12.2" in repr(snapshot)
+    assert list(snapshot.devices.ordinal) == [0, 1, 2, 3]
+    assert "not supported by this driver" in reason(snapshot, "GPU_PCI_DEVICE_ID", "GPU0")
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [("18", "different versions"), ("segv", "crashed"), ("hang", "no answer yet")],
+)
+def test_nvml_dead_while_cuda_works(sim, action, words):
+    snapshot = look(sim, f"{action} nvmlInit* -1", fast=2)
+    assert list(snapshot.devices.uuid) == [uuid(n) for n in range(4)]
+    assert list(snapshot.devices.ordinal) == [1, 2, 0, 3]
+    assert snapshot.peers("access").loc["GPU0", "GPU1"]
+    assert words in reason(snapshot, "NVML")
+    assert words in reason(snapshot, "temperature_celsius", "GPU0")
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [("999", "CUDA_ERROR_UNKNOWN"), ("segv", "crashed"), ("hang", "no answer yet")],
+)
+def test_cuda_dead_while_nvml_works(sim, action, words):
+    snapshot = look(sim, f"{action} cuInit -1")
+    assert all(known(snapshot, "power_watts"))
+    assert not any(known(snapshot, "ordinal") + known(snapshot, "hidden"))
+    assert words in reason(snapshot, "CUDA")
+    assert words in reason(snapshot, "ordinal", "GPU0")
+
+
+def test_a_gpu_lost_while_live_shows_no_stale_values(sim):
+    @sim.configure(gpus=2).run
+    def _():
+        from tests.support import views
+
+        explorer = dx.explore()
+        simulated.set_faults("15 nvmlDevice* 1", "segv nvmlDeviceGetPowerUsage 0")
+        views.wait_for(lambda: "GPU1: the GPU is lost" in views.markup(explorer))
+        devices = explorer.snapshot().devices
+        assert list(devices.temperature_celsius.notna()) == [True, False]
+        assert devices.power_watts.isna().all()
+
+
+def test_an_unreadable_nvlink_is_unknown_until_it_can_be_read(sim):
+    @sim.configure(gpus=2, nvlink="pairs", faults=["999 nvmlDeviceGetNvLinkState -1"]).run
+    def _():
+        snapshot = dx.snapshot()
+        assert snapshot.peers("link").isna().loc["GPU0", "GPU1"]
+        assert "link to GPU1" in set(snapshot.unavailable.field)
+        simulated.set_faults()
+        assert dx.snapshot().peers("link").loc["GPU0", "GPU1"] == "NV4"
+
+
+def test_a_skipped_call_is_tried_again_later(sim):
+    @sim.configure(faults=["segv cuDeviceGetAttribute 0", "segv nvmlDeviceGetPowerUsage 0"]).run
+    def _():
+        import time
+
+        def unknown():
+            return {"WARP_SIZE", "power_watts"} & set(dx.snapshot().unavailable.field)
+
+        assert len(unknown()) == 2
+        simulated.set_faults()
+        assert len(unknown()) == 2
+        clock = time.monotonic
+        time.monotonic = lambda: clock() + 301
+        assert not unknown()
+
+
+def test_without_nvml_no_label_passes_for_nvidia_smis(sim):
+    sim.configure(gpus=4, faults=["18 nvmlInit* -1"], CUDA_VISIBLE_DEVICES="2,3")
+    assert list(sim.snapshot().devices.index) == [uuid(2)[:12], uuid(3)[:12]]
+
+
+def test_an_intel_gpu_does_not_cut_the_wait_for_a_slow_driver(sim):
+    @doubles.install(sim, dpctl=True).configure(faults=["slow nvmlInit* -1", "slow cuInit -1"]).run
+    def _():
+        devices = dx.snapshot(wait_seconds=0).devices
+        assert "XPU0" in devices.index
+        assert devices.uuid["GPU0"] == simulated.uuid(0)  # SYCL lists it too, but without one

@@ -1,0 +1,137 @@
+"""`dx.record()`."""
+
+import json
+
+import pytest
+
+import devexplorer as dx
+from tests.support import simulated
+
+
+def test_a_spike_inside_one_c_call_shows_and_the_kernel_is_left_alone(sim):
+    @sim.configure(gpus=2).run
+    def _():
+        import ctypes
+        import os
+
+        me, table = os.getpid(), os.environ["SIM_PROCESSES"]
+        simulated.set_processes((1, 1, 2**30))
+        rows = [f"1 1 {2**30}\\n1 {me} {size * 2**30}" for size in (4, 1)]
+        steps = (f"sleep 0.4; printf '{row}' > new; mv new {table}" for row in rows)
+        with dx.record() as r:
+            ctypes.PyDLL(None).system(f"{'; '.join(steps)}; sleep 2".encode())  # holds the GIL
+        figures = r.summary.loc["GPU1"]
+        sizes = figures.value.filter(like="memory_bytes") / 2**30
+        assert sizes.to_dict() == {
+            "process_peak_memory_bytes": 4,
+            "process_net_memory_bytes": 1,
+            "card_peak_memory_bytes": 5,
+            "card_net_memory_bytes": 1,
+        }
+        assert list(figures.scope[sizes.index]) == ["this process"] * 2 + ["whole card"] * 2
+        assert figures.method["card_peak_memory_bytes"] == "sampled every 50 ms"
+        assert "average" in figures.method["peak_power_watts"]
+        seconds = figures.value["wall_seconds"]
+        assert 0.95 < figures.value["energy_joules"] / (101.5 * seconds) < 1.3
+        assert len(r.samples[r.samples.device == "GPU1"]) > 0.7 * 20 * seconds
+        assert "no GPM counters" in figures.method["mean_sm_active_percent"]
+        assert "GPU0" not in repr(r)
+        assert me not in {call.pid for call in simulated.calls()}
+
+
+@pytest.mark.parametrize(
+    ("gpm", "loads"),
+    [
+        (
+            1,
+            {
+                "a few SMs busy": (100, 1, 0, 0),
+                "tensor-bound": (100, 86, 83, 22),
+                "memory-bound": (100, 99, 2, 88),
+                "SMs busy": (100, 95, 0, 10),
+                "waiting for input": (20, 18, 15, 4),
+                "idle": (0,),
+            },
+        ),
+        (0, {"busy": (100, 86, 83, 22), "waiting for input": (20,), "idle": (0,)}),
+    ],
+)
+def test_loads_are_told_apart_only_as_far_as_the_counters_allow(gpm, loads, sim):
+    @sim.configure(gpm=gpm, LOADS=json.dumps(loads)).run
+    def _():
+        import json
+        import os
+        import time
+
+        for verdict, load in json.loads(os.environ["LOADS"]).items():
+            simulated.set_load(*load)
+            with dx.record() as r:
+                time.sleep(1.3)
+            assert r.readings["GPU0"].verdict == verdict, r.readings
+            assert r.samples.sm_active_percent.count() <= 5 * r.samples.seconds.max() + 2
+
+
+def test_setting_up_before_the_work_is_not_waiting_for_input(sim):
+    @sim.configure(gpm=1).run
+    def _():
+        import time
+
+        simulated.set_load(0)
+        with dx.record() as r:
+            time.sleep(2)
+            simulated.set_load(100, 86, 83, 22, throttle=4)
+            time.sleep(1.2)
+        assert r.readings["GPU0"].verdict == "tensor-bound"
+        assert 0.8 < r.summary.value["GPU0", "throttled_seconds"] < 1.8
+        legends = [axes.get_legend() for axes in r.plot().axes]
+        assert "throttled: power cap" in [text.get_text() for text in legends[-1].get_texts()]
+
+
+def test_the_overview_shows_true_utilisation_or_says_why_not(sim):
+    def look():
+        from tests.support import views
+
+        simulated.set_load(100, 99, 2, 88)
+        assert dx.snapshot().devices.sm_active_percent.isna().all()
+        explorer = dx.explore()
+        page = views.tab(explorer, "Overview")
+        wanted = "memory-bound" if __import__("os").environ["SIM_GPM"] == "1" else "no GPM"
+        print(views.wait_for(lambda: wanted in views.markup(page) and views.markup(page)))
+
+    assert "SMs active 99% · occupancy 12% · tensor cores 2% · DRAM 88%" in sim.configure(
+        gpm=1
+    ).run(look)
+    assert "-bound" not in sim.configure(gpm=0).run(look)
+
+
+def test_a_recording_outlives_a_call_that_kills_its_helper(sim):
+    @sim.run
+    def _():
+        import time
+
+        with dx.record() as r:
+            time.sleep(2.3)
+            simulated.set_faults("segv nvmlDeviceGetTemperature -1")
+            time.sleep(3)
+        samples = r.samples
+        assert samples.seconds.min() < 0.1
+        assert "some samples are missing" in repr(r)
+        assert samples.temperature_celsius.isna().iloc[-1]
+        assert samples.power_watts.iloc[-1] == 100.5
+        assert r.summary.value["GPU0", "energy_joules"] > 500
+
+
+def test_a_process_that_the_driver_does_not_list_is_unknown_not_zero(sim):
+    @sim.run
+    def _():
+        from tests.support.simulated import user
+
+        user.use_device()
+        user.fake_cupy()
+        simulated.set_processes((0, 4_000_000, 2**30))
+        with dx.record() as r:
+            kept = __import__("cupy").ndarray(4096)
+        assert r.samples.process_memory_bytes.isna().all()
+        figures = r.summary.loc["GPU0"]
+        assert "does not list this process" in figures.method["process_peak_memory_bytes"]
+        assert figures.value["cupy_net_allocated_bytes"] == kept.nbytes

@@ -1,0 +1,74 @@
+"""A real ipykernel, driven as a notebook would."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+from tests.support.simulated import body_of
+
+
+@dataclass
+class Outputs:
+    stdout: str = ""
+    stderr: str = ""
+    displays: list = field(default_factory=list)
+    error: str | None = None
+
+    def shown(self, mime):
+        return [bundle[mime] for bundle in self.displays if mime in bundle]
+
+
+class Kernel:
+    def __init__(self, environment, folder):
+        self.manager = KernelManager(transport="ipc", ip=str(folder / "k"))
+        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
+        environment = environment | {"IPYTHONDIR": str(folder / "ipython")}
+        self.manager.start_kernel(env=environment, cwd=str(folder))
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(60)
+        self.pid = self.manager.provisioner.pid
+
+    def attempt(self, code, cell_id=None):
+        """Run a cell, given as text or as a function's body."""
+        code = code if isinstance(code, str) else body_of(code)
+        content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False}
+        request = self.client.session.msg("execute_request", content, metadata={"cellId": cell_id})
+        self.client.shell_channel.send(request)
+        outputs = Outputs()
+        while True:
+            message = self.client.get_iopub_msg(timeout=150)
+            kind, content = message["msg_type"], message["content"]
+            if message["parent_header"].get("msg_id") != request["msg_id"]:
+                continue
+            if kind == "stream":
+                setattr(
+                    outputs, content["name"], getattr(outputs, content["name"]) + content["text"]
+                )
+            elif kind in ("display_data", "execute_result"):
+                outputs.displays.append(content["data"])
+            elif kind == "error":
+                outputs.error = "\n".join(
+                    dict.fromkeys([*content["traceback"][:3], *content["traceback"][-2:]])
+                )
+            elif kind == "status" and content["execution_state"] == "idle":
+                return outputs
+
+    def run(self, code, cell_id=None):
+        outputs = self.attempt(code, cell_id)
+        assert outputs.error is None, outputs.error
+        assert "Error" not in outputs.stderr, outputs.stderr
+        return outputs
+
+    def value(self, expression):
+        return json.loads(
+            self.run(f"print(__import__('json').dumps({expression}, default=int))").stdout
+        )
+
+    def stop(self):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)

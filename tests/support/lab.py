@@ -1,0 +1,101 @@
+"""A real JupyterLab on loopback, and a notebook in it, driven through Chromium."""
+
+import contextlib
+import json
+import secrets
+import subprocess
+import sys
+
+import nbformat
+import psutil
+
+from tests.support.views import wait_for
+
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+class Lab:
+    def __init__(self, environment, folder, theme="JupyterLab Light"):
+        self.folder, self.token = folder, secrets.token_hex()
+        settings = {
+            "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+            "apputils-extension/themes": {"theme": theme},
+            "notebook-extension/tracker": {"windowingMode": "none"},
+        }
+        for name, values in settings.items():
+            path = folder / f".jupyterlab_settings/@jupyterlab/{name}.jupyterlab-settings"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(values))
+        homes = (
+            "JUPYTER_CONFIG",
+            "JUPYTER_DATA",
+            "JUPYTER_RUNTIME",
+            "JUPYTERLAB_SETTINGS",
+            "JUPYTERLAB_WORKSPACES",
+        )
+        private = {f"{name}_DIR": str(folder / f".{name.lower()}") for name in homes}
+        options = {
+            "ServerApp.ip": "127.0.0.1",
+            "ServerApp.port": 0,
+            "ServerApp.allow_root": True,
+            "IdentityProvider.token": self.token,
+            "LabApp.open_browser": False,
+            "LabApp.expose_app_in_browser": True,
+            "LabApp.news_url": "",
+            "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+            "LabApp.extension_manager": "readonly",
+        }
+        self.server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *(f"--{k}={v}" for k, v in options.items())],
+            env={**environment, **private, "IPYTHONDIR": str(folder / ".ipython")},
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def url(self):
+        def announced():
+            files = self.folder.glob(".jupyter_runtime/jpserver-*.json")
+            return next((text for file in files if (text := file.read_text()).endswith("}")), None)
+
+        return json.loads(wait_for(announced, 60))["url"]
+
+    def open(self, page, name, cells=()):
+        """Open a notebook, written first if `cells` are given."""
+        if cells:
+            notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+            notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+            nbformat.write(notebook, self.folder / name)
+        page.goto(f"{self.url()}lab/tree/{name}?reset&token={self.token}")
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+        page.wait_for_function(f"{session}?.kernel?.status == 'idle'")
+        return Notebook(page)
+
+    def stop(self):
+        family = psutil.Process(self.server.pid).children(recursive=True)
+        self.server.terminate()
+        try:
+            self.server.wait(15)
+        except subprocess.TimeoutExpired:  # it can hang on a kernel that is still starting
+            for process in (*family, self.server):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.server.wait()
+
+
+class Notebook:
+    def __init__(self, page):
+        self.page = page
+
+    def command(self, name):
+        self.page.evaluate(f"void jupyterapp.commands.execute('{name}')")
+
+    def run(self, cell):
+        self.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {cell}")
+        self.command("notebook:run-cell")
+
+    def explorer(self, cell):
+        return self.page.locator(".jp-CodeCell").nth(cell).locator(".dx.jupyter-widgets")
+
+    def still(self, cell):
+        return self.page.locator(".jp-CodeCell").nth(cell).locator(".dx-still")

@@ -1,0 +1,121 @@
+"""A simulated NVIDIA driver, and a way to run test code on top of it."""
+
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+from collections import namedtuple
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[2]
+LIBRARIES = {"cuda.c": "libcuda.so.1", "nvml.c": "libnvidia-ml.so.1", "cupti.c": "libcupti.so.13"}
+Call = namedtuple("Call", "pid thread function")
+
+
+def build(compiler, folder):
+    for source, library in LIBRARIES.items():
+        flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", f"-Wl,-soname,{library}"]
+        subprocess.run(
+            [compiler, *flags, "-o", folder / library, HERE / source, "-ldl"], check=True
+        )
+
+
+def uuid(gpu, mig=None):
+    prefix, second = ("GPU", 0xA2) if mig is None else ("MIG", 0xA3 + mig)
+    return f"{prefix}-{0xB0 + gpu:02x}{second:02x}c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d"
+
+
+def body_of(function):
+    """A function's statements as source text, so that linted code can run somewhere else."""
+    lines, _ = inspect.getsourcelines(function)
+    first = next(number for number, line in enumerate(lines) if line.lstrip().startswith("def "))
+    return textwrap.dedent("".join(lines[first + 1 :]))
+
+
+def set_faults(*faults):
+    """From inside the simulated process: each is "action pattern gpu", as machine.h explains."""
+    Path(os.environ["SIM_FAULTS"]).write_text("\n".join(faults))
+
+
+def set_processes(*rows):
+    """From inside the simulated process: each is (gpu, pid, bytes)."""
+    _rewrite("SIM_PROCESSES", "".join("{} {} {}\n".format(*row) for row in rows))
+
+
+def set_load(active, sms=0, tensor=0, dram=0, throttle=1):
+    """From inside the simulated process: percentages, and a mask of throttle reasons."""
+    _rewrite("SIM_LOAD", f"{active} {sms} {tensor} {dram} {throttle}")
+
+
+def _rewrite(setting, text):
+    """In one step, since a helper may be reading."""
+    (draft := Path(f"{os.environ[setting]}.new")).write_text(text)
+    draft.replace(os.environ[setting])
+
+
+def calls():
+    """From inside the simulated process: every driver call so far, by any process."""
+    rows = map(str.split, Path(os.environ["SIM_LOG"]).read_text().splitlines())
+    return [Call(int(pid), int(thread), function) for pid, thread, function in rows]
+
+
+def helpers(pid=None):
+    import psutil
+
+    children = psutil.Process(pid).children()
+    return [child for child in children if any("launch.py" in part for part in child.cmdline())]
+
+
+class Simulation:
+    """The loader reads its search path at start-up, so each use needs a new process."""
+
+    def __init__(self, libraries, folder):
+        self.folder = folder
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")}
+        self.environment = inherited | {
+            "LD_LIBRARY_PATH": os.pathsep.join(
+                filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")])
+            ),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        }
+        for name in ("faults", "processes", "load", "log"):
+            (folder / name).touch()
+            self.environment[f"SIM_{name.upper()}"] = str(folder / name)
+
+    def configure(self, *, faults=(), **settings):
+        """Lower-case settings are machine.h's, and upper-case ones plain variables."""
+        (self.folder / "faults").write_text("\n".join(faults))
+        for name, value in settings.items():
+            self.environment[name if name.isupper() else f"SIM_{name.upper()}"] = str(value)
+        return self
+
+    def python(self, *arguments):
+        command = [sys.executable, *arguments]
+        options = {"capture_output": True, "text": True, "timeout": 120}
+        return subprocess.run(command, env=self.environment, cwd=self.folder, **options)
+
+    def run(self, function):
+        """Run a function's body as a script, with `dx` and this package as `simulated` at hand."""
+        script = self.folder / "script.py"
+        prelude = "import devexplorer as dx\nfrom tests.support import simulated\n"
+        script.write_text(prelude + body_of(function))
+        result = self.python(script)
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
+        return result.stdout
+
+    def snapshot(self):
+        """What `dx.snapshot()` gives there. `seconds` is then how long it took."""
+        import devexplorer as dx
+
+        def take():
+            import time
+
+            start = time.monotonic()
+            snapshot = dx.snapshot()
+            print(time.monotonic() - start)
+            snapshot.save("snapshot.json")
+
+        self.seconds = float(self.run(take))
+        return dx.load(self.folder / "snapshot.json")

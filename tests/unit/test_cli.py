@@ -1,0 +1,40 @@
+"""The command line's errors and its `lab` command."""
+
+import pytest
+
+from devexplorer.cli import main
+
+
+def test_errors_are_one_line_and_status_2(capsys):
+    assert main(["absent\x1b.json"]) == 2
+    error = capsys.readouterr().err
+    assert error.startswith(r"devexplorer: Cannot read absent\x1b.json")
+    assert error.count("\n") == 1
+
+
+def test_lab_copies_the_tour_once(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.execv", lambda _program, arguments: started.append(arguments[1:]))
+    main(["lab", "--no-browser"])
+    tour = tmp_path / "devexplorer-tour.ipynb"
+    assert "%load_ext devexplorer" in tour.read_text()
+    tour.write_text("my edits")
+    main(["lab"])
+    assert tour.read_text() == "my edits"
+    assert started[0] == ["-m", "jupyterlab", tour.name, "--no-browser"]
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("docter", "devexplorer doctor?"),
+        ("--demo h100 doctor", "devexplorer doctor? The command comes first."),
+        ("help", "devexplorer --help?"),
+        ("demo h100", "devexplorer --demo NAME?"),
+        ("save.json", "Cannot read save.json"),
+    ],
+)
+def test_a_stray_command_is_not_taken_for_a_file(words, hint, capsys):
+    assert main(words.split()) == 2
+    assert hint in capsys.readouterr().err

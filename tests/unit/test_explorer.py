@@ -1,0 +1,168 @@
+"""The explorer's widgets, on the demos."""
+
+import ipywidgets as w
+import pytest
+
+import devexplorer as dx
+from tests.support.views import find, markup, tab, wait_for
+
+
+@pytest.fixture
+def explorer():
+    widget = dx.explore(dx.demo("pcie-mig"))
+    yield widget
+    widget.close()
+
+
+def test_the_search_narrows_the_properties(explorer):
+    page = tab(tab(explorer, "Properties"), "Side by side")
+    find(explorer, w.Text).value = "CU_DEVICE_ATTRIBUTE_l2_Cache"
+    assert "40 MiB" in page.value
+    assert "warp size" not in page.value
+    find(explorer, w.Text).value = "warp"
+    assert "warp size" in page.value
+    find(explorer, w.Checkbox, "Only differences").value = True
+    assert "No property matches" in page.value
+
+
+def test_the_picker_switches_machines(explorer):
+    find(explorer, w.Dropdown).value = "hgx-h100"
+    assert "Demo hgx-h100 (modelled)" in markup(explorer)
+    assert "pcie-mig" not in markup(explorer)
+    assert "18 bonded NVLinks" in markup(tab(explorer, "Peers"))
+    assert len(explorer.snapshot().devices) == 8
+
+
+def test_the_peers_tab_offers_the_figure_too(explorer):
+    assert "GPU0 → GPU1: through at most one PCIe switch" in markup(tab(explorer, "Peers"))
+    find(explorer, w.Checkbox, "As a matplotlib figure").value = True
+    assert markup(tab(explorer, "Peers")).count("data:image/png") == 3
+
+
+def test_the_figure_carries_every_cells_text():
+    snapshot = dx.demo("dgx1-v100")
+    (axes,) = snapshot.plot_peers("link").axes
+    assert [text.get_text() for text in axes.texts] == list(snapshot.peers("link").to_numpy().flat)
+
+
+def test_text_from_outside_is_not_mathtext(tmp_path):
+    figure = dx.load(dx.demo("dgx1-v100").save(tmp_path / "$\\oops$.json")).plot_peers()
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_demo_moves_and_a_users_file_does_not(explorer):
+    from tests.support.samples import DATA
+
+    still = dx.explore(dx.load(DATA / "snapshot-v1.json"))
+    before, still_before = markup(tab(explorer, "Overview")), markup(still)
+    wait_for(lambda: markup(tab(explorer, "Overview")) != before)
+    assert markup(still) == still_before
+    still.close()
+
+
+def test_a_tick_sends_only_what_changed(explorer):
+    from devexplorer.widgets.parts import family
+
+    changed = []
+    for widget in family(explorer):
+        if isinstance(widget, w.HTML):
+            widget.observe(changed.append, "value")
+    wait_for(lambda: len(changed) > 1)
+    assert {change["owner"] for change in changed} == {tab(explorer, "Overview").children[0]}
+
+
+def test_the_demos_notes_are_true_and_said_once(explorer):
+    find(explorer, w.Dropdown).value = "h100"
+    wait_for(lambda: "SMs active" in markup(tab(explorer, "Overview")))
+    find(explorer, w.ToggleButton, "Pause").value = True
+    assert "Utilisation is only" not in markup(tab(explorer, "Overview"))
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert markup(tab(explorer, "Processes")).count("are unknown") == 1
+    assert "Streams belong to a kernel" in markup(tab(explorer, "Streams"))
+
+
+def test_side_by_side_shows_where_identifiers_differ(explorer):
+    pages = tab(explorer, "Properties")
+    assert 'title="00000000:1A:00.0">…1A:00.0<' in tab(pages, "Side by side").value
+    assert ">NVIDIA A40<" in tab(pages, "Side by side").value
+    assert ">00000000:1A:00.0<" in tab(pages, "GPU1").value
+    find(explorer, w.Text).value = "00000000:1A"
+    assert "…1A:00.0" in tab(pages, "Side by side").value
+    find(explorer, w.Text).value = "uuid"
+    find(explorer, w.Dropdown).value = "hgx-h100"
+    assert ">…a659f625-" in tab(pages, "Side by side").value
+
+
+def test_missing_properties_have_a_reason(explorer):
+    pages = tab(explorer, "Properties")
+    assert "No CUDA attributes for GPU3/2: CUDA_VISIBLE_DEVICES" in tab(pages, "GPU3/2").value
+    assert "No CUDA attributes" not in tab(pages, "GPU0").value
+    find(explorer, w.Dropdown).value = "max-1550"
+    together = tab(pages, "Side by side").value
+    assert "<th>XPU0/0</th>" in together
+    assert "<th>XPU0</th>" not in together
+    assert "No properties for XPU0, XPU1, XPU2, XPU3: see the card" in together
+    assert "No properties for XPU0: see the card" in tab(pages, "XPU0").value
+
+
+def ledger_of(explorer, label):
+    cards = tab(tab(explorer, "Memory"), "Ledger").value.split('class="dx-ledger"')
+    return next(card for card in cards if f"<b>{label}</b>" in card)
+
+
+def test_a_cards_ledger_names_the_processes_on_its_slices(explorer):
+    named = [
+        n for n in ("GPU2", "GPU3", "GPU3/0", "GPU3/1") if "embed.py" in ledger_of(explorer, n)
+    ]
+    assert named == ["GPU3", "GPU3/0"]
+
+
+def test_a_ledger_has_no_dash_for_what_a_card_cannot_have(explorer):
+    assert "dx-unknown" not in ledger_of(explorer, "GPU3")
+    assert "reserved" in ledger_of(explorer, "GPU3")
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert "dx-unknown" not in ledger_of(explorer, "XPU0")
+    assert "xpu:0" in ledger_of(explorer, "XPU0/0")
+
+
+def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
+    assert '"dx-name">MIG 3g.20gb' in markup(tab(explorer, "Overview"))
+    find(explorer, w.Dropdown).value = "max-1550"
+    overview = markup(tab(explorer, "Overview"))
+    assert (overview.count("Max 1550"), overview.count('"dx-name">tile')) == (4, 8)
+    assert "tell only their memory" in overview
+
+
+@pytest.mark.parametrize(
+    ("title", "pages"),
+    [
+        ("Memory", ["Holders", "Allocators"]),
+        ("Doctor", ["Initialisation", "Frameworks", "Libraries", "Entry points"]),
+    ],
+)
+def test_a_source_without_a_kernel_does_not_claim_to_have_looked(explorer, title, pages):
+    for page in pages:
+        assert "no record of a kernel" in tab(tab(explorer, title), page).value
+
+
+def test_the_figure_is_offered_only_beside_a_heatmap(explorer):
+    pages, offered = find(tab(explorer, "Peers"), w.Tab), []
+    for position in range(len(pages.children)):
+        pages.selected_index = position
+        if find(explorer, w.Checkbox, "As a matplotlib figure").layout.display is None:
+            offered.append(pages.get_title(position))
+    assert offered == ["Link", "Access", "Atomics"]
+
+
+def test_the_peers_pages_show_no_blanks(explorer):
+    peers = tab(explorer, "Peers")
+    find(explorer, w.Dropdown).value = "max-1550"
+    assert "SYCL and torch do not tell this" in tab(peers, "Atomics").value
+    find(explorer, w.Dropdown).value = "h100"
+    assert "pinned" in tab(peers, "Copies").value
+    assert "Advertised" not in tab(peers, "Copies").value
+
+
+def test_a_total_shows_beneath_an_equal_part():
+    lines = {line.get_label(): line for line in dx.recording("training").plot().axes[0].lines}
+    assert lines["whole card"].get_linewidth() > 2 * lines["this process"].get_linewidth()

@@ -1,0 +1,163 @@
+"""Saving, loading and the demos."""
+
+import json
+import os
+import random
+
+import pandas as pd
+import pytest
+
+import devexplorer as dx
+from devexplorer.model import document
+from tests.support.samples import DATA
+from tests.support.views import LATER_TABLES, TABLES
+
+
+@pytest.mark.parametrize("name", dx.demos())
+def test_a_saved_demo_loads_whole_and_still_says_demo(name, tmp_path):
+    original = dx.demo(name)
+    loaded = dx.load(original.save(tmp_path / "copy.json"))
+    for table in (*TABLES, *LATER_TABLES):
+        pd.testing.assert_frame_equal(getattr(loaded, table), getattr(original, table))
+    pd.testing.assert_frame_equal(loaded.peers("link"), original.peers("link"))
+    label = f"Demo {name} ({'recorded' if name == 'h100' else 'modelled'})"
+    for view in (repr(loaded), loaded._repr_html_(), loaded.plot_peers().get_suptitle()):
+        assert f"File copy.json, {label}" in view
+    totals = original.memory.groupby("device", sort=False)["bytes"].sum()
+    assert list(totals) == list(original.devices.memory_total_bytes)
+
+
+@pytest.mark.parametrize("version", range(1, document.VERSION + 1))
+def test_a_file_of_every_format_version_opens_whole(version, tmp_path):
+    path = DATA / f"snapshot-v{version}.json"
+    snapshot = dx.load(path)
+    host = snapshot.host(snapshot.hosts.host[0])
+    assert host.devices.loc["GPU1/0", "parent"] == "GPU1"
+    assert all(len(getattr(snapshot, t)) for t in (*TABLES, *LATER_TABLES * (version > 1)))
+    old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
+    assert within(old | {"version": document.VERSION}, new)
+
+
+def within(old, new):
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+def test_the_demos_are_the_machines_they_claim():
+    assert dx.demos() == ["h100", "dgx1-v100", "hgx-h100", "max-1550", "pcie-mig"]
+    mesh = dx.demo("dgx1-v100").peers("link")
+    assert mesh.equals(mesh.T)
+    for _, row in mesh.iterrows():  # six NVLinks to a V100
+        assert sorted(row) == ["NV1", "NV1", "NV2", "NV2", "SYS", "SYS", "SYS", "X"]
+    switched = dx.demo("hgx-h100").peers("link")
+    assert list(switched.loc["GPU1", ["GPU7", "NIC0", "NIC1", "NIC4"]]) == [
+        "NV18",
+        "NODE",
+        "PIX",
+        "SYS",
+    ]
+    assert (dx.demo("pcie-mig").devices.kind == "mig").sum() == 3
+    h100 = dx.demo("h100")
+    assert h100.samples.utilization_percent.nunique() > 3
+    assert {"busy", "idle"} == set(h100.streams.state)
+
+
+def test_a_snapshot_cannot_be_changed_through_its_tables():
+    snapshot = dx.demo("h100")
+    table = snapshot.devices
+    table["name"] = "other"
+    assert "other" not in set(snapshot.devices["name"])
+
+
+def test_a_failed_save_loses_nothing(tmp_path, monkeypatch):
+    (path := tmp_path / "kept.json").write_text("precious")
+
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(dx.DevExplorerError, match="no space left"):
+        dx.demo().save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_saving_keeps_a_files_mode_and_links(tmp_path):
+    (real := tmp_path / "real.json").touch(0o600)
+    (link := tmp_path / "link.json").symlink_to(real)
+    dx.demo().save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert len(dx.load(real).devices) == 1
+
+
+def test_bad_arguments_name_the_cause(tmp_path):
+    attempts = {
+        "end the file's name in .json": lambda: dx.demo().save(tmp_path / "notebook.ipynb"),
+        "Cannot write .*no such file": lambda: dx.demo().save(tmp_path / "absent/x.json"),
+        "Cannot read .*no such file": lambda: dx.load(tmp_path / "absent.json"),
+        "Cannot read .*is a directory": lambda: dx.load(tmp_path),
+        "Expected the path": lambda: dx.load(3),
+        "Give one or more files": dx.load,
+        "Did you mean 'dgx1-v100'": lambda: dx.demo("dgx-v100"),
+        "Choose from: link, access, atomics": lambda: dx.demo().peers("speed"),
+        "Expected a Snapshot, not str": lambda: dx.explore("h100"),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(dx.DevExplorerError, match=message):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: "", "is not a devexplorer snapshot"),
+        (lambda text: "[" * 100_000, "is not a devexplorer snapshot"),
+        (lambda text: text[:2000], "is damaged: .*line"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
+        (
+            lambda text: text.replace('"ordinal": 0', '"ordinal": "0"'),
+            r"devices\[0\].ordinal should be",
+        ),
+        (lambda text: text.replace('"peer": "GPU2"', '"peer": "GPU9"'), "unknown device 'GPU9'"),
+        (lambda text: text.replace('"label": "GPU2"', '"label": "GPU0"'), "label 'GPU0' twice"),
+    ],
+)
+def test_a_damaged_file_names_the_damage(damage, message, tmp_path):
+    (path := tmp_path / "x.json").write_text(damage((DATA / "snapshot-v1.json").read_text()))
+    with pytest.raises(dx.DevExplorerError, match=message):
+        dx.load(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_again_on_windows(encoding, tmp_path):
+    text = (DATA / "snapshot-v1.json").read_text()
+    (path := tmp_path / "x.json").write_text(text, encoding, newline="\r\n")
+    assert dx.load(path).devices.equals(dx.load(DATA / "snapshot-v1.json").devices)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_edit_is_refused_or_shown(seed, tmp_path):
+    chance, path, shown = random.Random(seed), tmp_path / "x.json", 0
+    junk = [None, -1, 0, 2**62, 2**70, 1e300, True, "", "<b>", "\ud800", [], {}, "GPU0"]
+    for _ in range(40):
+        content = json.loads((DATA / "snapshot-v1.json").read_text())
+        holder = content
+        while True:
+            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if not (holder[key] and isinstance(holder[key], dict | list) and chance.random() < 0.9):
+                break
+            holder = holder[key]
+        holder[key] = chance.choice(junk)
+        path.write_text(json.dumps(content))
+        try:
+            snapshot = dx.load(path)
+        except dx.DevExplorerError:
+            continue
+        shown += 1
+        for table in TABLES:
+            getattr(snapshot, table)
+        (repr(snapshot) + snapshot._repr_html_()).encode()
+        dx.explore(snapshot).close()
+    assert 0 < shown < 40

@@ -1,0 +1,17 @@
+"""The list of driver calls that the kernel may make."""
+
+import re
+
+import pytest
+
+from tests.support import simulated
+
+
+def test_the_kernel_is_held_to_the_documented_calls():
+    from devexplorer.resolver.cuda import KERNEL_CALLS, Cuda
+
+    with pytest.raises(ValueError, match="cuInit must not"):
+        Cuda().call("cuInit", 0)
+    page = (simulated.ROOT / "docs/safety.md").read_text()
+    section = page.partition("## Driver calls inside the kernel")[2].partition("\n## ")[0]
+    assert set(re.findall(r"`(cu[A-Z]\w+)`", section)) == KERNEL_CALLS

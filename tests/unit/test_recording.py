@@ -1,0 +1,117 @@
+"""What a recording's samples add up to."""
+
+import re
+
+import pandas as pd
+import pytest
+
+import devexplorer as dx
+from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.summary import summary
+from devexplorer.model.records import Device, Machine, Sample, Telemetry
+from devexplorer.model.work import AllocatorChange, Span
+from devexplorer.query.common.series import MOST_SAMPLES, Series
+
+GIB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("loads", "thinned", "verdict"),
+    [
+        ([20] * 3, False, "too short to tell"),
+        ([100] * 3, False, "busy"),
+        ([0] * 60 + [100] * 40, True, "busy"),
+        ([0, 100, 0] * 40, True, "waiting for input"),
+    ],
+)
+def test_brief_and_thinned_work_is_judged_fairly(loads, thinned, verdict):
+    series = Series()
+    for step, load in enumerate(loads):
+        series.add_reading(Sample(step / 5, "a", Telemetry(utilization_percent=load)))
+    span = Span(0, len(loads) / 5, 0.2, thinned=thinned)
+    machine = Machine(span=span, samples=series.samples(), tallies=series.tallies())
+    assert read_recording(machine, "a").verdict == verdict
+
+
+def test_a_brief_recording_claims_nothing_from_slow_counters():
+    recording = dx.recording("streams")
+    figures = recording.summary.loc["GPU0"]
+    assert recording.readings["GPU0"].verdict == "too short to tell"
+    assert set(figures.method[["energy_joules", "mean_power_watts"]]) == {
+        "too short a time to tell"
+    }
+    assert figures.value["process_peak_memory_bytes"] > 0
+    assert "GPM needs two readings" not in repr(recording)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "peak", "method"),
+    [
+        ((1, 2, 3, 9), 9, "exact"),
+        ((1, 3, 3, 3), 3, "exact"),
+        ((1, 2, 8, 8), None, "not above its earlier peak of 8.0 GiB"),
+        ((1, 2, 8, 4), 4, "exact since the cell reset the counter"),
+    ],
+)
+def test_a_frameworks_peak_is_claimed_only_when_its_counter_proves_it(sizes, peak, method):
+    change = AllocatorChange("a", "torch", *(size * GIB for size in sizes))
+    machine = Machine(span=Span(0, 1, 0.05), allocator_changes=(change,))
+    figure = summary(machine, Device("a", "GPU0"))[1]
+    assert figure[1:] == ("torch_peak_allocated_bytes", peak and peak * GIB, "this process", method)
+
+
+def test_hours_stay_bounded_and_keep_their_peaks_and_means():
+    series, count, largest = Series(), 2 * 3600 * 20, 0
+    odd = {
+        1234: {"memory_used_bytes": 40 * GIB},
+        50_001: {"power_watts": 700.0},
+        77_777: {"sm_clock_mhz": 300, "throttle_reasons": ("thermal slowdown",)},
+    }
+    for step in range(count):
+        usual = {
+            "memory_used_bytes": GIB + step * 7919 % 1000,
+            "sm_clock_mhz": 1900,
+            "throttle_reasons": (),
+        }
+        usual |= {"power_watts": 100.0 + step % 13, "utilization_percent": 100 * (step % 4 == 0)}
+        series.add_reading(Sample(step / 20, "a", Telemetry(**usual | odd.get(step, {}))))
+        if step % 5000 == 0:
+            largest = max(largest, len(series.samples()))
+    kept = {round(sample.time * 20) for sample in series.samples()}
+    assert series.thinned
+    assert largest <= MOST_SAMPLES
+    assert {0, *odd, count - 1} <= kept
+    means = {tally.measure: tally.total / tally.count for tally in series.tallies()}
+    assert (means["utilization_percent"], means["throttled"]) == (25, 1 / count)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("spin", "a few SMs busy"),
+        ("matmul", "tensor-bound"),
+        ("copy", "memory-bound"),
+        ("training", "waiting for input"),
+    ],
+)
+def test_the_bundled_recordings_read_right_and_survive_saving(name, verdict, tmp_path):
+    recording = dx.recording(name)
+    assert recording.readings["GPU0"].verdict == verdict
+    again = dx.recording(recording.save(tmp_path / "r.json"))
+    pd.testing.assert_frame_equal(again.summary, recording.summary)
+    for view in (repr(again), again._repr_html_(), again.plot().get_suptitle()):
+        assert f"Demo {name} (recorded)" in view
+
+
+def test_misuse_names_the_cause():
+    attempts = {
+        "has not ended": lambda: dx.record().samples,
+        "Did you mean 'matmul'": lambda: dx.recording("matmull"),
+        "holds no recording": lambda: dx.recording(dx.demo("dgx1-v100")),
+        "has no trace": lambda: dx.recording("spin").trace,
+        "runs only once": dx.recording("spin").__enter__,
+        "most records": lambda: dx.record(max_records=0),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(dx.DevExplorerError, match=re.escape(message)):
+            attempt()
