@@ -5,7 +5,7 @@ import subprocess
 import sys
 import timeit
 
-from devexplorer.query.kernel import initialization as initialisation
+from devexplorer.query.kernel import initialization
 from devexplorer.resolver.passive import is_loaded
 
 
@@ -15,7 +15,7 @@ def report(what, seconds, unit, scale):
 
 
 def after_cell(state):
-    rounds = timeit.repeat(lambda: initialisation.after_cell(1, "x = 1", ""), number=1, repeat=1001)
+    rounds = timeit.repeat(lambda: initialization.after_cell(1, "x = 1", ""), number=1, repeat=1001)
     report(f"after a cell, {state}", sorted(rounds)[50:-50], "ms", 1000)
 
 

@@ -58,10 +58,10 @@ def samples():
 
     readers = {
         "bare NVML calls": bare,
-        "the helper's sample": lambda: inventory.read_changing(with_gpm=False),
+        "the helper's sample": lambda: inventory.read_telemetry_and_processes(with_gpm=False),
         "nvitop": through_nvitop,
         "gpustat": gpustat.new_query,
-        "the helper's sample, with GPM": inventory.read_changing,
+        "the helper's sample, with GPM": inventory.read_telemetry_and_processes,
     }
     times = {title: [] for title in readers}
     for _ in range(16):
@@ -118,12 +118,12 @@ def ticks():
     import time
 
     import devexplorer as dx
-    from devexplorer.api import sources as feeds
+    from devexplorer.api import sources
     from devexplorer.widgets.ticker import TICKER
 
     dx.snapshot(wait_seconds=600)
-    board = dx.explore()._board
-    TICKER.remove(board)  # so that the only ticks are those below
+    controller = dx.explore()._controller
+    TICKER.remove(controller)  # so that the only ticks are those below
 
     def milliseconds(clock, work):
         time.sleep(0.12)  # GPM has no counters for a shorter time
@@ -133,14 +133,14 @@ def ticks():
         return (clock() - start) * 1000
 
     for _ in range(60):  # fills the sparklines
-        board.update(feeds.next_tick)
+        controller.update(sources.next_tick)
     times = {  # noqa: F841
         "the kernel's CPU time for a tick": [
-            milliseconds(time.process_time, lambda: board.update(feeds.next_tick))
+            milliseconds(time.process_time, lambda: controller.update(sources.next_tick))
             for _ in range(41)
         ],
         "a tick, start to end": [
-            milliseconds(time.perf_counter, lambda: board.update(feeds.next_tick))
+            milliseconds(time.perf_counter, lambda: controller.update(sources.next_tick))
             for _ in range(21)
         ],
         "the inventory again": [milliseconds(time.perf_counter, dx.snapshot) for _ in range(7)],
@@ -151,15 +151,15 @@ def explorer_to_tick():
     import psutil
 
     import devexplorer as dx
-    from devexplorer.api import sources as feeds
+    from devexplorer.api import sources
     from devexplorer.widgets.ticker import TICKER
     from tests.support import simulated
 
-    board, sizes = dx.explore()._board, []  # noqa: F841
-    TICKER.remove(board)
+    controller, sizes = dx.explore()._controller, []  # noqa: F841
+    TICKER.remove(controller)
 
     def tick():
-        board.update(feeds.next_tick)
+        controller.update(sources.next_tick)
 
     def megabytes():
         return [each.memory_info().rss / 1e6 for each in (psutil.Process(), *simulated.helpers())]

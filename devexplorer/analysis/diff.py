@@ -96,7 +96,7 @@ def _known(facts: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]
     return {key: fact for key, fact in wrapped if fact.value is not None}
 
 
-def _twins(machine: Machine, other: Machine) -> dict[str, str]:
+def _matching_devices(machine: Machine, other: Machine) -> dict[str, str]:
     """Labels mean the same only if both sides number as nvidia-smi does, or both as CUDA does."""
 
     def keys(side: Machine) -> dict[str, object]:
@@ -117,7 +117,7 @@ def _twins(machine: Machine, other: Machine) -> dict[str, str]:
 def _labels(machine: Machine, other: Machine, relabel: bool) -> dict[str | None, str]:
     """The same card keeps the first side's label, even if a lost neighbour has renumbered it."""
     labels = machine.labels()
-    matched = _twins(machine, other) if relabel else {}
+    matched = _matching_devices(machine, other) if relabel else {}
     if len(set(matched.values())) < len(matched):  # blanked identifiers are all equal
         return labels
     taken = set(matched.values())
@@ -142,7 +142,7 @@ def _facts(
     labels = _labels(machine, other, relabel)
     shared_uuids = {d.uuid for d in machine.devices if d.uuid} & {d.uuid for d in other.devices}
     same_host = bool(shared_uuids) or host_name(machine) == host_name(other) != ""
-    may_lack_some = any(gap.field == REPORT for gap in machine.unavailable)
+    may_lack_some = any(unknown.field == REPORT for unknown in machine.unavailable)
     theirs = _labels(other, machine, not relabel)
     if (machine.devices and not may_lack_some) or machine.system:
         yield from (

@@ -9,7 +9,7 @@ from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.records import WHOLE_HOST, Device, Host, Machine, Source
 
 
-class Oddity(NamedTuple):
+class Outlier(NamedTuple):
     """`usual` is None where no value is the most common."""
 
     host: str
@@ -22,9 +22,11 @@ def host_name(member: Machine) -> str:
     return member.hosts[0].name if member.hosts else ""
 
 
-def silence(member: Machine) -> str | None:
+def why_no_answer(member: Machine) -> str | None:
     """Why a host gave no answer."""
-    return next((gap.reason for gap in member.unavailable[:1] if gap.field == WHOLE_HOST), None)
+    return next(
+        (unknown.reason for unknown in member.unavailable[:1] if unknown.field == WHOLE_HOST), None
+    )
 
 
 def cluster_of(members: Sequence[Machine], source: Source) -> Machine:
@@ -143,7 +145,7 @@ _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
 _HEALTHY = "0"
 
 
-def oddities(cluster: Machine) -> Iterator[Oddity]:
+def outliers(cluster: Machine) -> Iterator[Outlier]:
     """Where a host differs from most. One with no GPU on its bus, as a head node, is no outlier."""
     hosts = [h for h in cluster.members if h.devices or (h.system and h.system.pci_gpus)]
     for aspect, describe in _ASPECTS.items():
@@ -153,4 +155,4 @@ def oddities(cluster: Machine) -> Iterator[Oddity]:
             usual = ranked[0][0] if ranked[0][1] > ranked[1][1] else None
             if "ECC" in aspect:
                 usual = _HEALTHY
-            yield from (Oddity(name, aspect, v, usual) for name, v in values.items() if v != usual)
+            yield from (Outlier(name, aspect, v, usual) for name, v in values.items() if v != usual)

@@ -3,7 +3,7 @@
 import re
 
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import CUDA_WORD, HIP_WORD, pci_address, sycl_id, uuid_digits
+from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, pci_address, sycl_id, uuid_digits
 from devexplorer.model.records import (
     CUDA,
     NONE_LISTED,
@@ -15,7 +15,7 @@ from devexplorer.model.records import (
     Device,
     Machine,
 )
-from devexplorer.model.vendors import place_word
+from devexplorer.model.vendors import device_prefix
 
 _FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
 
@@ -33,7 +33,7 @@ def find_device(machine: Machine, ref: str) -> Device:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
     present = ", ".join(
         device.label
-        + ("" if device.ordinal is None else f" ({place_word(device.vendor)}:{device.ordinal})")
+        + ("" if device.ordinal is None else f" ({device_prefix(device.vendor)}:{device.ordinal})")
         for device in machine.devices
     )
     silent = "".join(
@@ -49,11 +49,11 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
     if placed := [d for d in devices if {ref, sycl_id(ref)} & set(d.places)]:
         return placed
     if named := re.fullmatch(r"(cuda|xpu|hip)(?::(\d{1,9}))?", ref.lower()):
-        word = CUDA_WORD if named[1] == HIP_WORD else named[1]
+        word = CUDA_PREFIX if named[1] == HIP_PREFIX else named[1]
         of_kind = [
             d
             for d in devices
-            if place_word(d.vendor) == word and (named[1] != HIP_WORD or not d.is_cuda)
+            if device_prefix(d.vendor) == word and (named[1] != HIP_PREFIX or not d.is_cuda)
         ]
         current = {context.device for context in machine.contexts if context.current}
         in_use = [] if named[2] else [device for device in of_kind if device.id in current]
@@ -74,10 +74,10 @@ def why_no_devices(machine: Machine) -> str:
     """One sentence, for a machine without devices."""
     if silent := machine.reasons().get((None, WHOLE_HOST)):
         return f"This host gave no answer: {silent}."
-    fields = {NVML, CUDA, SYCL, TORCH, REPORT, *(gap.field for gap in NONE_LISTED.values())}
+    fields = {NVML, CUDA, SYCL, TORCH, REPORT, *(unknown.field for unknown in NONE_LISTED.values())}
     has_nvidia_card = machine.system and machine.system.pci_gpus
     if NONE_LISTED[TORCH] in machine.unavailable and not has_nvidia_card:
         fields -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
-    reasons = [gap.reason for gap in machine.unavailable if gap.field in fields]
+    reasons = [unknown.reason for unknown in machine.unavailable if unknown.field in fields]
     causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
     return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."

@@ -20,12 +20,10 @@ _LEAST_FREE_BYTES = 2**30  # a context alone takes about half of that
 def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
     if not machine.devices:
         raise DevExplorerError(why_no_devices(machine))
-    objections = {d.id: _objection(machine, d, count, min_free_bytes) for d in machine.devices}
-    usable = [device for device in machine.devices if objections[device.id] is None]
+    why_not = {d.id: _why_not(machine, d, count, min_free_bytes) for d in machine.devices}
+    usable = [device for device in machine.devices if why_not[device.id] is None]
     if len(usable) < count:
-        why = "; ".join(
-            f"{d.label} {objections[d.id]}" for d in machine.devices if objections[d.id]
-        )
+        why = "; ".join(f"{d.label} {why_not[d.id]}" for d in machine.devices if why_not[d.id])
         raise DevExplorerError(
             f"Asked for {units.count(count, 'GPU')}, but {len(usable)} can be had"
             f"{f' ({why})' if why else ''}. Ask for fewer or for less memory, or wait."
@@ -63,9 +61,9 @@ def taken_by_another(machine: Machine, device: Device) -> str | None:
     return None
 
 
-def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int) -> str | None:
+def _why_not(machine: Machine, device: Device, count: int, min_free_bytes: int) -> str | None:
     unrestricted = all(host.visible_devices is None for host in machine.hosts)
-    initialised = machine.cuda_initialised()
+    initialized = machine.cuda_initialized()
     reasons = machine.reasons()
     if not device.is_cuda:
         return "is not CUDA's"
@@ -75,7 +73,7 @@ def _objection(machine: Machine, device: Device, count: int, min_free_bytes: int
         return "is cut into MIG slices"
     if device.parent and count > 1:
         return "is a MIG slice, of which a process can use one"
-    if device.ordinal is None and not (device.parent and unrestricted and not initialised):
+    if device.ordinal is None and not (device.parent and unrestricted and not initialized):
         return "is outside this kernel's allocation" if device.hidden else "cannot be used by CUDA"
     if machine.value(device.id, "ecc_uncorrected_errors"):
         return "has memory faults"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from devexplorer.api.devices import devices_at, place_of
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query.kernel import actions as changes
+from devexplorer.query.kernel import actions
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -34,7 +34,7 @@ def synchronize(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.synchronize().columns.tolist()
     ['device', 'framework']
     """
-    return _table(changes.perform("synchronize", place_of(device)))
+    return _table(actions.perform("synchronize", place_of(device)))
 
 
 def empty_cache(device: object = None) -> "pd.DataFrame":
@@ -43,7 +43,7 @@ def empty_cache(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.empty_cache().columns.tolist()
     ['device', 'framework', 'freed_bytes']
     """
-    return _table(changes.perform("empty_cache", place_of(device)), "freed_bytes")
+    return _table(actions.perform("empty_cache", place_of(device)), "freed_bytes")
 
 
 def reset_peak_stats(device: object = None) -> "pd.DataFrame":
@@ -52,7 +52,7 @@ def reset_peak_stats(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.reset_peak_stats().columns.tolist()
     ['device', 'framework']
     """
-    return _table(changes.perform("reset_peak_stats", place_of(device)))
+    return _table(actions.perform("reset_peak_stats", place_of(device)))
 
 
 def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
@@ -61,7 +61,7 @@ def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.reset_accumulated_stats().columns.tolist()
     ['device', 'framework']
     """
-    return _table(changes.perform("reset_accumulated_stats", place_of(device)))
+    return _table(actions.perform("reset_accumulated_stats", place_of(device)))
 
 
 def fft_plan_cache(device: object = None) -> "pd.DataFrame":
@@ -70,7 +70,7 @@ def fft_plan_cache(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.fft_plan_cache().columns.tolist()
     ['device', 'framework', 'plans', 'max_plans']
     """
-    return _table(changes.plan_caches(place_of(device)), "plans", "max_plans")
+    return _table(actions.plan_caches(place_of(device)), "plans", "max_plans")
 
 
 def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame":
@@ -81,7 +81,7 @@ def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame
     """
     if type(max_plans) is not int or not 0 <= max_plans < 2**31:
         raise DevExplorerError(f"max_plans must be a whole number, 0 or more, not {max_plans!r}.")
-    return _table(changes.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
+    return _table(actions.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
 
 
 def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
@@ -90,7 +90,7 @@ def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
     >>> dx.actions.clear_fft_plan_cache().columns.tolist()
     ['device', 'framework', 'plans', 'max_plans']
     """
-    return _table(changes.plan_caches(place_of(device), clear=True), "plans", "max_plans")
+    return _table(actions.plan_caches(place_of(device), clear=True), "plans", "max_plans")
 
 
 def set_device(device: object) -> "pd.DataFrame":
@@ -98,7 +98,7 @@ def set_device(device: object) -> "pd.DataFrame":
 
     >>> dx.actions.set_device("cuda:0")  # doctest: +SKIP
     """
-    return _table(changes.set_device(place_of(device) or ""))
+    return _table(actions.set_device(place_of(device) or ""))
 
 
 def set_stream(stream: object) -> None:
@@ -106,10 +106,10 @@ def set_stream(stream: object) -> None:
 
     >>> dx.actions.set_stream(torch.cuda.Stream())  # doctest: +SKIP
     """
-    changes.set_stream(stream)
+    actions.set_stream(stream)
 
 
-def _table(done: "Sequence[changes.Done]", *columns: str) -> "pd.DataFrame":
+def _table(done: "Sequence[actions.ActionResult]", *columns: str) -> "pd.DataFrame":
     from devexplorer.render.tables import snapshot as tables
 
     labels = {place: device.label for place, device in devices_at(d.place for d in done).items()}

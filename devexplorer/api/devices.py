@@ -7,10 +7,10 @@ from typing import Any
 from devexplorer.analysis.lookup import find_device
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import CUDA_WORD, XPU_WORD, is_device_place
+from devexplorer.model.identity import CUDA_PREFIX, XPU_PREFIX, is_device_place
 from devexplorer.model.memory import HOST
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.vendors import place_word
+from devexplorer.model.vendors import device_prefix
 from devexplorer.query.kernel.state import read_ordinals_only
 from devexplorer.query.machine.reader import read_machine
 
@@ -27,9 +27,9 @@ def device_name(ref: Any, machine: Machine | None = None) -> str:
             return name
     if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
         devices = machine.devices if machine else ()
-        words = {place_word(device.vendor) for device in devices if device.ordinal is not None}
+        words = {device_prefix(device.vendor) for device in devices if device.ordinal is not None}
         try:
-            return f"{XPU_WORD if words == {XPU_WORD} else CUDA_WORD}:{operator.index(ref)}"
+            return f"{XPU_PREFIX if words == {XPU_PREFIX} else CUDA_PREFIX}:{operator.index(ref)}"
         except TypeError:
             pass
     raise DevExplorerError(

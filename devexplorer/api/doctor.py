@@ -9,7 +9,7 @@ from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel.state import read_kernel
-from devexplorer.query.machine.reader import read_afresh, with_probes
+from devexplorer.query.machine.reader import reread, with_probes
 from devexplorer.render.text import findings
 
 DOCTOR_WAIT_SECONDS = 2.0
@@ -69,5 +69,5 @@ def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
 
 
 def examine_here(deep: bool, wait_seconds: float) -> Findings:
-    machine = read_afresh(read_kernel(scan_budget=0), wait_seconds)
+    machine = reread(read_kernel(scan_budget=0), wait_seconds)
     return Findings(with_probes(machine) if deep else machine)

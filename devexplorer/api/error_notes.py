@@ -12,7 +12,7 @@ def out_of_memory_note(message: str) -> dict[str, str] | None:
     """A display bundle, or None if the error is of another kind."""
     if (failure := read_failure(message)) is None:
         return None
-    machine = read_machine(read_kernel(asked_for=False))
+    machine = read_machine(read_kernel(explicit=False))
     if (diagnosis := diagnose(machine, failure)) is None:
         return None
     lines = note(machine, diagnosis)

@@ -8,7 +8,7 @@ from devexplorer.api.devices import devices_at
 from devexplorer.model.records import Device
 from devexplorer.model.units import size
 from devexplorer.query.kernel.namespace import user_variables
-from devexplorer.query.kernel.pointers import Spot, find_spots
+from devexplorer.query.kernel.pointers import MemoryLocation, find_locations
 from devexplorer.render.formatting import cuda_name
 from devexplorer.render.text import machine as text
 
@@ -110,9 +110,9 @@ def locate(obj: object) -> Location:
 
 
 def locate_as(obj: object, name: str) -> Location:
-    spots = find_spots(obj, name)
-    devices = devices_at(spot.place for spot in spots)
-    parts = tuple(_location(spot, devices.get(spot.place)) for spot in spots)
+    locations = find_locations(obj, name)
+    devices = devices_at(location.place for location in locations)
+    parts = tuple(_location(location, devices.get(location.place)) for location in locations)
     if len(parts) == 1 and parts[0].path == name:
         return parts[0]
 
@@ -126,16 +126,16 @@ def locate_as(obj: object, name: str) -> Location:
     )
 
 
-def _location(spot: Spot, device: Device | None) -> Location:
+def _location(location: MemoryLocation, device: Device | None) -> Location:
     return Location(
-        path=spot.path,
-        kind=spot.kind,
-        device=device.label if device else spot.place,
+        path=location.path,
+        kind=location.kind,
+        device=device.label if device else location.place,
         ordinal=device.ordinal if device else None,
         uuid=device.uuid if device else None,
-        size_bytes=spot.size_bytes,
-        address=spot.address,
-        allocation_address=spot.allocation_address,
-        allocation_bytes=spot.allocation_bytes,
+        size_bytes=location.size_bytes,
+        address=location.address,
+        allocation_address=location.allocation_address,
+        allocation_bytes=location.allocation_bytes,
         _numbered=cuda_name(device) if device else None,
     )

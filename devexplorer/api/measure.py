@@ -10,7 +10,7 @@ from devexplorer.analysis.measurement import used_by_another
 from devexplorer.api.devices import device_name
 from devexplorer.api.progress import Report, progress_bar
 from devexplorer.api.snapshot import Snapshot
-from devexplorer.api.sources import KERNEL
+from devexplorer.api.sources import KERNEL_STATE
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.query.kernel.state import read_kernel
@@ -18,11 +18,11 @@ from devexplorer.query.machine import measurement
 from devexplorer.query.machine.reader import read_machine
 
 TIME_LIMIT_SECONDS = 120.0
-ONE_AT_A_TIME = threading.Lock()  # or each would take the other's helper for another user
+MEASURE_LOCK = threading.Lock()  # or each would take the other's helper for another user
 MAX_BYTES = 256 * 2**20
 _LEAST_BYTES = 2**20
 _LONGEST_SECONDS = 24 * 3600
-_HOW_TO_INSIST = "--include-busy or include_busy=True measures it all the same"
+_HOW_TO_OVERRIDE = "--include-busy or include_busy=True measures it all the same"
 
 
 def measure(
@@ -53,7 +53,7 @@ def measure(
         raise DevExplorerError(
             f"max_bytes must be a whole number from {_LEAST_BYTES}, not {max_bytes!r}."
         )
-    with ONE_AT_A_TIME, progress_bar("Measuring") as report:
+    with MEASURE_LOCK, progress_bar("Measuring") as report:
         machine = read_machine(read_kernel(scan_budget=0))
         chosen = _chosen(machine, devices)
         return Snapshot(
@@ -71,18 +71,18 @@ def measured(
 ) -> Machine:
     """From any thread. Live explorers take up the result."""
     signs = {} if include_busy else {d.id: used_by_another(machine, d) for d in devices}
-    excuses = {key: f"{sign}; {_HOW_TO_INSIST}" for key, sign in signs.items() if sign}
+    skip_reasons = {key: f"{sign}; {_HOW_TO_OVERRIDE}" for key, sign in signs.items() if sign}
     steps, done = measurement.plan(machine, devices), []
     report(0, len(steps))
     with closing(
-        measurement.run(steps, devices, excuses, time_limit_seconds, max_bytes)
+        measurement.run(steps, devices, skip_reasons, time_limit_seconds, max_bytes)
     ) as results:
         for transfer in results:
             done.append(transfer)
             report(len(done), len(steps))
     # What was skipped now, or not asked for, keeps its earlier result.
-    ranked = sorted((*KERNEL.transfers, *done), key=lambda t: t.outcome != "skipped")
-    KERNEL.transfers = tuple({(t.device, t.peer, t.route): t for t in ranked}.values())
+    ranked = sorted((*KERNEL_STATE.transfers, *done), key=lambda t: t.outcome != "skipped")
+    KERNEL_STATE.transfers = tuple({(t.device, t.peer, t.route): t for t in ranked}.values())
     return replace(machine, transfers=tuple(done))
 
 

@@ -7,7 +7,7 @@ from devexplorer.analysis.pick import pick as choose
 from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.states import DRIVER_INITIALISED
+from devexplorer.model.states import DRIVER_INITIALIZED
 from devexplorer.model.units import size
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.machine.reader import read_machine
@@ -50,10 +50,10 @@ def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
 def pick_and_set(n: int, min_free_bytes: float) -> str:
     """Set `CUDA_VISIBLE_DEVICES`, and say what was chosen."""
     machine, chosen = _choose(n, min_free_bytes)
-    if machine.cuda_initialised():
+    if machine.cuda_initialized():
         raise DevExplorerError(
             f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialised"
-            f"{since(machine, DRIVER_INITIALISED) or ' already'}. Restart and run %gpu pick first, "
+            f"{since(machine, DRIVER_INITIALIZED) or ' already'}. Restart and run %gpu pick first, "
             f"or use {', '.join(map(cuda_name, chosen))}."
         )
     value, before = ",".join(device.uuid or "" for device in chosen), _allocation()

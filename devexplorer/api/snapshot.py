@@ -11,7 +11,7 @@ from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.text import machine as text
 from devexplorer.render.views.fleet import fleet_heatmap
 from devexplorer.render.views.heatmap import peer_heatmap
@@ -43,7 +43,7 @@ class Snapshot:
         >>> dx.demo("h100").source
         'Demo h100 (recorded)'
         """
-        return words.source_name(self._machine)
+        return formatting.source_name(self._machine)
 
     @property
     def devices(self) -> "pd.DataFrame":
@@ -322,7 +322,7 @@ class Snapshot:
     def _repr_html_(self) -> str:
         from devexplorer.render.html import templating as html
 
-        return html.still(self._machine)
+        return html.static_html(self._machine)
 
 
 def machine_of(source: object) -> Machine:

@@ -19,19 +19,19 @@ _KEPT_ROUNDS = 300
 _SCAN_SHARE, _QUICK_SCAN_BUDGET = 0.05, 1_500_000
 
 
-class Feed:
+class DataSource:
     """A machine that stands still, and the base of those that move."""
 
-    motion: str | None = None
+    mode: str | None = None
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
 
 
-class Replay(Feed):
+class ReplaySource(DataSource):
     """Loops over a demo's samples."""
 
-    motion = "replay"
+    mode = "replay"
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
@@ -55,7 +55,7 @@ class Replay(Feed):
         self.machine = replace(self.machine, devices=tuple(devices), samples=samples)
 
 
-class KernelWatch:
+class KernelState:
     """The latest look at the kernel, which all live feeds share."""
 
     def __init__(self) -> None:
@@ -63,42 +63,42 @@ class KernelWatch:
         self.transfers: tuple[Transfer, ...] = ()  # the last measurement's
         self._next_scan = 0.0
 
-    def look(self, *, asked_for: bool) -> None:
+    def refresh(self, *, explicit: bool) -> None:
         """On the user's thread only. It waits for no helper: `catch_up` does the rest."""
         started = time.monotonic()
-        if asked_for or started >= self._next_scan:
-            budget = SCAN_BUDGET if asked_for else _QUICK_SCAN_BUDGET
-            self.latest = read_kernel(asked_for=asked_for, scan_budget=budget)
-            if not asked_for:
+        if explicit or started >= self._next_scan:
+            budget = SCAN_BUDGET if explicit else _QUICK_SCAN_BUDGET
+            self.latest = read_kernel(explicit=explicit, scan_budget=budget)
+            if not explicit:
                 self._next_scan = started + (time.monotonic() - started) / _SCAN_SHARE
         else:
-            self.latest = keep_holders(read_kernel(asked_for=False, scan_budget=0), self.latest)
+            self.latest = keep_holders(read_kernel(explicit=False, scan_budget=0), self.latest)
 
 
-KERNEL = KernelWatch()
+KERNEL_STATE = KernelState()
 
 
-class Live(Feed):
+class LiveSource(DataSource):
     """This machine. Made on the user's thread; after that any thread may use it."""
 
-    motion = "live"
+    mode = "live"
 
     def __init__(self) -> None:
-        KERNEL.look(asked_for=True)
-        self._kernel = KERNEL.latest
+        KERNEL_STATE.refresh(explicit=True)
+        self._kernel = KERNEL_STATE.latest
         self._lock = threading.Lock()
         super().__init__(_with_transfers(read_machine(self._kernel)))
 
     def catch_up(self) -> bool:
         """Read everything again if the kernel was looked at, or a helper's answer is still due."""
-        waiting = any(gap.reason == STILL_STARTING for gap in self.machine.unavailable)
-        if self._kernel is KERNEL.latest and not waiting:
+        waiting = any(unknown.reason == STILL_STARTING for unknown in self.machine.unavailable)
+        if self._kernel is KERNEL_STATE.latest and not waiting:
             return False
-        self.read_afresh(0 if waiting else TICK_SECONDS)
+        self.reread(0 if waiting else TICK_SECONDS)
         return True
 
-    def read_afresh(self, wait_seconds: float = TICK_SECONDS) -> Machine:
-        self._kernel = KERNEL.latest
+    def reread(self, wait_seconds: float = TICK_SECONDS) -> Machine:
+        self._kernel = KERNEL_STATE.latest
         fresh = _with_transfers(read_machine(self._kernel, wait_seconds))
         with self._lock:
             self.machine = replace(fresh, samples=self._history(fresh, ()) or fresh.samples)
@@ -119,14 +119,14 @@ class Live(Feed):
 
 def _with_transfers(machine: Machine) -> Machine:
     ends = {None, *machine.labels()}
-    transfers = (t for t in KERNEL.transfers if t.device in ends and t.peer in ends)
+    transfers = (t for t in KERNEL_STATE.transfers if t.device in ends and t.peer in ends)
     return replace(machine, transfers=tuple(transfers))
 
 
-def feed_for(machine: Machine) -> Feed:
+def source_for(machine: Machine) -> DataSource:
     """Only demos are replayed: a user's file that moved would pass for a live machine."""
     moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
-    return Replay(machine) if moves else Feed(machine)
+    return ReplaySource(machine) if moves else DataSource(machine)
 
 
 def next_tick() -> Machine:

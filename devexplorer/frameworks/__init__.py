@@ -12,7 +12,7 @@ from devexplorer.frameworks.numba import Numba
 from devexplorer.frameworks.numpy import NumPy
 from devexplorer.frameworks.torch.backend import TorchBackend, TorchXpu
 from devexplorer.frameworks.torch.cuda import Torch
-from devexplorer.model.identity import CUDA_WORD
+from devexplorer.model.identity import CUDA_PREFIX
 
 _ADAPTERS = (Torch, TorchXpu, CuPy, Jax, Numba, NumPy, CudaCore, CudaPools, Dpctl)
 
@@ -29,4 +29,8 @@ def imported_adapters() -> list[Adapter]:
 def own_device_backends() -> list[TorchBackend]:
     """torch's back end for XPU or ROCm, if it is such a build."""
     backends = (adapter for adapter in imported_adapters() if isinstance(adapter, TorchBackend))
-    return [backend for backend in backends if backend.word != CUDA_WORD and backend.is_built()]
+    return [
+        backend
+        for backend in backends
+        if backend.device_prefix != CUDA_PREFIX and backend.is_built()
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
-from devexplorer.model.identity import CUDA_WORD
+from devexplorer.model.identity import CUDA_PREFIX
 from devexplorer.model.memory import Allocator, AllocatorStat, Segment
 from devexplorer.model.setup import Framework, Seed
 
@@ -18,11 +18,14 @@ MemoryRecord = Allocator | AllocatorStat | Segment | Seed
 
 
 class StreamRef(NamedTuple):
-    """A query on a destroyed stream crashes, so `doubt` is None only if ownership is proven."""
+    """A framework's handle for a stream.
+
+    Querying a destroyed stream crashes, so `unsafe_reason` is None only if ownership is proven.
+    """
 
     handle: int | None
     ordinal: int | None = None
-    doubt: str | None = None
+    unsafe_reason: str | None = None
     place: str | None = None  # for a device that has no ordinal
     flags: str | None = None
 
@@ -61,13 +64,13 @@ class Adapter:
 
     name: ClassVar[str]
     modules: ClassVar[tuple[str, ...]]
-    word = CUDA_WORD
+    device_prefix = CUDA_PREFIX
 
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
     def place(self, ordinal: int) -> str:
-        return f"{self.word}:{ordinal}"
+        return f"{self.device_prefix}:{ordinal}"
 
     def own_ordinals(self) -> list[int]:
         """The devices that it uses past libcuda, whose contexts tell of all others."""
@@ -92,7 +95,7 @@ class Adapter:
         """An instance of `stream_types`, or None if it is not a CUDA stream after all."""
         return None
 
-    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         """The "current" and the "default" stream."""
         yield from ()
 

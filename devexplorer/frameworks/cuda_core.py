@@ -25,10 +25,12 @@ class CudaCore(Adapter):
     def describe_stream(self, stream: Any) -> StreamRef | None:
         handle = int(native(self.module.Stream, "handle", stream) or 0)
         return (
-            StreamRef(handle, doubt=_UNPROVEN) if handle else StreamRef(None, doubt="it is closed")
+            StreamRef(handle, unsafe_reason=_UNPROVEN)
+            if handle
+            else StreamRef(None, unsafe_reason="it is closed")
         )
 
-    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         default_stream = instance_dict(self.module).get("default_stream")
         if default_stream and (ref := self.describe_stream(default_stream())):
             yield "default", ref._replace(ordinal=ordinal)

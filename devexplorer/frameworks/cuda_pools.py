@@ -7,7 +7,7 @@ from typing import Any
 from devexplorer.frameworks.base import Adapter, MemoryRecord
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat
-from devexplorer.model.unavailable import Missing, known
+from devexplorer.model.missing import Missing, known
 from devexplorer.resolver.cuda import Cuda
 
 _MEASURES = {"allocated": "USED", "reserved": "RESERVED"}

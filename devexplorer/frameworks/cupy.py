@@ -35,7 +35,7 @@ class CuPy(Adapter):
             state["ptr"], None if ordinal < 0 else ordinal, None if owned else BORROWED
         )
 
-    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         streams = {"current": self.module.get_current_stream(), "default": self.module.Stream.null}
         for role, stream in streams.items():
             if ref := self.describe_stream(stream):

@@ -5,7 +5,7 @@ from typing import Any
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, StreamRef
 from devexplorer.frameworks.inert import is_a, native
-from devexplorer.model.identity import SYCL_WORD, sycl_id
+from devexplorer.model.identity import SYCL_PREFIX, sycl_id
 from devexplorer.model.memory import HOST
 
 _KINDS = {"device": "device", "shared": "managed", "host": "pinned"}
@@ -14,7 +14,7 @@ _KINDS = {"device": "device", "shared": "managed", "host": "pinned"}
 class Dpctl(Adapter):
     name = "dpctl"
     modules = ("dpctl",)
-    word = SYCL_WORD
+    device_prefix = SYCL_PREFIX
 
     def device_name(self, obj: Any) -> str | None:
         return _place(obj) if is_a(type(obj), self.module.SyclDevice) else None
@@ -27,7 +27,7 @@ class Dpctl(Adapter):
         in_order, device = (native(queue, name, stream) for name in ("is_in_order", "sycl_device"))
         return StreamRef(
             queue.addressof_ref(stream),
-            doubt="SYCL can tell a queue's state only by waiting for it",
+            unsafe_reason="SYCL can tell a queue's state only by waiting for it",
             place=_place(device),
             flags="in order" if in_order else "out of order",
         )

@@ -26,10 +26,12 @@ class Numba(Adapter):
         state = instance_dict(stream)
         handle = getattr(state["handle"], "value", state["handle"])  # ctypes in older releases
         if state["external"]:
-            return StreamRef(int(handle or 0), doubt=BORROWED)
+            return StreamRef(int(handle or 0), unsafe_reason=BORROWED)
         ordinal = self._ordinal_of_owner(stream)
-        doubt = "the context that made it is gone, or is not Numba's" if ordinal is None else None
-        return StreamRef(int(handle or 0), ordinal, doubt)
+        unsafe_reason = (
+            "the context that made it is gone, or is not Numba's" if ordinal is None else None
+        )
+        return StreamRef(int(handle or 0), ordinal, unsafe_reason)
 
     def _ordinal_of_owner(self, stream: Any) -> int | None:
         """A stream names no context, but its finaliser holds that context's queue of frees."""
@@ -49,6 +51,6 @@ class Numba(Adapter):
                 return int(ordinal)
         return None
 
-    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         if instance_dict(self.module.driver).get("is_initialized"):
             yield "default", StreamRef(0, ordinal)

@@ -1,10 +1,10 @@
 """The one-shot helper that calls `cuInit`, which would freeze the kernel's devices."""
 
 from devexplorer.ipc.guard import Guard
+from devexplorer.model.missing import Missing
 from devexplorer.model.records import Machine
-from devexplorer.model.unavailable import Missing
 from devexplorer.query.common.entry_points import resolve_cuda
-from devexplorer.query.runtime.devices import read_catalogue
+from devexplorer.query.runtime.devices import read_cuda_devices
 from devexplorer.query.runtime.probes import run_probes
 from devexplorer.resolver.cuda import Cuda
 
@@ -14,7 +14,7 @@ class Program:
         self._cuda = Cuda(guard)
 
     def catalogue(self) -> Machine:
-        return read_catalogue(self._cuda)
+        return read_cuda_devices(self._cuda)
 
     def probes(self) -> Machine:
         return run_probes(self._cuda)

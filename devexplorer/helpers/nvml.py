@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from devexplorer.ipc.guard import Guard
-from devexplorer.model.unavailable import known
+from devexplorer.model.missing import known
 from devexplorer.query.nvml.cards import find_cards
 from devexplorer.query.nvml.fields import FIRST_NUMBERS
 from devexplorer.resolver.nvml import Nvml
@@ -47,7 +47,7 @@ class Program:
         """Fresh telemetry, after the samples taken here while the kernel was too busy to ask."""
         self._interval = interval_seconds
         self._due = time.monotonic() + interval_seconds * _PATIENCE
-        fresh = self._inventory.read_changing()
+        fresh = self._inventory.read_telemetry_and_processes()
         missed = [sample for samples in self._buffer for sample in samples]
         self._buffer.clear()
         return replace(fresh, samples=(*missed, *fresh.samples))
@@ -66,5 +66,5 @@ class Program:
             return None
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + self._interval
-            self._buffer.append(self._inventory.read_changing().samples)
+            self._buffer.append(self._inventory.read_telemetry_and_processes().samples)
         return max(self._due - time.monotonic(), 0.001)

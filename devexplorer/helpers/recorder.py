@@ -4,8 +4,8 @@ import time
 
 from devexplorer.ipc.guard import Guard
 from devexplorer.model.identity import uuid_digits
+from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import NVML, Machine, Unavailable
-from devexplorer.model.unavailable import Missing, known
 from devexplorer.query.nvml.cards import Card, find_cards
 from devexplorer.query.nvml.processes import kernel_bytes
 from devexplorer.query.nvml.sampler import Sampler
@@ -28,12 +28,12 @@ class Program:
                 return Machine(unavailable=(Unavailable(NVML, cards.reason, code=cards.code),))
             self._samplers[key] = Sampler(cards, interval_seconds)
             if not first:
-                self._samplers[key].note_hole()
+                self._samplers[key].note_restart()
         sampler = self._samplers.pop(key) if last else self._samplers[key]
         if first or last:
             sampler.count_energy(-1 if first else 1)
             sampler.sample(last=last)
-        return sampler.hand_over()
+        return sampler.take_samples()
 
     def watch(self, uuids: list[str]) -> dict[str, int | None]:
         """The kernel's memory on each of these devices."""

@@ -6,9 +6,9 @@ from importlib import import_module
 from devexplorer.frameworks import own_device_backends
 from devexplorer.frameworks.torch.devices import read_torch_devices
 from devexplorer.ipc.guard import Guard
+from devexplorer.model.missing import Missing
 from devexplorer.model.records import TORCH, Machine, Unavailable
 from devexplorer.model.setup import Framework
-from devexplorer.model.unavailable import Missing
 from devexplorer.query.runtime.sycl import read_sycl
 from devexplorer.resolver.sycl import Sycl, attempt
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from devexplorer.ipc.environment import Variables, helper_environment, import_path
-from devexplorer.ipc.guard import Note, Strike, read_note
+from devexplorer.ipc.guard import CurrentCall, FailedCall, read_current_call
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.3
@@ -26,13 +26,13 @@ _WITHOUT_SITE = ("nvml", "recorder")
 
 class Child:
     def __init__(self, program: str, variables: Variables) -> None:
-        self._note = _anonymous_file()
+        self._status_file = _anonymous_file()
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_POLL_SECONDS)
         self._stuck = False
         self._posted: dict[str, Any] | None = None  # a request whose reply is still unread
         self.answers: dict[str, Any] = {}  # the last to each question
-        shared = (theirs.fileno(), self._note)
+        shared = (theirs.fileno(), self._status_file)
         settings = json.dumps([program, import_path(), os.getpid(), *shared])
         launcher = str(Path(__file__).with_name("launch.py"))
         flags = "-PS" if program in _WITHOUT_SITE else "-P"
@@ -47,7 +47,7 @@ class Child:
                 start_new_session=True,  # an interrupt goes to the kernel's whole process group
             )
         except OSError:
-            self.let_go()
+            self.detach()
             raise
         finally:
             theirs.close()
@@ -88,7 +88,7 @@ class Child:
                 try:
                     chunk = self._channel.recv(1 << 20)
                 except TimeoutError:
-                    note = read_note(self._note)
+                    note = read_current_call(self._status_file)
                     polls, last_note = (polls + 1 if note == last_note else 0), note
                     limit = note.limit_seconds + _GRACE_SECONDS if note else _SILENCE_SECONDS
                     self._stuck = polls * _POLL_SECONDS > limit
@@ -108,7 +108,7 @@ class Child:
         """Safe from any thread: an `exchange` in progress then ends with None."""
         self._process.kill()
 
-    def end(self) -> Strike | None:
+    def end(self) -> FailedCall | None:
         """End the process, and blame the driver call that it died in, if any."""
         if not self._stuck:
             with contextlib.suppress(OSError):
@@ -116,15 +116,15 @@ class Child:
             self._wait()
         self.kill()
         self._wait()
-        note = read_note(self._note)
-        self.let_go()
+        note = read_current_call(self._status_file)
+        self.detach()
         return self._blame(note) if note else None
 
     def _wait(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):  # one stuck in the driver won't die
             self._process.wait(_POLL_SECONDS)
 
-    def _blame(self, note: Note) -> Strike | None:
+    def _blame(self, note: CurrentCall) -> FailedCall | None:
         status = self._process.returncode
         if hung := self._stuck or status == -signal.SIGALRM:
             outcome = f"hung (no answer in {note.limit_seconds:g} s)"
@@ -134,15 +134,15 @@ class Child:
             outcome = f"crashed the helper process ({signal.strsignal(-status)})"
         else:
             outcome = "crashed the helper process"
-        return Strike(note.card, note.function, f"{note.function} {outcome}", hung)
+        return FailedCall(note.card, note.function, f"{note.function} {outcome}", hung)
 
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def let_go(self) -> None:
+    def detach(self) -> None:
         """Close this process's ends and leave the helper alone, as a forked child must."""
         self._channel.close()
-        os.close(self._note)
+        os.close(self._status_file)
 
 
 def _anonymous_file() -> int:

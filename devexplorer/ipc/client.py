@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 from devexplorer.ipc.child import Child
 from devexplorer.ipc.environment import Variables
-from devexplorer.ipc.guard import Strike
+from devexplorer.ipc.guard import FailedCall
 from devexplorer.model.errors import describe_error
 from devexplorer.model.interrupts import uninterrupted
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 
 if TYPE_CHECKING:
     from devexplorer.model.records import Machine
@@ -25,10 +25,10 @@ _MOST_RESTARTS = 40
 _MOST_BLAMELESS_DEATHS = 2
 
 
-class _Sentence(NamedTuple):
-    strike: Strike
+class _SkipEntry(NamedTuple):
+    failed_call: FailedCall
     until: float
-    victim: Child
+    process: Child
 
 
 class Helper:
@@ -51,7 +51,7 @@ class Helper:
         self._restarts = restarts
         self._lock = threading.Lock()
         self._child: Child | None = None
-        self._sentences: list[_Sentence] = []
+        self._skip_entries: list[_SkipEntry] = []
         self._stops = 0
         _helpers.add(self)
 
@@ -92,7 +92,7 @@ class Helper:
                 self._lock.release()
 
         def post(child: Child) -> None:
-            request["strikes"] = self._strikes()
+            request["strikes"] = self._failed_calls()
             child.post(request)
 
         if_free(post)
@@ -114,7 +114,7 @@ class Helper:
 
     def skips_calls(self) -> bool:
         """Whether its last answer lacked something because a call had hung or crashed."""
-        return bool(self._sentences)
+        return bool(self._skip_entries)
 
     def stop(self) -> None:
         """End the process and any question in progress. The next question starts afresh."""
@@ -124,7 +124,7 @@ class Helper:
         if self._lock.acquire(timeout=1):
             try:
                 self._end_child()
-                self._sentences = []
+                self._skip_entries = []
                 self._stops += 1  # and what was submitted meanwhile
             finally:
                 self._lock.release()
@@ -137,13 +137,13 @@ class Helper:
             if self._stops != stops:
                 return self._failure("was stopped")
             self._child = self._child or Child(self._program, self._variables)
-            reply = self._child.exchange({**request, "strikes": self._strikes()})
+            reply = self._child.exchange({**request, "strikes": self._failed_calls()})
             if reply is not None:
                 return self._read(reply, request["question"], self._child)
-            strike = self._end_child()
-            if strike and not self._restarts:
-                return Missing(Cause.HUNG if strike.hung else Cause.OTHER, strike.reason)
-            blameless += strike is None
+            failed_call = self._end_child()
+            if failed_call and not self._restarts:
+                return Missing(Cause.HUNG if failed_call.hung else Cause.OTHER, failed_call.reason)
+            blameless += failed_call is None
             if blameless > _MOST_BLAMELESS_DEATHS:
                 break
         return self._failure("keeps ending without an answer")
@@ -166,19 +166,23 @@ class Helper:
             if self._one_shot or not is_in_step:  # its next changes would be from another answer
                 self._end_child()
 
-    def _strikes(self) -> list[Strike]:
+    def _failed_calls(self) -> list[FailedCall]:
         """A call is tried again after a while, unless its last victim still hangs in the driver."""
         now = time.monotonic()
-        self._sentences = [s for s in self._sentences if now < s.until or s.victim.is_running()]
-        return [sentence.strike for sentence in self._sentences]
+        self._skip_entries = [
+            s for s in self._skip_entries if now < s.until or s.process.is_running()
+        ]
+        return [entry.failed_call for entry in self._skip_entries]
 
-    def _end_child(self) -> Strike | None:
+    def _end_child(self) -> FailedCall | None:
         """Gives the driver call that was to blame for its end, if any."""
         child, self._child = self._child, None
-        if child is None or (strike := child.end()) is None:
+        if child is None or (failed_call := child.end()) is None:
             return None
-        self._sentences.append(_Sentence(strike, time.monotonic() + _RETRY_AFTER_SECONDS, child))
-        return strike
+        self._skip_entries.append(
+            _SkipEntry(failed_call, time.monotonic() + _RETRY_AFTER_SECONDS, child)
+        )
+        return failed_call
 
     def _failure(self, what: str) -> Missing:
         return Missing(Cause.OTHER, f"the {self._program} helper process {what}")
@@ -186,7 +190,7 @@ class Helper:
     def _leave_to_parent(self) -> None:
         self._lock = threading.Lock()
         if self._child:
-            self._child.let_go()
+            self._child.detach()
             _inherited.append(self._child)
         self._child = None
 

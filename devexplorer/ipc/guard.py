@@ -1,7 +1,7 @@
 """Lets a helper process survive a driver call that hangs or crashes, by not repeating it.
 
 Before each call the helper writes a note to a file that it shares with the kernel, and sets an
-alarm whose default action ends it. The kernel turns a dead helper's last note into a `Strike`
+alarm whose default action ends it. The kernel turns a dead helper's last note into a `FailedCall`
 and hands all strikes to the next helper.
 """
 
@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 
 T = TypeVar("T")
 
@@ -29,11 +29,11 @@ _LIMITS |= dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData", "c
 _LIMITS |= dict.fromkeys(("cuCtxSynchronize", "cuMemcpyAsync", "cuMemcpyPeerAsync"), 5.0)
 # A card cannot be reached without these, so bad cards never get them skipped on good ones.
 _GATEWAYS = {"nvmlDeviceGetHandleByIndex", "cuDeviceGet"}
-_NOTE_BYTES = 256
-_BLANK = b" " * _NOTE_BYTES
+_STATUS_BYTES = 256
+_BLANK = b" " * _STATUS_BYTES
 
 
-class Note(NamedTuple):
+class CurrentCall(NamedTuple):
     """The call in progress. `card` is empty for a call on the whole library."""
 
     card: str
@@ -42,16 +42,16 @@ class Note(NamedTuple):
     serial: int
 
 
-class Strike(NamedTuple):
+class FailedCall(NamedTuple):
     card: str
     function: str
     reason: str
     hung: bool = False
 
 
-def read_note(descriptor: int) -> Note | None:
+def read_current_call(descriptor: int) -> CurrentCall | None:
     try:
-        return Note(*json.loads(os.pread(descriptor, _NOTE_BYTES, 0)))
+        return CurrentCall(*json.loads(os.pread(descriptor, _STATUS_BYTES, 0)))
     except ValueError:  # blank between calls, or caught half written
         return None
 
@@ -59,32 +59,34 @@ def read_note(descriptor: int) -> Note | None:
 class Guard:
     """The helper's side: runs calls under the alarm, and skips those with strikes."""
 
-    def __init__(self, note_descriptor: int) -> None:
-        os.ftruncate(note_descriptor, _NOTE_BYTES)
-        self._note = mmap.mmap(note_descriptor, _NOTE_BYTES)  # written without a system call
+    def __init__(self, status_descriptor: int) -> None:
+        os.ftruncate(status_descriptor, _STATUS_BYTES)
+        self._status_file = mmap.mmap(
+            status_descriptor, _STATUS_BYTES
+        )  # written without a system call
         self._serial = 0
         self._skipped: dict[tuple[str | None, str | None], str] = {}
 
-    def learn(self, strikes: Iterable[Strike]) -> None:
+    def learn(self, failed_calls: Iterable[FailedCall]) -> None:
         """Skip each struck call; after two strikes, its whole card or function (None below).
 
         Otherwise a dead card would cost one time limit for each of its fields.
         """
         self._skipped = {}
-        by_card: defaultdict[str, list[Strike]] = defaultdict(list)
-        by_function: defaultdict[str, list[Strike]] = defaultdict(list)
-        for strike in strikes:
-            self._skipped[strike.card, strike.function] = strike.reason
-            by_card[strike.card].append(strike)
-        for card, struck in by_card.items():
-            if card and len(struck) > 1:
-                self._skipped[card, None] = f"not asked, since {struck[-1].reason}"
-            elif struck[0].function not in _GATEWAYS:
-                by_function[struck[0].function].append(struck[0])
-        for function, struck in by_function.items():
-            if len(struck) > 1:
+        by_card: defaultdict[str, list[FailedCall]] = defaultdict(list)
+        by_function: defaultdict[str, list[FailedCall]] = defaultdict(list)
+        for failed_call in failed_calls:
+            self._skipped[failed_call.card, failed_call.function] = failed_call.reason
+            by_card[failed_call.card].append(failed_call)
+        for card, failed in by_card.items():
+            if card and len(failed) > 1:
+                self._skipped[card, None] = f"not asked, since {failed[-1].reason}"
+            elif failed[0].function not in _GATEWAYS:
+                by_function[failed[0].function].append(failed[0])
+        for function, failed in by_function.items():
+            if len(failed) > 1:
                 self._skipped[None, function] = (
-                    f"not asked, since on other GPUs {struck[-1].reason}"
+                    f"not asked, since on other GPUs {failed[-1].reason}"
                 )
 
     def run(
@@ -96,10 +98,10 @@ class Guard:
         limit = _LIMITS.get(function, CALL_LIMIT_SECONDS)
         self._serial += 1
         note = f'["{card}", "{function}", {limit}, {self._serial}]'
-        self._note[:] = note.encode().ljust(_NOTE_BYTES)
+        self._status_file[:] = note.encode().ljust(_STATUS_BYTES)
         signal.setitimer(signal.ITIMER_REAL, limit)
         try:
             return call(*arguments)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            self._note[:] = _BLANK
+            self._status_file[:] = _BLANK

@@ -11,7 +11,7 @@ import time
 from functools import cache
 from typing import Any, Protocol
 
-from devexplorer.ipc.guard import Guard, Strike
+from devexplorer.ipc.guard import FailedCall, Guard
 from devexplorer.model.errors import describe_error
 
 IDLE_SECONDS = 60.0
@@ -25,13 +25,13 @@ class Program(Protocol):
         """Do any work that is due. Gives the seconds until more is, or None if there is none."""
 
 
-def serve(name: str, parent: int, channel_descriptor: int, note_descriptor: int) -> None:
+def serve(name: str, parent: int, channel_descriptor: int, status_descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core file in the user's folder
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     channel = socket.socket(fileno=channel_descriptor)
-    guard = Guard(note_descriptor)
+    guard = Guard(status_descriptor)
 
     @cache
     def program() -> Program:
@@ -44,7 +44,7 @@ def serve(name: str, parent: int, channel_descriptor: int, note_descriptor: int)
         reply: dict[str, Any] | None = None
         try:
             if request:
-                guard.learn(Strike(*strike) for strike in request["strikes"])
+                guard.learn(FailedCall(*failed_call) for failed_call in request["strikes"])
                 answer = getattr(program(), request["question"])(**request["arguments"])
                 reply = _reply(answer, answers.get(request["question"]))
                 answers[request["question"]] = answer

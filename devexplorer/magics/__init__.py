@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from devexplorer.magics import completion, hooks, recorded_cell
-from devexplorer.query.kernel import initialization as initialisation
+from devexplorer.query.kernel import initialization
 
 _NAMES = ("gpu", "devexplorer")
 
@@ -32,7 +32,7 @@ def load(shell: Any) -> None:
         shell.register_magic_function(recorded, "cell", name)
     completion.register(shell)
     shell.input_transformers_cleanup.append(recorded_cell.rewrite)
-    initialisation.start_watching()
+    initialization.start_watching()
     shell.events.register("post_run_cell", hooks.after_cell)
 
 

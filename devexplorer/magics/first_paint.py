@@ -5,10 +5,10 @@ from contextlib import contextmanager, suppress
 
 from IPython.display import display
 
-from devexplorer.model.unavailable import known
+from devexplorer.model.missing import known
 from devexplorer.query.machine.helpers import NVML_HELPER
 
-_PATIENCE_SECONDS = 4.0
+_WAIT_SECONDS = 4.0
 
 
 @contextmanager
@@ -17,11 +17,15 @@ def first_paint() -> Iterator[None]:
     try:
         if not NVML_HELPER.is_started():
             asked = NVML_HELPER.submit_plain("glance")
-            from devexplorer.render.text.quick_summary import glance  # while the helper starts
+            from devexplorer.render.text.quick_summary import (
+                quick_summary,  # while the helper starts
+            )
 
             with suppress(TimeoutError):
-                if devices := known(asked.result(_PATIENCE_SECONDS)):
-                    handle = display({"text/plain": glance(devices)}, raw=True, display_id=True)
+                if devices := known(asked.result(_WAIT_SECONDS)):
+                    handle = display(
+                        {"text/plain": quick_summary(devices)}, raw=True, display_id=True
+                    )
             from devexplorer.query.machine.reader import ask_ahead
 
             ask_ahead()

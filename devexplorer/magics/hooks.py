@@ -6,7 +6,7 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
-from devexplorer.query.kernel import initialization as initialisation
+from devexplorer.query.kernel import initialization
 
 CELL_WATCH = "devexplorer.query.profile.cell_watch"
 _TRACING = "devexplorer.query.profile.tracing"
@@ -20,7 +20,7 @@ def after_cell(result: Any) -> None:
         return
     try:
         message = _chained_text(result.error_in_exec)
-        initialisation.after_cell(result.execution_count, result.info.raw_cell, message)
+        initialization.after_cell(result.execution_count, result.info.raw_cell, message)
         if explain_out_of_memory and _MAY_BE_OUT_OF_MEMORY.search(message):  # worth the imports
             from devexplorer.api.error_notes import out_of_memory_note
 

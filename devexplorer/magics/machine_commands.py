@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import display
 
 import devexplorer as dx
-from devexplorer.magics.options import VERBATIM, Command, Option, WrongWords, variable_name
+from devexplorer.magics.options import VERBATIM, Command, MagicUsageError, Option, variable_name
 from devexplorer.model.errors import unknown_choice
 
 _MIN_FREE = re.compile(r"--min-free[= ]\s*([0-9]+\.?[0-9]*|\.[0-9]+)(?:\s*(?:GiB|GB|G))?(?!\S)")
@@ -72,7 +72,7 @@ def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> Non
         return dx.demo(word)
 
     if len(sides) not in (1, 2):
-        raise WrongWords("Name two, or one to compare with this machine now")
+        raise MagicUsageError("Name two, or one to compare with this machine now")
     first, *rest = map(snapshot, sides)
     display(dx.diff(first, rest[0] if rest else dx.snapshot(), telemetry=telemetry))
 
@@ -94,7 +94,7 @@ def _pick(_shell: Any, words: str) -> None:
     least = _MIN_FREE.search(words)
     count = _MIN_FREE.sub("", words, count=1).strip() or "1"
     if not re.fullmatch("[0-9]{1,6}", count):
-        raise WrongWords("N must be a whole number, and GIB a number")
+        raise MagicUsageError("N must be a whole number, and GIB a number")
     print(printable_lines(pick_and_set(int(count), float(least[1] if least else 0) * 2**30)))
 
 

@@ -7,7 +7,7 @@ from IPython.display import publish_display_data
 
 import devexplorer as dx
 from devexplorer.magics import hooks
-from devexplorer.magics.options import VERBATIM, Command, Option, WrongWords
+from devexplorer.magics.options import VERBATIM, Command, MagicUsageError, Option
 from devexplorer.model.errors import describe_error
 
 
@@ -32,7 +32,7 @@ def _where(shell: Any, expression: str) -> None:
     from devexplorer.api.locate import locate_as
 
     if not expression:
-        raise WrongWords("Name an array or a model")
+        raise MagicUsageError("Name an array or a model")
     try:
         obj = shell.ev(expression)
     except Exception as error:  # noqa: BLE001 (the user's own expression)

@@ -17,7 +17,7 @@ HELP_FLAGS = ("-h", "--help")
 VERBATIM = "the rest of the line, as it was typed"
 
 
-class WrongWords(Exception):
+class MagicUsageError(Exception):
     """Its message is followed by how to write the command."""
 
 
@@ -58,7 +58,7 @@ class Command:
         try:
             with user_errors():
                 return self._work(shell, **self.parse(line), **more)
-        except WrongWords as error:
+        except MagicUsageError as error:
             raise UsageError(f"{error}. Write: {self.usage(name)}") from None
 
     def parse(self, line: str) -> dict[str, Any]:
@@ -68,12 +68,14 @@ class Command:
         try:
             words = shlex.split(line, posix=os.name == "posix")
         except ValueError as error:
-            raise WrongWords(error) from None
+            raise MagicUsageError(error) from None
         parser = _Parser(self.options)  # whose intermixed parsing would forget a "--"
         given = vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
         for option in self.options:
             if option.choices and given.get(option.name) not in (None, *option.choices):
-                raise WrongWords(f"{given[option.name]!r} is not {' or '.join(option.choices)}")
+                raise MagicUsageError(
+                    f"{given[option.name]!r} is not {' or '.join(option.choices)}"
+                )
         return {name: value for name, value in given.items() if value not in (None, [])}
 
 
@@ -91,12 +93,12 @@ class _Parser(argparse.ArgumentParser):
             self.add_argument(*names, default=None, **how)
 
     def error(self, message: str) -> NoReturn:
-        raise WrongWords(message)
+        raise MagicUsageError(message)
 
 
 def variable_name(word: str) -> str:
     if not word.isidentifier() or keyword.iskeyword(word):
-        raise WrongWords(f"{word!r} is not a variable's name")
+        raise MagicUsageError(f"{word!r} is not a variable's name")
     return word
 
 

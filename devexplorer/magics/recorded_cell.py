@@ -13,7 +13,7 @@ from IPython.core.inputtransformer2 import leading_indent
 from IPython.display import display
 
 import devexplorer as dx
-from devexplorer.magics.options import Command, Option, WrongWords, variable_name
+from devexplorer.magics.options import Command, MagicUsageError, Option, variable_name
 
 OPTIONS = (
     Option("--trace"),
@@ -50,7 +50,7 @@ class _Session:
     def __init__(self, shell: Any, output: str | None = None, **options: Any) -> None:
         self._shell, self._variable = shell, output
         if "max_records" in options and "trace" not in options:
-            raise WrongWords("--max-records is for --trace")
+            raise MagicUsageError("--max-records is for --trace")
         self._recording = dx.record(**options).__enter__()
 
     def end(self, error: BaseException | None) -> None:

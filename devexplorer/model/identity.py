@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 # What a place begins with. torch calls a ROCm device "cuda:N" too, but here they must differ.
-CUDA_WORD, HIP_WORD, XPU_WORD, SYCL_WORD = "cuda", "hip", "xpu", "sycl"
+CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX = "cuda", "hip", "xpu", "sycl"
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
 
 
@@ -33,12 +33,12 @@ def cuda_id(ordinal: int) -> str:
 
 def sycl_id(filter_string: str) -> str:
     """Such as "sycl:level_zero:gpu:0"."""
-    return f"{SYCL_WORD}:{filter_string}"
+    return f"{SYCL_PREFIX}:{filter_string}"
 
 
 def is_device_place(place: str) -> bool:
     return place.startswith(
-        tuple(f"{word}:" for word in (CUDA_WORD, HIP_WORD, XPU_WORD, SYCL_WORD))
+        tuple(f"{word}:" for word in (CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX))
     )
 
 

@@ -290,7 +290,7 @@ class Machine:
     workers: tuple[Worker, ...] = ()
     members: tuple["Machine", ...] = ()  # a cluster's hosts, which hold its other records
 
-    def cuda_initialised(self) -> bool:
+    def cuda_initialized(self) -> bool:
         return bool(self.kernel and self.kernel.driver_initialized)
 
     def numbered(self) -> list[Device]:
@@ -339,8 +339,8 @@ def _values(properties: tuple[Property, ...]) -> dict[tuple[str, str], Value]:
 
 
 @remember_last
-def _reasons(gaps: tuple[Unavailable, ...]) -> dict[tuple[str | None, str], str]:
-    return {(gap.device, gap.field): gap.reason for gap in gaps}
+def _reasons(unavailable: tuple[Unavailable, ...]) -> dict[tuple[str | None, str], str]:
+    return {(unknown.device, unknown.field): unknown.reason for unknown in unavailable}
 
 
 @remember_last

@@ -1,7 +1,7 @@
 """The names of `InitState`s. Each framework's own back ends add theirs, such as "torch.cuda"."""
 
 LIBRARY_MAPPED = "library mapped"
-DRIVER_INITIALISED = "driver initialised"
+DRIVER_INITIALIZED = "driver initialised"
 CONTEXT_ACTIVE = "context active"
 CONTEXT_BROKEN = "context broken"
 BAD_FORK = "bad fork"

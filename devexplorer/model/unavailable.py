@@ -1,32 +1,34 @@
-"""A failed call as a value."""
+"""Keeps the reason whenever a failed call becomes an unknown value."""
 
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import TypeVar
+from typing import Any
 
-T = TypeVar("T")
-
-
-class Cause(Enum):
-    NO_LIBRARY = auto()
-    NO_FUNCTION = auto()
-    NOT_SUPPORTED = auto()
-    NO_PERMISSION = auto()
-    GPU_LOST = auto()
-    SKIPPED = auto()  # it hung or crashed a helper before
-    HUNG = auto()
-    OTHER = auto()
+from devexplorer.model.missing import Cause, Missing
+from devexplorer.model.records import Unavailable
 
 
-@dataclass(frozen=True, slots=True)
-class Missing:
-    """What a call gives instead of its answer. `code` is the library's own, if it gave one."""
+class UnavailableLog:
+    def __init__(self) -> None:
+        self._found: dict[tuple[str | None, str], Unavailable] = {}
+        self.may_recover = False  # whether asking again could give more
 
-    cause: Cause
-    reason: str
-    code: int | None = None
+    def add(
+        self, field: str, reason: str, device: str | None = None, code: int | None = None
+    ) -> None:
+        self._found.setdefault((device, field), Unavailable(field, reason, device, code))
 
+    def take(self, answer: Any, field: str, device: str | None = None) -> Any:
+        """The answer, or None with its reason noted."""
+        if isinstance(answer, Missing):
+            self.add(field, answer.reason, device, answer.code)
+            self.may_recover |= answer.cause in (Cause.GPU_LOST, Cause.SKIPPED, Cause.OTHER)
+            return None
+        return answer
 
-def known(answer: T | Missing) -> T | None:
-    """The answer, or None in place of a failure."""
-    return None if isinstance(answer, Missing) else answer
+    def take_all(self, answers: dict[str, Any], device: str) -> dict[str, Any]:
+        return {
+            field: self.take(answer, field, device) if type(answer) is Missing else answer
+            for field, answer in answers.items()
+        }
+
+    def records(self) -> tuple[Unavailable, ...]:
+        return tuple(self._found.values())

@@ -39,5 +39,5 @@ def device_label(vendor: str, number: int, present: Collection[str]) -> str:
     return f"{AMD if clashes else VENDORS[vendor].prefix}{number}"
 
 
-def place_word(vendor: str) -> str:
+def device_prefix(vendor: str) -> str:
     return VENDORS[vendor].place if vendor in VENDORS else "device"

@@ -19,7 +19,7 @@ ARRIVED = ("verified", "through the host", "unchecked")
 
 # `Tally.measure` and `Unavailable.field` for what is no column of the telemetry.
 ENERGY = "energy_joules"
-HOLE = "samples"
+MISSED_SAMPLES = "samples"
 THROTTLED = "throttled"
 PROCESS_MEMORY = "process_memory_bytes"
 GPM_TOO_EARLY = "GPM needs two readings, which a live explorer or %%gpu takes"

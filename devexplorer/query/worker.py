@@ -20,7 +20,7 @@ def visible_uuids() -> list[str] | None:
     kernel = read_ordinals_only()
     uuids = (
         [device.uuid or "" for device in kernel.numbered()]
-        if kernel.cuda_initialised()
+        if kernel.cuda_initialized()
         else selected_uuids()
     )
     return None if uuids is None else list(uuids)

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping
 
-from devexplorer.model.identity import CUDA_WORD, HIP_WORD
+from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
 from devexplorer.model.records import REPORT, Device, Kernel, Machine, Process, Property
 from devexplorer.model.units import DASH, count, measure, quantity, size
-from devexplorer.model.vendors import place_word
+from devexplorer.model.vendors import device_prefix
 
 _GPM_TITLES = {
     "sm_active_percent": "SMs active",
@@ -49,13 +49,13 @@ def property_text(fact: Property) -> str:
 
 def cuda_name(device: Device) -> str:
     if device.ordinal is not None:
-        return f"{place_word(device.vendor)}:{device.ordinal}"
+        return f"{device_prefix(device.vendor)}:{device.ordinal}"
     return "hidden" if device.hidden else DASH
 
 
 def place_name(place: str) -> str:
     """As torch has it."""
-    return place.replace(f"{HIP_WORD}:", f"{CUDA_WORD}:")
+    return place.replace(f"{HIP_PREFIX}:", f"{CUDA_PREFIX}:")
 
 
 def process_name(process: Process) -> str:
@@ -107,7 +107,7 @@ def as_of(machine: Machine) -> str:
 
 def report_notes(machine: Machine) -> list[str]:
     """What a reader had to leave out or to infer."""
-    notes = (gap.reason for gap in machine.unavailable if gap.field == REPORT)
+    notes = (unknown.reason for unknown in machine.unavailable if unknown.field == REPORT)
     return [f"{note}." for note in notes] if machine.devices else []
 
 

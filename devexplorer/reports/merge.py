@@ -53,7 +53,7 @@ End = Card | str
 class _Details:
     read_at: float = -1
     properties: dict[tuple[str, str], Property] = field(default_factory=dict)
-    gaps: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
     processes: list[Values] | None = None
     readings: list[tuple[float, Telemetry]] = field(default_factory=list)
 
@@ -184,7 +184,7 @@ class _Merger:
         for fact in entry.properties:
             if is_latest or (fact.source, fact.name) not in details.properties:
                 details.properties[fact.source, fact.name] = fact
-        details.gaps |= entry.gaps
+        details.reasons |= entry.reasons
         if entry.processes is not None and (is_latest or details.processes is None):
             details.processes = entry.processes
         details.readings += entry.readings
@@ -255,7 +255,7 @@ class _Merger:
             samples=tuple(samples),
             unavailable=(
                 *(Unavailable(REPORT, note) for note in notes),
-                *(gap for device, its in details for gap in _gaps(device, its)),
+                *(unknown for device, its in details for unknown in _unavailable(device, its)),
             ),
         )
 
@@ -300,12 +300,12 @@ def _telemetry(values: Values) -> Telemetry:
     return Telemetry(**{name: value for name, value in values.items() if name in TELEMETRY_FIELDS})
 
 
-def _gaps(device: Device, details: _Details) -> Iterator[Unavailable]:
+def _unavailable(device: Device, details: _Details) -> Iterator[Unavailable]:
     known = {name for _, name in details.properties}
     for name in _EXPECTED:
         if getattr(device.telemetry if name in TELEMETRY_FIELDS else device, name) is None:
-            yield Unavailable(name, details.gaps.get(name, _NOT_GIVEN), device.id)
-    for name, reason in details.gaps.items():
+            yield Unavailable(name, details.reasons.get(name, _NOT_GIVEN), device.id)
+    for name, reason in details.reasons.items():
         if name not in _EXPECTED and name not in known:
             yield Unavailable(name, reason, device.id)
     if details.processes is None:

@@ -21,11 +21,11 @@ Values = dict[str, Any]
 
 @dataclass(slots=True)
 class Entry:
-    """A device. `values` are fields of `Device` and `Telemetry`; `gaps` say why some are not."""
+    """A device. `values` are fields of `Device` and `Telemetry`; `reasons` say why some are not."""
 
     values: Values = field(default_factory=dict)
     properties: list[Property] = field(default_factory=list)
-    gaps: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
     processes: list[Values] | None = None
     readings: list[tuple[float, Any]] = field(default_factory=list)  # a log's, as `Telemetry`
 

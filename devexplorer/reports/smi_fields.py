@@ -164,7 +164,7 @@ def fill(entry: Entry, texts: Iterable[tuple[str, str]]) -> None:
     for name, text in texts:
         if name not in done:
             if (value := BY_NAME[name].read(text)) is None:
-                entry.gaps[name] = f"nvidia-smi gives {excerpt(text.strip())}"
+                entry.reasons[name] = f"nvidia-smi gives {excerpt(text.strip())}"
             else:
                 done.add(name)
                 put(entry, name, value)
@@ -172,7 +172,7 @@ def fill(entry: Entry, texts: Iterable[tuple[str, str]]) -> None:
 
 def put(entry: Entry, name: str, value: Any) -> None:
     field = BY_NAME[name]
-    entry.gaps.pop(name, None)
+    entry.reasons.pop(name, None)
     if name in TELEMETRY_FIELDS or name in Device.__slots__:
         entry.values[name] = value
     entry.properties.append(Property("", field.group, name, NVML, as_value(value), field.unit))

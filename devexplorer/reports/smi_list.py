@@ -34,7 +34,7 @@ def read_list(lines: Lines, report: Report, text: str, *, with_uuids: bool) -> N
             if is_whole:
                 fill(entry, [("name", name)])
             else:
-                entry.gaps["name"] = "the text ends within it, or just after it"
+                entry.reasons["name"] = "the text ends within it, or just after it"
         elif card is None:
             break
         else:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 
 # The wrappers that fill a structure instead of returning one.
 _FILLED = {"nvmlDeviceGetGpuFabricInfo": "c_nvmlGpuFabricInfo_t"}

@@ -1,6 +1,6 @@
 """The one place that calls NVRTC. Helper side."""
 
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 
 
 def compile_kernel(source: bytes, capability: str) -> bytes | Missing:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 _SYCL_BACKENDS = (b"/libur_adapter_", b"/libintelocl", b"/libigdrcl")
 
 _library: ctypes.CDLL | None = None
-_forking_initialised = False
+_forking_initialized = False
 _in_bad_fork = False
 _sycl_started = False
 
 
 class DriverState(NamedTuple):
     mapped: bool
-    initialised: bool = False
+    initialized: bool = False
     context_active: bool = False
     bad_fork: bool = False
 
@@ -63,13 +63,13 @@ def driver_state() -> DriverState:
 
 
 def _before_fork() -> None:
-    global _forking_initialised
-    _forking_initialised = _in_bad_fork or (is_loaded() and _device_count() is not None)
+    global _forking_initialized
+    _forking_initialized = _in_bad_fork or (is_loaded() and _device_count() is not None)
 
 
 def _after_fork() -> None:
     global _in_bad_fork
-    _in_bad_fork = _forking_initialised
+    _in_bad_fork = _forking_initialized
 
 
 if hasattr(os, "register_at_fork"):  # the child's driver only says "not initialised"

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from devexplorer.model.unavailable import known
+from devexplorer.model.missing import known
 from devexplorer.resolver.cuda import Cuda
 
 LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"

@@ -1,4 +1,4 @@
-"""The explorer's insides: the controls, the tabs, and the feed that they show."""
+"""Builds an explorer's controls and tabs, and keeps them in step with their data source."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,10 +11,10 @@ from devexplorer.analysis.fleet import member
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.api.files import demo, demos
 from devexplorer.api.snapshot import Snapshot, machine_of
-from devexplorer.api.sources import KERNEL, Feed, Live, Replay, feed_for
+from devexplorer.api.sources import KERNEL_STATE, DataSource, LiveSource, ReplaySource, source_for
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.html import templating as html
 from devexplorer.widgets import parts
 from devexplorer.widgets.fleet import FleetView
@@ -28,7 +28,7 @@ _HERE = "This machine"
 _GIVEN = {"report": "Pasted", "cluster": "Cluster"}
 
 
-class Board:
+class ExplorerController:
     def __init__(self, box: Any, given: Machine | None) -> None:
         self._box = box
         self._given = given
@@ -36,11 +36,13 @@ class Board:
         self._closed = False
         self._was_seen = False
         self._failure: str | None = None
-        self.feed: Feed = Live() if given is None else feed_for(given)
+        self.data_source: DataSource = LiveSource() if given is None else source_for(given)
         self.notice: str | None = None
-        if given is None and not self.feed.machine.devices:
-            self.notice = f"{why_no_devices(self.feed.machine)} This is a demo; the menu has more."
-            self.feed = feed_for(machine_of(demo()))
+        if given is None and not self.data_source.machine.devices:
+            self.notice = (
+                f"{why_no_devices(self.data_source.machine)} This is a demo; the menu has more."
+            )
+            self.data_source = source_for(machine_of(demo()))
 
         self._header, self._notice = w.HTML().add_class("dx-grow"), w.HTML()
         options, chosen = self._choices()
@@ -69,33 +71,33 @@ class Board:
     def _choices(self) -> tuple[list[tuple[str, str]], str]:
         """The menu of sources, and the one that is on show."""
         options = [(_HERE, _HERE), *((f"Demo: {name}", name) for name in demos())]
-        source = self.feed.machine.source
+        source = self.data_source.machine.source
         if self._given is None or (source.demo in demos() and not source.file):
             return options, source.demo or _HERE
         return [(source.file or _GIVEN.get(source.kind, "Snapshot"), ""), *options], ""
 
-    def motion(self) -> str | None:
+    def mode(self) -> str | None:
         unwatched = self._was_seen and not self._box._view_count
-        return None if self._closed or self._pause.value or unwatched else self.feed.motion
+        return None if self._closed or self._pause.value or unwatched else self.data_source.mode
 
-    def look_at_kernel(self, asked_for: bool = False) -> None:
-        if isinstance(self.feed, Live):
+    def refresh_kernel_state(self, explicit: bool = False) -> None:
+        if isinstance(self.data_source, LiveSource):
             with self._contained():
-                KERNEL.look(asked_for=asked_for)
+                KERNEL_STATE.refresh(explicit=explicit)
             TICKER.wake()
 
     def update(self, tick: Callable[[], Machine] | None) -> None:
         """Catch up with the last cell, and take a step in time if a tick is due."""
-        feed = self.feed
+        data_source = self.data_source
         with self._contained():
-            reread = isinstance(feed, Live) and feed.catch_up()
-            if tick and isinstance(feed, Live):
-                feed.advance(tick())
-            elif tick and isinstance(feed, Replay):
-                feed.advance()
+            reread = isinstance(data_source, LiveSource) and data_source.catch_up()
+            if tick and isinstance(data_source, LiveSource):
+                data_source.advance(tick())
+            elif tick and isinstance(data_source, ReplaySource):
+                data_source.advance()
             if reread:
                 self._draw_all()
-            elif tick and self.motion():
+            elif tick and self.mode():
                 self._draw_tick()
 
     def close(self) -> None:
@@ -117,18 +119,22 @@ class Board:
             if self._closed:
                 return
             self._failure = None
-            self._pause.layout.display = None if self.feed.motion else "none"
-            self._refresh.layout.display = None if isinstance(self.feed, Live) else "none"
-            self._fleet.show(self.feed.machine)
+            self._pause.layout.display = None if self.data_source.mode else "none"
+            self._refresh.layout.display = (
+                None if isinstance(self.data_source, LiveSource) else "none"
+            )
+            self._fleet.show(self.data_source.machine)
             self._draw_header()
             shown = self._chosen_host()
             self._host_tabs.layout.display = "none" if shown.members else None
             self._fleet.widget.layout.display = None if shown.members else "none"
             for tab in () if shown.members else self._tabs:
-                tab.show(self.feed if shown is self.feed.machine else Feed(shown))
+                tab.show(
+                    self.data_source if shown is self.data_source.machine else DataSource(shown)
+                )
 
     def _chosen_host(self) -> Machine:
-        machine, name = self.feed.machine, self._fleet.chosen_host()
+        machine, name = self.data_source.machine, self._fleet.chosen_host()
         return member(machine, name) if machine.members and name else machine
 
     def _draw_tick(self) -> None:
@@ -139,12 +145,12 @@ class Board:
                 self._failure = None
                 self._draw_header()
             for tab in self._tabs:
-                tab.tick(self.feed)
+                tab.tick(self.data_source)
 
     def _draw_header(self) -> None:
-        machine, status = self._chosen_host(), self.feed.motion
+        machine, status = self._chosen_host(), self.data_source.mode
         if status is None:
-            status = words.as_of(machine)
+            status = formatting.as_of(machine)
         elif self._pause.value:
             status = "paused"
         self._header.value = html.pane("header", machine, status=status)
@@ -158,9 +164,9 @@ class Board:
         with self._contained():
             choice = self._picker.value
             if choice == _HERE:
-                self.feed, self.notice = Live(), None
+                self.data_source, self.notice = LiveSource(), None
             else:
-                self.feed = feed_for(
+                self.data_source = source_for(
                     machine_of(demo(choice)) if choice else self._given or Machine()
                 )
             self._draw_all()
@@ -172,7 +178,7 @@ class Board:
 
     def _on_paste(self, snapshot: Snapshot) -> None:
         self._given, self.notice = machine_of(snapshot), None
-        self.feed = feed_for(self._given)
+        self.data_source = source_for(self._given)
         self._relisting = True
         try:
             self._picker.options, self._picker.value = self._choices()
@@ -184,7 +190,7 @@ class Board:
 
     def _open_fitting_tab(self) -> None:
         """A report of links alone has nothing to show in the Overview."""
-        machine = self.feed.machine
+        machine = self.data_source.machine
         only_links = machine.links and all(
             d.telemetry.memory_total_bytes is None for d in machine.devices
         )
@@ -195,19 +201,21 @@ class Board:
         self._pause.description = "Resume" if change["new"] else "Pause"
         self._draw_header()
         if not change["new"]:
-            on_user_thread(self.look_at_kernel)
+            on_user_thread(self.refresh_kernel_state)
         TICKER.wake()
 
     def _on_refresh(self, _button: Any) -> None:
         on_user_thread(self._refresh_now)
 
     def _refresh_now(self) -> None:
-        self.look_at_kernel(asked_for=True)
-        if not self.motion():  # the shared thread passes a paused view by
+        self.refresh_kernel_state(explicit=True)
+        if not self.mode():  # the shared thread passes a paused view by
             self.update(None)
 
     def _on_view_count(self, change: Any) -> None:
         if self._was_seen and not change["old"]:
-            on_user_thread(self.look_at_kernel)  # cells may have run while nobody was watching
+            on_user_thread(
+                self.refresh_kernel_state
+            )  # cells may have run while nobody was watching
         self._was_seen = self._was_seen or bool(change["new"])
         TICKER.wake()

@@ -9,11 +9,11 @@ import ipywidgets as w
 from IPython.display import publish_display_data
 
 from devexplorer.api.snapshot import Snapshot, machine_of
-from devexplorer.api.sources import Replay
+from devexplorer.api.sources import ReplaySource
 from devexplorer.query.kernel.namespace import shell
 from devexplorer.render.html import templating as html
 from devexplorer.render.text import machine as text
-from devexplorer.widgets.controller import Board
+from devexplorer.widgets.controller import ExplorerController
 from devexplorer.widgets.ticker import TICKER
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
@@ -28,16 +28,16 @@ class Explorer(w.VBox):  # type: ignore[misc]
         given = None if source is None else machine_of(source)
         super().__init__(_view_count=0)  # None would tell the browser not to count
         try:
-            self._board = Board(self, given)
+            self._controller = ExplorerController(self, given)
         except BaseException:  # an interrupt, mostly
             self.close()
             raise
         # The still picture is hidden for as long as this widget is alive to hide it.
-        self._still_class = f"dx-still-{self.model_id}"
-        hide = f"<style>.{self._still_class} {{ display: none }}</style>"
+        self._static_class = f"dx-still-{self.model_id}"
+        hide = f"<style>.{self._static_class} {{ display: none }}</style>"
         self.children = (*self.children, w.HTML(html.stylesheet() + hide))
         self.add_class("dx")
-        TICKER.add(self._board, slot or self.model_id)
+        TICKER.add(self._controller, slot or self.model_id)
 
     def snapshot(self) -> Snapshot:
         """What is on show, with up to five minutes of samples.
@@ -47,23 +47,25 @@ class Explorer(w.VBox):  # type: ignore[misc]
         ['NVIDIA H100 80GB HBM3']
         >>> explorer.close()
         """
-        feed = self._board.feed
-        return Snapshot(feed.recording if isinstance(feed, Replay) else feed.machine)
+        data_source = self._controller.data_source
+        return Snapshot(
+            data_source.recording if isinstance(data_source, ReplaySource) else data_source.machine
+        )
 
     def close(self) -> None:
         """Stop the updates and leave the still picture in the notebook.
 
         >>> dx.explore(dx.demo("h100")).close()
         """
-        if self.comm is not None and hasattr(self, "_board"):
-            self._board.close()
+        if self.comm is not None and hasattr(self, "_controller"):
+            self._controller.close()
         super().close()
 
     def _ipython_display_(self, **_options: Any) -> None:
-        machine, notice = self._board.feed.machine, self._board.notice
-        still = html.still(machine, notice, f"dx-paired {self._still_class}")
+        machine, notice = self._controller.data_source.machine, self._controller.notice
+        static_html = html.static_html(machine, notice, f"dx-paired {self._static_class}")
         plain = "\n\n".join(filter(None, (notice and text.printable(notice), text.report(machine))))
-        publish_display_data({"text/html": still, "text/plain": plain})
+        publish_display_data({"text/html": static_html, "text/plain": plain})
         if self.comm is not None and hasattr(shell(), "kernel"):
             view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
             publish_display_data({_VIEW: view, "text/plain": ""})

@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, Protocol
 
-from devexplorer.api import sources as feeds
+from devexplorer.api import sources
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel.namespace import shell
-from devexplorer.query.machine.reader import rest
+from devexplorer.query.machine.reader import stop_sampling
 
 # A page reload hides from us which views are gone, so their number needs a bound.
 MOST_OPEN = 8
 
 
 class View(Protocol):
-    def motion(self) -> str | None: ...
-    def look_at_kernel(self) -> None: ...
+    def mode(self) -> str | None: ...
+    def refresh_kernel_state(self) -> None: ...
     def update(self, tick: Callable[[], Machine] | None) -> None: ...
     def close(self) -> None: ...
 
@@ -68,14 +68,14 @@ class Ticker:
                 self._thread.start()
 
     def _after_cell(self, _result: object = None) -> None:
-        if live := [view for view in self._moving() if view.motion() == feeds.Live.motion]:
-            live[0].look_at_kernel()  # the others share what it sees
+        if live := [view for view in self._moving() if view.mode() == sources.LiveSource.mode]:
+            live[0].refresh_kernel_state()  # the others share what it sees
 
     def _moving(self) -> list[View]:
-        return [view for view in list(self._views.values()) if view.motion()]
+        return [view for view in list(self._views.values()) if view.mode()]
 
     def _run(self) -> None:
-        due, sampling = time.monotonic() + feeds.TICK_SECONDS, False
+        due, sampling = time.monotonic() + sources.TICK_SECONDS, False
         while True:
             self._wake.wait(max(due - time.monotonic(), 0))
             with self._lock:
@@ -83,16 +83,16 @@ class Ticker:
                 views = self._moving()
                 if not views:
                     self._thread = None
-            live = any(view.motion() == feeds.Live.motion for view in views)
+            live = any(view.mode() == sources.LiveSource.mode for view in views)
             if sampling and not live:
-                rest()
+                stop_sampling()
                 sampling = False
             if not views:
                 return
             tick = None
             if (now := time.monotonic()) >= due:
-                due = max(due + feeds.TICK_SECONDS, now + feeds.TICK_SECONDS / 2)
-                tick, sampling = cache(feeds.next_tick), live  # one reading for all the views
+                due = max(due + sources.TICK_SECONDS, now + sources.TICK_SECONDS / 2)
+                tick, sampling = cache(sources.next_tick), live  # one reading for all the views
             for view in views:
                 view.update(tick)
 

@@ -250,7 +250,7 @@ def test_a_trace_survives_jaxs_profiler_when_the_cell_imports_jax(start_kernel):
     """Nothing gives notice of it then. It frees the buffers that are out, and finalises CUPTI."""
     pytest.importorskip("jax")
     kernel = start_kernel(MALLOC_PERTURB_="170")
-    kernel.run("from devexplorer.query.profile import tracing; tracing._PATIENCE_SECONDS = 1")
+    kernel.run("from devexplorer.query.profile import tracing; tracing._MAX_WAIT_SECONDS = 1")
     kernel.run("recording = dx.record(trace=True).__enter__()")
     kernel.run(_with_jax)
     kernel.run("work(3000); p = start(); work(50); seen = kernels_seen(p)")

@@ -128,9 +128,9 @@ def test_ray(sim, loopback_only):
             (host,) = snapshot.hosts.host
             assert snapshot.devices.ordinal.to_dict() == {f"{host}:GPU0": 0, f"{host}:GPU1": 1}
             assert sorted(snapshot.workers.problem.fillna("")) == ["", "Ray says that it is dead"]
-            initialised = {call.pid for call in simulated.calls() if call.function == "cuInit"}
-            assert len(initialised) == 1  # a helper, which has ended
-            assert not os.path.exists(f"/proc/{initialised.pop()}/fd/0")
+            initialized = {call.pid for call in simulated.calls() if call.function == "cuInit"}
+            assert len(initialized) == 1  # a helper, which has ended
+            assert not os.path.exists(f"/proc/{initialized.pop()}/fd/0")
             assert "no answer in 0.001 s" in repr(dx.gather(ray, timeout_seconds=0.001))
         finally:
             ray.shutdown()

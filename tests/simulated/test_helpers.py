@@ -87,10 +87,10 @@ def test_it_keeps_sampling_while_a_cell_holds_the_gil(sim):
 def test_it_ends_when_idle(sim):
     code = """
 import os, socket, tempfile
-from devexplorer.ipc import server as serve
-serve.IDLE_SECONDS = 0.1
+from devexplorer.ipc import server
+server.IDLE_SECONDS = 0.1
 ours, theirs = socket.socketpair()
-serve.serve("nvml", os.getppid(), theirs.detach(), tempfile.mkstemp(dir=".")[0])
+server.serve("nvml", os.getppid(), theirs.detach(), tempfile.mkstemp(dir=".")[0])
 """
     result = sim.python("-c", code)
     assert (result.returncode, result.stderr) == (0, "")

@@ -61,8 +61,8 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
 
         import pytest
 
-        from devexplorer.query.common.gaps import Gaps
-        from devexplorer.query.kernel.state import initialised_driver
+        from devexplorer.query.common.gaps import UnavailableLog
+        from devexplorer.query.kernel.state import initialized_driver
         from devexplorer.query.profile import cell_watch
         from tests.support.simulated import user
 
@@ -76,7 +76,7 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
         libc, survived = ctypes.CDLL(None), []
         libc.signal.restype, theirs = ctypes.c_void_p, ctypes.cast(libc.getpid, ctypes.c_void_p)
         libc.signal(signal.SIGINT, theirs)
-        with pytest.raises(KeyboardInterrupt), initialised_driver(Gaps()):
+        with pytest.raises(KeyboardInterrupt), initialized_driver(UnavailableLog()):
             interrupt_twice()
         assert survived == [1]
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

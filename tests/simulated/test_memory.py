@@ -52,19 +52,19 @@ def test_between_scans_holders_stand_until_an_allocator_moves(sim):
         import math
         import sys
 
-        from devexplorer.api.sources import KERNEL
+        from devexplorer.api.sources import KERNEL_STATE
         from tests.support.simulated import user
 
         def look_without_a_scan():
-            KERNEL._next_scan = math.inf
-            KERNEL.look(asked_for=False)
-            paths = [holder.path for holder in KERNEL.latest.holders]
-            return paths, KERNEL.latest.reasons().get((None, "holders"))
+            KERNEL_STATE._next_scan = math.inf
+            KERNEL_STATE.refresh(explicit=False)
+            paths = [holder.path for holder in KERNEL_STATE.latest.holders]
+            return paths, KERNEL_STATE.latest.reasons().get((None, "holders"))
 
         user.use_device()
         user.fake_cupy()
         kept = [sys.modules["cupy"].ndarray(2**30)]
-        KERNEL.look(asked_for=True)
+        KERNEL_STATE.refresh(explicit=True)
         assert look_without_a_scan() == (["kept[0]"], None)
         kept.append(sys.modules["cupy"].ndarray(2**30))
         assert look_without_a_scan() == ([], "they changed in the last cells; Refresh looks again")

@@ -4,7 +4,7 @@ import devexplorer as dx
 from tests.support import simulated
 
 
-def test_a_loaded_driver_stays_uninitialised_and_forkable(sim):
+def test_a_loaded_driver_stays_uninitialized_and_forkable(sim):
     @sim.configure(gpus=2).run
     def _():
         import os

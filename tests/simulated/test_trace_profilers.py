@@ -47,7 +47,7 @@ def test_a_profiler_is_held_up_neither_by_queued_work_nor_by_the_closing_wait(si
         from devexplorer.query.profile import tracing
         from tests.support.simulated import user
 
-        tracing._PATIENCE_SECONDS = 10**6
+        tracing._MAX_WAIT_SECONDS = 10**6
         user.use_device()
         cupti, module, seen = ctypes.CDLL("libcupti.so.13"), torch.autograd.profiler, []
         module._prepare_profiler = lambda: seen.append(cupti.simIsTracing())
@@ -94,7 +94,7 @@ def test_a_profiler_that_starts_inside_a_trace_may_free_its_buffers(sim):
         from devexplorer.query.profile import tracing
         from tests.support.simulated import user
 
-        tracing._PATIENCE_SECONDS = 0.1
+        tracing._MAX_WAIT_SECONDS = 0.1
         user.use_device()
         cupti = ctypes.CDLL("libcupti.so.13")
         with dx.record(trace=True) as r:
@@ -118,7 +118,7 @@ def test_a_trace_does_not_wait_for_what_torchs_profiler_has_taken(sim):
         from devexplorer.query.profile import tracing
         from tests.support.simulated import user
 
-        tracing._PATIENCE_SECONDS = 10**6
+        tracing._MAX_WAIT_SECONDS = 10**6
         user.use_device()
         cupti = ctypes.CDLL("libcupti.so.13")
         with dx.record(trace=True) as r:

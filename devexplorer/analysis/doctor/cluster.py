@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule
-from devexplorer.analysis.fleet import oddities
+from devexplorer.analysis.fleet import outliers
 from devexplorer.model.records import Machine
 from devexplorer.model.units import some
 
@@ -29,15 +29,15 @@ def silent_workers(machine: Machine) -> Iterator[Finding]:
 
 def odd_hosts(machine: Machine) -> Iterator[Finding]:
     by_aspect = defaultdict(list)
-    for oddity in oddities(machine):
-        by_aspect[oddity.aspect].append(oddity)
+    for outlier in outliers(machine):
+        by_aspect[outlier.aspect].append(outlier)
     for aspect, found in by_aspect.items():
         usual = f" Most have {found[0].usual}." if found[0].usual else ""
         yield Finding(
             "odd-host",
             "warning",
             f"The hosts differ in their {aspect}",
-            _some([f"{oddity.host} has {oddity.value}" for oddity in found]) + usual,
+            _some([f"{outlier.host} has {outlier.value}" for outlier in found]) + usual,
             "# A job runs at the pace of its slowest host. Look at"
             f" one:\nsnapshot.host({found[0].host!r})",
         )

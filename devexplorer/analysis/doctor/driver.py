@@ -28,7 +28,12 @@ _WSL_DRIVER = "/usr/lib/wsl/"
 
 def _failure(machine: Machine, library: str) -> Unavailable | None:
     return next(
-        (gap for gap in machine.unavailable if (gap.device, gap.field) == (None, library)), None
+        (
+            unknown
+            for unknown in machine.unavailable
+            if (unknown.device, unknown.field) == (None, library)
+        ),
+        None,
     )
 
 
@@ -254,9 +259,9 @@ def cuda_sees_nothing(machine: Machine) -> Iterator[Finding]:
 def other_failure(machine: Machine) -> Iterator[Finding]:
     cuda = _failure(machine, CUDA)
     stuck = [
-        gap.reason
-        for gap in machine.unavailable
-        if " hung (" in gap.reason or " crashed " in gap.reason
+        unknown.reason
+        for unknown in machine.unavailable
+        if " hung (" in unknown.reason or " crashed " in unknown.reason
     ]
     if (_reasons(machine) or stuck) and not any(no_driver(machine)):
         yield Finding(

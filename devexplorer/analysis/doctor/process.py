@@ -6,7 +6,7 @@ from devexplorer.analysis.doctor.finding import Finding, Rule, since
 from devexplorer.analysis.memory import ledger
 from devexplorer.model import setup, units
 from devexplorer.model.records import Machine
-from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN, DRIVER_INITIALISED
+from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN, DRIVER_INITIALIZED
 
 _SPAWN = (
     "# Start workers without fork; their function must be in an importable module.\n"
@@ -59,12 +59,12 @@ def fork(machine: Machine) -> Iterator[Finding]:
             _SPAWN,
             needs_restart=True,
         )
-    elif states.get(DRIVER_INITIALISED):
+    elif states.get(DRIVER_INITIALIZED):
         quiet = states.get("torch.cuda") is False
         yield Finding(
             "fork-unsafe",
             "warning" if machine.setup and machine.setup.symptom == "fork" else "info",
-            f"Fork unsafe{since(machine, DRIVER_INITIALISED)}: forked workers cannot use CUDA",
+            f"Fork unsafe{since(machine, DRIVER_INITIALIZED)}: forked workers cannot use CUDA",
             "The driver is initialised. Workers that stay on the CPU, as a DataLoader's do, are"
             " fine."
             + quiet

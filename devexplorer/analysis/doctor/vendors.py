@@ -161,9 +161,9 @@ def selectors(machine: Machine) -> Iterator[Finding]:
 
 def _failures(machine: Machine) -> list[str]:
     return [
-        f"{gap.field}: {gap.reason}"
-        for gap in machine.unavailable
-        if gap.device is None and gap.field in (SYCL, TORCH)
+        f"{unknown.field}: {unknown.reason}"
+        for unknown in machine.unavailable
+        if unknown.device is None and unknown.field in (SYCL, TORCH)
     ]
 
 

@@ -7,7 +7,7 @@ from devexplorer.analysis.doctor.finding import Finding, Rule, since
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import Host, Machine
 from devexplorer.model.setup import Setup
-from devexplorer.model.states import DRIVER_INITIALISED
+from devexplorer.model.states import DRIVER_INITIALIZED
 
 _NAME = "CUDA_VISIBLE_DEVICES"
 
@@ -40,7 +40,7 @@ def _cleaned(machine: Machine, value: str) -> str:
 
 def set_too_late(machine: Machine) -> Iterator[Finding]:
     for host in machine.hosts:
-        if not machine.cuda_initialised() or host.selected_uuids is None:
+        if not machine.cuda_initialized() or host.selected_uuids is None:
             continue
         actual = machine.numbered()
         if _follows_environment(machine, host):
@@ -56,7 +56,7 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
             "visible-devices-late",
             "error",
             f"{_NAME} or the device order was changed after CUDA had read it",
-            f"The driver has been initialised{since(machine, DRIVER_INITIALISED)}, and uses"
+            f"The driver has been initialised{since(machine, DRIVER_INITIALIZED)}, and uses"
             f" {', '.join(device.label for device in actual)}. {_NAME} is now"
             f" {host.visible_devices!r}, which selects {wanted or 'no device'}.",
             "# Restart, and run this before any other import:\nimport os\n"
@@ -83,7 +83,7 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
                 f"# {scheduler} gave this job no GPU. Request one, and leave the variable as it is"
                 " set."
             )
-        elif machine.cuda_initialised():
+        elif machine.cuda_initialized():
             fix = f"# Restart, and run this first:\n{fix}"
         yield Finding(
             "visible-devices-invalid",
@@ -93,7 +93,7 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             f" {'entry' if len(entries) == 1 else 'entries'}."
             f" {_why(entries, len(selected), on_purpose)}",
             fix,
-            needs_restart=machine.cuda_initialised(),
+            needs_restart=machine.cuda_initialized(),
         )
 
 
@@ -127,7 +127,7 @@ def outside_allocation(machine: Machine) -> Iterator[Finding]:
                 f" {host.visible_devices!r}.",
                 "# Keep the scheduler's value, and count from cuda:0.\n%env"
                 f" {_NAME}={setup.allocation}",
-                needs_restart=machine.cuda_initialised(),
+                needs_restart=machine.cuda_initialized(),
             )
 
 
@@ -166,7 +166,7 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
                 f' doubt:\ndx.device("cuda:{example.ordinal}")'
             )
         ),
-        needs_restart=surprise and machine.cuda_initialised(),
+        needs_restart=surprise and machine.cuda_initialized(),
     )
 
 

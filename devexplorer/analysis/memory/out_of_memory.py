@@ -21,7 +21,9 @@ _SIGNS = {
     r"CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation": None,
 }
 # These have other causes too, so they count only on a device that is nearly full.
-_DISGUISES = r"CU(BLAS|DNN|FFT|SOLVER)_\w*(ALLOC_FAILED|NOT_INITIALIZED)|NVML_SUCCESS == r INTERNAL"
+_INDIRECT_SIGNS = (
+    r"CU(BLAS|DNN|FFT|SOLVER)_\w*(ALLOC_FAILED|NOT_INITIALIZED)|NVML_SUCCESS == r INTERNAL"
+)
 _NEARLY_FULL = 0.05
 # Below this share of the device, getting it back would only put the error off by a step.
 _WORTH_NAMING = 0.01
@@ -31,7 +33,7 @@ class Failure(NamedTuple):
     """What the error's text says about the moment of failure."""
 
     framework: str | None
-    disguised: bool = False
+    is_indirect: bool = False
     ordinal: int | None = None
     requested_bytes: int | None = None
     free_bytes: int | None = None
@@ -54,7 +56,7 @@ def read_failure(text: str) -> Failure | None:
     """None for any other error."""
     owners = [owner for sign, owner in _SIGNS.items() if re.search(sign, text)]
     if not owners:
-        return Failure(None, disguised=True) if re.search(_DISGUISES, text) else None
+        return Failure(None, is_indirect=True) if re.search(_INDIRECT_SIGNS, text) else None
     ordinal = re.search(r"\bGPU (\d+)\b", text)
     return Failure(
         framework=owners[0],
@@ -82,7 +84,7 @@ def diagnose(machine: Machine, failure: Failure) -> Diagnosis | None:
         return None
     free = failure.free_bytes
     free = device.telemetry.memory_free_bytes or 0 if free is None else free
-    if failure.disguised and free > total * _NEARLY_FULL:
+    if failure.is_indirect and free > total * _NEARLY_FULL:
         return None
     pools = [pool for pool in machine.allocators if pool.device == device.id]
     own = next((pool for pool in pools if pool.framework == failure.framework), None)

@@ -15,7 +15,7 @@ _LACKS_PACKAGE = "devexplorer is not installed there, or is too old"
 
 
 @dataclass(slots=True)
-class Answers:
+class WorkerReply:
     """A worker's. Its `address` tells two hosts of one name apart."""
 
     name: str
@@ -48,7 +48,7 @@ def reason_for(error: BaseException, timeout_seconds: float) -> str:
     return valid_text(describe_error(getattr(error, "cause", None) or error))
 
 
-def assembled(workers: Iterable[Answers], scheduler: str) -> Machine:
+def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
     workers = list(workers)
     names_at = {worker.address: worker.host for worker in workers if worker.host}
     by_host = defaultdict(list)
@@ -73,7 +73,7 @@ def assembled(workers: Iterable[Answers], scheduler: str) -> Machine:
     )
 
 
-def _member(name: str, workers: list[Answers]) -> Machine:
+def _member(name: str, workers: list[WorkerReply]) -> Machine:
     for worker in (worker for worker in workers if worker.snapshot):
         try:
             machine = document.loads((worker.snapshot or "").encode(), "Its snapshot")

@@ -5,11 +5,11 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import urlsplit
 
-from devexplorer.api.cluster.answers import Answers, reason_for, remote_call
+from devexplorer.api.cluster.answers import WorkerReply, reason_for, remote_call
 from devexplorer.model.errors import DevExplorerError
 
 
-async def ask_dask(client: Any, timeout_seconds: float) -> list[Answers]:
+async def ask_dask(client: Any, timeout_seconds: float) -> list[WorkerReply]:
     """On the client's own event loop, where its methods give coroutines."""
     call = remote_call()
 
@@ -19,10 +19,10 @@ async def ask_dask(client: Any, timeout_seconds: float) -> list[Answers]:
         return await asyncio.to_thread(call, question)
 
     deadline = asyncio.get_running_loop().time() + timeout_seconds
-    turns: defaultdict[tuple[str | None, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-    heard = set()
+    host_locks: defaultdict[tuple[str | None, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+    answered = set()
 
-    async def interview(worker: Answers) -> None:
+    async def ask_worker(worker: WorkerReply) -> None:
         async def ask(question: str) -> Any:
             return (await client.run(off_the_loop, question, workers=[worker.name]))[worker.name]
 
@@ -33,12 +33,14 @@ async def ask_dask(client: Any, timeout_seconds: float) -> list[Answers]:
         except Exception as error:  # noqa: BLE001 (whatever befalls a worker is its row's reason)
             worker.problem = reason_for(error, timeout_seconds)
             return
-        async with turns[key := (worker.host, worker.address)]:  # the next tries if this one fails
+        async with host_locks[
+            key := (worker.host, worker.address)
+        ]:  # the next tries if this one fails
             try:
-                if key not in heard:
+                if key not in answered:
                     async with asyncio.timeout_at(deadline):
                         worker.snapshot = await ask("host_snapshot")
-                    heard.add(key)
+                    answered.add(key)
             except Exception as error:  # noqa: BLE001 (the same)
                 worker.problem = reason_for(error, timeout_seconds)
 
@@ -49,6 +51,6 @@ async def ask_dask(client: Any, timeout_seconds: float) -> list[Answers]:
             f"Dask's scheduler does not answer ({reason_for(error, timeout_seconds)}). Check the"
             " client."
         ) from None
-    workers = [Answers(name, urlsplit(name).hostname or name) for name in sorted(names)]
-    await asyncio.gather(*map(interview, workers))
+    workers = [WorkerReply(name, urlsplit(name).hostname or name) for name in sorted(names)]
+    await asyncio.gather(*map(ask_worker, workers))
     return workers

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from devexplorer.api.cluster.answers import Answers, reason_for, remote_call
+from devexplorer.api.cluster.answers import WorkerReply, reason_for, remote_call
 
 
-def ask_ray(ray: Any, timeout_seconds: float) -> list[Answers]:
+def ask_ray(ray: Any, timeout_seconds: float) -> list[WorkerReply]:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     task = ray.remote(num_cpus=0, num_gpus=0, max_retries=0)(remote_call())
     nodes, asked, covered = [], {}, set()
     for node in ray.nodes():
         nodes.append(
-            Answers(
+            WorkerReply(
                 f"node {node['NodeID'][:8]}",
                 node["NodeManagerAddress"],
                 node["NodeManagerHostname"],

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from devexplorer.frameworks.base import BORROWED, Adapter, MemoryRecord, StreamRef
 from devexplorer.frameworks.inert import is_a, native
 from devexplorer.frameworks.torch.allocator import holds_address, read_allocator
-from devexplorer.model.identity import CUDA_WORD, HIP_WORD, XPU_WORD
+from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX
 from devexplorer.model.setup import Framework, Seed
 
 _ACTIONS = {
@@ -29,7 +29,7 @@ class TorchBackend(Adapter):
     name = "torch"
     device_type: ClassVar[int]
     handle_name: ClassVar[str]
-    standing_roles: ClassVar[tuple[str, ...]]
+    builtin_stream_roles: ClassVar[tuple[str, ...]]
 
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
@@ -41,12 +41,12 @@ class TorchBackend(Adapter):
     def is_built(self) -> bool:
         raise NotImplementedError
 
-    def is_initialised(self) -> bool:
+    def is_initialized(self) -> bool:
         return self.is_built() and bool(self.module.is_initialized())
 
     def own_ordinals(self) -> list[int]:
         """Those that it has had memory on. Elsewhere, asking makes a context, or XPU's queues."""
-        if self.word == CUDA_WORD or not self.is_initialised():
+        if self.device_prefix == CUDA_PREFIX or not self.is_initialized():
             return []
         everywhere = range(self.module.device_count())
         return [ordinal for ordinal in everywhere if self._has_worked_on(ordinal)]
@@ -65,8 +65,8 @@ class TorchBackend(Adapter):
 
     def place_named(self, text: str) -> str:
         """torch says "cuda" for a ROCm device too."""
-        is_hip = self._version("hip") and text.partition(":")[0] == CUDA_WORD
-        return HIP_WORD + text.removeprefix(CUDA_WORD) if is_hip else text
+        is_hip = self._version("hip") and text.partition(":")[0] == CUDA_PREFIX
+        return HIP_PREFIX + text.removeprefix(CUDA_PREFIX) if is_hip else text
 
     def device_name(self, obj: Any) -> str | None:
         return self.place(obj.idx) if is_a(type(obj), self.module.device) else None
@@ -74,7 +74,7 @@ class TorchBackend(Adapter):
     def refine_build(self, build: Framework) -> Framework:
         # Not `__config__.show()`, which initialises the driver. On CUDA and ROCm, even asking for
         # the architectures makes torch refuse the device in forked children, so that waits.
-        if not self.is_initialised():
+        if not self.is_initialized():
             return build
         return replace(build, architectures=tuple(self.module.get_arch_list()))
 
@@ -92,20 +92,20 @@ class TorchBackend(Adapter):
         external = handle != 0 and handle == key["stream_id"]
         return StreamRef(handle, key["device_index"], BORROWED if external else None)
 
-    def standing_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
-        for role in self.standing_roles if self.is_initialised() else ():
+    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+        for role in self.builtin_stream_roles if self.is_initialized() else ():
             if ref := self.describe_stream(getattr(self.module, f"{role}_stream")(ordinal)):
                 yield role, ref
 
     def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
-        if self.is_initialised():
+        if self.is_initialized():
             yield from read_allocator(self.module, self.place(ordinal), ordinal, detailed)
             if detailed:
                 seed = self.module.default_generators[ordinal].initial_seed()
                 yield Seed(self.place(ordinal), self.name, str(seed))
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
-        if not self.is_initialised():
+        if not self.is_initialized():
             return {}
         bound = {
             ours: partial(getattr(self.module, its), ordinal) for ours, its in _ACTIONS.items()
@@ -126,14 +126,14 @@ class TorchXpu(TorchBackend):
     """Its tensors are found by `Torch`, like all others."""
 
     modules = ("torch.xpu",)
-    word = XPU_WORD
+    device_prefix = XPU_PREFIX
     device_type = 12
     handle_name = "sycl_queue"
-    standing_roles = ("current",)
+    builtin_stream_roles = ("current",)
 
     def is_built(self) -> bool:
         return self._version("xpu") is not None
 
     def changeable_ordinals(self) -> list[int]:
         """One context serves all its devices."""
-        return list(range(self.module.device_count())) if self.is_initialised() else []
+        return list(range(self.module.device_count())) if self.is_initialized() else []

@@ -14,7 +14,7 @@ from devexplorer.frameworks.base import (
 )
 from devexplorer.frameworks.inert import class_attribute, is_a
 from devexplorer.frameworks.torch.backend import TorchBackend
-from devexplorer.model.identity import CUDA_WORD, HIP_WORD
+from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
 from devexplorer.model.setup import Framework
 
 _ROWS, _COLUMNS = (
@@ -36,11 +36,11 @@ class Torch(TorchBackend):
     modules = ("torch.cuda",)
     device_type = 1
     handle_name = "cuda_stream"
-    standing_roles = ("current", "default")
+    builtin_stream_roles = ("current", "default")
 
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module)
-        self.word = HIP_WORD if self._version("hip") else CUDA_WORD
+        self.device_prefix = HIP_PREFIX if self._version("hip") else CUDA_PREFIX
 
     def is_built(self) -> bool:
         return bool(self._version("cuda") or self._version("hip"))
@@ -127,7 +127,7 @@ class Torch(TorchBackend):
         return sys.modules.get("torch.autograd.profiler"), "_prepare_profiler"
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
-        if not self.is_initialised():
+        if not self.is_initialized():
             return None
         cache = self._torch.backends.cuda.cufft_plan_cache[ordinal]
         return PlanCache(

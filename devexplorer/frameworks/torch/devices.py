@@ -7,25 +7,27 @@ from typing import Any
 
 from devexplorer.frameworks.torch.backend import TorchBackend
 from devexplorer.model.errors import describe_error
-from devexplorer.model.identity import XPU_WORD, pci_address
+from devexplorer.model.identity import XPU_PREFIX, pci_address
 from devexplorer.model.records import Context, Device, Link, Machine, Property, Telemetry
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.vendors import AMD, INTEL, VENDORS
 from devexplorer.model.xpu import xpu_property
-from devexplorer.query.common.gaps import Gaps
 
 _MEMORY = ("memory_used_bytes", "memory_free_bytes")
 
 
 def read_torch_devices(backend: TorchBackend, *, in_kernel: bool) -> Machine:
     """Devices are known by their place, such as "xpu:0". This initialises the back end."""
-    gaps, module = Gaps(), backend.module
+    unavailable, module = UnavailableLog(), backend.module
     ordinals = range(module.device_count())
     in_use = backend.own_ordinals() if in_kernel else []
     devices, properties = [], []
     for ordinal in ordinals:
         place, values = backend.place(ordinal), _properties(module.get_device_properties, ordinal)
         devices.append(
-            _device(backend, ordinal, values, _memory(backend, ordinal, values, in_use, gaps))
+            _device(
+                backend, ordinal, values, _memory(backend, ordinal, values, in_use, unavailable)
+            )
         )
         properties += [_property(backend, place, name, value) for name, value in values.items()]
     links = (
@@ -46,7 +48,7 @@ def read_torch_devices(backend: TorchBackend, *, in_kernel: bool) -> Machine:
         properties=tuple(properties),
         links=tuple(links),
         contexts=tuple(contexts) if in_kernel else (),
-        unavailable=gaps.records(),
+        unavailable=unavailable.records(),
     )
 
 
@@ -73,17 +75,21 @@ def _access(ask: Callable[[int, int], bool] | None, ours: int, theirs: int) -> b
 
 
 def _property(backend: TorchBackend, place: str, name: str, value: Any) -> Property:
-    source = "torch.xpu" if backend.word == XPU_WORD else "torch.cuda"
+    source = "torch.xpu" if backend.device_prefix == XPU_PREFIX else "torch.cuda"
     fact = xpu_property(place, name, value, source)
-    is_khz = backend.word != XPU_WORD and fact.unit == "MHz"
+    is_khz = backend.device_prefix != XPU_PREFIX and fact.unit == "MHz"
     return Property(place, fact.group, name, source, fact.value, "kHz") if is_khz else fact
 
 
 def _memory(
-    backend: TorchBackend, ordinal: int, values: dict[str, Any], in_use: Collection[int], gaps: Gaps
+    backend: TorchBackend,
+    ordinal: int,
+    values: dict[str, Any],
+    in_use: Collection[int],
+    unavailable: UnavailableLog,
 ) -> Telemetry:
     total, reason = values.get("total_memory"), None
-    if backend.word != XPU_WORD and ordinal not in in_use:
+    if backend.device_prefix != XPU_PREFIX and ordinal not in in_use:
         reason = "asking ROCm would make a context on a device that is not in use"
     else:
         try:
@@ -97,14 +103,14 @@ def _memory(
                 )
             reason = "mem_get_info reports less in use than torch itself holds"
     for field in _MEMORY:
-        gaps.add(field, reason, backend.place(ordinal))
+        unavailable.add(field, reason, backend.place(ordinal))
     return Telemetry(memory_total_bytes=total)
 
 
 def _device(
     backend: TorchBackend, ordinal: int, values: dict[str, Any], memory: Telemetry
 ) -> Device:
-    place, vendor = backend.place(ordinal), INTEL if backend.word == XPU_WORD else AMD
+    place, vendor = backend.place(ordinal), INTEL if backend.device_prefix == XPU_PREFIX else AMD
     integrated = values.get("is_integrated_gpu", values.get("is_integrated"))
     address: list[Any] = [values.get(f"pci_{part}_id") for part in ("domain", "bus", "device")]
     return Device(

@@ -4,9 +4,9 @@ from typing import Any
 from uuid import UUID
 
 from devexplorer.model.identity import cuda_id, pci_address
+from devexplorer.model.missing import known
 from devexplorer.model.records import Device
-from devexplorer.model.unavailable import known
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.resolver.cuda import Cuda
 
 
@@ -14,15 +14,15 @@ def c_text(raw: bytes) -> str:
     return raw.partition(b"\0")[0].decode(errors="replace")
 
 
-def read_ordinals(cuda: Cuda, count: int, gaps: Gaps) -> list[tuple[Device, Any]]:
+def read_ordinals(cuda: Cuda, count: int, unavailable: UnavailableLog) -> list[tuple[Device, Any]]:
     """Each device that can be opened, with only what identifies it, and its `CUdevice`."""
     found = []
     for ordinal in range(count):
         card = cuda_id(ordinal)
-        handle = gaps.take(cuda.call("cuDeviceGet", ordinal, card=card), card)
+        handle = unavailable.take(cuda.call("cuDeviceGet", ordinal, card=card), card)
         if handle is None:
             continue
-        uuid = gaps.take(cuda.call("cuDeviceGetUuid", handle, card=card), f"{card} uuid")
+        uuid = unavailable.take(cuda.call("cuDeviceGetUuid", handle, card=card), f"{card} uuid")
         address = known(cuda.call("cuDeviceGetPCIBusId", 32, handle, card=card))
         device = Device(
             id=card,

@@ -9,18 +9,18 @@ from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.inert import is_a
 from devexplorer.model.errors import DevExplorerError, describe_error
 from devexplorer.model.memory import Allocator
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.contexts import on_each_device
-from devexplorer.query.kernel.state import initialised_driver
+from devexplorer.query.kernel.state import initialized_driver
 
 
-class Done(NamedTuple):
+class ActionResult(NamedTuple):
     place: str
     framework: str
     figures: tuple[int, ...] = ()
 
 
-def perform(action: str, place: str | None) -> list[Done]:
+def perform(action: str, place: str | None) -> list[ActionResult]:
     """One of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
 
     def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
@@ -42,7 +42,9 @@ def perform(action: str, place: str | None) -> list[Done]:
     return [done._replace(figures=(max(before[done[:2]] - after[done[:2]], 0),)) for done in acted]
 
 
-def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = False) -> list[Done]:
+def plan_caches(
+    place: str | None, *, limit: int | None = None, clear: bool = False
+) -> list[ActionResult]:
     """The figures are the cached cuFFT plans and their limit, after any change."""
 
     def act(adapter: Adapter, ordinal: int) -> tuple[int, int] | None:
@@ -56,13 +58,17 @@ def plan_caches(place: str | None, *, limit: int | None = None, clear: bool = Fa
     return _on_each_device(place, "reach its cuFFT plans", act)
 
 
-def set_device(place: str) -> list[Done]:
+def set_device(place: str) -> list[ActionResult]:
     done = []
     word, _, ordinal = place.partition(":")
     for adapter in imported_adapters():
         with _explained(adapter, f"make {place} current"):
-            if adapter.word == word and ordinal.isdecimal() and adapter.set_device(int(ordinal)):
-                done.append(Done(place, adapter.name))
+            if (
+                adapter.device_prefix == word
+                and ordinal.isdecimal()
+                and adapter.set_device(int(ordinal))
+            ):
+                done.append(ActionResult(place, adapter.name))
     if not done:
         raise DevExplorerError(
             "No framework here has a current device. Import torch or cupy first."
@@ -81,15 +87,15 @@ def set_stream(stream: object) -> None:
 
 def _on_each_device(
     place: str | None, what: str, act: Callable[[Adapter, int], tuple[int, ...] | None]
-) -> list[Done]:
-    def work(adapter: Adapter, ordinal: int) -> Iterator[Done]:
+) -> list[ActionResult]:
+    def work(adapter: Adapter, ordinal: int) -> Iterator[ActionResult]:
         if place in (None, here := adapter.place(ordinal)):
             with _explained(adapter, f"{what} on {here}"):
                 figures = act(adapter, ordinal)
             if figures is not None:
-                yield Done(here, adapter.name, figures)
+                yield ActionResult(here, adapter.name, figures)
 
-    with initialised_driver(Gaps()) as contexts:
+    with initialized_driver(UnavailableLog()) as contexts:
         return on_each_device(imported_adapters(), contexts, work, to_change=True)
 
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from devexplorer.frameworks.base import Adapter
-from devexplorer.model.identity import CUDA_WORD, cuda_id
+from devexplorer.model.identity import CUDA_PREFIX, cuda_id
+from devexplorer.model.missing import Cause, Missing, known
 from devexplorer.model.records import Context, Device
-from devexplorer.model.unavailable import Cause, Missing, known
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.resolver.cuda import Cuda
 
 T = TypeVar("T")
@@ -33,7 +33,12 @@ class Contexts:
     """The primary contexts of an initialised driver, given its devices and their `CUdevice`."""
 
     def __init__(
-        self, cuda: Cuda, opened: list[tuple[Device, Any]], gaps: Gaps, *, relaxed: bool
+        self,
+        cuda: Cuda,
+        opened: list[tuple[Device, Any]],
+        unavailable: UnavailableLog,
+        *,
+        relaxed: bool,
     ) -> None:
         self.cuda = cuda
         self.relaxed = relaxed
@@ -43,12 +48,12 @@ class Contexts:
         self.active: list[int] = []
         self.used_bytes: dict[int, int] = {}  # the whole card's, on each that is active and sound
         self._ids: dict[int, int] = {}
-        self.records = tuple(self._read(ordinal, gaps) for ordinal in self._handles)
+        self.records = tuple(self._read(ordinal, unavailable) for ordinal in self._handles)
 
-    def _read(self, ordinal: int, gaps: Gaps) -> Context:
+    def _read(self, ordinal: int, unavailable: UnavailableLog) -> Context:
         device, current = cuda_id(ordinal), ordinal == self.current
         answer = self.cuda.call("cuDevicePrimaryCtxGetState", self._handles[ordinal])
-        if gaps.take(answer, "context", device) is None:
+        if unavailable.take(answer, "context", device) is None:
             return Context(device, current=current, note=answer.reason)
         flags, active = answer
         if not active:
@@ -121,7 +126,7 @@ def on_each_device(
 ) -> list[T]:
     """What `work` gives for each adapter and each device that it may be asked about."""
     adapters = list(adapters)
-    cudas = [adapter for adapter in adapters if adapter.word == CUDA_WORD]
+    cudas = [adapter for adapter in adapters if adapter.device_prefix == CUDA_PREFIX]
     results = (
         contexts.each_entered(lambda n: [r for a in cudas for r in work(a, n)]) if contexts else []
     )

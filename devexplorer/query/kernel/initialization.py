@@ -13,7 +13,7 @@ from devexplorer.model.states import (
     BAD_FORK,
     CONTEXT_ACTIVE,
     CONTEXT_BROKEN,
-    DRIVER_INITIALISED,
+    DRIVER_INITIALIZED,
     LIBRARY_MAPPED,
     SYCL_STARTED,
 )
@@ -44,7 +44,7 @@ def current_states() -> dict[str, bool]:
     driver = driver_state()
     states = {
         LIBRARY_MAPPED: driver.mapped,
-        DRIVER_INITIALISED: driver.initialised,
+        DRIVER_INITIALIZED: driver.initialized,
         CONTEXT_ACTIVE: driver.context_active,
         BAD_FORK: driver.bad_fork,
     }

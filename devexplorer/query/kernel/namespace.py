@@ -166,31 +166,33 @@ def search(
         FunctionType,
         *closed,
     )
-    verdicts: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
+    classified: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
 
-    def verdict(obj: object) -> tuple[bool, bool]:
+    def classify(obj: object) -> tuple[bool, bool]:
         """Whether it is wanted, and whether to enter it."""
-        if id(kind := type(obj)) not in verdicts:
-            verdicts[id(kind)] = wanted(kind), not is_a(kind, *leaves)
-        return verdicts[id(kind)]
+        if id(kind := type(obj)) not in classified:
+            classified[id(kind)] = wanted(kind), not is_a(kind, *leaves)
+        return classified[id(kind)]
 
     def holds_only_leaves(obj: Any) -> bool:
         """Naming the steps costs far more than this."""
         is_long = id(type(obj)) in CONTAINER_IDS and len(obj) > width
-        return not is_long and not any(any(verdict(held)) for held in gc.get_referents(obj))
+        return not is_long and not any(any(classify(held)) for held in gc.get_referents(obj))
 
     found: list[tuple[str, object]] = []
     seen, complete = {id(shell())}, True
     queue = deque((name, value, depth) for name, value in user_variables().items())
     while queue:
         path, obj, remaining = queue.popleft()
-        is_wanted, enter = verdict(obj)
+        is_wanted, enter = classify(obj)
         if is_wanted:
             found.append((path, obj))
         if not (enter and remaining) or id(obj) in seen or holds_only_leaves(obj):
             continue
         seen.add(id(obj))
-        onward = [step for step in steps(obj, width) if any(verdict(step[1]))] if budget > 0 else []
+        onward = (
+            [step for step in steps(obj, width) if any(classify(step[1]))] if budget > 0 else []
+        )
         budget -= len(onward)
         complete = complete and budget > 0 and len(onward) < width
         queue += ((follow(path, step), held, remaining - 1) for step, held in onward)

@@ -11,12 +11,12 @@ from devexplorer.frameworks.base import ArrayRef
 from devexplorer.frameworks.dpctl import Dpctl
 from devexplorer.frameworks.inert import class_attribute, instance_dict
 from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.identity import CUDA_WORD, cuda_id, is_device_place
+from devexplorer.model.identity import CUDA_PREFIX, cuda_id, is_device_place
 from devexplorer.model.memory import HOST
-from devexplorer.model.unavailable import Missing
+from devexplorer.model.missing import Missing
 from devexplorer.query.kernel.memory.graph import Graph
-from devexplorer.query.kernel.memory.roots import Root, boundaries
-from devexplorer.query.kernel.memory.scan import undisturbed
+from devexplorer.query.kernel.memory.roots import Root, root_container_ids
+from devexplorer.query.kernel.memory.scan import gc_paused
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.passive import has_sycl_started, is_loaded
 
@@ -27,7 +27,7 @@ _SYCL_INTERFACE = "__sycl_usm_array_interface__"
 _UNCLAIMED = "unclaimed"  # a bare address, until a runtime has been asked
 
 
-class Spot(NamedTuple):
+class MemoryLocation(NamedTuple):
     """`place` is "cpu" or "cuda:N". The allocation is the driver's, where it knows the address."""
 
     path: str
@@ -39,42 +39,45 @@ class Spot(NamedTuple):
     allocation_bytes: int | None = None
 
 
-def find_spots(obj: object, name: str) -> list[Spot]:
+def find_locations(obj: object, name: str) -> list[MemoryLocation]:
     """One spot for an array or address, and one for each array inside a container."""
-    initialised = is_loaded() and not isinstance(Cuda().call("cuDeviceGetCount"), Missing)
-    with undisturbed():
-        spots = _find(obj, name, initialised)
-    if not spots:
+    initialized = is_loaded() and not isinstance(Cuda().call("cuDeviceGetCount"), Missing)
+    with gc_paused():
+        locations = _find(obj, name, initialized)
+    if not locations:
         raise DevExplorerError(
             f"Found no array in this {type(obj).__name__}, or none that still has memory. "
             "Give an array, an address, or a model or container that holds arrays."
         )
-    spots = [_ask_driver(spot) for spot in spots] if initialised else spots
-    return [_ask_other_runtimes(spot) if spot.kind == _UNCLAIMED else spot for spot in spots]
+    locations = [_ask_driver(location) for location in locations] if initialized else locations
+    return [
+        _ask_other_runtimes(location) if location.kind == _UNCLAIMED else location
+        for location in locations
+    ]
 
 
-def _find(obj: object, name: str, initialised: bool) -> list[Spot]:
+def _find(obj: object, name: str, initialized: bool) -> list[MemoryLocation]:
     graph = Graph(imported_adapters(), with_host=True)
     adapter = graph.adapter_for(type(obj))
     if adapter and (refs := graph.describe(obj, adapter)):
-        return [_spot(name, ref) for ref in refs]
-    if adapter is None and (spot := _foreign_spot(obj, name, initialised)):
-        return [spot]
-    graph.build([Root("variable", name, name, obj)], boundaries() - {id(obj)}, math.inf)
+        return [_from_array(name, ref) for ref in refs]
+    if adapter is None and (location := _from_protocol(obj, name, initialized)):
+        return [location]
+    graph.build([Root("variable", name, name, obj)], root_container_ids() - {id(obj)}, math.inf)
     paths = {key: graph.routes[key].path for key in graph.arrays if key in graph.routes}
     # What has no name is an array's own plumbing, such as the base of a view.
     paths = {key: path for key, path in paths.items() if "<…>" not in path} or paths
-    return [_spot(path, ref) for key, path in paths.items() for ref in graph.arrays[key]]
+    return [_from_array(path, ref) for key, path in paths.items() for ref in graph.arrays[key]]
 
 
-def _spot(path: str, ref: ArrayRef) -> Spot:
+def _from_array(path: str, ref: ArrayRef) -> MemoryLocation:
     otherwise = "device" if is_device_place(ref.place) else ref.place
     kind = ref.kind or ("pageable" if ref.place == HOST else otherwise)
     storage = (ref.storage_address, ref.storage_bytes) if ref.storage_address else ()
-    return Spot(path, kind, ref.place, ref.address or None, ref.bytes, *storage)
+    return MemoryLocation(path, kind, ref.place, ref.address or None, ref.bytes, *storage)
 
 
-def _foreign_spot(obj: Any, name: str, initialised: bool) -> Spot | None:
+def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | None:
     """For now as pageable, which all memory is that the driver does not know."""
     if type(obj) is ctypes.c_void_p:
         obj = obj.value or 0
@@ -84,12 +87,12 @@ def _foreign_spot(obj: Any, name: str, initialised: bool) -> Spot | None:
         type(obj), "__len__"
     )
     if is_number and type(obj) is not bool:
-        return Spot(name, _UNCLAIMED, HOST, _address(obj), None)
+        return MemoryLocation(name, _UNCLAIMED, HOST, _address(obj), None)
     for protocol in (_CUDA_INTERFACE, _SYCL_INTERFACE, "__array_interface__"):
         found = instance_dict(obj).get(protocol, class_attribute(type(obj), protocol))
         if found is None:
             continue
-        if protocol == _CUDA_INTERFACE and not initialised and type(found) is not dict:
+        if protocol == _CUDA_INTERFACE and not initialized and type(found) is not dict:
             raise DevExplorerError(
                 f"This {type(obj).__name__} has no GPU memory yet: the kernel has not initialised "
                 "CUDA, and asking it might. Use it once, then ask again."
@@ -101,10 +104,10 @@ def _foreign_spot(obj: Any, name: str, initialised: bool) -> Spot | None:
             )
         try:
             if protocol == _SYCL_INTERFACE:
-                return _spot(name, Dpctl(sys.modules["dpctl"]).describe_foreign(obj))
+                return _from_array(name, Dpctl(sys.modules["dpctl"]).describe_foreign(obj))
             interface = getattr(obj, protocol)
             size = math.prod(interface["shape"]) * int(interface["typestr"][2:].partition("[")[0])
-            return Spot(name, "pageable", HOST, _address(interface["data"][0]), size)
+            return MemoryLocation(name, "pageable", HOST, _address(interface["data"][0]), size)
         except Exception as error:  # noqa: BLE001 (the protocol runs the user's own code)
             message = f"Its {protocol} cannot be read ({describe_error(error)}). Give its address."
             raise DevExplorerError(message) from None
@@ -117,37 +120,39 @@ def _address(value: Any) -> int:
     return address
 
 
-def _ask_other_runtimes(spot: Spot) -> Spot:
+def _ask_other_runtimes(location: MemoryLocation) -> MemoryLocation:
     """SYCL and ROCm cannot be asked about a bare address, so beside them it may be anywhere."""
-    backends = [backend for backend in own_device_backends() if backend.is_initialised()]
-    if not spot.address or not (backends or has_sycl_started()):
-        return spot._replace(kind="pageable")
+    backends = [backend for backend in own_device_backends() if backend.is_initialized()]
+    if not location.address or not (backends or has_sycl_started()):
+        return location._replace(kind="pageable")
     for backend in backends:
-        if place := backend.place_at(spot.address):
-            return spot._replace(kind="device", place=place)
+        if place := backend.place_at(location.address):
+            return location._replace(kind="device", place=place)
     raise DevExplorerError(
-        f"Cannot tell where {spot.address:#x} is: it may be the host's, or belong to SYCL or ROCm, "
-        "which this kernel has started. Give the array instead of its address."
+        f"Cannot tell where {location.address:#x} is: it may be host memory, or belong to SYCL or"
+        " ROCm, which this kernel has started. Give the array instead of its address."
     )
 
 
-def _ask_driver(spot: Spot) -> Spot:
+def _ask_driver(location: MemoryLocation) -> MemoryLocation:
     """This call needs no context, and is safe on any address."""
-    if not spot.address or (is_device_place(spot.place) and not spot.place.startswith(CUDA_WORD)):
-        return spot
+    if not location.address or (
+        is_device_place(location.place) and not location.place.startswith(CUDA_PREFIX)
+    ):
+        return location
     cuda = Cuda()
     members = cuda.members("CUpointer_attribute")
     asked = [members[f"CU_POINTER_ATTRIBUTE_{name}"] for name in _ASKED]
-    answer = cuda.call("cuPointerGetAttributes", len(asked), asked, spot.address)
+    answer = cuda.call("cuPointerGetAttributes", len(asked), asked, location.address)
     if isinstance(answer, Missing):
-        if spot.kind == "device":  # its framework has said as much
-            return spot
-        raise DevExplorerError(f"The driver cannot say where {spot.path} is: {answer.reason}.")
+        if location.kind == "device":  # its framework has said as much
+            return location
+        raise DevExplorerError(f"The driver cannot say where {location.path} is: {answer.reason}.")
     memory_type, managed, ordinal, start, size = map(int, answer)
     if not memory_type:
-        return spot
+        return location
     pinned = memory_type == _HOST_TYPE and not managed
-    return spot._replace(
+    return location._replace(
         kind="managed" if managed else "pinned" if pinned else "device",
         place=HOST if pinned else cuda_id(ordinal),
         allocation_address=start or None,

@@ -37,7 +37,7 @@ _SYMPTOMS: dict[Symptom, str] = {
 
 
 def with_setup(kernel: Machine) -> Machine:
-    frameworks, gaps = [], []
+    frameworks, unavailable = [], []
     adapters = imported_adapters()
     for build in installed_frameworks():
         try:
@@ -47,7 +47,7 @@ def with_setup(kernel: Machine) -> Machine:
             )
         except Exception as error:  # noqa: BLE001 (an import that failed half way)
             frameworks.append(build)
-            gaps.append(Unavailable(f"{build.name} build", describe_error(error)))
+            unavailable.append(Unavailable(f"{build.name} build", describe_error(error)))
     broken = any(context.state == "failed" for context in kernel.contexts)
     states = {**current_states(), CONTEXT_BROKEN: broken}
     return replace(
@@ -58,7 +58,7 @@ def with_setup(kernel: Machine) -> Machine:
         init_states=tuple(
             InitState(name, on, *(history(name) if on else ())) for name, on in states.items()
         ),
-        unavailable=(*kernel.unavailable, *gaps),
+        unavailable=(*kernel.unavailable, *unavailable),
     )
 
 

@@ -14,11 +14,11 @@ from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.torch.backend import TorchBackend
 from devexplorer.frameworks.torch.devices import read_torch_devices
 from devexplorer.model.errors import describe_error
-from devexplorer.model.identity import CUDA_WORD
+from devexplorer.model.identity import CUDA_PREFIX
 from devexplorer.model.interrupts import uninterrupted
+from devexplorer.model.missing import Missing
 from devexplorer.model.records import TORCH, Kernel, Machine
-from devexplorer.model.unavailable import Missing
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.ordinals import read_ordinals
 from devexplorer.query.kernel.contexts import Contexts, relaxed_capture_mode
 from devexplorer.query.kernel.memory.allocators import read_allocators, with_holders
@@ -33,53 +33,55 @@ _MAY_CAPTURE = frozenset({"__main__", "torch", "cupy", "cupyx", "numba", "cuda",
 
 
 @contextmanager
-def initialised_driver(gaps: Gaps) -> Iterator[Contexts | None]:
+def initialized_driver(unavailable: UnavailableLog) -> Iterator[Contexts | None]:
     """The kernel's contexts, or None unless the user has initialised CUDA."""
     cuda = Cuda()
     count = cuda.call("cuDeviceGetCount") if is_loaded() else None
     if count is None or isinstance(count, Missing):
         if count and count.code != NOT_INITIALIZED:
-            gaps.add("driver_initialized", count.reason)
+            unavailable.add("driver_initialized", count.reason)
         yield None
         return
     # A second interrupt gets through, since a framework may be waiting for its GPU.
     with uninterrupted(most_held=1), relaxed_capture_mode(cuda) as relaxed:
-        yield Contexts(cuda, read_ordinals(cuda, count, gaps), gaps, relaxed=relaxed)
+        yield Contexts(cuda, read_ordinals(cuda, count, unavailable), unavailable, relaxed=relaxed)
 
 
 def read_ordinals_only() -> Machine:
     """Just enough of the kernel to tell which device each `cuda:N` is."""
-    gaps = Gaps()
-    with initialised_driver(gaps) as contexts:
-        return _basics(contexts, gaps)
+    unavailable = UnavailableLog()
+    with initialized_driver(unavailable) as contexts:
+        return _basics(contexts, unavailable)
 
 
 def read_allocators_only() -> Machine:
-    with initialised_driver(Gaps()) as contexts:
-        return read_allocators(imported_adapters(), contexts, Gaps(), detailed=False)
+    with initialized_driver(UnavailableLog()) as contexts:
+        return read_allocators(imported_adapters(), contexts, UnavailableLog(), detailed=False)
 
 
-def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
+def read_kernel(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
     """Contexts, streams and memory, on devices that are still known only as `cuda:N`.
 
-    A look that the user has not `asked_for` takes no chance with other threads.
+    A look that the user has not `explicit` takes no chance with other threads.
     """
-    gaps = Gaps()
-    with initialised_driver(gaps) as contexts:
-        adapters, hands_off = imported_adapters(), None
+    unavailable = UnavailableLog()
+    with initialized_driver(unavailable) as contexts:
+        adapters, skip_reason = imported_adapters(), None
         if contexts is None:
             adapters = [adapter for adapter in adapters if _is_in_use_without_cuda(adapter)]
             if not adapters:
-                return with_setup(_basics(contexts, gaps))
+                return with_setup(_basics(contexts, unavailable))
         elif not contexts.relaxed:
-            hands_off = "this driver cannot shield a graph capture from a query"
-        elif not asked_for and _another_thread_may_capture():
-            hands_off = "another thread may begin a graph capture; Refresh asks all the same"
-        sightings = find_streams(adapters, contexts, gaps)
-        streams = tuple(read_stream(sighting, contexts, hands_off) for sighting in sightings)
-        memory = read_allocators(adapters, contexts, gaps)
+            skip_reason = "this driver cannot shield a graph capture from a query"
+        elif not explicit and _another_thread_may_capture():
+            skip_reason = "another thread may begin a graph capture; Refresh asks all the same"
+        found_streams = find_streams(adapters, contexts, unavailable)
+        streams = tuple(
+            read_stream(found_stream, contexts, skip_reason) for found_stream in found_streams
+        )
+        memory = read_allocators(adapters, contexts, unavailable)
     kernel = replace(
-        _basics(contexts, gaps),
+        _basics(contexts, unavailable),
         streams=streams,
         allocators=memory.allocators,
         allocator_stats=memory.allocator_stats,
@@ -90,29 +92,29 @@ def read_kernel(*, asked_for: bool = True, scan_budget: float = SCAN_BUDGET) -> 
 
 
 def _is_in_use_without_cuda(adapter: Adapter) -> bool:
-    is_ready = not isinstance(adapter, TorchBackend) or adapter.is_initialised()
-    return adapter.word != CUDA_WORD and is_ready
+    is_ready = not isinstance(adapter, TorchBackend) or adapter.is_initialized()
+    return adapter.device_prefix != CUDA_PREFIX and is_ready
 
 
-def _basics(contexts: Contexts | None, gaps: Gaps) -> Machine:
-    unknown = any(gap.field == "driver_initialized" for gap in gaps.records())
-    others = _torch_devices(gaps)
+def _basics(contexts: Contexts | None, unavailable: UnavailableLog) -> Machine:
+    unknown = any(unknown.field == "driver_initialized" for unknown in unavailable.records())
+    others = _torch_devices(unavailable)
     return replace(
         others,
         kernel=Kernel(os.getpid(), time.time(), is_loaded(), None if unknown else bool(contexts)),
         devices=(*(contexts.devices if contexts else ()), *others.devices),
         contexts=(*(contexts.records if contexts else ()), *others.contexts),
-        unavailable=(*gaps.records(), *others.unavailable),
+        unavailable=(*unavailable.records(), *others.unavailable),
     )
 
 
-def _torch_devices(gaps: Gaps) -> Machine:
+def _torch_devices(unavailable: UnavailableLog) -> Machine:
     try:
         for backend in own_device_backends():
-            if backend.is_initialised():
+            if backend.is_initialized():
                 return read_torch_devices(backend, in_kernel=True)
     except Exception as error:  # noqa: BLE001 (a lost device, or a release that we have not met)
-        gaps.add(TORCH, describe_error(error))
+        unavailable.add(TORCH, describe_error(error))
     return Machine()
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM, Adapter, StreamRef
 from devexplorer.frameworks.inert import class_attribute, is_a
 from devexplorer.model.errors import describe_error
-from devexplorer.model.identity import CUDA_WORD
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.identity import CUDA_PREFIX
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel import namespace
 from devexplorer.query.kernel.contexts import Contexts, on_each_device
 
@@ -18,7 +18,7 @@ _PROTOCOL = "__cuda_stream__"
 
 
 @dataclass(slots=True)
-class Sighting:
+class FoundStream:
     """One stream as one framework has it. `keep` holds its owners until it has been queried."""
 
     framework: str
@@ -28,30 +28,37 @@ class Sighting:
     keep: list[object] = field(default_factory=list)
 
 
-def find_streams(adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps) -> list[Sighting]:
-    found: dict[object, Sighting] = {}
+def find_streams(
+    adapters: list[Adapter], contexts: Contexts | None, unavailable: UnavailableLog
+) -> list[FoundStream]:
+    found: dict[object, FoundStream] = {}
 
-    def sighting(adapter: Adapter | None, ref: StreamRef, identity: int | None = None) -> Sighting:
-        if adapter and adapter.word != CUDA_WORD:
+    def found_stream(
+        adapter: Adapter | None, ref: StreamRef, identity: int | None = None
+    ) -> FoundStream:
+        if adapter and adapter.device_prefix != CUDA_PREFIX:
             place = ref.place if ref.ordinal is None else adapter.place(ref.ordinal)
-            ref = ref._replace(place=place, doubt=ref.doubt or _NOT_CUDA)
+            ref = ref._replace(place=place, unsafe_reason=ref.unsafe_reason or _NOT_CUDA)
         elif ref.handle in (*LEGACY_STREAMS, PER_THREAD_STREAM):  # tokens: nothing to destroy
             current = contexts.current if contexts else None
             ref = StreamRef(ref.handle, current if ref.ordinal is None else ref.ordinal)
         framework = adapter.name if adapter else _PROTOCOL
-        key = (framework, identity if ref.handle is None else ref.handle, ref.ordinal, ref.doubt)
-        return found.setdefault(key, Sighting(framework, ref))
+        key = (
+            framework,
+            identity if ref.handle is None else ref.handle,
+            ref.ordinal,
+            ref.unsafe_reason,
+        )
+        return found.setdefault(key, FoundStream(framework, ref))
 
     owners = {}
     for adapter in adapters:
         try:
             owners[adapter] = adapter.stream_types()
-            for role, ref in on_each_device(
-                [adapter], contexts, lambda a, n: a.standing_streams(n)
-            ):
-                sighting(adapter, ref).roles.append(role)
+            for role, ref in on_each_device([adapter], contexts, lambda a, n: a.builtin_streams(n)):
+                found_stream(adapter, ref).roles.append(role)
         except Exception as error:  # noqa: BLE001 (a framework release that we have not met)
-            gaps.add(f"{adapter.name} streams", describe_error(error))
+            unavailable.add(f"{adapter.name} streams", describe_error(error))
 
     def owner_of(kind: type) -> Adapter | None:
         return next((adapter for adapter, types in owners.items() if is_a(kind, *types)), None)
@@ -62,13 +69,13 @@ def find_streams(adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps)
     closed = [kind for types in owners.values() for kind in types]  # their handles are streams too
     paths, complete = namespace.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
     if not complete:
-        gaps.add(
+        unavailable.add(
             "streams", f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
         )
     for path, obj in paths:
         owner = owner_of(type(obj))
         if described := _describe(owner, obj):
-            entry = sighting(owner, described, id(obj))
+            entry = found_stream(owner, described, id(obj))
             entry.names.append(path)
             entry.keep.append(obj)
     return list(found.values())
@@ -76,8 +83,10 @@ def find_streams(adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps)
 
 def _describe(owner: Adapter | None, obj: Any) -> StreamRef | None:
     if owner is None:  # calling the method would run the user's code, which may create the stream
-        return StreamRef(None, doubt=f"{_PROTOCOL} does not prove that the stream is alive")
+        return StreamRef(None, unsafe_reason=f"{_PROTOCOL} does not prove that the stream is alive")
     try:
         return owner.describe_stream(obj)
     except Exception as error:  # noqa: BLE001 (half made, or of a release that we have not met)
-        return StreamRef(None, doubt=f"its handle could not be read ({describe_error(error)})")
+        return StreamRef(
+            None, unsafe_reason=f"its handle could not be read ({describe_error(error)})"
+        )

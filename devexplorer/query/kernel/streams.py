@@ -4,27 +4,29 @@ from dataclasses import replace
 
 from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM
 from devexplorer.model.identity import cuda_id
+from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import Stream
-from devexplorer.model.unavailable import Missing, known
 from devexplorer.query.kernel.contexts import Contexts
-from devexplorer.query.kernel.stream_search import Sighting
+from devexplorer.query.kernel.stream_search import FoundStream
 from devexplorer.resolver.cuda import NOT_READY
 
 _CAPTURE_IMPLICIT = 906
 _NON_BLOCKING = 0x1
 
 
-def read_stream(sighting: Sighting, contexts: Contexts | None, hands_off: str | None) -> Stream:
-    """`hands_off` is a reason to query no stream at all."""
-    handle, ordinal = sighting.ref.handle, sighting.ref.ordinal
+def read_stream(
+    found_stream: FoundStream, contexts: Contexts | None, skip_reason: str | None
+) -> Stream:
+    """`skip_reason` is a reason to query no stream at all."""
+    handle, ordinal = found_stream.ref.handle, found_stream.ref.ordinal
     stream = Stream(
-        framework=sighting.framework,
-        device=sighting.ref.place or (None if ordinal is None else cuda_id(ordinal)),
-        names=tuple(sighting.names),
-        roles=tuple(sighting.roles),
+        framework=found_stream.framework,
+        device=found_stream.ref.place or (None if ordinal is None else cuda_id(ordinal)),
+        names=tuple(found_stream.names),
+        roles=tuple(found_stream.roles),
         handle=handle,
-        flags=sighting.ref.flags,
-        note=sighting.ref.doubt or hands_off or _objection(sighting, contexts),
+        flags=found_stream.ref.flags,
+        note=found_stream.ref.unsafe_reason or skip_reason or _why_not(found_stream, contexts),
     )
     if stream.note or ordinal is None or contexts is None:
         return stream
@@ -34,12 +36,12 @@ def read_stream(sighting: Sighting, contexts: Contexts | None, hands_off: str | 
         )
 
 
-def _objection(sighting: Sighting, contexts: Contexts | None) -> str | None:
-    handle, ordinal = sighting.ref.handle, sighting.ref.ordinal
+def _why_not(found_stream: FoundStream, contexts: Contexts | None) -> str | None:
+    handle, ordinal = found_stream.ref.handle, found_stream.ref.ordinal
     is_token = handle in (*LEGACY_STREAMS, PER_THREAD_STREAM)
     if contexts is None or ordinal not in contexts.active:
         return "this kernel has no context for it"
-    if handle == PER_THREAD_STREAM and "current" not in sighting.roles:
+    if handle == PER_THREAD_STREAM and "current" not in found_stream.roles:
         return "a query would create this thread's default stream"
     if not is_token and contexts.may_have_been_reset():
         return "a context may have been reset, which destroys its streams"

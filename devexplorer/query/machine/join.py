@@ -46,21 +46,25 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     cuda_ids = _match(devices, cuda.devices, countable)
     kernel_ids = _match(devices, kernel.devices, countable)
     # Once the kernel has initialised CUDA, the environment no longer decides what it sees.
-    initialised = kernel.cuda_initialised()
-    numbered, ids = (kernel, kernel_ids) if initialised else (cuda, cuda_ids)
+    initialized = kernel.cuda_initialized()
+    numbered, ids = (kernel, kernel_ids) if initialized else (cuda, cuda_ids)
     ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
     reasons = cuda.reasons()
-    cuda_failure = None if initialised else reasons.get((None, CUDA))
+    cuda_failure = None if initialized else reasons.get((None, CUDA))
 
-    gaps = [
+    unavailable = [
         *nvml.unavailable,
-        *renamed((gap for gap in cuda.unavailable if gap.field != NOTHING_VISIBLE), cuda_ids),
+        *renamed(
+            (unknown for unknown in cuda.unavailable if unknown.field != NOTHING_VISIBLE), cuda_ids
+        ),
         *renamed(kernel.unavailable, kernel_ids),
     ]
     if not devices and (refusal := reasons.get((None, NOTHING_VISIBLE))):
-        gaps.append(Unavailable(CUDA, refusal + _under(host), code=NO_DEVICE))
+        unavailable.append(Unavailable(CUDA, refusal + _under(host), code=NO_DEVICE))
     parents = {device.parent for device in devices.values()}
-    unreachable = {gap.device: gap.reason for gap in gaps if gap.field == WHOLE_DEVICE}
+    unreachable = {
+        unknown.device: unknown.reason for unknown in unavailable if unknown.field == WHOLE_DEVICE
+    }
     for key, device in devices.items():
         hidden: bool | None = False
         if key not in ordinals:
@@ -69,10 +73,12 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
             elif unknown := cuda_failure or unreachable.get(key):
                 hidden, reason = None, unknown
             else:
-                hidden, reason = True, _why_hidden(device, host, initialised)
-            gaps += [Unavailable(field, reason, key) for field in ("ordinal", "CUDA attributes")]
+                hidden, reason = True, _why_hidden(device, host, initialized)
+            unavailable += [
+                Unavailable(field, reason, key) for field in ("ordinal", "CUDA attributes")
+            ]
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
-    gaps += _beyond_nvml(nvml, devices.values())
+    unavailable += _beyond_nvml(nvml, devices.values())
 
     contexts = tuple(renamed(kernel.contexts, kernel_ids))
     if kernel.kernel and kernel.kernel.driver_initialized is False:
@@ -98,7 +104,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         links=links,
         processes=nvml.processes,
         contexts=contexts,
-        unavailable=tuple(dict.fromkeys(gaps)),
+        unavailable=tuple(dict.fromkeys(unavailable)),
         **{name: tuple(renamed(getattr(kernel, name), kernel_ids)) for name in KERNEL_TABLES},  # type: ignore[arg-type]
     )
 
@@ -126,16 +132,16 @@ def _match(devices: dict[str, Device], seen: tuple[Device, ...], countable: bool
     by_uuid = {uuid_digits(device.uuid): key for key, device in devices.items() if device.uuid}
     for device in sorted(seen, key=lambda device: (device.pci_bus_id or "", device.ordinal)):
         key = by_uuid.get(uuid_digits(device.uuid or ""))
-        twin = devices[key] if key else _twin_without_uuid(device, devices.values())
-        if twin is None:
+        same_device = devices[key] if key else _match_without_uuid(device, devices.values())
+        if same_device is None:
             label = f"GPU{len(devices)}" if countable else (device.uuid or device.id)[:12]
-            twin = Device(label, label)
-        devices[twin.id] = filled(twin, device)
-        ids[device.id] = twin.id
+            same_device = Device(label, label)
+        devices[same_device.id] = filled(same_device, device)
+        ids[device.id] = same_device.id
     return ids
 
 
-def _twin_without_uuid(device: Device, candidates: Iterable[Device]) -> Device | None:
+def _match_without_uuid(device: Device, candidates: Iterable[Device]) -> Device | None:
     undecided = [other for other in candidates if not (device.uuid and other.uuid)]
     at_address = [d for d in undecided if d.pci_bus_id and d.pci_bus_id == device.pci_bus_id]
     nameless = [d for d in undecided if not d.uuid and not d.pci_bus_id]
@@ -193,8 +199,8 @@ def _under(host: Host) -> str:
     )
 
 
-def _why_hidden(device: Device, host: Host, initialised: bool) -> str:
-    if initialised:
+def _why_hidden(device: Device, host: Host, initialized: bool) -> str:
+    if initialized:
         return "hidden: CUDA did not list it when this kernel initialised the driver"
     if host.visible_devices is not None:
         return f"hidden: CUDA does not list it{_under(host)}"

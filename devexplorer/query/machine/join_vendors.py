@@ -26,9 +26,9 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
         torch = replace(
             kernel, devices=tuple(kernel.other_devices()), unavailable=(), frameworks=()
         )
-    devices, twins = _merged(machine, sycl, torch)
+    devices, same_devices = _merged(machine, sycl, torch)
     ids = _labels(devices, has_nvidia=bool(machine.devices))
-    ids |= {key: ids[twin] for key, twin in twins.items()}
+    ids |= {key: ids[same_device] for key, same_device in same_devices.items()}
     host = machine.hosts[0].name
     added = tuple(
         replace(d, id=ids[d.id], label=ids[d.id], host=host, parent=d.parent and ids[d.parent])
@@ -43,12 +43,12 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
         )
         for name in (*KERNEL_TABLES, "contexts")
     }
-    gaps = [
+    unavailable = [
         *renamed(
             (
                 *sycl.unavailable,
                 *torch.unavailable,
-                *(gap for gap in kernel.unavailable if gap.device),
+                *(unknown for unknown in kernel.unavailable if unknown.device),
             ),
             ids,
         )
@@ -69,7 +69,7 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
             else b
             for b in machine.frameworks
         ),
-        unavailable=(*machine.unavailable, *_gaps(added, gaps, ids)),
+        unavailable=(*machine.unavailable, *_unavailable(added, unavailable, ids)),
         **tables,  # type: ignore[arg-type]
     )
 
@@ -82,24 +82,24 @@ def _merged(machine: Machine, sycl: Machine, torch: Machine) -> tuple[list[Devic
     covered = {NVIDIA} if machine.devices else set()
     covered |= {device.vendor for device in torch.devices if device.vendor == AMD}
     devices = {d.id: d for d in sycl.devices if d.kind == "cpu" or d.vendor not in covered}
-    twins = {}
+    same_devices = {}
     for ours in torch.devices:
         same = (
             d for d in devices.values() if d.places and d.ordinal is None and d.name == ours.name
         )
-        if (twin := next(same, None)) is None:
+        if (same_device := next(same, None)) is None:
             devices[ours.id] = ours
             continue
-        twins[ours.id] = twin.id
+        same_devices[ours.id] = same_device.id
         knows_more = ours.telemetry.memory_free_bytes is not None
-        devices[twin.id] = replace(
-            filled(twin, ours),
+        devices[same_device.id] = replace(
+            filled(same_device, ours),
             ordinal=ours.ordinal,
             hidden=False,
-            places=ours.places + twin.places,
-            telemetry=ours.telemetry if knows_more else twin.telemetry,
+            places=ours.places + same_device.places,
+            telemetry=ours.telemetry if knows_more else same_device.telemetry,
         )
-    return list(devices.values()), twins
+    return list(devices.values()), same_devices
 
 
 def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
@@ -120,17 +120,17 @@ def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
     return labels
 
 
-def _gaps(
+def _unavailable(
     devices: tuple[Device, ...], told: list[Unavailable], ids: dict[str, str]
 ) -> Iterator[Unavailable]:
-    reasons = {(gap.device, gap.field): gap for gap in told}
+    reasons = {(unknown.device, unknown.field): unknown for unknown in told}
     for device in devices:
         for field in (*_EXPECTED, *TELEMETRY_FIELDS, "ordinal", PROCESSES):
             value = getattr(device.telemetry if field in TELEMETRY_FIELDS else device, field, None)
             default = "torch does not number this device" if field == "ordinal" else _NOT_GIVEN
-            gap = reasons.pop((device.id, field), Unavailable(field, default, device.id))
+            unknown = reasons.pop((device.id, field), Unavailable(field, default, device.id))
             if value is None:
-                yield gap
-    for gap in reasons.values():
-        kind, to, peer = gap.field.partition(" to ")
-        yield replace(gap, field=kind + to + ids.get(peer, peer))
+                yield unknown
+    for unknown in reasons.values():
+        kind, to, peer = unknown.field.partition(" to ")
+        yield replace(unknown, field=kind + to + ids.get(peer, peer))

@@ -8,8 +8,8 @@ from itertools import permutations
 
 from devexplorer.ipc.client import Helper
 from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
+from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.unavailable import Cause, Missing
 from devexplorer.model.work import ARRIVED, Route, Transfer
 
 _HOST_ROUTES: tuple[Route, ...] = ("pinned", "pageable")
@@ -34,22 +34,22 @@ def plan(machine: Machine, devices: Sequence[Device]) -> list[Transfer]:
 def run(
     steps: Sequence[Transfer],
     devices: Sequence[Device],
-    excuses: Mapping[str, str],
+    skip_reasons: Mapping[str, str],
     time_limit_seconds: float,
     max_bytes: int,
 ) -> Generator[Transfer, None, None]:
     """Each step with its outcome. Devices that have an excuse are left alone."""
-    used = [device for device in devices if device.id not in excuses]
+    used = [device for device in devices if device.id not in skip_reasons]
     ordinals: dict[str | None, int] = {device.id: n for n, device in enumerate(used)}
     visible = ",".join(device.uuid or "" for device in used)
     helper = Helper("copies", {**cuda_variables(), VISIBLE_DEVICES: visible}, restarts=False)
-    deadline, excuses = time.monotonic() + time_limit_seconds, dict(excuses)
+    deadline, skip_reasons = time.monotonic() + time_limit_seconds, dict(skip_reasons)
     labels = {device.id: device.label for device in devices}
     try:
         for step in steps:
-            excuse = excuses.get(step.device or "") or excuses.get(step.peer or "")
-            if excuse or (remaining := deadline - time.monotonic()) <= 0:
-                yield replace(step, note=excuse or _OUT_OF_TIME)
+            skip_reason = skip_reasons.get(step.device or "") or skip_reasons.get(step.peer or "")
+            if skip_reason or (remaining := deadline - time.monotonic()) <= 0:
+                yield replace(step, note=skip_reason or _OUT_OF_TIME)
                 continue
             ends = {"source": ordinals.get(step.device), "target": ordinals.get(step.peer)}
             asked = helper.submit("measure", route=step.route, max_bytes=max_bytes, **ends)
@@ -62,7 +62,7 @@ def run(
                 helper.stop()  # its contexts may be broken
             if step.route == "pinned" and result.outcome not in ARRIVED:
                 key = step.device or step.peer or ""
-                excuses[key] = (
+                skip_reasons[key] = (
                     f"without sound copies to and from the host, {labels[key]} cannot be checked"
                 )
             yield result

@@ -20,6 +20,7 @@ from devexplorer.ipc.environment import (
 )
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import uuid_digits, valid_text
+from devexplorer.model.missing import Missing
 from devexplorer.model.records import (
     CUDA,
     NONE_LISTED,
@@ -32,13 +33,12 @@ from devexplorer.model.records import (
     Unavailable,
 )
 from devexplorer.model.setup import EntryPoint, Probe
-from devexplorer.model.unavailable import Missing
 from devexplorer.query.common.entry_points import is_nvml
 from devexplorer.query.machine.helpers import NVML_HELPER, RECORDER
 from devexplorer.query.machine.join import join, join_probes
 from devexplorer.query.machine.join_vendors import with_vendors
 from devexplorer.query.machine.telemetry import with_shared_pool
-from devexplorer.query.machine.vendors import Asked, ask_vendors, stop_vendor_helpers
+from devexplorer.query.machine.vendors import VendorQuery, ask_vendors, stop_vendor_helpers
 
 WAIT_SECONDS = 4.0
 STILL_STARTING = "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
@@ -46,13 +46,13 @@ _LAST_RESORT_SECONDS = 35.0
 _RETRY_FAILURE_SECONDS = 60.0
 
 
-class _Catalogue(NamedTuple):
+class _CudaQuery(NamedTuple):
     helper: Helper
     answer: Future[Answer]
     asked_at: float
 
 
-_catalogues: dict[frozenset[tuple[str, str | None]], _Catalogue] = {}
+_cuda_queries: dict[frozenset[tuple[str, str | None]], _CudaQuery] = {}
 _overdue: WeakSet[Future[Answer]] = WeakSet()
 
 
@@ -69,13 +69,13 @@ def read_machine(
 def ask_ahead() -> None:
     """Has the helpers do their imports and read what they keep, while the kernel is busy."""
     NVML_HELPER.submit("inventory")
-    _catalogue(cuda_variables())
+    _ask_cuda(cuda_variables())
 
 
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
     vendors = ask_vendors(kernel)
-    asked = (NVML_HELPER.submit("inventory"), _catalogue(variables))
+    asked = (NVML_HELPER.submit("inventory"), _ask_cuda(variables))
     _wait_for_first_answers(asked, vendors, longest)
     everyone = (*asked, *(each.best() for each in vendors.values()))
     futures.wait(everyone, timeout=max(deadline - time.monotonic(), 0.5))
@@ -83,7 +83,7 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
     host = _host(variables, cuda)
     if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
         # The environment changed after the kernel initialised CUDA: ask for the kernel's devices.
-        again = _catalogue({**variables, VISIBLE_DEVICES: wanted})
+        again = _ask_cuda({**variables, VISIBLE_DEVICES: wanted})
         futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
         cuda = _result(again, CUDA)
     machine = join(nvml, cuda, kernel, host)
@@ -102,7 +102,7 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
 
 
 def _wait_for_first_answers(
-    nvidia: Iterable[Future[Answer]], vendors: dict[str, Asked], longest: float
+    nvidia: Iterable[Future[Answer]], vendors: dict[str, VendorQuery], longest: float
 ) -> None:
     """One vendor's GPUs say nothing of another's, and only torch can number its own.
 
@@ -117,29 +117,31 @@ def _wait_for_first_answers(
             found |= any(map(_has_gpus, futures.wait([asked.best()], timeout=left).done))
 
 
-def read_afresh(kernel: Machine, wait_seconds: float) -> Machine:
+def reread(kernel: Machine, wait_seconds: float) -> Machine:
     """For the doctor: the driver may have broken since it was last asked, or never answer.
 
     An answer that came too late is kept, or a slow driver would never be heard.
     """
-    for key, entry in list(_catalogues.items()):
+    for key, entry in list(_cuda_queries.items()):
         if entry.answer.done() and entry.answer not in _overdue:
-            _catalogues.pop(key, None)
+            _cuda_queries.pop(key, None)
     machine = _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
-    _overdue.update(entry.answer for entry in list(_catalogues.values()) if not entry.answer.done())
+    _overdue.update(
+        entry.answer for entry in list(_cuda_queries.values()) if not entry.answer.done()
+    )
     return machine
 
 
 def selected_uuids() -> tuple[str, ...] | None:
     """The devices that CUDA would show a new process, under this one's environment."""
     variables = cuda_variables()
-    asked = _catalogue(variables)
+    asked = _ask_cuda(variables)
     futures.wait([asked], timeout=_LAST_RESORT_SECONDS)
     return _host(variables, _result(asked, CUDA)).selected_uuids
 
 
 def read_tick(interval_seconds: float) -> Machine:
-    """Telemetry and processes. Until `rest`, the helper fills in for ticks that come late."""
+    """Fresh telemetry and processes. The helper samples for late ticks until `stop_sampling`."""
     return _records(NVML_HELPER.ask("tick", interval_seconds=interval_seconds), NVML)
 
 
@@ -152,7 +154,7 @@ def with_probes(machine: Machine) -> Machine:
     probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, "probes")
     if isinstance(probed, Missing) or not probed.probes:
         reasons = [probed] if isinstance(probed, Missing) else probed.unavailable
-        detail = "; ".join(gap.reason for gap in reasons)
+        detail = "; ".join(unknown.reason for unknown in reasons)
         return replace(
             machine,
             probes=tuple(Probe(d.id, "context", "failed", "cuInit", detail) for d in usable),
@@ -180,7 +182,7 @@ def _ask_once(variables: Variables, question: str, **arguments: object) -> Answe
         helper.stop()
 
 
-def rest() -> None:
+def stop_sampling() -> None:
     if NVML_HELPER.is_started():
         NVML_HELPER.submit_plain("rest")
 
@@ -189,21 +191,23 @@ def stop_helpers() -> None:
     NVML_HELPER.stop()
     RECORDER.stop()
     stop_vendor_helpers()
-    while _catalogues:
-        _catalogues.popitem()[1].helper.stop()
+    while _cuda_queries:
+        _cuda_queries.popitem()[1].helper.stop()
 
 
-def _catalogue(variables: Variables) -> Future[Answer]:
+def _ask_cuda(variables: Variables) -> Future[Answer]:
     """CUDA's view, asked once for each environment. An incomplete one is retried later."""
     key = frozenset(variables.items())
-    entry = _catalogues.get(key)
+    entry = _cuda_queries.get(key)
     if entry is None or _worth_retrying(entry):
         helper = entry.helper if entry else Helper("cuda", variables, one_shot=True)
-        entry = _catalogues[key] = _Catalogue(helper, helper.submit("catalogue"), time.monotonic())
+        entry = _cuda_queries[key] = _CudaQuery(
+            helper, helper.submit("catalogue"), time.monotonic()
+        )
     return entry.answer
 
 
-def _worth_retrying(entry: _Catalogue) -> bool:
+def _worth_retrying(entry: _CudaQuery) -> bool:
     aged = time.monotonic() - entry.asked_at > _RETRY_FAILURE_SECONDS
     return (
         aged and entry.answer.done() and (entry.helper.skips_calls() or not _has_gpus(entry.answer))
@@ -248,4 +252,4 @@ def _host(variables: Variables, cuda: Machine) -> Host:
 
 
 if hasattr(os, "register_at_fork"):  # the threads that would answer are not in a forked child
-    os.register_at_fork(after_in_child=_catalogues.clear)
+    os.register_at_fork(after_in_child=_cuda_queries.clear)

@@ -19,14 +19,16 @@ _SHARED_POOL = ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes")
 
 def apply_tick(machine: Machine, tick: Machine) -> Machine:
     """`machine` with the tick's values, and only its samples. A stale value is never kept."""
-    failure = next((gap.reason for gap in tick.unavailable[:1] if gap.field == NVML), None)
+    failure = next(
+        (unknown.reason for unknown in tick.unavailable[:1] if unknown.field == NVML), None
+    )
     listed = {device.id for device in machine.devices if device.smi_index is not None}
     samples = tuple(sample for sample in tick.samples if sample.device in listed)
     latest = {sample.device: sample.telemetry for sample in samples}
-    gaps = _gaps_after(machine.unavailable, tick.unavailable, listed)
+    unavailable = _unavailable_after(machine.unavailable, tick.unavailable, listed)
     for key in sorted(listed - latest.keys()):
         reason = failure or "NVML no longer lists this device"
-        gaps += tuple(
+        unavailable += tuple(
             Unavailable(field, reason, key) for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)
         )
     devices = (
@@ -42,22 +44,22 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
             devices=tuple(devices),
             processes=tuple(process for process in tick.processes if process.device in listed),
             samples=samples,
-            unavailable=gaps,
+            unavailable=unavailable,
         )
     )
 
 
 @remember_last
-def _gaps_after(
+def _unavailable_after(
     old: tuple[Unavailable, ...], new: tuple[Unavailable, ...], listed: set[str]
 ) -> tuple[Unavailable, ...]:
-    lasting = (gap for gap in old if not _changes(gap, listed))
-    return *lasting, *(gap for gap in new if gap.device in listed)
+    lasting = (unknown for unknown in old if not _changes(unknown, listed))
+    return *lasting, *(unknown for unknown in new if unknown.device in listed)
 
 
-def _changes(gap: Unavailable, listed: set[str]) -> bool:
-    subject = gap.field.partition(" ")[0]
-    return gap.device in listed and subject in (WHOLE_DEVICE, PROCESSES, *TELEMETRY_FIELDS)
+def _changes(unknown: Unavailable, listed: set[str]) -> bool:
+    subject = unknown.field.partition(" ")[0]
+    return unknown.device in listed and subject in (WHOLE_DEVICE, PROCESSES, *TELEMETRY_FIELDS)
 
 
 def _with_telemetry(device: Device, fresh: Telemetry) -> Device:
@@ -83,7 +85,9 @@ def with_shared_pool(machine: Machine) -> Machine:
         else device
         for device in machine.devices
     )
-    gaps = [g for g in machine.unavailable if not (g.device in unified and g.field in shared)]
+    unavailable = [
+        g for g in machine.unavailable if not (g.device in unified and g.field in shared)
+    ]
     reason = "the GPU shares the host's memory"
-    gaps += [Unavailable("memory_reserved_bytes", reason, key) for key in sorted(unified)]
-    return replace(machine, devices=devices, unavailable=tuple(gaps))
+    unavailable += [Unavailable("memory_reserved_bytes", reason, key) for key in sorted(unified)]
+    return replace(machine, devices=devices, unavailable=tuple(unavailable))

@@ -16,7 +16,7 @@ _FRESH_SECONDS = {SYCL: 10.0, TORCH: 60.0}
 
 
 @dataclass(slots=True)
-class Asked:
+class VendorQuery:
     """`earlier` stands in until `answer` has come."""
 
     helper: Helper
@@ -29,10 +29,10 @@ class Asked:
         return self.answer if self.answer.done() else self.earlier or self.answer
 
 
-_asked: dict[str, Asked] = {}
+_queries: dict[str, VendorQuery] = {}
 
 
-def ask_vendors(kernel: Machine) -> dict[str, Asked]:
+def ask_vendors(kernel: Machine) -> dict[str, VendorQuery]:
     """By library. Once the kernel uses torch's back end itself, it is the one to tell."""
     libraries = []
     if has_sycl():
@@ -45,30 +45,30 @@ def ask_vendors(kernel: Machine) -> dict[str, Asked]:
     return {library: _ask(library) for library in libraries}
 
 
-def _ask(library: str) -> Asked:
+def _ask(library: str) -> VendorQuery:
     as_read = selectors_as_read()  # the helper must see the devices that the kernel has
     environment = {
         name: value
         for name, value in {**os.environ, **as_read}.items()
         if name.startswith(_SELECTING) and value is not None
     }
-    last, now = _asked.get(library), time.monotonic()
+    last, now = _queries.get(library), time.monotonic()
     if last and last.environment != environment:
         last.helper.stop()
         last = None
     if last is None or (last.answer.done() and now - last.at > _FRESH_SECONDS[library]):
         free_memory = {"ZES_ENABLE_SYSMAN": environment.get("ZES_ENABLE_SYSMAN", "1")}
         helper = last.helper if last else Helper("vendors", as_read | free_memory, one_shot=True)
-        _asked[library] = Asked(
+        _queries[library] = VendorQuery(
             helper, helper.submit(library.lower()), now, environment, last.answer if last else None
         )
-    return _asked[library]
+    return _queries[library]
 
 
 def stop_vendor_helpers() -> None:
-    while _asked:
-        _asked.popitem()[1].helper.stop()
+    while _queries:
+        _queries.popitem()[1].helper.stop()
 
 
 if hasattr(os, "register_at_fork"):  # the threads that would answer are not in a forked child
-    os.register_at_fork(after_in_child=_asked.clear)
+    os.register_at_fork(after_in_child=_queries.clear)

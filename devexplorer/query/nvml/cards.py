@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from devexplorer.model.unavailable import Cause, Missing, known
+from devexplorer.model.missing import Cause, Missing, known
 from devexplorer.query.nvml.fields import MIG_ENABLED, SLICE_FIELDS, Call, Field
 from devexplorer.resolver.nvml import Nvml
 

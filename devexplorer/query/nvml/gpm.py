@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import GPM_FIELDS
-from devexplorer.model.unavailable import Cause, Missing
 from devexplorer.model.work import GPM_TOO_EARLY
 from devexplorer.query.nvml.cards import Card
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from devexplorer.model.identity import cuda_version
+from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import (
     NVML,
     TELEMETRY_FIELDS,
@@ -19,9 +20,8 @@ from devexplorer.model.records import (
     Unavailable,
     as_value,
 )
-from devexplorer.model.unavailable import Missing, known
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.entry_points import nvml_entry_points, resolve_nvml
-from devexplorer.query.common.gaps import Gaps
 from devexplorer.query.common.libraries import driver_files
 from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.query.nvml.cards import Card, find_cards
@@ -61,18 +61,18 @@ class Inventory:
     def _read_devices(self) -> Machine:
         if failure := self._find_cards():
             return failure
-        now, gaps = time.time(), Gaps()
+        now, unavailable = time.time(), UnavailableLog()
         devices: dict[str, Device] = {}
         properties: list[Property] = []
         for card in self._cards:
             parent = devices[card.parent] if card.parent else None
-            devices[card.id], found = _read_device(card, parent, self._gpm, gaps)
+            devices[card.id], found = _read_device(card, parent, self._gpm, unavailable)
             properties += found
-        processes = read_processes(self._cards, gaps)
+        processes = read_processes(self._cards, unavailable)
         topology = self._read_topology(devices)
         nics, nic_links = read_nics(devices.values())
-        host = self._read_host(gaps)
-        self._note_unreachable(gaps)
+        host = self._read_host(unavailable)
+        self._note_unreachable(unavailable)
         return Machine(
             taken_at=now,
             hosts=(host,),
@@ -81,28 +81,29 @@ class Inventory:
             properties=(*properties, *topology.properties),
             links=(*topology.links, *nic_links),
             processes=processes,
-            unavailable=(*gaps.records(), *topology.unavailable),
+            unavailable=(*unavailable.records(), *topology.unavailable),
         )
 
-    def read_changing(self, *, with_gpm: bool = True) -> Machine:
+    def read_telemetry_and_processes(self, *, with_gpm: bool = True) -> Machine:
         """Only samples and processes."""
         if not self._cards and (failure := self._find_cards()):
             return failure
-        now, gaps = time.time(), Gaps()
+        now, unavailable = time.time(), UnavailableLog()
         samples = tuple(
-            Sample(now, card.id, self._read_telemetry(card, gaps, with_gpm)) for card in self._cards
+            Sample(now, card.id, self._read_telemetry(card, unavailable, with_gpm))
+            for card in self._cards
         )
-        processes = read_processes(self._cards, gaps)
-        self._note_unreachable(gaps)
+        processes = read_processes(self._cards, unavailable)
+        self._note_unreachable(unavailable)
         return Machine(
-            taken_at=now, samples=samples, processes=processes, unavailable=gaps.records()
+            taken_at=now, samples=samples, processes=processes, unavailable=unavailable.records()
         )
 
-    def _read_telemetry(self, card: Card, gaps: Gaps, with_gpm: bool) -> Telemetry:
+    def _read_telemetry(self, card: Card, unavailable: UnavailableLog, with_gpm: bool) -> Telemetry:
         answers = card.read(nvml_fields.TELEMETRY)
         if with_gpm:
             answers |= self._gpm.read(card)
-        return Telemetry(**gaps.take_all(answers, card.id))
+        return Telemetry(**unavailable.take_all(answers, card.id))
 
     def _find_cards(self) -> Machine | None:
         found = find_cards(self._nvml)
@@ -112,9 +113,9 @@ class Inventory:
         self._cards = found
         return None
 
-    def _read_host(self, gaps: Gaps) -> Host:
-        driver = gaps.take(self._nvml.call("nvmlSystemGetDriverVersion"), "driver_version")
-        cuda = gaps.take(self._nvml.call("nvmlSystemGetCudaDriverVersion"), "cuda_version")
+    def _read_host(self, unavailable: UnavailableLog) -> Host:
+        driver = unavailable.take(self._nvml.call("nvmlSystemGetDriverVersion"), "driver_version")
+        cuda = unavailable.take(self._nvml.call("nvmlSystemGetCudaDriverVersion"), "cuda_version")
         return Host("", driver_version=driver, cuda_version=cuda and cuda_version(cuda))
 
     def _read_topology(self, devices: dict[str, Device]) -> Topology:
@@ -125,21 +126,21 @@ class Inventory:
             self._topology = {key: read_topology(whole, devices)}
         return self._topology[key]
 
-    def _note_unreachable(self, gaps: Gaps) -> None:
+    def _note_unreachable(self, unavailable: UnavailableLog) -> None:
         for card in self._cards:
-            gaps.take(card.handle, WHOLE_DEVICE, card.id)
+            unavailable.take(card.handle, WHOLE_DEVICE, card.id)
 
 
 def _read_device(
-    card: Card, parent: Device | None, gpm: Gpm, gaps: Gaps
+    card: Card, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
 ) -> tuple[Device, list[Property]]:
     inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
     identity = tuple(field for field in nvml_fields.IDENTITY if field.name not in inherited)
     details = nvml_fields.SLICE_DETAILS if parent else nvml_fields.DETAILS
     fields = (*identity, *nvml_fields.TELEMETRY, *details)
-    values = gaps.take_all(card.read(fields) | gpm.latest(card), card.id)
+    values = unavailable.take_all(card.read(fields) | gpm.latest(card), card.id)
     if "\ufffd" in (values["name"] or ""):
-        gaps.add("name", "NVML gave a name that is not UTF-8", card.id)
+        unavailable.add("name", "NVML gave a name that is not UTF-8", card.id)
     device = Device(
         id=card.id,
         label=card.id,

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from devexplorer.ipc.guard import Guard
 from devexplorer.model.identity import valid_text
+from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import PROCESSES, Process, ProcessOrigin
-from devexplorer.model.unavailable import Cause, Missing
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.nvml.cards import Card
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "MPS": "MPSCompute"}
@@ -25,11 +25,11 @@ class Owner(NamedTuple):
     origin: ProcessOrigin
     user: str | None = None
     command: str | None = None
-    gap: str | None = None
+    why_unknown: str | None = None
     notebook: str | None = None
 
 
-def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
+def read_processes(cards: list[Card], unavailable: UnavailableLog) -> tuple[Process, ...]:
     sliced = {card.parent for card in cards}  # their processes are listed under the slices
     found: dict[tuple[str, int], Process] = {}
     for card in (card for card in cards if card.id not in sliced):
@@ -37,10 +37,10 @@ def read_processes(cards: list[Card], gaps: Gaps) -> tuple[Process, ...]:
             entries = _listed(card, prefix)
             if isinstance(entries, Missing):
                 if kind == "compute" or entries.cause is Cause.SKIPPED:
-                    gaps.add(PROCESSES, entries.reason, card.id)
+                    unavailable.add(PROCESSES, entries.reason, card.id)
                 continue
             for entry in entries:
-                process = _process(card, entry.pid, kind, entry.usedGpuMemory, gaps)
+                process = _process(card, entry.pid, kind, entry.usedGpuMemory, unavailable)
                 found.setdefault((card.id, entry.pid), process)
     return tuple(found.values())
 
@@ -61,12 +61,14 @@ def _listed(card: Card, prefix: str) -> Any:
     return entries
 
 
-def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> Process:
+def _process(
+    card: Card, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
+) -> Process:
     owner = _owner(card.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
-    if owner.gap:
-        gaps.add(f"{PROCESSES} {pid} command", owner.gap, card.id)
+    if owner.why_unknown:
+        unavailable.add(f"{PROCESSES} {pid} command", owner.why_unknown, card.id)
     if size is None or size >= _IMPLAUSIBLE_BYTES:
-        gaps.add(f"{PROCESSES} {pid} memory_bytes", _NO_SIZE.reason, card.id)
+        unavailable.add(f"{PROCESSES} {pid} memory_bytes", _NO_SIZE.reason, card.id)
         size = None
     return Process(
         card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook
@@ -76,7 +78,7 @@ def _process(card: Card, pid: int, kind: str, size: int | None, gaps: Gaps) -> P
 @lru_cache(maxsize=1024)
 def _owner(guard: Guard, pid: int, _period: float) -> Owner:
     owner = guard.run(f"PID {pid}", "reading /proc", identify, pid, os.getppid())
-    return Owner("unknown", gap=owner.reason) if isinstance(owner, Missing) else owner
+    return Owner("unknown", why_unknown=owner.reason) if isinstance(owner, Missing) else owner
 
 
 def identify(pid: int, kernel_pid: int) -> Owner:
@@ -84,19 +86,21 @@ def identify(pid: int, kernel_pid: int) -> Owner:
     import psutil  # only now, since the first numbers need none of it
 
     contained = in_container()
-    outside = Owner("outside this container", gap="the PID is from outside this container")
+    outside = Owner("outside this container", why_unknown="the PID is from outside this container")
     if not 0 < pid < 2**31 or not psutil.pid_exists(pid):
-        return outside if contained else Owner("unknown", gap="the process ended or is hidden")
+        return (
+            outside if contained else Owner("unknown", why_unknown="the process ended or is hidden")
+        )
     if contained:
         try:
             if not _maps_driver(pid):
                 return outside
         except OSError:
-            return Owner("unknown", gap="the PID may be from outside this container")
+            return Owner("unknown", why_unknown="the PID may be from outside this container")
     try:
         details = psutil.Process(pid).as_dict(["username", "cmdline", "name", "environ"])
     except psutil.Error:
-        return Owner("unknown", gap="the process ended or is hidden")
+        return Owner("unknown", why_unknown="the process ended or is hidden")
     command = shlex.join(details["cmdline"] or ()) or details["name"]
     return Owner(
         "this kernel" if pid == kernel_pid else "this machine",

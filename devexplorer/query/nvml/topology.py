@@ -5,9 +5,9 @@ from itertools import permutations
 from typing import Any, NamedTuple
 
 from devexplorer.model.identity import pci_address
+from devexplorer.model.missing import Cause, Missing, known
 from devexplorer.model.records import NVML, Device, Link, Property, Unavailable
-from devexplorer.model.unavailable import Cause, Missing, known
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.nvml.cards import Card
 
 _MOST_NVLINKS = 36
@@ -28,7 +28,7 @@ class Topology(NamedTuple):
 
 
 def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
-    gaps = Gaps()
+    unavailable = UnavailableLog()
     by_address = {devices[card.id].pci_bus_id: card.id for card in cards}
     by_address.pop(None, None)
     ends = {card.id: _nvlink_ends(card, by_address) for card in cards}
@@ -38,19 +38,19 @@ def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
         counts = (found, found) if isinstance(found, Missing) else (found.total(), found[_SWITCH])
         for name, count in zip(("nvlinks_active", "nvlinks_to_switches"), counts, strict=True):
             properties.append(
-                Property(card.id, "NVLink", name, NVML, gaps.take(count, name, card.id))
+                Property(card.id, "NVLink", name, NVML, unavailable.take(count, name, card.id))
             )
     links = tuple(
         Link(
             card.id,
             peer.id,
-            kind=gaps.take(_kind(card, peer, ends), f"link to {peer.id}", card.id),
-            access=gaps.take(_can(card, peer, _READ), f"access to {peer.id}", card.id),
-            atomics=gaps.take(_can(card, peer, _ATOMICS), f"atomics to {peer.id}", card.id),
+            kind=unavailable.take(_kind(card, peer, ends), f"link to {peer.id}", card.id),
+            access=unavailable.take(_can(card, peer, _READ), f"access to {peer.id}", card.id),
+            atomics=unavailable.take(_can(card, peer, _ATOMICS), f"atomics to {peer.id}", card.id),
         )
         for card, peer in permutations(cards, 2)
     )
-    return Topology(links, tuple(properties), gaps.records(), not gaps.may_pass)
+    return Topology(links, tuple(properties), unavailable.records(), not unavailable.may_recover)
 
 
 def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from devexplorer.frameworks import imported_adapters, own_device_backends
 from devexplorer.model.identity import valid_text
-from devexplorer.model.unavailable import known
+from devexplorer.model.missing import known
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.work import CellRun, Usage
-from devexplorer.query.common.gaps import Gaps
 from devexplorer.query.kernel.memory.allocators import read_allocators
-from devexplorer.query.kernel.state import initialised_driver
+from devexplorer.query.kernel.state import initialized_driver
 from devexplorer.query.machine.helpers import RECORDER
 from devexplorer.query.machine.reader import WAIT_SECONDS
 from devexplorer.resolver.passive import driver_state
@@ -51,7 +51,7 @@ class CellWatch:
 
     def _read(self) -> tuple[Usage, ...]:
         pools = read_allocators(
-            list(own_device_backends()), None, Gaps(), detailed=False
+            list(own_device_backends()), None, UnavailableLog(), detailed=False
         ).allocators
         others = (
             Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
@@ -63,11 +63,11 @@ class CellWatch:
             return ()
         # Asked before it is known to be needed, so that the answer is there by then.
         posted = RECORDER.post_plain("watch", uuids=self._uuids)
-        with initialised_driver(Gaps()) as contexts:
+        with initialized_driver(UnavailableLog()) as contexts:
             if contexts is None:
                 return ()
             pools = read_allocators(
-                imported_adapters(), contexts, Gaps(), detailed=False
+                imported_adapters(), contexts, UnavailableLog(), detailed=False
             ).allocators
         last = {usage.place: usage for usage in self._usage}
         usages, unexplained = {}, {}

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from devexplorer.ipc.client import Answer
 from devexplorer.model.memory import Allocator
+from devexplorer.model.missing import Missing
 from devexplorer.model.records import NVML, WHOLE_DEVICE, Machine, Unavailable
-from devexplorer.model.unavailable import Missing
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
 from devexplorer.query.common.series import Series
 from devexplorer.query.kernel.state import read_allocators_only, read_kernel
@@ -33,7 +33,7 @@ class Recorder:
         self._key, self._interval, self._tracer = next(_keys), interval_seconds, tracer
         self._pid = os.getpid()
         self._series = Series()
-        self._gaps: dict[tuple[str | None, str], Unavailable] = {}
+        self._unavailable: dict[tuple[str | None, str], Unavailable] = {}
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._thread = threading.Thread(
             target=self._collect, name="devexplorer-record", daemon=True
@@ -75,7 +75,9 @@ class Recorder:
         with self._lock:
             self._series.add(answer.samples, answer.tallies)
             self._series.thinned |= bool(answer.span and answer.span.thinned)
-            self._gaps |= {(gap.device, gap.field): gap for gap in answer.unavailable}
+            self._unavailable |= {
+                (unknown.device, unknown.field): unknown for unknown in answer.unavailable
+            }
 
     def wait(self) -> None:
         """For a trace's queued work. It may take long, so `finish` must follow an interrupt too."""
@@ -92,7 +94,7 @@ class Recorder:
         finally:
             self.end()
         self._thread.join(WAIT_SECONDS)
-        kernel = read_kernel(asked_for=self._tracer is not None, scan_budget=0)
+        kernel = read_kernel(explicit=self._tracer is not None, scan_budget=0)
         changes = _changes(self._before.allocators, kernel.allocators)
         kernel = replace(kernel, allocator_changes=tuple(changes))
         machine = read_machine(self._tracer.with_lanes(kernel) if self._tracer else kernel)
@@ -106,15 +108,17 @@ class Recorder:
         ids = {None, *(device.id for device in machine.devices)}
         tallies = tuple(t for t in self._series.tallies() if t.device in ids and _is_whole(t))
         measured = {(tally.device, tally.measure) for tally in tallies}
-        gaps = {(gap.device, gap.field): gap for gap in machine.unavailable} | self._gaps
+        unavailable = {
+            (unknown.device, unknown.field): unknown for unknown in machine.unavailable
+        } | self._unavailable
         return replace(
             machine,
             samples=tuple(sample for sample in self._series.samples() if sample.device in ids),
             tallies=tallies,
             unavailable=tuple(
-                gap
-                for key, gap in gaps.items()
-                if gap.device in ids and (key not in measured or gap.field == WHOLE_DEVICE)
+                unknown
+                for key, unknown in unavailable.items()
+                if unknown.device in ids and (key not in measured or unknown.field == WHOLE_DEVICE)
             ),
         )
 
@@ -133,8 +137,10 @@ def _without_false_zeros(machine: Machine) -> Machine:
         replace(sample, process_memory_bytes=None) if sample.device in unlisted else sample
         for sample in machine.samples
     )
-    gaps = (Unavailable(PROCESS_MEMORY, NOT_LISTED, device) for device in sorted(unlisted))
-    return replace(machine, samples=tuple(samples), unavailable=(*machine.unavailable, *gaps))
+    unavailable = (Unavailable(PROCESS_MEMORY, NOT_LISTED, device) for device in sorted(unlisted))
+    return replace(
+        machine, samples=tuple(samples), unavailable=(*machine.unavailable, *unavailable)
+    )
 
 
 def _changes(

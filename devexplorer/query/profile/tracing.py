@@ -18,7 +18,7 @@ from devexplorer.query.profile import other_profilers
 from devexplorer.resolver.cupti import library as cupti
 from devexplorer.resolver.cupti.demangle import demangle
 
-_PATIENCE_SECONDS = 30.0
+_MAX_WAIT_SECONDS = 30.0
 _DIRECTIONS = {1: "host to device", 2: "device to host", 3: "host to device", 4: "device to host"}
 _DIRECTIONS |= {**dict.fromkeys((5, 6, 7, 8), "on the device"), 9: "on the host", 10: "to a peer"}
 _INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
@@ -26,7 +26,7 @@ _PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
 _NOT_RUN = "Nothing was run."
 _OURS = "another devexplorer trace"
 # Whose turn it is with CUPTI. `setdefault` takes it in one step, which no interrupt can split.
-_turn: dict[None, object] = {}
+_owner: dict[None, object] = {}
 
 
 class Tracer:
@@ -37,38 +37,38 @@ class Tracer:
         self._streams = streams  # as at the start: the cell may delete a stream's variable
         self._capture, self._has_stopped = cupti.Capture(), False
         # Any thread may start another profiler.
-        self._lock, self._must_give_way = threading.RLock(), threading.Event()
+        self._lock, self._other_profiler_starts = threading.RLock(), threading.Event()
 
     def start(self) -> None:
-        if _turn.setdefault(None, self) is not self:
+        if _owner.setdefault(None, self) is not self:
             raise _taken_by(_OURS)
         if failure := self._cupti.start(self._most):
             raise DevExplorerError(
                 f"Tracing is unavailable: {failure.reason}. {_NOT_RUN} Record without a trace."
             )
         self._began = self._cupti.clock(), time.perf_counter()
-        other_profilers.before_any_starts(self._give_way)
+        other_profilers.before_any_starts(self._stop_for_other_profiler)
 
-    def _give_way(self) -> None:
+    def _stop_for_other_profiler(self) -> None:
         """Without waiting for queued work, which would hold up the user's code."""
-        self._must_give_way.set()
+        self._other_profiler_starts.set()
         self.stop()
 
     def wait(self) -> None:
         """For queued work, unless its records would go to another profiler."""
         with self._lock:
             if self._cupti.is_on and self._clock_rate() and not other_profilers.running():
-                self._cupti.wait(_PATIENCE_SECONDS, self._must_give_way)
+                self._cupti.wait(_MAX_WAIT_SECONDS, self._other_profiler_starts)
 
     def stop(self) -> None:
         with self._lock:
             if self._has_stopped:
                 return
-            gives_way = self._must_give_way.is_set()
-            capture = self._cupti.stop() if gives_way else _release(self._cupti)
+            is_preempted = self._other_profiler_starts.is_set()
+            capture = self._cupti.stop() if is_preempted else _release(self._cupti)
             self._ticks_per_second = self._clock_rate()
             is_whole = self._ticks_per_second and capture.buffers and not capture.buffers.some_lost
-            self._disturbed = gives_way or self._cupti.is_on or not is_whole
+            self._disturbed = is_preempted or self._cupti.is_on or not is_whole
             self._capture = capture if self._ticks_per_second else cupti.Capture()
             self._has_stopped = True
 
@@ -136,23 +136,23 @@ def _release(library: cupti.Cupti) -> cupti.Capture:
 
 
 def _switch_off(library: cupti.Cupti, asker: object) -> None:
-    if _turn.get(None) is asker:
+    if _owner.get(None) is asker:
         try:
             _release(library)
         finally:
-            _turn.clear()
+            _owner.clear()
 
 
 def switch_off_abandoned() -> None:
     """End what a trace had to leave on, if the profiler that took it over has stopped."""
-    if isinstance(_turn.get(None), Tracer):
+    if isinstance(_owner.get(None), Tracer):
         return
-    if (library := cupti.loaded_cupti()) and library.is_on and not _has_stranger(library):
-        _turn.setdefault(None, library)  # the same each time, so the next call ends a broken one
+    if (library := cupti.loaded_cupti()) and library.is_on and not _has_other_subscriber(library):
+        _owner.setdefault(None, library)  # the same each time, so the next call ends a broken one
         _switch_off(library, library)
 
 
-def _has_stranger(library: cupti.Cupti) -> bool:
+def _has_other_subscriber(library: cupti.Cupti) -> bool:
     """A subscriber other than torch's profiler, which stays subscribed after its end."""
     may_be_torchs = "torch" in sys.modules and library.may_have_served_torch()
     return not may_be_torchs and library.has_subscriber()
@@ -179,11 +179,11 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
             f"Tracing is unavailable: it needs CUDA 13, and {older}. {_NOT_RUN} "
             "Record without a trace."
         )
-    other = _OURS if _turn else other_profilers.running()
+    other = _OURS if _owner else other_profilers.running()
     if not other and any(map(os.environ.get, _INJECTED)):
         other = "a profiler that started this kernel, such as Nsight,"
     library = None if other else cupti.load_cupti()
-    if library and _has_stranger(library):
+    if library and _has_other_subscriber(library):
         other = "another profiler"
     if other:
         raise _taken_by(other)

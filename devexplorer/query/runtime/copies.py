@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from devexplorer.model.unavailable import Cause
+from devexplorer.model.missing import Cause
 from devexplorer.model.work import Transfer
 from devexplorer.resolver.cuda import NOT_READY, Cuda, StepFailed
 

@@ -5,10 +5,10 @@ from itertools import permutations
 from typing import Any
 
 from devexplorer.model.identity import cuda_version
+from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import CUDA, Device, Host, Link, Machine, Property, Telemetry
-from devexplorer.model.unavailable import Missing, known
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.entry_points import cuda_entry_points
-from devexplorer.query.common.gaps import Gaps
 from devexplorer.query.common.libraries import driver_files
 from devexplorer.query.common.ordinals import c_text, read_ordinals
 from devexplorer.query.runtime.attributes import attribute_property
@@ -20,19 +20,19 @@ _REFUSED_LIST = (NO_DEVICE, 101)  # 101: a device is named twice
 _PREFIX = "CU_DEVICE_ATTRIBUTE_"
 
 
-def read_catalogue(cuda: Cuda) -> Machine:
-    gaps = Gaps()
+def read_cuda_devices(cuda: Cuda) -> Machine:
+    unavailable = UnavailableLog()
     count = cuda.call("cuInit", 0) or cuda.call("cuDeviceGetCount")
     if isinstance(count, Missing):
-        gaps.add(
+        unavailable.add(
             NOTHING_VISIBLE if count.code in _REFUSED_LIST else CUDA, count.reason, code=count.code
         )
         count = 0
     version = known(cuda.call("cuDriverGetVersion"))
-    opened = read_ordinals(cuda, count, gaps)
+    opened = read_ordinals(cuda, count, unavailable)
     devices, properties = [], []
     for device, handle in opened:
-        attributes = _read_attributes(cuda, device.id, handle, gaps)
+        attributes = _read_attributes(cuda, device.id, handle, unavailable)
         devices.append(_describe(cuda, device, handle, attributes))
         properties += attributes
     return Machine(
@@ -42,16 +42,18 @@ def read_catalogue(cuda: Cuda) -> Machine:
         links=tuple(_read_link(cuda, *a, *b) for a, b in permutations(opened, 2)),
         driver_files=driver_files(),
         entry_points=cuda_entry_points(cuda, version) if version else (),
-        unavailable=gaps.records(),
+        unavailable=unavailable.records(),
     )
 
 
-def _read_attributes(cuda: Cuda, card: str, handle: Any, gaps: Gaps) -> list[Property]:
+def _read_attributes(
+    cuda: Cuda, card: str, handle: Any, unavailable: UnavailableLog
+) -> list[Property]:
     found = []
     for member_name, member in cuda.members("CUdevice_attribute").items():
         if (name := member_name.removeprefix(_PREFIX)) != "MAX":  # the enum's end marker
             answer = cuda.call("cuDeviceGetAttribute", member, handle, card=card)
-            found.append(attribute_property(card, name, gaps.take(answer, name, card)))
+            found.append(attribute_property(card, name, unavailable.take(answer, name, card)))
     return found
 
 

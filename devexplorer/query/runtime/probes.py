@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Probe
-from devexplorer.model.unavailable import Cause, Missing
-from devexplorer.query.runtime.devices import read_catalogue
+from devexplorer.query.runtime.devices import read_cuda_devices
 from devexplorer.resolver.cuda import Cuda, StepFailed
 from devexplorer.resolver.nvrtc import compile_kernel
 
@@ -23,9 +23,9 @@ _SOURCE = b'extern "C" __global__ void answer(int *out) { *out = %d; }' % _ANSWE
 
 
 def run_probes(cuda: Cuda) -> Machine:
-    catalogue = read_catalogue(cuda)
-    probes = tuple(probe for device in catalogue.devices for probe in _Prober(cuda, device).run())
-    return Machine(devices=catalogue.devices, probes=probes, unavailable=catalogue.unavailable)
+    cuda_view = read_cuda_devices(cuda)
+    probes = tuple(probe for device in cuda_view.devices for probe in _Prober(cuda, device).run())
+    return Machine(devices=cuda_view.devices, probes=probes, unavailable=cuda_view.unavailable)
 
 
 class _Prober:

@@ -7,11 +7,11 @@ from itertools import permutations
 from typing import Any
 
 from devexplorer.model.identity import sycl_id
+from devexplorer.model.missing import known
 from devexplorer.model.records import SYCL, Device, Link, Machine, Telemetry
-from devexplorer.model.unavailable import known
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.vendors import vendor_named
 from devexplorer.model.xpu import xpu_property
-from devexplorer.query.common.gaps import Gaps
 from devexplorer.resolver.sycl import Sycl
 
 _PREFERRED = "level_zero"
@@ -53,10 +53,12 @@ class _Found:
 
 
 def read_sycl(sycl: Sycl) -> Machine:
-    gaps = Gaps()
-    handles = gaps.take(sycl.devices(), SYCL) or []
-    found = _once_each([_read(sycl, handle, f"SYCL {n}", gaps) for n, handle in enumerate(handles)])
-    found = _with_cards(sycl, found, gaps)
+    unavailable = UnavailableLog()
+    handles = unavailable.take(sycl.devices(), SYCL) or []
+    found = _once_each(
+        [_read(sycl, handle, f"SYCL {n}", unavailable) for n, handle in enumerate(handles)]
+    )
+    found = _with_cards(sycl, found, unavailable)
     ids = {None, *(each.device.id for each in found)}
     return Machine(
         devices=tuple(each.device for each in found),
@@ -65,14 +67,14 @@ def read_sycl(sycl: Sycl) -> Machine:
             for each in found
             for name, value in each.values.items()
         ),
-        links=tuple(_links(sycl, found, gaps)),
-        unavailable=tuple(gap for gap in gaps.records() if gap.device in ids),
+        links=tuple(_links(sycl, found, unavailable)),
+        unavailable=tuple(unknown for unknown in unavailable.records() if unknown.device in ids),
     )
 
 
-def _read(sycl: Sycl, handle: Any, key: str, gaps: Gaps) -> _Found:
+def _read(sycl: Sycl, handle: Any, key: str, unavailable: UnavailableLog) -> _Found:
     def get(name: str, field: str = "") -> Any:
-        return gaps.take(sycl.get(handle, name, key), field or name, key)
+        return unavailable.take(sycl.get(handle, name, key), field or name, key)
 
     values = {ours: get(theirs, ours) for ours, theirs in _ATTRIBUTES.items()}
     platform, backend, kind = get("sycl_platform"), get("backend"), get("device_type")
@@ -86,7 +88,7 @@ def _read(sycl: Sycl, handle: Any, key: str, gaps: Gaps) -> _Found:
     values |= {name: details.get(name) for name in ("device_id", "gpu_eu_count")}
     values["gpu_subslice_count"] = slices and each and slices * each
     for name in (name for name, value in values.items() if value is None):
-        gaps.add(name, _NOT_OFFERED, key)
+        unavailable.add(name, _NOT_OFFERED, key)
     total, free = values["total_memory"], details.get("free_memory")
     used = None if total is None or free is None else max(total - free, 0)
     selector = known(sycl.get(handle, "filter_string", key))  # a card of tiles has none
@@ -118,7 +120,7 @@ def _once_each(found: list[_Found]) -> list[_Found]:
     return list(kept.values())
 
 
-def _with_cards(sycl: Sycl, found: list[_Found], gaps: Gaps) -> list[_Found]:
+def _with_cards(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> list[_Found]:
     """By default Level Zero lists each tile as a device, and its card only behind it."""
     cards: list[_Found] = []
     result = []
@@ -128,20 +130,20 @@ def _with_cards(sycl: Sycl, found: list[_Found], gaps: Gaps) -> list[_Found]:
         if is_tile and (whole := known(sycl.get(each.handle, "composite_device", key))):
             card = next((card for card in cards if card.handle == whole), None)
             if card is None:
-                cards.append(card := _read(sycl, whole, f"card of {key}", gaps))
+                cards.append(card := _read(sycl, whole, f"card of {key}", unavailable))
                 result.append(card)
             each.device = replace(each.device, kind="tile", parent=card.device.id)
         result.append(each)
     return result
 
 
-def _links(sycl: Sycl, found: list[_Found], gaps: Gaps) -> Iterator[Link]:
+def _links(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> Iterator[Link]:
     gpus = [each for each in found if each.device.kind in ("gpu", "tile") and each.device.places]
     for ours, theirs in permutations(gpus, 2):
         key, peer = ours.device.id, theirs.device.id
         if ours.values["platform_name"] == theirs.values["platform_name"]:
             access, atomics = (
-                gaps.take(
+                unavailable.take(
                     sycl.can_access(ours.handle, theirs.handle, what, key), f"{what} to {peer}", key
                 )
                 for what in ("access", "atomics")

@@ -63,7 +63,7 @@ def _host(machine: Machine, group: str = "tab") -> Tabs:
 def _cluster(cluster: Machine) -> str:
     """Of a large one, only the odd hosts have every tab."""
     names = list(map(fleet.host_name, cluster.members))
-    odd = [oddity.host for oddity in fleet.oddities(cluster)]
+    odd = [outlier.host for outlier in fleet.outliers(cluster)]
     whole = (
         names if len(names) <= _MOST_WHOLE_HOSTS else list(dict.fromkeys(odd))[:_MOST_WHOLE_HOSTS]
     )

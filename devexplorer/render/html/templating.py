@@ -7,12 +7,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from devexplorer.analysis import support
 from devexplorer.analysis.doctor import examine
-from devexplorer.analysis.fleet import oddities
+from devexplorer.analysis.fleet import outliers
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.profile import trace
 from devexplorer.model import units
 from devexplorer.model.records import Machine
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.text import findings
 from devexplorer.render.views import allocators, fleet, measurement, overview
 from devexplorer.render.views import recording as recording_words
@@ -38,21 +38,21 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(size=units.size, quantity=units.quantity, moment=words.moment)
+    environment.filters.update(size=units.size, quantity=units.quantity, moment=formatting.moment)
     environment.globals.update(
         allocators=allocators,
         examine=examine,
         findings=findings,
         cell_texts=cell_texts,
         fleet=fleet,
-        oddities=oddities,
+        oddities=outliers,
         footer=footer,
         measurement=measurement,
         recording=recording_words,
         trace=trace,
         support=support,
         units=units,
-        words=words,
+        words=formatting,
         overview=overview,
         peer_heatmap=peer_heatmap,
         why_no_devices=why_no_devices,
@@ -77,7 +77,7 @@ def stylesheet(name: str = "style") -> str:
     return f"<style>{(_TEMPLATES / f'{name}.css').read_text(encoding='utf-8')}</style>"
 
 
-def still(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
+def static_html(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
     """A picture of the machine that needs no kernel."""
     return stylesheet() + pane("still", machine, notice=notice, css_class=css_class)
 

@@ -66,7 +66,7 @@ def blank_figure(inches: tuple[float, float], title: str, theme: Theme) -> Figur
     return figure
 
 
-def say_instead(figure: Figure, why_empty: str, theme: Theme) -> Figure:
+def draw_message(figure: Figure, why_empty: str, theme: Theme) -> Figure:
     figure.text(0.5, 0.45, why_empty, ha="center", color=theme.ink, wrap=True, **PLAIN)
     return figure
 
@@ -82,7 +82,7 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
     points = min(9.0, height / max(len(heatmap.labels), 1) * 44)
     figure = blank_figure((width + 4.6, height + 1.3), f"{heatmap.title}\n{heatmap.source}", PAPER)
     if not (heatmap.labels and heatmap.rows[0]):
-        return say_instead(figure, "There is no GPU to show.", PAPER)
+        return draw_message(figure, "There is no GPU to show.", PAPER)
     axes = figure.subplots()
     fills = [[to_rgb(cell.swatch.fill) for cell in row] for row in heatmap.rows]
     axes.imshow(fills, aspect="auto" if heatmap.columns else "equal")

@@ -10,8 +10,8 @@ from devexplorer.analysis.profile.summary import devices_of_interest
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import PROCESS_MEMORY, Activity
-from devexplorer.render import formatting as words
-from devexplorer.render.plots.figures import PLAIN, Theme, blank_figure, say_instead
+from devexplorer.render import formatting
+from devexplorer.render.plots.figures import PLAIN, Theme, blank_figure, draw_message
 
 with uninterrupted():
     from matplotlib.axes import Axes
@@ -76,10 +76,10 @@ def timeline_figure(machine: Machine, theme: Theme) -> Figure:
     across = min(len(devices), 2) or 1
     down = math.ceil(len(devices) / across) or 1
     figure = blank_figure(
-        (_WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), words.source_name(machine), theme
+        (_WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), formatting.source_name(machine), theme
     )
     if not (machine.span and machine.samples):
-        return say_instead(figure, "Nothing was sampled.", theme)
+        return draw_message(figure, "Nothing was sampled.", theme)
     grid = figure.subplots(
         len(_PANELS) * down, across, sharex=True, squeeze=False, height_ratios=[3, 3, 2, 2] * down
     )
@@ -131,7 +131,7 @@ def _draw_panel(
         axes.axvspan(low - start, high - start, color=_ORANGE, alpha=0.15, linewidth=0, label=label)
     axes.set_ylim(0, highest * 1.08 or 1)
     axes.margins(x=0)
-    _dress(axes, panel.unit, theme)
+    _style_axes(axes, panel.unit, theme)
 
 
 def _stroke(field: str) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def _throttled(samples: list[Sample]) -> list[tuple[trace.Stretch, str]]:
     return [((run[0][0].time, run[-1][1]), reasons) for run, reasons in spans]
 
 
-def _dress(axes: Axes, unit: str, theme: Theme) -> None:
+def _style_axes(axes: Axes, unit: str, theme: Theme) -> None:
     axes.set_facecolor("none")
     axes.set_ylabel(unit, fontsize=8, color=theme.ink)
     axes.tick_params(labelsize=8, colors=theme.ink, length=0)
@@ -177,10 +177,10 @@ def _legend(axes: Axes, theme: Theme, handles: Sequence[Patch] = ()) -> None:
 def lanes_figure(machine: Machine, theme: Theme) -> Figure:
     lanes, labels = machine.lanes, machine.labels()
     height = min(0.9 + 0.32 * max(len(lanes), 2), 30)
-    figure = blank_figure((_WIDTH_INCHES, height), words.source_name(machine), theme)
+    figure = blank_figure((_WIDTH_INCHES, height), formatting.source_name(machine), theme)
     seconds = trace.concurrency(lanes).seconds
     if not seconds:
-        return say_instead(figure, "No kernel or copy was traced.", theme)
+        return draw_message(figure, "No kernel or copy was traced.", theme)
     axes, drawn, pixel = figure.subplots(), {}, seconds / _BARS_ACROSS
     for row, lane in enumerate(lanes):
         for title, (colour, belongs) in _BARS.items():
@@ -196,7 +196,7 @@ def lanes_figure(machine: Machine, theme: Theme) -> Figure:
     axes.margins(x=0.005)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at * 1000:,.10g}"))
     axes.set_xlabel("Milliseconds", fontsize=8, color=theme.ink)
-    _dress(axes, "", theme)
+    _style_axes(axes, "", theme)
     axes.grid(False, axis="y")
     _legend(axes, theme, [drawn[title] for title in _BARS if title in drawn])
     return figure
@@ -204,9 +204,9 @@ def lanes_figure(machine: Machine, theme: Theme) -> Figure:
 
 def staircase_figure(machine: Machine, theme: Theme) -> Figure:
     runs = machine.cells
-    figure = blank_figure((_WIDTH_INCHES, 2.8), words.source_name(machine), theme)
+    figure = blank_figure((_WIDTH_INCHES, 2.8), formatting.source_name(machine), theme)
     if not runs:
-        return say_instead(figure, "No cell has been watched. Start with %gpu watch.", theme)
+        return draw_message(figure, "No cell has been watched. Start with %gpu watch.", theme)
     axes = figure.subplots()
     edges = [position - 0.5 for position in range(len(runs) + 1)]
     for size, (title, colour) in _STAIRS.items():
@@ -220,6 +220,6 @@ def staircase_figure(machine: Machine, theme: Theme) -> Figure:
     axes.set_xlabel("After cell", fontsize=8, color=theme.ink)
     axes.set_ylim(bottom=0)
     axes.margins(x=0)
-    _dress(axes, "Memory, GiB", theme)
+    _style_axes(axes, "Memory, GiB", theme)
     _legend(axes, theme)
     return figure

@@ -9,7 +9,7 @@ from devexplorer.analysis.diff import UNITS, Comparison, compare
 from devexplorer.model import units
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Property
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.html import templating as html
 from devexplorer.render.tables.frames import ANYTHING, TEXT, table
 from devexplorer.render.text import machine as text
@@ -76,7 +76,9 @@ def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
 
 def _title(machine: Machine) -> str:
     names = [host.name for host in machine.hosts if host.name]
-    return " · ".join(filter(None, [words.source_name(machine), *names, words.as_of(machine)]))
+    return " · ".join(
+        filter(None, [formatting.source_name(machine), *names, formatting.as_of(machine)])
+    )
 
 
 def _count(comparison: Comparison) -> str:
@@ -94,7 +96,7 @@ def _count(comparison: Comparison) -> str:
 
 
 def _texts(a: Property, b: Property) -> tuple[str, str]:
-    rounded = words.property_text(a), words.property_text(b)
+    rounded = formatting.property_text(a), formatting.property_text(b)
     return rounded if rounded[0] != rounded[1] else (str(a.value), str(b.value))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 
 with uninterrupted():
     import pandas as pd
@@ -34,7 +34,7 @@ def table(
             for name, dtype in columns.items()
         }
     )
-    frame.attrs["source"] = words.source_name(machine)
+    frame.attrs["source"] = formatting.source_name(machine)
     return frame
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
-from devexplorer.analysis.fleet import Oddity, host_name, oddities, qualified
+from devexplorer.analysis.fleet import Outlier, host_name, outliers, qualified
 from devexplorer.analysis.memory.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Telemetry
 from devexplorer.model.setup import BUILD_FIELDS
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.tables.frames import (
     ANYTHING,
     FLAG,
@@ -61,7 +61,7 @@ def devices(machine: Machine) -> pd.DataFrame:
 def properties(machine: Machine) -> pd.DataFrame:
     columns = dict.fromkeys(("device", "group", "name", "value", "unit", "text", "source"), TEXT)
     rows = (
-        (fact, {"text": None if fact.value is None else words.property_text(fact)})
+        (fact, {"text": None if fact.value is None else formatting.property_text(fact)})
         for fact in machine.properties
     )
     return table(machine, {**columns, "value": ANYTHING}, rows)
@@ -257,7 +257,7 @@ def workers(machine: Machine) -> pd.DataFrame:
 
 
 def odd_ones(machine: Machine) -> pd.DataFrame:
-    return plain_table(machine, oddities(machine), **dict.fromkeys(Oddity._fields, TEXT))
+    return plain_table(machine, outliers(machine), **dict.fromkeys(Outlier._fields, TEXT))
 
 
 def unavailable(machine: Machine) -> pd.DataFrame:
@@ -270,7 +270,7 @@ def peers(machine: Machine, kind: str) -> pd.DataFrame:
     labels = [end.label for end in matrix.ends]
     dtype = {"link": TEXT, "check": TEXT, "bandwidth": NUMBER, "latency": NUMBER}.get(kind, FLAG)
     frame = pd.DataFrame(matrix.rows, index=labels, columns=labels, dtype=dtype)
-    frame.attrs["source"] = words.source_name(machine)
+    frame.attrs["source"] = formatting.source_name(machine)
     return frame
 
 
@@ -288,5 +288,5 @@ def by_name(machine: Machine, name: str, *arguments: str) -> pd.DataFrame:
             for _ in range(len(f))
         ]
         frame.insert(0, "host", pd.Series(names, dtype=TEXT))
-    frame.attrs["source"] = words.source_name(machine)
+    frame.attrs["source"] = formatting.source_name(machine)
     return frame

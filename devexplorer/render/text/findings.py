@@ -12,7 +12,7 @@ from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.redaction import homes_and_users, scrub
 from devexplorer.model.records import Machine
 from devexplorer.model.units import count
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.text.machine import printable
 
 _SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
@@ -60,7 +60,7 @@ def check_lines(machine: Machine) -> list[str]:
 
 
 def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
-    blocks = [printable(f"{words.source_name(machine)}: {tally(findings)}")]
+    blocks = [printable(f"{formatting.source_name(machine)}: {tally(findings)}")]
     for finding in findings:
         tags = ", ".join([finding.code, *needs(finding)])
         lines = [f"{finding.severity.upper()}: {finding.summary} [{tags}]"]
@@ -77,7 +77,7 @@ def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
 
 def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
     """Without user names, home paths or secrets. Outside text goes in code blocks, as text."""
-    setting = [f"{d.label}: {d.name} ({words.cuda_name(d)})" for d in machine.devices]
+    setting = [f"{d.label}: {d.name} ({formatting.cuda_name(d)})" for d in machine.devices]
     setting += [
         f"driver {h.driver_version}, CUDA {h.cuda_version}" for h in machine.hosts if h.cuda_version
     ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from devexplorer.analysis.fleet import oddities
+from devexplorer.analysis.fleet import outliers
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model import units
 from devexplorer.model.records import Device, Machine, as_value
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.views import fleet, measurement
 from devexplorer.render.views.allocators import remarks
 from devexplorer.render.views.cells import footer
@@ -34,7 +34,9 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def report(machine: Machine) -> str:
-    heading = printable(" · ".join([words.source_name(machine), *words.host_facts(machine)]))
+    heading = printable(
+        " · ".join([formatting.source_name(machine), *formatting.host_facts(machine)])
+    )
     if machine.members:
         return "\n\n".join(filter(None, [heading, *_cluster(machine)]))
     if not machine.devices:
@@ -65,7 +67,7 @@ def report(machine: Machine) -> str:
         _streams(machine),
         "\n".join(
             printable(f"! {problem}")
-            for problem in (*problems(machine), *words.report_notes(machine))
+            for problem in (*problems(machine), *formatting.report_notes(machine))
         ),
     ]
     return "\n\n".join(filter(None, sections))
@@ -112,14 +114,15 @@ def transfers(machine: Machine) -> str:
 
 def cells(machine: Machine) -> str:
     rows = [(run.number, run.source[:40], footer(run)) for run in machine.cells]
-    return f"{printable(words.source_name(machine))}\n{columns(('Cell', 'Source', 'Change'), rows)}"
+    table = columns(("Cell", "Source", "Change"), rows)
+    return f"{printable(formatting.source_name(machine))}\n{table}"
 
 
 def _load_row(device: Device) -> tuple[object, ...]:
     now = device.telemetry
     return (
         device.label,
-        words.cuda_name(device),
+        formatting.cuda_name(device),
         device.name,
         f"{units.size(now.memory_used_bytes)} / {units.size(now.memory_total_bytes)}",
         units.quantity(now.utilization_percent, "%"),
@@ -150,7 +153,7 @@ def _access(machine: Machine) -> str:
 
 
 def _cluster(cluster: Machine) -> list[str]:
-    seen, odd = fleet.worker_devices(cluster), list(oddities(cluster))
+    seen, odd = fleet.worker_devices(cluster), list(outliers(cluster))
     workers = [(w.host, w.name, seen[w.name], w.problem or "") for w in cluster.workers]
     hosts = [(*row[:-1], row.problem or "") for row in fleet.host_rows(cluster)]
     return [

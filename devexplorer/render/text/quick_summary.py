@@ -5,7 +5,7 @@ from typing import Any
 from devexplorer.model import units
 
 
-def glance(devices: dict[str, dict[str, Any]]) -> str:
+def quick_summary(devices: dict[str, dict[str, Any]]) -> str:
     lines = ["This machine"]
     for label, now in devices.items():
         used, total = (units.size(now[f"memory_{part}_bytes"]) for part in ("used", "total"))

@@ -5,13 +5,13 @@ from html import escape
 from devexplorer.analysis.profile.cells import Change, changes
 from devexplorer.model import units
 from devexplorer.model.work import CellRun
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 
 
 def footer(run: CellRun) -> str:
     """Empty if the cell changed nothing."""
     return " | ".join(
-        f"{words.place_name(place)}: {_describe(change)}" for place, change in changes(run)
+        f"{formatting.place_name(place)}: {_describe(change)}" for place, change in changes(run)
     )
 
 

@@ -10,7 +10,7 @@ from devexplorer.model import units
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.records import Device, Machine, Telemetry
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.views.heatmap import UNKNOWN, Cell, Heatmap, Swatch, graded
 
 
@@ -59,9 +59,9 @@ def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
         place = f"{fleet.host_name(host)}:{label}"
         value = None if device is None else metric.read(device.telemetry)
         if value is None:
-            swatch = UNKNOWN if device else _SILENT if fleet.silence(host) else _NO_GPU
+            swatch = UNKNOWN if device else _SILENT if fleet.why_no_answer(host) else _NO_GPU
             ranked[swatch] = -1
-            return Cell(swatch, f"{place}: {fleet.silence(host) or swatch.meaning}")
+            return Cell(swatch, f"{place}: {fleet.why_no_answer(host) or swatch.meaning}")
         rank = bisect_right(metric.steps, round(value))
         key = graded(
             len(metric.steps) - rank, metric.steps[max(rank - 1, 0) : rank + 1], round(value)
@@ -77,7 +77,7 @@ def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
         rows.append([cell(host, label, devices.get(label)) for label in columns])
     return Heatmap(
         f"{metric.title}, {metric.unit}",
-        words.source_name(cluster),
+        formatting.source_name(cluster),
         [fleet.host_name(host) for host in hosts],
         rows,
         sorted(ranked, key=ranked.__getitem__, reverse=True),
@@ -98,7 +98,7 @@ def host_rows(machine: Machine) -> list[HostRow]:
     return [
         HostRow(
             host.name or None,
-            None if fleet.silence(member) else len(fleet.cards(member)),
+            None if fleet.why_no_answer(member) else len(fleet.cards(member)),
             host.driver_version,
             host.cuda_version,
             None if member.devices else why_no_devices(member),

@@ -14,7 +14,7 @@ from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import NVML, Machine
 from devexplorer.model.work import ARRIVED, Transfer
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 from devexplorer.render.views import measurement
 
 
@@ -136,7 +136,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
     elif not present and machine.source.kind == "report":
         command = "topo -m" if kind == "link" else f"topo -p2p {'r' if kind == 'access' else 'a'}"
         why_empty = f"The report does not tell this. On NVIDIA's GPUs, nvidia-smi {command} does."
-    return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend, why_empty)
+    return Heatmap(_TITLES[kind], formatting.source_name(machine), labels, rows, legend, why_empty)
 
 
 def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
@@ -155,7 +155,7 @@ def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
     rows = [[cell(a, b) for b in ends] for a in ends]
     labels, legend = [end.label for end in ends], sorted(ranked, key=ranked.__getitem__)
     why_empty = None if machine.transfers else measurement.NOT_MEASURED
-    return Heatmap(_TITLES[kind], words.source_name(machine), labels, rows, legend, why_empty)
+    return Heatmap(_TITLES[kind], formatting.source_name(machine), labels, rows, legend, why_empty)
 
 
 def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatch, str]:

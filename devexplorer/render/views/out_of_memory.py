@@ -30,7 +30,7 @@ def note(machine: Machine, diagnosis: Diagnosis) -> Note:
     }
     shares = [share for share in machine.shares if share.device == device.id][:_TOP_HOLDERS]
     holders = ", ".join(f"{s.variable} {size(s.alone_bytes + s.shared_bytes)}" for s in shares)
-    opening = "Probably out of" if failure.disguised else "Out of"
+    opening = "Probably out of" if failure.is_indirect else "Out of"
     return Note(
         headline=f"{opening} memory on {device.label} ({cuda_name(device)}): {cause}",
         figures=" · ".join(f"{word} {size(n)}" for word, n in figures.items() if n is not None),

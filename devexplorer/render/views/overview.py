@@ -186,7 +186,7 @@ def problems(machine: Machine) -> list[str]:
     if machine.nvidia_only().devices or (machine.system and machine.system.pci_gpus):
         faults |= {NVML, CUDA}  # or their absence is no fault
     return [
-        f"{labels[gap.device] if gap.device else gap.field}: {gap.reason}"
-        for gap in machine.unavailable
-        if gap.field in faults
+        f"{labels[unknown.device] if unknown.device else unknown.field}: {unknown.reason}"
+        for unknown in machine.unavailable
+        if unknown.field in faults
     ]

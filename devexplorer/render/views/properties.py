@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from devexplorer.model import units
 from devexplorer.model.records import CUDA, WHOLE_DEVICE, Device, Machine, Property
-from devexplorer.render import formatting as words
+from devexplorer.render import formatting
 
 _GROUP_ORDER = (
     "Identity",
@@ -66,7 +66,7 @@ class PropertyGrid:
         self._facts: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
         for fact in sorted(machine.properties, key=_group_rank):
             row = self._facts.setdefault((fact.group, fact.name, fact.source), {})
-            row[fact.device] = words.property_text(fact), self._tooltip(fact)
+            row[fact.device] = formatting.property_text(fact), self._tooltip(fact)
 
     def _tooltip(self, fact: Property) -> str:
         if fact.value is None:

@@ -10,8 +10,8 @@ from devexplorer.analysis.profile.load import read_recording
 from devexplorer.analysis.profile.summary import devices_of_interest, summary
 from devexplorer.model import units
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
-from devexplorer.model.work import HOLE
-from devexplorer.render import formatting as words
+from devexplorer.model.work import MISSED_SAMPLES
+from devexplorer.render import formatting
 from devexplorer.render.text.machine import columns, printable
 from devexplorer.render.views.overview import problems
 
@@ -52,7 +52,7 @@ def rows(machine: Machine, device: Device) -> list[Row]:
 
 def counters(machine: Machine, device: Device) -> str:
     means = {f.name.removeprefix("mean_"): f for f in summary(machine, device)}
-    if line := words.gpm_line({name: means[name].value for name in GPM_FIELDS}):
+    if line := formatting.gpm_line({name: means[name].value for name in GPM_FIELDS}):
         return f"Means for the whole card: {line}"
     return f"No figures for SMs, tensor cores or DRAM: {means['sm_active_percent'].method}."
 
@@ -79,7 +79,7 @@ def notes(machine: Machine) -> Iterator[str]:
 
 
 def faults(machine: Machine) -> list[str]:
-    hole = machine.reasons().get((None, HOLE))
+    hole = machine.reasons().get((None, MISSED_SAMPLES))
     return problems(machine) * bool(machine.devices) + (
         [f"There is a hole: {hole}."] if hole else []
     )
@@ -123,7 +123,7 @@ def short_name(kernel: str) -> str:
 
 
 def as_text(machine: Machine) -> str:
-    lines = [f"{words.source_name(machine)} · {heading(machine)}"]
+    lines = [f"{formatting.source_name(machine)} · {heading(machine)}"]
     if not machine.devices:
         lines.append(why_no_devices(machine))
     sections = ["\n".join(map(printable, lines))]

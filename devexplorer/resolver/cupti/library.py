@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from devexplorer.model.unavailable import Cause, Missing
+from devexplorer.model.missing import Cause, Missing
 from devexplorer.resolver.cupti import callbacks as trace_callbacks
 from devexplorer.resolver.cupti.buffers import Buffers
 from devexplorer.resolver.cupti.callbacks import BUFFER_BYTES
@@ -111,12 +111,12 @@ class Cupti:
             failure = failure or self._call("cuptiActivityEnable", kind)
         return failure
 
-    def wait(self, patience_seconds: float, called_off: threading.Event) -> None:
+    def wait(self, max_seconds: float, cancelled: threading.Event) -> None:
         """For the work that is queued, without synchronising, which could break a graph capture."""
         self._disable()
-        deadline = time.monotonic() + patience_seconds
+        deadline = time.monotonic() + max_seconds
         while self._flush() and self._buffers and self._buffers.any_lent():
-            if time.monotonic() >= deadline or called_off.is_set():
+            if time.monotonic() >= deadline or cancelled.is_set():
                 break
             time.sleep(0.01)
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import ipywidgets as w
 
-from devexplorer.api.sources import Feed
+from devexplorer.api.sources import DataSource
 from devexplorer.render.html import templating as html
 
 
@@ -22,13 +22,13 @@ class Tab:
         self.panes = {name: w.HTML() for name in self.templates}
         self.widget: Any = w.VBox(list(self.panes.values()))
 
-    def show(self, feed: Feed) -> None:
-        self._draw(feed, [name for name in self.templates if name not in self.ticking])
-        self.tick(feed)
+    def show(self, data_source: DataSource) -> None:
+        self._draw(data_source, [name for name in self.templates if name not in self.ticking])
+        self.tick(data_source)
 
-    def tick(self, feed: Feed) -> None:
-        self._draw(feed, list(self.ticking))
+    def tick(self, data_source: DataSource) -> None:
+        self._draw(data_source, list(self.ticking))
 
-    def _draw(self, feed: Feed, names: list[str]) -> None:
+    def _draw(self, data_source: DataSource, names: list[str]) -> None:
         for name in names:
-            self.panes[name].value = html.pane(name, feed.machine, motion=feed.motion)
+            self.panes[name].value = html.pane(name, data_source.machine, motion=data_source.mode)

@@ -7,11 +7,11 @@ from typing import Any
 
 import ipywidgets as w
 
-from devexplorer.api.sources import KERNEL, Feed, Live
+from devexplorer.api.sources import KERNEL_STATE, DataSource, LiveSource
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
-from devexplorer.query.kernel import actions as changes
+from devexplorer.query.kernel import actions
 from devexplorer.render.html import templating as html
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
@@ -35,7 +35,7 @@ class Memory(Tab):
         self._ledger_basis: object = None
         self._ledger, self._outcome = w.HTML(), w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
-        act, plans = partial(changes.perform, place=None), partial(changes.plan_caches, None)
+        act, plans = partial(actions.perform, place=None), partial(actions.plan_caches, None)
         self._buttons = w.VBox(
             [
                 parts.controls(
@@ -62,15 +62,15 @@ class Memory(Tab):
         }
         self.widget.children = (parts.tabs(pages), self.panes["age"], self._buttons)
 
-    def show(self, feed: Feed) -> None:
-        self._last_read, self._ledger_basis = feed.machine, None
-        usable = isinstance(feed, Live) and bool(feed.machine.devices)
+    def show(self, data_source: DataSource) -> None:
+        self._last_read, self._ledger_basis = data_source.machine, None
+        usable = isinstance(data_source, LiveSource) and bool(data_source.machine.devices)
         self._buttons.layout.display = None if usable else "none"
-        super().show(feed)
+        super().show(data_source)
 
-    def tick(self, feed: Feed) -> None:
-        super().tick(feed)
-        machine = feed.machine
+    def tick(self, data_source: DataSource) -> None:
+        super().tick(data_source)
+        machine = data_source.machine
         sizes = [_SIZES(device.telemetry) for device in machine.devices]
         if (basis := (sizes, machine.processes, machine.unavailable)) != self._ledger_basis:
             self._ledger_basis = basis
@@ -79,14 +79,14 @@ class Memory(Tab):
     def _button(
         self,
         label: str,
-        action: Callable[[], list[changes.Done]],
+        action: Callable[[], list[actions.ActionResult]],
         word: Callable[[tuple[int, ...]], str] = lambda _figures: _DONE,
     ) -> Any:
         def run() -> None:
             try:
                 results = [f"{d.framework} on {d.place}: {word(d.figures)}" for d in action()]
                 outcome = f"{label}: {'; '.join(results)}." if results else _NOTHING
-                KERNEL.look(asked_for=True)
+                KERNEL_STATE.refresh(explicit=True)
                 TICKER.wake()
             except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)
                 outcome = describe_error(error)

@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets as w
 
 from devexplorer.analysis.peers import KINDS, MEASURED
-from devexplorer.api.measure import ONE_AT_A_TIME, measured
-from devexplorer.api.sources import Feed, Live
+from devexplorer.api.measure import MEASURE_LOCK, measured
+from devexplorer.api.sources import DataSource, LiveSource
 from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.render.html import templating as html
@@ -23,7 +23,7 @@ class Peers(Tab):
 
     def __init__(self) -> None:
         super().__init__()
-        self._feed = Feed(Machine())
+        self._data_source = DataSource(Machine())
         self._basis: object = None
         self._drawn: dict[str, tuple[Heatmap, bool]] = {}
         self._pages = {name: w.HTML() for name in _PAGES}
@@ -43,15 +43,15 @@ class Peers(Tab):
         controls = parts.controls(self._measure, self._progress, self._as_figure)
         self.widget.children = (self._tabs, self._notes, controls)
 
-    def show(self, feed: Feed) -> None:
-        is_new, self._feed = feed is not self._feed, feed
-        usable = isinstance(feed, Live) and feed.machine.numbered()
+    def show(self, data_source: DataSource) -> None:
+        is_new, self._data_source = data_source is not self._data_source, data_source
+        usable = isinstance(data_source, LiveSource) and data_source.machine.numbered()
         self._measure.layout.display = None if usable else "none"
-        self._pages["affinity"].value = html.pane("affinity", feed.machine)
-        self._pages["copies"].value = html.pane("transfers", feed.machine)
-        self._notes.value = html.pane("measured_notes", feed.machine)
+        self._pages["affinity"].value = html.pane("affinity", data_source.machine)
+        self._pages["copies"].value = html.pane("transfers", data_source.machine)
+        self._notes.value = html.pane("measured_notes", data_source.machine)
         self._draw_heatmaps()
-        if is_new and feed.machine.source.kind == "report":  # most tell of only one kind
+        if is_new and data_source.machine.source.kind == "report":  # most tell of only one kind
             filled = [
                 kind
                 for kind in ("link", "bandwidth", "access")
@@ -60,7 +60,7 @@ class Peers(Tab):
             self._tabs.selected_index = _PAGES.index(next(iter(filled), "link"))
 
     def _draw_heatmaps(self, _change: Any = None) -> None:
-        machine = self._feed.machine
+        machine = self._data_source.machine
         ends = [(device.label, device.name) for device in machine.devices]
         basis = machine.source, ends, machine.links, machine.transfers, self._as_figure.value
         if basis == self._basis:  # there is a cell for each pair, and they seldom change
@@ -80,26 +80,26 @@ class Peers(Tab):
         self._as_figure.layout.display = None if drawn and not drawn[0].why_empty else "none"
 
     def _on_measure(self, _button: Any) -> None:
-        if isinstance(self._feed, Live) and ONE_AT_A_TIME.acquire(blocking=False):
+        if isinstance(self._data_source, LiveSource) and MEASURE_LOCK.acquire(blocking=False):
             self._measure.disabled, self._progress.layout.display = True, None
             threading.Thread(
-                target=self._run, args=[self._feed], name="devexplorer-measure", daemon=True
+                target=self._run, args=[self._data_source], name="devexplorer-measure", daemon=True
             ).start()
 
-    def _run(self, feed: Live) -> None:
+    def _run(self, data_source: LiveSource) -> None:
         def report(done: int, steps: int) -> None:
             self._progress.max, self._progress.value = steps, done
 
         try:
-            machine = feed.read_afresh()
+            machine = data_source.reread()
             result = measured(machine, machine.numbered(), report)
-            feed.read_afresh()
-            self.show(self._feed)
+            data_source.reread()
+            self.show(self._data_source)
             self._notes.value = html.pane("measured_notes", result)
             self._tabs.selected_index = _PAGES.index(next(iter(MEASURED)))
         except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
             self._notes.value = html.pane("notice", Machine(), notice=describe_error(error))
         finally:
-            ONE_AT_A_TIME.release()
+            MEASURE_LOCK.release()
             if self._measure.comm is not None:  # it may have been closed meanwhile
                 self._measure.disabled, self._progress.layout.display = False, "none"

@@ -1,6 +1,6 @@
 """Who is on each device."""
 
-from devexplorer.api.sources import Feed
+from devexplorer.api.sources import DataSource
 from devexplorer.widgets.tabs.base import Tab
 
 
@@ -13,8 +13,8 @@ class Processes(Tab):
         super().__init__()
         self._basis: object = None
 
-    def tick(self, feed: Feed) -> None:
-        machine = feed.machine
+    def tick(self, data_source: DataSource) -> None:
+        machine = data_source.machine
         if (basis := (machine.processes, machine.unavailable, machine.labels())) != self._basis:
             self._basis = basis
-            super().tick(feed)
+            super().tick(data_source)

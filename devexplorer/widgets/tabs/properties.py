@@ -4,7 +4,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from devexplorer.api.sources import Feed
+from devexplorer.api.sources import DataSource
 from devexplorer.model.records import Device, Machine
 from devexplorer.render.html import templating as html
 from devexplorer.render.views.properties import PropertyGrid
@@ -32,8 +32,8 @@ class Properties(Tab):
             control.observe(self._draw_pages, "value")
         self.widget.children = (parts.controls(self._search, self._differences), self._pages)
 
-    def show(self, feed: Feed) -> None:
-        machine = self._machine = feed.machine
+    def show(self, data_source: DataSource) -> None:
+        machine = self._machine = data_source.machine
         self._grid = PropertyGrid(machine)
         several = len(machine.devices) > 1
         choices = {"Side by side": machine.devices} if len(machine.devices) != 1 else {}

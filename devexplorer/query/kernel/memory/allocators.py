@@ -9,23 +9,29 @@ from devexplorer.model.errors import describe_error
 from devexplorer.model.memory import HOST, Allocator, AllocatorStat, LiveArrays, Segment
 from devexplorer.model.records import HOLDERS, Machine, Unavailable
 from devexplorer.model.setup import Seed
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.contexts import Contexts, on_each_device
 from devexplorer.query.kernel.memory.graph import TooLarge
 from devexplorer.query.kernel.memory.scan import scan
 
 _KEPT_ROWS = 50
-_NOT_SOUGHT = Unavailable(HOLDERS, "they were not looked for; %gpu who names them")
+_NOT_SEARCHED = Unavailable(HOLDERS, "they were not looked for; %gpu who names them")
 
 
 def read_allocators(
-    adapters: list[Adapter], contexts: Contexts | None, gaps: Gaps, *, detailed: bool = True
+    adapters: list[Adapter],
+    contexts: Contexts | None,
+    unavailable: UnavailableLog,
+    *,
+    detailed: bool = True,
 ) -> Machine:
     def read(adapter: Adapter, ordinal: int) -> list[MemoryRecord]:
         try:
             return list(adapter.read_allocator(ordinal, detailed=detailed))
         except Exception as error:  # noqa: BLE001 (a broken context, or an unfamiliar release)
-            gaps.add(f"{adapter.name} allocator", describe_error(error), adapter.place(ordinal))
+            unavailable.add(
+                f"{adapter.name} allocator", describe_error(error), adapter.place(ordinal)
+            )
             return []
 
     records = on_each_device(adapters, contexts, read)
@@ -42,7 +48,7 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
     if not any(allocator.allocated_bytes for allocator in kernel.allocators):
         return kernel
     if not budget:
-        return replace(kernel, unavailable=(*kernel.unavailable, _NOT_SOUGHT))
+        return replace(kernel, unavailable=(*kernel.unavailable, _NOT_SEARCHED))
     try:
         found = scan(None, budget)
     except TooLarge:
@@ -64,14 +70,17 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
 def keep_holders(kernel: Machine, earlier: Machine) -> Machine:
     """`kernel` with an earlier scan's findings, unless the allocators have moved on since."""
     before, now = ([pool.allocated_bytes for pool in m.allocators] for m in (earlier, kernel))
-    gaps = [gap for gap in earlier.unavailable if gap.field == HOLDERS]
+    unavailable = [unknown for unknown in earlier.unavailable if unknown.field == HOLDERS]
     if before != now:
         earlier = Machine()
-        gaps = [Unavailable(HOLDERS, "they changed in the last cells; Refresh looks again")]
+        unavailable = [Unavailable(HOLDERS, "they changed in the last cells; Refresh looks again")]
     return replace(
         kernel,
         live_arrays=earlier.live_arrays,
         holders=earlier.holders,
         shares=earlier.shares,
-        unavailable=(*(gap for gap in kernel.unavailable if gap != _NOT_SOUGHT), *gaps),
+        unavailable=(
+            *(unknown for unknown in kernel.unavailable if unknown != _NOT_SEARCHED),
+            *unavailable,
+        ),
     )

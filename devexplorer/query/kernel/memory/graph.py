@@ -34,7 +34,7 @@ class Route(NamedTuple):
     path: str
 
 
-class _Verdicts(dict[int, Any]):
+class _TypeKinds(dict[int, Any]):
     """What to do with each type's instances, by the type's id, since a metaclass may hash."""
 
     def __init__(self, adapters: list[Adapter]) -> None:
@@ -42,7 +42,7 @@ class _Verdicts(dict[int, Any]):
         self.skipped: set[int] = set()
         self.not_arrays: set[int] = set()
 
-    def judge(self, kind: type) -> Any:
+    def classify(self, kind: type) -> Any:
         """`_SKIPPED`, `_PLAIN`, or an array's adapter."""
         if id(kind) not in self:
             # Modules and classes lead to the whole interpreter; those that matter are roots.
@@ -61,21 +61,21 @@ class Graph:
     """It holds the user's objects, so it must not outlive the scan."""
 
     def __init__(self, adapters: list[Adapter], *, with_host: bool) -> None:
-        self._verdicts = _Verdicts(adapters)
+        self._type_kinds = _TypeKinds(adapters)
         self._with_host = with_host
-        self._met: dict[int, object] = {}
+        self._relevant: dict[int, object] = {}
         self._edges: dict[int, list[tuple[str, int]]] = {}
         self.arrays: dict[int, list[ArrayRef]] = {}
         self.roots: list[Root] = []
         self.routes: dict[int, Route] = {}
 
     def adapter_for(self, kind: type) -> Adapter | None:
-        verdict = self._verdicts.judge(kind)
-        return verdict if isinstance(verdict, Adapter) else None
+        type_kind = self._type_kinds.classify(kind)
+        return type_kind if isinstance(type_kind, Adapter) else None
 
     def array_types(self) -> list[type]:
         """With all their subclasses."""
-        found = [kind for _, types in self._verdicts.types for kind in types]
+        found = [kind for _, types in self._type_kinds.types for kind in types]
         for kind in found:  # which grows meanwhile
             found += type.__subclasses__(kind)
         return found
@@ -86,28 +86,28 @@ class Graph:
         except (RuntimeError, ValueError, AttributeError):  # it has no memory that can be read
             return []
 
-    def build(self, roots: list[Root], fences: set[int], budget: float) -> None:
+    def build(self, roots: list[Root], stop_ids: set[int], budget: float) -> None:
         """Fill `arrays`, `routes` and `roots`, which keeps those that lead to an array."""
         starts = [root.target for root in roots]
-        parents = self._crawl(starts, fences, budget)
-        relevant = dict(self._met)
+        parents = self._crawl(starts, stop_ids, budget)
+        relevant = dict(self._relevant)
         pending = list(relevant)
         while pending:
             for parent in parents[pending.pop()]:
                 if id(parent) not in relevant and parent is not starts:
                     relevant[id(parent)] = parent
                     pending.append(id(parent))
-        self._met = relevant  # kept, so that no id is used twice while we go by ids
+        self._relevant = relevant  # kept, so that no id is used twice while we go by ids
         self._edges = {key: self._name_edges(obj) for key, obj in relevant.items()}
         self.roots = [root for root in roots if id(root.target) in relevant]
         self._find_routes()
 
     def _crawl(
-        self, starts: list[object], fences: set[int], budget: float
+        self, starts: list[object], stop_ids: set[int], budget: float
     ) -> dict[int, list[object]]:
         """What refers to each object that can be reached. It is the hot loop."""
-        verdict_on, judge = self._verdicts.get, self._verdicts.judge
-        skipped, referents = self._verdicts.skipped, gc.get_referents
+        kind_of, classify = self._type_kinds.get, self._type_kinds.classify
+        skipped, referents = self._type_kinds.skipped, gc.get_referents
         classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
         parents: dict[int, list[object]] = {key: [starts] for key in classes}
         pending: list[tuple[object, list[Any]]] = [
@@ -119,19 +119,19 @@ class Graph:
             budget -= len(held)
             if budget < 0:
                 raise TooLarge
-            for child in held if len(held) < _LONG else self._promising(held):
-                verdict = verdict_on(id(type(child))) or judge(type(child))
-                if verdict is _SKIPPED:
+            for child in held if len(held) < _LONG else self._items_worth_following(held):
+                type_kind = kind_of(id(type(child))) or classify(type(child))
+                if type_kind is _SKIPPED:
                     continue
                 key = id(child)
                 if key in parents:
                     parents[key].append(obj)
                     continue
-                if key in fences:
+                if key in stop_ids:
                     continue
                 inner = referents(child)
-                if verdict is not _PLAIN:
-                    inner += self._meet_array(child, verdict)
+                if type_kind is not _PLAIN:
+                    inner += self._visit_array(child, type_kind)
                 elif len(inner) <= _SMALL:
                     # Most objects hold only numbers and text, and are not worth remembering.
                     for item in inner:
@@ -143,9 +143,9 @@ class Graph:
                 pending.append((child, inner))
         return parents
 
-    def _promising(self, held: list[Any]) -> Iterator[Any]:
+    def _items_worth_following(self, held: list[Any]) -> Iterator[Any]:
         """A long container's items, less the runs that lead nowhere, which C rules out faster."""
-        plain, skipped = self._verdicts.not_arrays, self._verdicts.skipped
+        plain, skipped = self._type_kinds.not_arrays, self._type_kinds.skipped
         for start in range(0, len(held), _RUN):
             run = held[start : start + _RUN]
             inner = gc.get_referents(*run)
@@ -156,9 +156,9 @@ class Graph:
             if not (leads_nowhere and plain.issuperset(map(id, map(type, run)))):
                 yield from run
 
-    def _meet_array(self, array: object, adapter: Adapter) -> list[object]:
+    def _visit_array(self, array: object, adapter: Adapter) -> list[object]:
         if (self._with_host or adapter.name != "numpy") and (refs := self.describe(array, adapter)):
-            self.arrays[id(array)], self._met[id(array)] = refs, array
+            self.arrays[id(array)], self._relevant[id(array)] = refs, array
         return [held for _, held in self._array_steps(array, adapter)]
 
     def _array_steps(self, array: object, adapter: Adapter) -> list[Step]:
@@ -168,7 +168,7 @@ class Graph:
             return []
 
     def _name_edges(self, obj: object) -> list[tuple[str, int]]:
-        relevant = self._met
+        relevant = self._relevant
         if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
             return [
                 (way, id(held)) for way, held in steps(obj, only=relevant) if id(held) in relevant

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.memory import HOST, Allocator
-from devexplorer.query.common.gaps import Gaps
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.memory.roots import HANDLED_ERROR, LAST_ERROR
 from devexplorer.query.kernel.memory.scan import NO_NAME, Scan, scan
-from devexplorer.query.kernel.state import initialised_driver
+from devexplorer.query.kernel.state import initialized_driver
 
 
 class Freed(NamedTuple):
@@ -72,9 +72,11 @@ def _total_bytes(found: Scan) -> int:
 
 
 def _allocators(place: str | None, *, detailed: bool) -> list[Allocator]:
-    gaps = Gaps()
-    with initialised_driver(gaps) as contexts:
+    unavailable = UnavailableLog()
+    with initialized_driver(unavailable) as contexts:
         if place == HOST:
             return []
-        pools = read_allocators(imported_adapters(), contexts, gaps, detailed=detailed).allocators
+        pools = read_allocators(
+            imported_adapters(), contexts, unavailable, detailed=detailed
+        ).allocators
     return [pool for pool in pools if place in (None, pool.device)]

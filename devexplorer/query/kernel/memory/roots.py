@@ -48,15 +48,15 @@ def library_roots() -> Iterator[Root]:
                 yield Root("other", name, f"{name}.{key}", value, rank=6)
 
 
-def boundaries() -> set[int]:
+def root_container_ids() -> set[int]:
     """The ids of what holds the roots: whatever refers to one must not be credited with all."""
-    fences: list[object] = [*namespaces(), sys.modules]
-    fences += [namespace for _, namespace in _module_namespaces()]
+    stop_ids: list[object] = [*namespaces(), sys.modules]
+    stop_ids += [namespace for _, namespace in _module_namespaces()]
     if ipython := shell():
-        fences += [ipython, ipython.displayhook, ipython.InteractiveTB]
-        fences += filter(None, [_hidden_history()])
-        fences.append(ipython.last_execution_result)
-    return set(map(id, fences))
+        stop_ids += [ipython, ipython.displayhook, ipython.InteractiveTB]
+        stop_ids += filter(None, [_hidden_history()])
+        stop_ids.append(ipython.last_execution_result)
+    return set(map(id, stop_ids))
 
 
 def _module_namespaces() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -60,7 +60,7 @@ class _Storage:
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """No collection meanwhile, which would cost time and run the user's finalisers.
 
     And no frames left holding the user's objects in the traceback of an interrupt.
@@ -79,7 +79,7 @@ def undisturbed() -> Iterator[None]:
 
 def scan(place: str | tuple[str, ...] | None, budget: float = math.inf) -> Scan:
     """What lives in these places, or with None on any GPU. `TooLarge` past `budget` references."""
-    with undisturbed():
+    with gc_paused():
         return _scan((place,) if isinstance(place, str) else place, budget)
 
 
@@ -88,9 +88,9 @@ def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
         return is_device_place(ref.place) if places is None else ref.place in places
 
     graph = Graph(imported_adapters(), with_host=HOST in (places or ()))
-    tracebacks, loose = _census(graph)
+    tracebacks, loose = _tracked_objects(graph)
     starts = [*roots.notebook_roots(tracebacks), *roots.library_roots()]
-    graph.build(starts, roots.boundaries(), budget)
+    graph.build(starts, roots.root_container_ids(), budget)
     arrays = dict(graph.arrays)
     arrays |= {id(a): graph.describe(a, adapter) for a, adapter in loose if id(a) not in arrays}
 
@@ -119,7 +119,7 @@ def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
     return Scan(holders, _shares(counted), _totals(counted), hidden_references)
 
 
-def _census(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any, Any]]]:
+def _tracked_objects(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any, Any]]]:
     """Every traceback and array that the collector tracks, reachable or not."""
     everything = gc.get_objects()
     # Not torch's storage objects: once we have looked at one, it lives as long as its memory.
