@@ -27,15 +27,16 @@ def samples():
     import pynvml as nvml
     import torch
 
-    from devexplorer.ipc.guard import Guard
     from devexplorer.query.nvml.inventory import Inventory
+    from devexplorer.resolver.limits import driver_guard
     from devexplorer.resolver.nvml import Nvml
 
     torch.ones(1, device="cuda")
     nvml.nvmlInit()
     handle, device = nvml.nvmlDeviceGetHandleByIndex(0), nvitop.Device(0)
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    inventory = Inventory(Nvml(Guard(os.memfd_create("note"))))
+    inventory, without_gpm = (Inventory(Nvml(driver_guard(os.memfd_create("")))) for _ in "ab")
+    without_gpm._gpm.read = lambda _card: {}  # to compare with the others, which do not read it
 
     def bare():
         nvml.nvmlDeviceGetMemoryInfo(handle, nvml.nvmlMemory_v2)
@@ -58,10 +59,10 @@ def samples():
 
     readers = {
         "bare NVML calls": bare,
-        "the helper's sample": lambda: inventory.read_telemetry_and_processes(with_gpm=False),
+        "the explorer's sample, less GPM": without_gpm.read_telemetry_and_processes,
         "nvitop": through_nvitop,
         "gpustat": gpustat.new_query,
-        "the helper's sample, with GPM": inventory.read_telemetry_and_processes,
+        "the explorer's sample": inventory.read_telemetry_and_processes,
     }
     times = {title: [] for title in readers}
     for _ in range(16):

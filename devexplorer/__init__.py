@@ -12,26 +12,37 @@ TYPE_CHECKING = False  # importing `typing` alone would take longer than the res
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from devexplorer.analysis.doctor.finding import Finding
+    from devexplorer.analysis.profile.load import Reading
     from devexplorer.api import actions
     from devexplorer.api.cells import cells
     from devexplorer.api.diff import diff
-    from devexplorer.api.doctor import doctor
+    from devexplorer.api.doctor import Findings, doctor
     from devexplorer.api.files import demo, demos, load, parse
     from devexplorer.api.gather import gather
     from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
-    from devexplorer.api.locate import locate
+    from devexplorer.api.locate import Location, locate
     from devexplorer.api.measure import measure
     from devexplorer.api.pick import pick
-    from devexplorer.api.recording import record, recording
-    from devexplorer.api.release import release
+    from devexplorer.api.recording import Recording, record, recording
+    from devexplorer.api.release import Released, release
     from devexplorer.api.resolve import resolve
     from devexplorer.api.snapshot import Snapshot
     from devexplorer.model.errors import DevExplorerError
-    from devexplorer.widgets.explorer import explore
+    from devexplorer.model.setup import EntryPoint
+    from devexplorer.widgets.explorer import Explorer, explore
 
 __all__ = [
     "DevExplorerError",
+    "EntryPoint",
+    "Explorer",
+    "Finding",
+    "Findings",
+    "Location",
+    "Reading",
+    "Recording",
+    "Released",
     "Snapshot",
     "actions",
     "cells",
@@ -57,6 +68,14 @@ __all__ = [
 
 _HOMES = {
     "DevExplorerError": "model.errors",
+    "EntryPoint": "model.setup",
+    "Explorer": "widgets.explorer",
+    "Finding": "analysis.doctor.finding",
+    "Findings": "api.doctor",
+    "Location": "api.locate",
+    "Reading": "analysis.profile.load",
+    "Recording": "api.recording",
+    "Released": "api.release",
     "Snapshot": "api.snapshot",
     "actions": "api.actions",
     "cells": "api.cells",

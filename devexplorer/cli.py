@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import devexplorer as dx
+from devexplorer import log
 from devexplorer.analysis.fleet import flat
 from devexplorer.api.doctor import DOCTOR_WAIT_SECONDS, examine_here
 from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.local import checked_wait
 from devexplorer.api.snapshot import machine_of
-from devexplorer.api.storage import as_path, read_bytes, read_stream, write_atomically
+from devexplorer.api.storage import as_path, read_stream, read_text, write_atomically
 from devexplorer.model import document, units
+from devexplorer.model.text import printable
 from devexplorer.query.machine.reader import WAIT_SECONDS
 from devexplorer.render.text.findings import as_text, for_a_shell
-from devexplorer.render.text.machine import printable, printable_lines
 
 _TOUR = "01-tour.ipynb"
 _FILES_HELP = "a saved snapshot, or the output of nvidia-smi or the like; - for standard input"
@@ -41,12 +42,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal without UTF-8 gets "?" for "°"
+    if problem := log.problem():
+        print(f"devexplorer: {problem}", file=sys.stderr)
     command = _COMMANDS[arguments.pop(0)] if arguments and arguments[0] in _COMMANDS else _show
     try:
         status = command(arguments)
         sys.stdout.flush()
     except dx.DevExplorerError as error:
-        print(f"devexplorer: {printable_lines(str(error))}", file=sys.stderr)
+        print(f"devexplorer: {error}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # as in `devexplorer --json | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -88,14 +91,14 @@ def _load(files: Sequence[str]) -> "dx.Snapshot":
     contents = [
         ("Standard input", read_stream(sys.stdin.buffer, "Standard input"))
         if file == "-"
-        else (file, read_bytes(as_path(file)))
+        else (file, read_text(as_path(file)))
         for file in files
     ]
     return from_contents(contents, [Path(file).name for file in files if file != "-"])
 
 
 def _files_or_pipe(options: argparse.Namespace, seconds: float = 0) -> list[str]:
-    """A script's idle pipe must not hang the command, so one that stays silent is passed by."""
+    """The files to read, or standard input. A pipe that stays silent must not hang a script."""
     if options.files or options.demo is not None:
         return list(options.files)
     try:
@@ -108,7 +111,9 @@ def _files_or_pipe(options: argparse.Namespace, seconds: float = 0) -> list[str]
     except (AttributeError, OSError, ValueError):  # closed, replaced, or Windows
         return []
     if seconds:
-        print("Standard input is silent, so this is this machine. Give - to wait.", file=sys.stderr)
+        print(
+            "No input came, so this machine is shown. To wait for input, give -.", file=sys.stderr
+        )
     return []
 
 
@@ -132,7 +137,7 @@ def _show(arguments: list[str]) -> int:
 
 
 def _refuse_a_stray_command(files: Sequence[str]) -> None:
-    """A mistyped or misplaced one would otherwise be reported as a missing file."""
+    """Refuse a mistyped or misplaced command, which would be reported as a missing file."""
     spellings = {name: name for name in _COMMANDS} | {"help": "--help", "demo": "--demo NAME"}
     for word in files[:1]:
         close = difflib.get_close_matches(word, spellings, n=1, cutoff=0.75)
@@ -193,7 +198,9 @@ def _diff(arguments: list[str]) -> int:
     )
     parser.add_argument("a", help=_FILES_HELP)
     parser.add_argument("b", nargs="?", help="by default, this machine")
-    parser.add_argument("--telemetry", action="store_true", help="also what changes by the second")
+    parser.add_argument(
+        "--telemetry", action="store_true", help="also compare what changes from second to second"
+    )
     options = parser.parse_args(arguments)
     sides = _load([options.a]), _source(options, [options.b] if options.b else [])
     table = dx.diff(*sides, telemetry=options.telemetry)
@@ -210,7 +217,7 @@ def _lab(arguments: list[str]) -> int:
     if not tour.exists() and not {"-h", "--help"}.intersection(arguments):
         # A wheel has the tour among its data, and a checkout in notebooks/.
         bundled = DATA / _TOUR if (DATA / _TOUR).exists() else DATA.parents[1] / "notebooks" / _TOUR
-        write_atomically(tour, read_bytes(bundled).decode())
+        write_atomically(tour, read_text(bundled))
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", str(tour), *arguments])
 
 

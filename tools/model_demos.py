@@ -13,7 +13,6 @@ from typing import NamedTuple
 import devexplorer as dx
 from devexplorer.api.files import DATA
 from devexplorer.model.records import (
-    NVML,
     Device,
     Host,
     Link,
@@ -24,15 +23,15 @@ from devexplorer.model.records import (
     Sample,
     Source,
     Telemetry,
-    Unavailable,
 )
+from devexplorer.model.unavailable import NVML, Unavailable
 from devexplorer.model.xpu import xpu_property
 from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.query.runtime.attributes import attribute_property
 
 MIB = 2**20
 START, ROUNDS = 1_798_000_000.0, 30
-FIELDS = {f.name: f for f in (*nvml_fields.IDENTITY, *nvml_fields.DETAILS)}
+FIELDS = {f.name: f for f in nvml_fields.FIELDS}
 
 
 class Card(NamedTuple):

@@ -1,22 +1,15 @@
 """What differs between two machines, or one machine at two times."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from devexplorer.analysis.fleet import host_name, qualified
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.records import (
-    REPORT,
-    TELEMETRY_FIELDS,
-    Device,
-    Machine,
-    Property,
-    Value,
-    as_value,
-)
+from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine, Property, Value, as_value
 from devexplorer.model.setup import BUILD_FIELDS
+from devexplorer.model.unavailable import REPORT, link_field
 
 ABSENT = "absent"
 SECTIONS = ("driver", "device", "framework", "library", "property", "link", "telemetry")
@@ -35,21 +28,27 @@ _CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_
 _CHANGING -= {"memory_total_bytes", "power_limit_watts"}
 UNITS = {"bytes": "bytes", "watts": "W", "mhz": "MHz", "celsius": "°C", "percent": "%"}
 
-Key = tuple[str, str | None, str]
+# A section, a device's label, a field, and for a link the peer's label.
+Key = tuple[str, str | None, str] | tuple[str, str | None, str, str]
 
 
 class Difference(NamedTuple):
-    """`a` and `b` are properties only so that they carry their unit."""
+    """One value that differs. `a` and `b` are properties so that they carry their unit."""
 
     section: str
     device: str | None
-    field: str
+    name: str
+    peer: str | None
     a: Property
     b: Property
 
+    @property
+    def field(self) -> str:
+        return self.name if self.peer is None else link_field(self.name, self.peer)
+
 
 class Comparison(NamedTuple):
-    """`one_sided` counts the values that only one side knows: unknown is no difference."""
+    """The outcome of `compare`. `one_sided` counts the values that only one side knows."""
 
     differences: list[Difference]
     compared: int
@@ -62,7 +61,7 @@ def compare(a: Machine, b: Machine, *, telemetry: bool) -> Comparison:
     keys = [key for key in first | second if key[0] not in ignored]
     shared = [key for key in keys if key in first and key in second]
     differences = [
-        Difference(*key, first[key], second[key])
+        Difference(*key[:3], key[3] if len(key) == 4 else None, first[key], second[key])
         for key in shared
         if first[key].value != second[key].value
     ]
@@ -71,7 +70,7 @@ def compare(a: Machine, b: Machine, *, telemetry: bool) -> Comparison:
 
 
 def _facts_of(machine: Machine, other: Machine, *, relabel: bool = False) -> dict[Key, Property]:
-    """Clusters are compared host by host."""
+    """Each value that the machine knows. Clusters are compared host by host."""
     if not machine.members:
         return _known(_facts(machine, other, relabel))
     theirs = {host_name(host): qualified(host) for host in other.members}
@@ -82,8 +81,8 @@ def _facts_of(machine: Machine, other: Machine, *, relabel: bool = False) -> dic
         if name in theirs:
             found = _known(_facts(host, theirs[name], relabel))
             facts |= {
-                (section, device or name, field): fact
-                for (section, device, field), fact in found.items()
+                (key[0], key[1] or name, *key[2:]): fact  # type: ignore[misc]
+                for key, fact in found.items()
             }
     return facts
 
@@ -97,7 +96,10 @@ def _known(facts: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]
 
 
 def _matching_devices(machine: Machine, other: Machine) -> dict[str, str]:
-    """Labels mean the same only if both sides number as nvidia-smi does, or both as CUDA does."""
+    """The other side's label for each device that both have.
+
+    Labels mean the same only if both sides number as nvidia-smi does, or both as CUDA does.
+    """
 
     def keys(side: Machine) -> dict[str, object]:
         if len({any(d.smi_index is not None for d in m.devices) for m in (machine, other)}) == 1:
@@ -114,8 +116,8 @@ def _matching_devices(machine: Machine, other: Machine) -> dict[str, str]:
     return {device: theirs[key] for device, key in keys(machine).items() if key in theirs}
 
 
-def _labels(machine: Machine, other: Machine, relabel: bool) -> dict[str | None, str]:
-    """The same card keeps the first side's label, even if a lost neighbour has renumbered it."""
+def _labels(machine: Machine, other: Machine, relabel: bool) -> Mapping[str | None, str]:
+    """Labels by id. A card keeps the first side's, even if a lost neighbour has renumbered it."""
     labels = machine.labels()
     matched = _matching_devices(machine, other) if relabel else {}
     if len(set(matched.values())) < len(matched):  # blanked identifiers are all equal
@@ -170,15 +172,15 @@ def _facts(
     for link in machine.links:
         for name, title in (("kind", "link"), ("access", "access"), ("atomics", "atomics")):
             yield (
-                ("link", labels[link.device], f"{title} to {labels[link.peer]}"),
+                ("link", labels[link.device], title, labels[link.peer]),
                 getattr(link, name),
             )
     for (source, target), transfer in headline_transfers(machine).items():
         ours, peer = labels.get(source, HOST_LABEL), labels.get(target, HOST_LABEL)
         if transfer.outcome not in ("skipped", "unchecked"):
-            yield ("link", ours, f"check to {peer}"), transfer.outcome
+            yield ("link", ours, "check", peer), transfer.outcome
         bandwidth = Property("", "", "", "", transfer.bandwidth_gb_per_second, "GB/s")
-        yield ("telemetry", ours, f"bandwidth to {peer}"), bandwidth
+        yield ("telemetry", ours, "bandwidth", peer), bandwidth
 
 
 def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, Value | Property]]:
@@ -199,7 +201,7 @@ def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, 
 
 
 def _software(machine: Machine, other: Machine) -> Iterator[tuple[Key, Value]]:
-    """Only a look from inside a process can tell that something is absent."""
+    """Frameworks and libraries. Only a snapshot of a process can tell that one is absent."""
     if machine.setup:
         yield from (
             (("framework", None, f"{build.name} version"), ABSENT) for build in other.frameworks

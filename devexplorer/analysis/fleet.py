@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from devexplorer.model.errors import DevExplorerError, unknown_choice
-from devexplorer.model.records import WHOLE_HOST, Device, Host, Machine, Source
+from devexplorer.model.fields import Mark, marked
+from devexplorer.model.records import Device, Host, Machine, Source
+from devexplorer.model.unavailable import WHOLE_HOST
 
 
 class Outlier(NamedTuple):
-    """`usual` is None where no value is the most common."""
+    """One way in which a host differs from most. `usual` is None if no value is the commonest."""
 
     host: str
     aspect: str
@@ -61,7 +63,7 @@ def member(cluster: Machine, name: str) -> Machine:
 
 
 def qualified(host: Machine) -> Machine:
-    """With labels such as "host:GPU0"."""
+    """The host with labels such as "host:GPU0"."""
     name = host_name(host)
     return replace(
         host,
@@ -81,9 +83,7 @@ def flat(machine: Machine) -> Machine:
         labels = host.labels()
         for name, rows in tables.items():
             for row in getattr(host, name):
-                ends = (
-                    key for key in ("id", "parent", "device", "peer") if getattr(row, key, None)
-                )
+                ends = (key for key in marked(type(row), Mark.DEVICE_ID) if getattr(row, key))
                 rows.append(replace(row, **{key: labels[getattr(row, key)] for key in ends}))
     hosts = tuple(host for each in machine.members for host in each.hosts)
     joined: dict[str, Any] = {name: tuple(rows) for name, rows in tables.items()}
@@ -131,18 +131,21 @@ def _first_host(host: Machine) -> Host:
     return host.hosts[0] if host.hosts else Host("")
 
 
+# For these, none is what is usual, whatever most hosts have.
+_ERROR_COUNTS = {
+    "uncorrected ECC errors": _each_card("ecc_uncorrected_errors", str),
+    "corrected ECC errors": _each_card("ecc_corrected_errors", str),
+}
 _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
     "driver": lambda host: _first_host(host).driver_version,
     "GPUs": lambda host: (
         _counted(sorted(device.name or "unknown" for device in cards(host))) or "none that answers"
     ),
     "PCIe link width": _each_card("pcie_width", "x{}".format),
-    "uncorrected ECC errors": _each_card("ecc_uncorrected_errors", str),
-    "corrected ECC errors": _each_card("ecc_corrected_errors", str),
+    **_ERROR_COUNTS,
     "topology": _topology,
     "NICs": _nics,
 }
-_HEALTHY = "0"
 
 
 def outliers(cluster: Machine) -> Iterator[Outlier]:
@@ -153,6 +156,6 @@ def outliers(cluster: Machine) -> Iterator[Outlier]:
         ranked = Counter(values.values()).most_common(2)
         if len(ranked) > 1:
             usual = ranked[0][0] if ranked[0][1] > ranked[1][1] else None
-            if "ECC" in aspect:
-                usual = _HEALTHY
+            if aspect in _ERROR_COUNTS:
+                usual = "0"
             yield from (Outlier(name, aspect, v, usual) for name, v in values.items() if v != usual)

@@ -4,16 +4,16 @@ import re
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, pci_address, sycl_id, uuid_digits
-from devexplorer.model.records import (
+from devexplorer.model.missing import Cause
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import (
     CUDA,
-    NONE_LISTED,
     NVML,
     REPORT,
     SYCL,
     TORCH,
     WHOLE_HOST,
-    Device,
-    Machine,
+    no_devices_field,
 )
 from devexplorer.model.vendors import device_prefix
 
@@ -27,7 +27,7 @@ def find_device(machine: Machine, ref: str) -> Device:
     if matches:
         labels = ", ".join(device.label for device in matches)
         raise DevExplorerError(
-            f"{ref!r} fits several devices ({labels}). Give a label, or more of it."
+            f"{ref!r} fits several devices ({labels}). Give a label, or more of the UUID."
         )
     if not machine.devices:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
@@ -64,20 +64,25 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
         return [d for d in devices if d.pci_bus_id == address and d.parent is None]
     if re.fullmatch(r"\d{1,2}", ref):  # too easily meant as an index to be taken for a UUID
         raise DevExplorerError(
-            f'{ref!r} could be "cuda:{ref}" or nvidia-smi\'s "GPU{ref}". Say which.'
+            f'{ref!r} could be "cuda:{ref}" or nvidia-smi\'s "GPU{ref}". Write one of those.'
         )
     digits = uuid_digits(ref)
     return [d for d in devices if digits and d.uuid and uuid_digits(d.uuid).startswith(digits)]
 
 
 def why_no_devices(machine: Machine) -> str:
-    """One sentence, for a machine without devices."""
-    if silent := machine.reasons().get((None, WHOLE_HOST)):
-        return f"This host gave no answer: {silent}."
-    fields = {NVML, CUDA, SYCL, TORCH, REPORT, *(unknown.field for unknown in NONE_LISTED.values())}
+    """One sentence that says why a machine has no devices."""
+    if silent := machine.failure_of(WHOLE_HOST):
+        return f"This host gave no answer: {silent.reason}."
+    subjects = {NVML, CUDA, SYCL, TORCH, REPORT}
     has_nvidia_card = machine.system and machine.system.pci_gpus
-    if NONE_LISTED[TORCH] in machine.unavailable and not has_nvidia_card:
-        fields -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
-    reasons = [unknown.reason for unknown in machine.unavailable if unknown.field in fields]
-    causes = {reason.partition(" (")[0]: reason for reason in reversed(reasons)}  # each once
-    return f"No GPU was found: {'; '.join(causes.values()) or 'the driver lists none'}."
+    if machine.failure_of(no_devices_field(TORCH)) and not has_nvidia_card:
+        subjects -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
+    failures = [
+        unknown
+        for unknown in reversed(machine.unavailable)
+        if unknown.subject in subjects or unknown.cause is Cause.NONE_LISTED
+    ]
+    # Each reason once. NVML and CUDA word a missing driver differently.
+    reasons = {f.cause if f.cause is Cause.NO_DRIVER else f.reason: f.reason for f in failures}
+    return f"No GPU was found: {'; '.join(reasons.values()) or 'the driver lists none'}."

@@ -1,6 +1,7 @@
 """Which devices may be measured, and which of a pair's copies speaks for it."""
 
-from devexplorer.model.records import PROCESSES, Device, Machine
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import PROCESSES
 from devexplorer.model.work import ARRIVED, Transfer
 
 _CONTEXT_BYTES = 2 * 2**30  # at most, with its kernels and libraries
@@ -10,7 +11,7 @@ _IDLE_PERCENT = 10
 
 
 def used_by_another(machine: Machine, device: Device) -> str | None:
-    """The sign that someone else is at work on a device, if there is one."""
+    """The evidence that someone else is using a device, if there is any."""
     listed = [process for process in machine.processes if process.device == device.id]
     here = [process for process in listed if process.kind != "graphics"]
     others = [process for process in here if process.origin != "this kernel"]
@@ -24,7 +25,7 @@ def used_by_another(machine: Machine, device: Device) -> str | None:
     if used is None:
         unlisted = (device.id, PROCESSES) in machine.reasons()
         return (
-            f"the driver does not tell whether someone is using {device.label}"
+            f"the driver does not report whether someone is using {device.label}"
             if unlisted
             else None
         )

@@ -33,7 +33,10 @@ class Matrix(NamedTuple):
 
 
 def peer_matrix(machine: Machine, kind: str) -> Matrix:
-    """Row to column. Tiles stand for their card; MIG slices have no links, and NICs only a type."""
+    """One kind of value for each pair, from row to column.
+
+    Tiles stand for their card. MIG slices have no links, and NICs only a type.
+    """
     if kind not in KINDS:
         raise unknown_choice("kind of peer table", kind, KINDS)
     machine = flat(machine)

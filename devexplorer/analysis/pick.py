@@ -7,7 +7,8 @@ from itertools import combinations
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import WHOLE_DEVICE
 
 _PCIE_RANKS = {"SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
 _MOST_SETS = 20_000
@@ -25,7 +26,7 @@ def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
     if len(usable) < count:
         why = "; ".join(f"{d.label} {why_not[d.id]}" for d in machine.devices if why_not[d.id])
         raise DevExplorerError(
-            f"Asked for {units.count(count, 'GPU')}, but {len(usable)} can be had"
+            f"Asked for {units.count(count, 'GPU')}, but only {len(usable)} can be used"
             f"{f' ({why})' if why else ''}. Ask for fewer or for less memory, or wait."
         )
     usable.sort(key=_free_bytes, reverse=True)
@@ -55,7 +56,7 @@ def taken_by_another(machine: Machine, device: Device) -> str | None:
     here = [p for p in machine.processes if p.device == device.id and p.kind != "graphics"]
     shared = any(p.origin != "this machine" or "mps" in (p.command or "") for p in here)
     if mode == "prohibited":
-        return "is closed to compute work"
+        return "has its compute mode set to prohibited"
     if mode == "exclusive process" and here and not shared:
         return f"is in exclusive mode, and PID {here[0].pid} has it"
     return None
@@ -66,13 +67,13 @@ def _why_not(machine: Machine, device: Device, count: int, min_free_bytes: int) 
     initialized = machine.cuda_initialized()
     reasons = machine.reasons()
     if not device.is_cuda:
-        return "is not CUDA's"
+        return "is not a CUDA device"
     if (device.id, WHOLE_DEVICE) in reasons or not device.uuid:
         return "does not answer"
     if any(other.parent == device.id for other in machine.devices):
-        return "is cut into MIG slices"
+        return "is split into MIG slices"
     if device.parent and count > 1:
-        return "is a MIG slice, of which a process can use one"
+        return "is a MIG slice, and a process can use only one"
     if device.ordinal is None and not (device.parent and unrestricted and not initialized):
         return "is outside this kernel's allocation" if device.hidden else "cannot be used by CUDA"
     if machine.value(device.id, "ecc_uncorrected_errors"):
@@ -82,7 +83,7 @@ def _why_not(machine: Machine, device: Device, count: int, min_free_bytes: int) 
         return (
             f"has {units.size(_free_bytes(device))} free"
             if known
-            else "does not tell its free memory"
+            else "does not report its free memory"
         )
     return taken_by_another(machine, device)
 

@@ -3,12 +3,14 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from typing import Any
 from uuid import UUID
 
+from devexplorer.model.fields import Privacy, leaf_types, privacy
 from devexplorer.model.identity import uuid_digits
+from devexplorer.model.memo import cache_by_class
 from devexplorer.model.records import Machine
 
 _SECRET = re.compile(
@@ -22,26 +24,10 @@ _UUID = re.compile(
 _ADDRESS = re.compile(
     r"\b(?:tcp|tls|ucx|ws|wss|inproc)://[^\s'\"<>]+|\b[0-9]{1,3}(?:\.[0-9]{1,3}){3}\b"
 )
-_DROPPED = {"command": None, "notebook": None, "file": None}
-# Elsewhere a host's name may be a word of our own, such as "gpu".
-_PROSE = {
-    "reason",
-    "note",
-    "detail",
-    "problem",
-    "description",
-    "configuration",
-    "path",
-    "python",
-    "terminal_python",
-    "startup_library_path",
-    "shadowing_libraries",
-}
-_WITHOUT_TEXT = {"samples", "segments", "tallies"}
 
 
 def scrub(text: str, homes: Iterable[str], users: Iterable[str]) -> str:
-    """Without home folders, users' names in paths, and secrets."""
+    """The text without home folders, users' names in paths, and secrets."""
     for home in homes:
         if home != "/":
             text = re.sub(rf"{re.escape(home)}(?![\w.-])", "~", text)
@@ -62,6 +48,7 @@ def homes_and_users(machine: Machine) -> tuple[list[str], list[str]]:
 
 
 def redacted(machine: Machine) -> Machine:
+    """A copy to share. `model/fields.py` says what happens to each kind of field."""
     result: Machine = _Redactor(machine).record(machine)
     return result
 
@@ -84,6 +71,11 @@ class _Redactor:
             ):
                 self._hosts[part.hosts[0].name] += f"-{_digest(min(uuids))[:6]}"
         self._workers = _numbered("worker", (worker.name for worker in machine.workers))
+        self._stand_ins = {
+            Privacy.HOST: self._hosts,
+            Privacy.USER: self._users,
+            Privacy.WORKER: self._workers,
+        }
         self._serials: dict[Any, str] = {}
         self._uuids = [uuid_digits(d.uuid) for part in parts for d in part.devices if d.uuid]
         names = sorted(
@@ -101,52 +93,29 @@ class _Redactor:
         self._text = cache(self._scrubbed)
 
     def record(self, record: Any) -> Any:
-        kind = type(record).__name__
-        changes = {
-            field.name: self._field(kind, field.name, getattr(record, field.name))
-            for field in fields(record)
-            if field.name not in _WITHOUT_TEXT
-        }
-        if kind == "Property" and "serial" in record.name and record.value is not None:
-            changes["value"] = self._serials.setdefault(
-                record.value, f"serial{len(self._serials) + 1}"
-            )
-        if kind == "Machine":  # their ids may be the start of a UUID
-            for name in _WITHOUT_TEXT:
-                rows = getattr(record, name)
-                changes[name] = tuple(
-                    r
-                    if (key := self._text(r.device, False)) == r.device
-                    else replace(r, device=key)
-                    for r in rows
-                )
-        return replace(record, **changes)
+        """A copy in which each field has been treated as it declares."""
+        changes = {}
+        for name, how, blank in _plan(type(record)):
+            old = getattr(record, name)
+            new = blank if how is Privacy.PRIVATE else self._value(old, how, record)
+            if new is not old and new != old:
+                changes[name] = new
+        return replace(record, **changes) if changes else record
 
-    def _field(self, kind: str, name: str, value: Any) -> Any:
-        if name in _DROPPED:
-            return _DROPPED[name]
+    def _value(self, value: Any, how: Privacy | None, record: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(self._field(kind, name, item) for item in value)
-        if is_dataclass(value):
-            return self.record(value)
+            return tuple(self._value(item, how, record) for item in value)
+        if how is Privacy.PROPERTY and value is not None and "serial" in record.name:
+            return self._serials.setdefault(value, f"serial{len(self._serials) + 1}")
         if not isinstance(value, str):
-            return value
-        stand_ins = {
-            ("Host", "name"): self._hosts,
-            ("Device", "host"): self._hosts,
-            ("Worker", "host"): self._hosts,
-            ("Worker", "name"): self._workers,
-            ("Process", "user"): self._users,
-            ("Setup", "user"): self._users,
-        }.get((kind, name))
-        if stand_ins is not None:
-            return stand_ins.get(value, value and "other")
-        if (kind, name) == ("CellRun", "source"):
-            return ""
-        if name in ("reason", "problem"):
-            value = re.sub(r"(?s)^.*, line ([0-9]+)\)?", r"A report, line \1", value)  # its path
+            return self.record(value) if is_dataclass(value) else value
+        if how in self._stand_ins:
+            return self._stand_ins[how].get(value, value and "other")
+        if how is Privacy.MESSAGE:
+            for file in sorted(getattr(record, "files", ()), key=len, reverse=True):
+                value = re.sub(rf"(?<!\w){re.escape(file)}(?!\w)", "A report", value)
             value = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), value)
-        return self._text(value, name in _PROSE)
+        return self._text(value, how in (Privacy.PROSE, Privacy.MESSAGE))
 
     def _scrubbed(self, text: str, is_prose: bool) -> str:
         text = scrub(
@@ -159,19 +128,33 @@ class _Redactor:
         return text
 
     def _uuid(self, match: re.Match[str]) -> str:
-        """The start of a UUID becomes the start of its stand-in, and stays as long."""
+        """A UUID's stand-in. The start of a UUID becomes as long a start of its stand-in."""
         digits = uuid_digits(match[0])
         whole = next((known for known in self._uuids if known.startswith(digits)), digits)
         return str(UUID(_digest(whole)))[: len(match[0])]
 
 
+@cache_by_class
+def _plan(kind: type) -> list[tuple[str, Privacy | None, object]]:
+    """A record class's fields that may need redacting, each with its choice and its empty value."""
+    plan = []
+    for field in fields(kind):
+        how = privacy(kind, field.name)
+        inner: list[Any] = [each for each in leaf_types(field.type) if is_dataclass(each)]
+        # A log has millions of samples, so records with nothing to redact are not entered.
+        holds_text = any(map(_plan, inner)) or field.name == "members"  # a forward reference
+        if how not in (None, Privacy.KEYWORD) or holds_text:
+            plan.append((field.name, how, "" if field.default is MISSING else field.default))
+    return plan
+
+
 def _digest(uuid: str) -> str:
-    """The same in every file, and no way back: a UUID is too random to be guessed."""
+    """A UUID's stand-in, the same in every file. A UUID is too random to be guessed from it."""
     return hashlib.sha256(uuid_digits(uuid).encode()).hexdigest()[:32]
 
 
 def _login(user: str) -> str:
-    """Without a domain before or after it."""
+    """A user's name without a domain before or after it."""
     return user.rpartition("\\")[2].partition("@")[0] or user
 
 

@@ -1,4 +1,4 @@
-"""What a framework's build can do on a GPU, derived: asking torch would initialise CUDA."""
+"""What a framework's build can do on a GPU, derived: asking torch would initialize CUDA."""
 
 import re
 from collections.abc import Iterator

@@ -2,6 +2,10 @@
 
 They act on `device`, or on every device where the kernel has a context, and make no new context.
 Each gives a table of what was done, which is empty if no framework had anything to do.
+The functions' examples need PyTorch at work on a GPU. Without one, there is nothing to do:
+
+>>> len(dx.actions.empty_cache("cpu"))
+0
 """
 
 from typing import TYPE_CHECKING
@@ -31,8 +35,9 @@ __all__ = [
 def synchronize(device: object = None) -> "pd.DataFrame":
     """Wait until the device has done all the work that was queued.
 
-    >>> dx.actions.synchronize().columns.tolist()
-    ['device', 'framework']
+    >>> dx.actions.synchronize("cuda:0")  # doctest: +SKIP
+      device framework
+    0   GPU0     torch
     """
     return _table(actions.perform("synchronize", place_of(device)))
 
@@ -40,8 +45,11 @@ def synchronize(device: object = None) -> "pd.DataFrame":
 def empty_cache(device: object = None) -> "pd.DataFrame":
     """Give cached memory back to the driver. PyTorch does so on all its devices at once.
 
-    >>> dx.actions.empty_cache().columns.tolist()
-    ['device', 'framework', 'freed_bytes']
+    >>> torch.empty(2**30, dtype=torch.uint8, device="cuda").numel()  # doctest: +SKIP
+    1073741824
+    >>> dx.actions.empty_cache()  # doctest: +SKIP
+      device framework  freed_bytes
+    0   GPU0     torch   1073741824
     """
     return _table(actions.perform("empty_cache", place_of(device)), "freed_bytes")
 
@@ -49,8 +57,9 @@ def empty_cache(device: object = None) -> "pd.DataFrame":
 def reset_peak_stats(device: object = None) -> "pd.DataFrame":
     """Set PyTorch's peak figures to the current ones.
 
-    >>> dx.actions.reset_peak_stats().columns.tolist()
-    ['device', 'framework']
+    >>> done = dx.actions.reset_peak_stats()  # doctest: +SKIP
+    >>> torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()  # doctest: +SKIP
+    True
     """
     return _table(actions.perform("reset_peak_stats", place_of(device)))
 
@@ -58,8 +67,9 @@ def reset_peak_stats(device: object = None) -> "pd.DataFrame":
 def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
     """Set PyTorch's totals of allocated and freed bytes to zero.
 
-    >>> dx.actions.reset_accumulated_stats().columns.tolist()
-    ['device', 'framework']
+    >>> done = dx.actions.reset_accumulated_stats()  # doctest: +SKIP
+    >>> torch.cuda.memory_stats()["allocated_bytes.all.freed"]  # doctest: +SKIP
+    0
     """
     return _table(actions.perform("reset_accumulated_stats", place_of(device)))
 
@@ -67,8 +77,9 @@ def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
 def fft_plan_cache(device: object = None) -> "pd.DataFrame":
     """How many cuFFT plans PyTorch and CuPy keep, and may keep. It changes nothing.
 
-    >>> dx.actions.fft_plan_cache().columns.tolist()
-    ['device', 'framework', 'plans', 'max_plans']
+    >>> spectrum = torch.fft.fft(torch.ones(64, device="cuda"))  # doctest: +SKIP
+    >>> dx.actions.fft_plan_cache()["plans"].tolist()  # doctest: +SKIP
+    [1]
     """
     return _table(actions.plan_caches(place_of(device)), "plans", "max_plans")
 
@@ -76,19 +87,19 @@ def fft_plan_cache(device: object = None) -> "pd.DataFrame":
 def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame":
     """Keep no more than `max_plans` cuFFT plans.
 
-    >>> dx.actions.limit_fft_plan_cache(8).columns.tolist()
-    ['device', 'framework', 'plans', 'max_plans']
+    >>> dx.actions.limit_fft_plan_cache(8)["max_plans"].tolist()  # doctest: +SKIP
+    [8]
     """
     if type(max_plans) is not int or not 0 <= max_plans < 2**31:
-        raise DevExplorerError(f"max_plans must be a whole number, 0 or more, not {max_plans!r}.")
+        raise DevExplorerError(f"max_plans must be an integer, 0 or more, not {max_plans!r}.")
     return _table(actions.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
 
 
 def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
     """Drop the cached cuFFT plans.
 
-    >>> dx.actions.clear_fft_plan_cache().columns.tolist()
-    ['device', 'framework', 'plans', 'max_plans']
+    >>> dx.actions.clear_fft_plan_cache()["plans"].tolist()  # doctest: +SKIP
+    [0]
     """
     return _table(actions.plan_caches(place_of(device), clear=True), "plans", "max_plans")
 

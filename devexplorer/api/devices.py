@@ -1,4 +1,4 @@
-"""Between the ways that users name a device, the kernel's `cuda:N`, and our labels."""
+"""Translates between the ways that users name a device, the kernel's `cuda:N`, and our labels."""
 
 import operator
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import Any
 from devexplorer.analysis.lookup import find_device
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import CUDA_PREFIX, XPU_PREFIX, is_device_place
-from devexplorer.model.memory import HOST
+from devexplorer.model.identity import CUDA_PREFIX, HOST, XPU_PREFIX, is_device_place
 from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.vendors import device_prefix
 from devexplorer.query.kernel.state import read_ordinals_only
 from devexplorer.query.machine.reader import read_machine
@@ -22,19 +22,25 @@ def device_name(ref: Any, machine: Machine | None = None) -> str:
     """
     if isinstance(ref, str):
         return ref
-    for adapter in imported_adapters():
+    unavailable = UnavailableLog()
+    for adapter in imported_adapters(unavailable):
         if name := adapter.device_name(ref):
             return name
     if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
         devices = machine.devices if machine else ()
-        words = {device_prefix(device.vendor) for device in devices if device.ordinal is not None}
+        prefixes = {
+            device_prefix(device.vendor) for device in devices if device.ordinal is not None
+        }
         try:
-            return f"{XPU_PREFIX if words == {XPU_PREFIX} else CUDA_PREFIX}:{operator.index(ref)}"
+            return (
+                f"{XPU_PREFIX if prefixes == {XPU_PREFIX} else CUDA_PREFIX}:{operator.index(ref)}"
+            )
         except TypeError:
             pass
     raise DevExplorerError(
         f"A {type(ref).__name__} does not name a device. "
         'Give "cuda:0", "GPU0", a UUID, a PCI address or a framework\'s device.'
+        + "".join(f" {u.field} could not be asked ({u.reason})." for u in unavailable.records())
     )
 
 

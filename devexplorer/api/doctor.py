@@ -16,7 +16,11 @@ DOCTOR_WAIT_SECONDS = 2.0
 
 
 class Findings(Sequence[Finding]):
-    """The doctor's findings, worst first. `snapshot` has the facts that they rest on."""
+    """The doctor's findings, worst first. `snapshot` has the facts that they rest on.
+
+    >>> dx.doctor(dx.demo("pcie-mig"))[0].summary
+    'CUDA and nvidia-smi number the GPUs differently'
+    """
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
@@ -34,7 +38,7 @@ class Findings(Sequence[Finding]):
         return len(self._findings)
 
     def to_markdown(self) -> str:
-        """For a bug report: without user names, home paths or command lines.
+        """The findings as a bug report, without user names, home paths or command lines.
 
         >>> dx.doctor(dx.demo("pcie-mig")).to_markdown().splitlines()[0]
         '## devexplorer doctor: 1 note'
@@ -45,9 +49,10 @@ class Findings(Sequence[Finding]):
         return findings.as_text(self._machine, self._findings)
 
     def _repr_html_(self) -> str:
-        from devexplorer.render.html import templating as html
 
-        return html.standalone("diagnosis", self._machine)
+        from devexplorer.render.html import doctor, header, templating
+
+        return templating.standalone(header.header(self._machine), doctor.findings(self._machine))
 
 
 def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:

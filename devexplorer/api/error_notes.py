@@ -1,15 +1,15 @@
 """The note under an out-of-memory traceback."""
 
 from devexplorer.analysis.memory.out_of_memory import diagnose, read_failure
+from devexplorer.model.text import printable
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.machine.reader import read_machine
-from devexplorer.render.html import templating as html
-from devexplorer.render.text.machine import printable
+from devexplorer.render.html.templating import fill, standalone
 from devexplorer.render.views.out_of_memory import note
 
 
 def out_of_memory_note(message: str) -> dict[str, str] | None:
-    """A display bundle, or None if the error is of another kind."""
+    """The note for an error's text, as a display bundle; None if it is another kind of error."""
     if (failure := read_failure(message)) is None:
         return None
     machine = read_machine(read_kernel(explicit=False))
@@ -17,4 +17,4 @@ def out_of_memory_note(message: str) -> dict[str, str] | None:
         return None
     lines = note(machine, diagnosis)
     plain = "\n".join(map(printable, filter(None, lines)))
-    return {"text/plain": plain, "text/html": html.standalone("out_of_memory", machine, note=lines)}
+    return {"text/plain": plain, "text/html": standalone(fill("out_of_memory", note=lines))}

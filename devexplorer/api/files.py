@@ -6,18 +6,18 @@ from pathlib import Path
 
 from devexplorer.analysis import fleet
 from devexplorer.api.snapshot import Snapshot
-from devexplorer.api.storage import StrPath, as_path, check_size, read_bytes
+from devexplorer.api.storage import StrPath, as_path, check_size, decode, read_text
 from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError, unknown_choice
-from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine
+from devexplorer.model.text import valid_text
 
 DATA = Path(__file__).parent.with_name("data")
 DEFAULT_DEMO = "h100"
 
 
 def load(*paths: StrPath) -> Snapshot:
-    """One snapshot from saved files, or from other tools' output, which is told by its content.
+    """One snapshot from saved files, or from other tools' output, recognized by its content.
 
     Several reports must be of one machine. Several saved snapshots become a cluster.
 
@@ -28,12 +28,12 @@ def load(*paths: StrPath) -> Snapshot:
         raise DevExplorerError("Give one or more files to load.")
     files = [as_path(path) for path in paths]
     return from_contents(
-        [(str(path), read_bytes(path)) for path in files], [path.name for path in files]
+        [(str(path), read_text(path)) for path in files], [path.name for path in files]
     )
 
 
 def parse(text: str | bytes) -> Snapshot:
-    """The same from pasted text.
+    """One snapshot from pasted text: a saved snapshot, or other tools' output.
 
     >>> dx.parse('''
     ...         GPU0    GPU1
@@ -47,14 +47,13 @@ def parse(text: str | bytes) -> Snapshot:
             f"Expected text, not {type(text).__name__}. For a file, use dx.load."
         )
     check_size("The text", len(text))
-    content = text.encode(errors="replace") if isinstance(text, str) else text
-    return from_contents([("The text", content)])
+    return from_contents(
+        [("The text", valid_text(text) if isinstance(text, str) else decode(text))]
+    )
 
 
-def from_contents(
-    contents: Sequence[tuple[str, bytes]], file_names: Sequence[str] = ()
-) -> Snapshot:
-    """Each content comes with the name that messages give it."""
+def from_contents(contents: Sequence[tuple[str, str]], file_names: Sequence[str] = ()) -> Snapshot:
+    """One snapshot from some texts, each of which comes after the name that messages give it."""
     saved = [
         document.loads(content, name) for name, content in contents if document.is_snapshot(content)
     ]
@@ -64,7 +63,7 @@ def from_contents(
         machine = read_reports(contents)
     elif len(saved) < len(contents):
         raise DevExplorerError(
-            "A saved snapshot is complete, so no report can be added to it. Load them apart;"
+            "A saved snapshot cannot be loaded together with a report. Load them separately;"
             " dx.diff compares them."
         )
     else:
@@ -100,4 +99,4 @@ def bundled_names(folder: str = "") -> list[str]:
 
 
 def bundled(name: str) -> Machine:
-    return document.loads(read_bytes(DATA / f"{name}.json"), name)
+    return document.loads(read_text(DATA / f"{name}.json"), name)

@@ -14,7 +14,7 @@ TIMEOUT_SECONDS = 30.0
 def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snapshot:
     """One snapshot of every host of a Dask `Client`, or of the Ray cluster if given "ray".
 
-    It takes no task slot or GPU, and initialises CUDA in no worker. One that is dead, lacks
+    It takes no task slot or GPU, and initializes CUDA in no worker. One that is dead, lacks
     devexplorer or has not answered in `timeout_seconds` is a row of `workers`, with the reason.
     Labels are "host:GPU0".
 

@@ -20,8 +20,13 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
     A row for each storage, with the shortest `path` to it; or `by="variable"`, a row for each
     variable, output and error, with the bytes that it holds alone and those that it shares.
 
-    >>> dx.holders("cpu").columns[:4].tolist()
-    ['path', 'bytes', 'device', 'root']
+    >>> import torch  # doctest: +SKIP
+    >>> batch = {"images": torch.zeros(2**28, device="cuda")}  # doctest: +SKIP
+    >>> dx.holders().loc[0, "path"]  # doctest: +SKIP
+    "batch['images']"
+    >>> dx.holders(by="size")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    devexplorer.model.errors.DevExplorerError: There is no grouping 'size'. ...
     """
     if by not in _GROUPINGS:
         raise unknown_choice("grouping", by, _GROUPINGS)
@@ -40,4 +45,5 @@ def read_holders(device: object) -> Machine:
         holders=tuple(found.holders),
         shares=tuple(found.shares),
         live_arrays=tuple(found.totals),
+        unavailable=found.unavailable,
     )

@@ -1,4 +1,4 @@
-"""Looking at this machine."""
+"""`dx.snapshot()` and `dx.device()`: this machine, now."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Snapshot:
     """This machine and this process, now. Without a GPU the tables have no rows.
 
-    Looking changes nothing: CUDA is not initialised, and no context is made. If only one of NVML
+    It changes nothing: CUDA is not initialized, and no context is made. If only one of NVML
     and CUDA has answered after `wait_seconds`, the other's values are left out, with the reason.
     `holders=False` skips the search for what holds GPU memory, which is slow beside a framework.
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from devexplorer.api.devices import devices_at
+from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device
+from devexplorer.model.text import printable
 from devexplorer.model.units import size
 from devexplorer.query.kernel.namespace import user_variables
 from devexplorer.query.kernel.pointers import MemoryLocation, find_locations
-from devexplorer.render.formatting import cuda_name
-from devexplorer.render.text import machine as text
+from devexplorer.render.formatting import cuda_name, unreadable
+from devexplorer.render.text.columns import columns
 
 _MOST_NAMED = 5
 
@@ -33,6 +35,7 @@ class Location:
     allocation_bytes: int | None = None
     parts: tuple["Location", ...] = ()
     _numbered: str | None = None
+    _notes: tuple[str, ...] = ()
 
     @property
     def groups(self) -> dict[str, tuple["Location", ...]]:
@@ -60,7 +63,7 @@ class Location:
 
     def __repr__(self) -> str:
         if not self.parts:
-            return text.printable(self._sentence())
+            return printable(self._sentence())
         rows = [
             (
                 _where(parts[0]),
@@ -75,8 +78,8 @@ class Location:
         ]
         if len(self.odd) > _MOST_NAMED:
             lines.append(f"... and {len(self.odd) - _MOST_NAMED} more.")
-        table = text.columns(("Where", "Memory", "Arrays", "Size"), rows)
-        return "\n".join([table, *map(text.printable, lines)])
+        table = columns(("Where", "Memory", "Arrays", "Size"), rows)
+        return "\n".join([table, *map(printable, (*lines, *self._notes))])
 
     def _sentence(self) -> str:
         amount = "" if self.size_bytes is None else f"{size(self.size_bytes)} of "
@@ -110,7 +113,15 @@ def locate(obj: object) -> Location:
 
 
 def locate_as(obj: object, name: str) -> Location:
-    locations = find_locations(obj, name)
+    """`locate`, for an object whose name in messages is given."""
+    locations, unavailable = find_locations(obj, name)
+    notes = tuple(map(unreadable, unavailable))
+    if not locations:
+        advice = notes or ["Give an array, an address, or a model or container that holds arrays."]
+        raise DevExplorerError(
+            f"Found no array in this {type(obj).__name__}, or none that still has memory."
+            f" {' '.join(advice)}"
+        )
     devices = devices_at(location.place for location in locations)
     parts = tuple(_location(location, devices.get(location.place)) for location in locations)
     if len(parts) == 1 and parts[0].path == name:
@@ -122,7 +133,14 @@ def locate_as(obj: object, name: str) -> Location:
 
     device, ordinal, uuid = map(common, ("device", "ordinal", "uuid"))
     return Location(
-        name, common("kind") or "mixed", device, ordinal, uuid, _bytes(parts), parts=parts
+        name,
+        common("kind") or "mixed",
+        device,
+        ordinal,
+        uuid,
+        _bytes(parts),
+        parts=parts,
+        _notes=notes,
     )
 
 

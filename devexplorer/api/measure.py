@@ -22,7 +22,7 @@ MEASURE_LOCK = threading.Lock()  # or each would take the other's helper for ano
 MAX_BYTES = 256 * 2**20
 _LEAST_BYTES = 2**20
 _LONGEST_SECONDS = 24 * 3600
-_HOW_TO_OVERRIDE = "--include-busy or include_busy=True measures it all the same"
+_HOW_TO_OVERRIDE = "--include-busy or include_busy=True measures it anyway"
 
 
 def measure(
@@ -47,11 +47,11 @@ def measure(
         or not 0 < time_limit_seconds <= _LONGEST_SECONDS
     ):
         raise DevExplorerError(
-            f"The time limit must be above 0 seconds and within a day, not {time_limit_seconds!r}."
+            f"The time limit must be above 0 seconds and at most a day, not {time_limit_seconds!r}."
         )
     if not isinstance(max_bytes, int) or max_bytes < _LEAST_BYTES:
         raise DevExplorerError(
-            f"max_bytes must be a whole number from {_LEAST_BYTES}, not {max_bytes!r}."
+            f"max_bytes must be an integer of at least {_LEAST_BYTES} (1 MiB), not {max_bytes!r}."
         )
     with MEASURE_LOCK, progress_bar("Measuring") as report:
         machine = read_machine(read_kernel(scan_budget=0))
@@ -69,7 +69,7 @@ def measured(
     time_limit_seconds: float = TIME_LIMIT_SECONDS,
     max_bytes: int = MAX_BYTES,
 ) -> Machine:
-    """From any thread. Live explorers take up the result."""
+    """Measure these devices, from any thread. Live explorers take up the result."""
     signs = {} if include_busy else {d.id: used_by_another(machine, d) for d in devices}
     skip_reasons = {key: f"{sign}; {_HOW_TO_OVERRIDE}" for key, sign in signs.items() if sign}
     steps, done = measurement.plan(machine, devices), []
@@ -84,6 +84,12 @@ def measured(
     ranked = sorted((*KERNEL_STATE.transfers, *done), key=lambda t: t.outcome != "skipped")
     KERNEL_STATE.transfers = tuple({(t.device, t.peer, t.route): t for t in ranked}.values())
     return replace(machine, transfers=tuple(done))
+
+
+def _kind(device: Device) -> str:
+    """Such as "an Intel GPU"."""
+    noun = {"cpu": "CPU", "accelerator": "accelerator"}.get(device.kind, "GPU")
+    return f"{'an' if device.vendor[:1] in 'AEIOU' else 'a'} {device.vendor} {noun}"
 
 
 def _chosen(machine: Machine, refs: object) -> list[Device]:
@@ -102,7 +108,7 @@ def _chosen(machine: Machine, refs: object) -> list[Device]:
     for device in devices or machine.devices[:1] * (refs is None):
         if not device.is_cuda:
             raise DevExplorerError(
-                f"Only NVIDIA's GPUs can be measured, and {device.label} is none."
+                f"{device.label} is {_kind(device)}. Only NVIDIA GPUs can be measured."
             )
         if device.ordinal is None:
             reason = machine.reasons().get((device.id, "ordinal"))

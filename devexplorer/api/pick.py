@@ -4,7 +4,6 @@ import os
 
 from devexplorer.analysis.doctor.finding import since
 from devexplorer.analysis.pick import pick as choose
-from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.states import DRIVER_INITIALIZED
@@ -12,6 +11,7 @@ from devexplorer.model.units import size
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.machine.reader import read_machine
 from devexplorer.render.formatting import cuda_name
+from devexplorer.resolver.variables import VISIBLE_DEVICES, cuda_variables
 
 # What `%gpu pick` set, and the allocation before it, so that picking again sees all of that.
 _allocation_before: dict[str | None, str | None] = {}
@@ -38,7 +38,7 @@ def _allocation() -> str | None:
 
 def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
     if type(n) is not int or n < 1:
-        raise DevExplorerError(f"The number of GPUs must be a whole number, 1 or more, not {n!r}.")
+        raise DevExplorerError(f"The number of GPUs must be a positive integer, not {n!r}.")
     if not isinstance(min_free_bytes, int | float) or not 0 <= min_free_bytes < 2**63:
         raise DevExplorerError(f"min_free_bytes must be a number of bytes, not {min_free_bytes!r}.")
     kernel = read_kernel(scan_budget=0)
@@ -52,7 +52,7 @@ def pick_and_set(n: int, min_free_bytes: float) -> str:
     machine, chosen = _choose(n, min_free_bytes)
     if machine.cuda_initialized():
         raise DevExplorerError(
-            f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialised"
+            f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialized"
             f"{since(machine, DRIVER_INITIALIZED) or ' already'}. Restart and run %gpu pick first, "
             f"or use {', '.join(map(cuda_name, chosen))}."
         )

@@ -14,7 +14,7 @@ from devexplorer.model.records import Machine
 from devexplorer.model.work import Ending
 from devexplorer.query.profile.recorder import Recorder
 from devexplorer.query.profile.tracing import tracer_for
-from devexplorer.render.views import recording as wording
+from devexplorer.render.text.recording import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,9 @@ _latest: list["Recording"] = []
 
 
 class Recording:
-    """What `record` and `recording` give. Its tables and plots are there once it has ended.
+    """What some code did to the GPUs. Its tables and plots are there once it has ended.
+
+    Get one from `record` or `recording`.
 
     >>> matmul = dx.recording("matmul")
     >>> matmul.readings["GPU0"].verdict
@@ -79,9 +81,7 @@ class Recording:
     @property
     def _machine(self) -> Machine:
         if self._result is None:
-            raise DevExplorerError(
-                "This recording has not ended. Use it after the block of `with dx.record() as r:`."
-            )
+            raise DevExplorerError("This recording has not ended. Read it after its `with` block.")
         return self._result
 
     @property
@@ -97,8 +97,8 @@ class Recording:
     def samples(self) -> "pd.DataFrame":
         """A row for each time and device: the telemetry, and this process's memory.
 
-        >>> dx.recording("matmul").samples.columns.tolist()[:4]
-        ['time', 'seconds', 'device', 'process_memory_bytes']
+        >>> int(dx.recording("matmul").samples["utilization_percent"].max())
+        100
         """
         return _table(self._machine, "recorded_samples")
 
@@ -143,8 +143,8 @@ class Recording:
     def top_kernels(self) -> "pd.DataFrame":
         """A row for each kernel's name, longest total first.
 
-        >>> dx.recording("streams").top_kernels.columns.tolist()[:3]
-        ['name', 'calls', 'total_seconds']
+        >>> dx.recording("streams").top_kernels["share_percent"].round().tolist()[:2]
+        [60.0, 38.0]
         """
         return _table(self._traced(), "top_kernels")
 
@@ -173,25 +173,22 @@ class Recording:
 
         return timelines.lanes_figure(self._traced(), figures.PAPER)
 
-    def save(self, path: StrPath) -> Path:
-        """As `Snapshot.save`. `dx.recording(path)` opens it again.
+    def save(self, path: StrPath, *, redact: bool = False) -> Path:
+        """Write the recording to a file, as `Snapshot.save` does. `dx.recording(path)` opens it.
 
         >>> dx.recording(dx.recording("copy").save("run.json")).readings["GPU0"].verdict
         'memory-bound'
         """
-        return self.snapshot.save(path)
+        return self.snapshot.save(path, redact=redact)
 
     def __repr__(self) -> str:
-        return (
-            "A recording that has not ended"
-            if self._result is None
-            else wording.as_text(self._result)
-        )
+        return "A recording that has not ended" if self._result is None else as_text(self._result)
 
     def _repr_html_(self) -> str | None:
-        from devexplorer.render.html import templating as html
 
-        return html.recording(self._result) if self._result else None
+        from devexplorer.render.html import recording, templating
+
+        return templating.standalone(recording.recording(self._result)) if self._result else None
 
 
 def _table(machine: Machine, name: str) -> "pd.DataFrame":
@@ -210,17 +207,13 @@ def record(
 
     >>> with dx.record() as r:
     ...     total = sum(range(1000))
-    >>> list(r.summary.columns)
-    ['value', 'scope', 'method']
+    >>> r.snapshot.source
+    'This machine'
     """
     if not isinstance(hz, int | float) or not _SLOWEST_HZ <= hz <= _FASTEST_HZ:
-        raise DevExplorerError(
-            f"The rate must be from {_SLOWEST_HZ} to {_FASTEST_HZ} Hz, not {hz!r}."
-        )
+        raise DevExplorerError(f"hz must be from {_SLOWEST_HZ} to {_FASTEST_HZ}, not {hz!r}.")
     if not isinstance(max_records, int) or max_records < 1:
-        raise DevExplorerError(
-            f"The most records must be a whole number from 1, not {max_records!r}."
-        )
+        raise DevExplorerError(f"max_records must be a positive integer, not {max_records!r}.")
     return Recording(_interval=1 / hz, _most_records=max_records if trace else 0)
 
 

@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 
 from devexplorer.api.devices import place_of
+from devexplorer.model.text import printable
 from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.release import release as drop_hidden
-from devexplorer.render.text.machine import printable
+from devexplorer.render.formatting import unreadable
 
 _MOST_NAMED = 9
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Released:
-    """What `release` freed or, in a dry run, expects to free."""
+    """What `release` freed or, in a dry run, expects to free.
+
+    >>> dx.release(dry_run=True)
+    Would free 0 B of hidden references and 0 B of cache.
+    """
 
     reference_bytes: int
     cache_bytes: int
@@ -48,7 +53,7 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
         notes.append(f"%debug for the last error {'would be' if dry_run else 'is'} gone.")
     if dry_run and freed.unnamed_bytes:
         notes.append(
-            f"Another {size(freed.unnamed_bytes)} has no name, and goes too if it is garbage."
+            f"Another {size(freed.unnamed_bytes)} has no name, and is freed too if it is garbage."
         )
     if freed.handled_bytes:
         notes.append(
@@ -56,7 +61,11 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
             " `except` block."
         )
     if (kept := freed.predicted_bytes - freed.reference_bytes) > 0:
-        notes.append(f"{size(kept)} stayed, held from outside Python: by an autograd graph, say.")
+        notes.append(
+            f"{size(kept)} stayed, since something outside Python holds it, such as an autograd"
+            " graph."
+        )
+    notes += map(unreadable, freed.unavailable)
     if freed.problem:
         notes.append(freed.problem)
     return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes))

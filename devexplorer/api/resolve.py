@@ -17,9 +17,7 @@ def resolve(name: str, version: int | str | None = None) -> EntryPoint:
     False
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
-        raise DevExplorerError(
-            f'{name!r} is not a function\'s name. Give one such as "cuMemCreate".'
-        )
+        raise DevExplorerError(f'{name!r} is not a function name. Give one such as "cuMemCreate".')
     if isinstance(version, str) and (
         match := re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2}))?", version)
     ):

@@ -1,4 +1,4 @@
-"""`Snapshot`: one look at a machine, as tables and plots."""
+"""`Snapshot`: a machine at one time, as tables and plots."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,8 @@ from devexplorer.analysis.redaction import redacted
 from devexplorer.api.storage import StrPath, as_path, write_atomically
 from devexplorer.model import document
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import valid_text
 from devexplorer.model.records import Machine
+from devexplorer.model.text import valid_text
 from devexplorer.render import formatting
 from devexplorer.render.text import machine as text
 from devexplorer.render.views.fleet import fleet_heatmap
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Snapshot:
-    """One look at a machine. It is complete, and never asks the driver again.
+    """A machine at one time. It is complete, and never asks the driver again.
 
     Get one from `snapshot`, `load` or `demo`. Each table is a new DataFrame, in which an unknown
     value is `<NA>` and `unavailable` says why.
@@ -187,8 +187,9 @@ class Snapshot:
     def checks(self) -> "pd.DataFrame":
         """The outcome of the deep checks, in the snapshot of `dx.doctor(deep=True)`.
 
-        >>> dx.doctor(deep=True).snapshot.checks.columns.tolist()
-        ['device', 'check', 'outcome', 'step', 'detail']
+        >>> checks = dx.doctor(deep=True).snapshot.checks  # doctest: +SKIP
+        >>> checks.set_index("check").loc["allocation and copy", "outcome"]  # doctest: +SKIP
+        'passed'
         """
         return self._table("checks")
 
@@ -196,8 +197,8 @@ class Snapshot:
     def samples(self) -> "pd.DataFrame":
         """Telemetry, a row for each time and device.
 
-        >>> dx.demo("h100").samples.columns.tolist()[:3]
-        ['time', 'device', 'memory_total_bytes']
+        >>> int(dx.demo("h100").samples["utilization_percent"].max())
+        100
         """
         return self._table("samples")
 
@@ -223,8 +224,10 @@ class Snapshot:
     def workers(self) -> "pd.DataFrame":
         """A cluster's workers: the GPUs that each sees, or why it gave no answer.
 
-        >>> dx.demo("h100").workers.columns.tolist()
-        ['host', 'worker', 'devices', 'problem']
+        >>> from distributed import Client
+        >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0") as client:
+        ...     dx.gather(client).workers["problem"].isna().tolist()
+        [True]
         """
         return self._table("workers")
 
@@ -242,8 +245,8 @@ class Snapshot:
     def unavailable(self) -> "pd.DataFrame":
         """What could not be read, and why.
 
-        >>> gaps = dx.demo("h100").unavailable.set_index("field")
-        >>> gaps.loc["fan_speed_percent", "reason"]
+        >>> unknown = dx.demo("h100").unavailable.set_index("field")
+        >>> unknown.loc["fan_speed_percent", "reason"]
         'not supported by this device or driver'
         """
         return self._table("unavailable")
@@ -320,9 +323,10 @@ class Snapshot:
         return text.report(self._machine)
 
     def _repr_html_(self) -> str:
-        from devexplorer.render.html import templating as html
 
-        return html.static_html(self._machine)
+        from devexplorer.render.html.static import static_html
+
+        return static_html(self._machine)
 
 
 def machine_of(source: object) -> Machine:

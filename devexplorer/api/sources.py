@@ -1,15 +1,16 @@
-"""What an explorer shows from one second to the next: this machine, a replay or a still."""
+"""What an explorer shows from one second to the next: this machine, a replay or a snapshot."""
 
 import threading
 import time
 from dataclasses import replace
 from itertools import groupby
 
+from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import Transfer
 from devexplorer.query.kernel.memory.allocators import keep_holders
 from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel
-from devexplorer.query.machine.reader import STILL_STARTING, read_machine, read_tick
+from devexplorer.query.machine.reader import read_machine, read_tick
 from devexplorer.query.machine.telemetry import apply_tick
 from devexplorer.render.views.overview import SPARK_SAMPLES
 
@@ -20,7 +21,7 @@ _SCAN_SHARE, _QUICK_SCAN_BUDGET = 0.05, 1_500_000
 
 
 class DataSource:
-    """A machine that stands still, and the base of those that move."""
+    """A machine that does not change, and the base of those that do."""
 
     mode: str | None = None
 
@@ -56,7 +57,7 @@ class ReplaySource(DataSource):
 
 
 class KernelState:
-    """The latest look at the kernel, which all live feeds share."""
+    """The latest reading of the kernel, which all live explorers share."""
 
     def __init__(self) -> None:
         self.latest = Machine()
@@ -64,7 +65,7 @@ class KernelState:
         self._next_scan = 0.0
 
     def refresh(self, *, explicit: bool) -> None:
-        """On the user's thread only. It waits for no helper: `catch_up` does the rest."""
+        """Read the kernel again, on the user's thread only. `catch_up` then asks the helpers."""
         started = time.monotonic()
         if explicit or started >= self._next_scan:
             budget = SCAN_BUDGET if explicit else _QUICK_SCAN_BUDGET
@@ -90,8 +91,8 @@ class LiveSource(DataSource):
         super().__init__(_with_transfers(read_machine(self._kernel)))
 
     def catch_up(self) -> bool:
-        """Read everything again if the kernel was looked at, or a helper's answer is still due."""
-        waiting = any(unknown.reason == STILL_STARTING for unknown in self.machine.unavailable)
+        """Read everything again if the kernel was refreshed, or a helper's answer is still due."""
+        waiting = any(unknown.cause is Cause.STARTING for unknown in self.machine.unavailable)
         if self._kernel is KERNEL_STATE.latest and not waiting:
             return False
         self.reread(0 if waiting else TICK_SECONDS)
@@ -124,7 +125,7 @@ def _with_transfers(machine: Machine) -> Machine:
 
 
 def source_for(machine: Machine) -> DataSource:
-    """Only demos are replayed: a user's file that moved would pass for a live machine."""
+    """A saved machine's source. Only demos are replayed: a file that moved would look live."""
     moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
     return ReplaySource(machine) if moves else DataSource(machine)
 

@@ -1,6 +1,7 @@
 """Reads and writes files, with errors that name the cause."""
 
 import io
+import json
 import os
 import secrets
 import stat
@@ -19,7 +20,12 @@ def as_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def read_bytes(path: Path) -> bytes:
+def decode(content: bytes) -> str:
+    """A file's text, in UTF-8 or, as PowerShell saves it, UTF-16. All input is decoded here."""
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return read_stream(file, str(path))
@@ -27,17 +33,17 @@ def read_bytes(path: Path) -> bytes:
         raise DevExplorerError(f"Cannot read {path}: {_cause(error)}. Check the path.") from None
 
 
-def read_stream(file: BinaryIO, name: str) -> bytes:
-    """A file past the limit is refused unread; a pipe, once it has passed it."""
+def read_stream(file: BinaryIO, name: str) -> str:
+    """An open file's text. A file past the limit is refused unread; a pipe, once it passes it."""
     details = os.fstat(file.fileno())
     check_size(name, details.st_size)
     if stat.S_ISREG(details.st_mode):
-        return file.read()
+        return decode(file.read())
     received = io.BytesIO()
     while chunk := file.read(2**20):
         received.write(chunk)
         check_size(name, received.tell())
-    return received.getvalue()
+    return decode(received.getvalue())
 
 
 def check_size(name: str, size: int) -> None:
@@ -49,9 +55,11 @@ def check_size(name: str, size: int) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Afterwards the file is whole, old or new, whatever happened meanwhile."""
+    """Write a file so that it is whole afterwards, old or new, whatever happens meanwhile."""
     try:
         target = Path(os.path.realpath(path))  # write through a link, not over it
+        if target.exists() and _is_read_only(target):  # replacing it would need no permission
+            raise PermissionError("the file is read-only")
         draft = target.with_name(f".devexplorer-{secrets.token_hex(4)}.tmp")
         try:
             with draft.open("x", encoding="utf-8") as file:
@@ -66,6 +74,11 @@ def write_atomically(path: Path, text: str) -> None:
     except (OSError, ValueError) as error:
         message = f"Cannot write {path}: {_cause(error)}. Nothing was changed; try another path."
         raise DevExplorerError(message) from None
+
+
+def _is_read_only(path: Path) -> bool:
+    """Whether a file is protected. Its mode counts too, since root may write to any."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
 def _cause(error: OSError | ValueError) -> str:

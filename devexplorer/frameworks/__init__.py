@@ -1,36 +1,49 @@
-"""One adapter a framework, used only if the user has imported that framework."""
+"""One adapter a framework, with all that we read from it. They run in the user's process.
+
+An adapter is loaded only once it is needed, and is used only if the user has imported its
+framework. `guard.py` keeps one that fails from harming the rest.
+"""
 
 import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from devexplorer.frameworks.base import Adapter
-from devexplorer.frameworks.cuda_core import CudaCore
-from devexplorer.frameworks.cuda_pools import CudaPools
-from devexplorer.frameworks.cupy import CuPy
-from devexplorer.frameworks.dpctl import Dpctl
-from devexplorer.frameworks.jax import Jax
-from devexplorer.frameworks.numba import Numba
-from devexplorer.frameworks.numpy import NumPy
-from devexplorer.frameworks.torch.backend import TorchBackend, TorchXpu
-from devexplorer.frameworks.torch.cuda import Torch
-from devexplorer.model.identity import CUDA_PREFIX
+if TYPE_CHECKING:
+    from devexplorer.frameworks.base import Adapter
+    from devexplorer.model.unavailable import UnavailableLog
 
-_ADAPTERS = (Torch, TorchXpu, CuPy, Jax, Numba, NumPy, CudaCore, CudaPools, Dpctl)
-
-
-def imported_adapters() -> list[Adapter]:
-    return [
-        adapter(module)
-        for adapter in _ADAPTERS
-        for name in adapter.modules
-        if (module := sys.modules.get(name)) is not None
-    ]
+# The public module whose import means that a framework is in use, and its adapter in this package.
+_ADAPTERS = {
+    "torch.cuda": "torch.cuda:Torch",
+    "torch.xpu": "torch.xpu:TorchXpu",
+    "cupy.cuda": "cupy:CuPy",
+    "jax": "jax:Jax",
+    "tensorflow": "tensorflow:TensorFlow",
+    "numba.cuda": "numba:Numba",
+    "numpy": "numpy:NumPy",
+    "cuda.core": "cuda_core:CudaCore",
+    "cuda.bindings.driver": "cuda_pools:CudaPools",  # imported by the time a context is entered
+    "dpctl": "dpctl:Dpctl",
+}
 
 
-def own_device_backends() -> list[TorchBackend]:
-    """torch's back end for XPU or ROCm, if it is such a build."""
-    backends = (adapter for adapter in imported_adapters() if isinstance(adapter, TorchBackend))
-    return [
-        backend
-        for backend in backends
-        if backend.device_prefix != CUDA_PREFIX and backend.is_built()
-    ]
+def adapter_types() -> list[type["Adapter"]]:
+    """Every adapter's class, whether or not its framework is imported, or even installed."""
+    return [_load(adapter) for adapter in _ADAPTERS.values()]
+
+
+def imported_adapters(unavailable: "UnavailableLog | None" = None) -> list["Adapter"]:
+    """The adapters of the imported frameworks. What one cannot read is noted in `unavailable`."""
+    adapters = []
+    for name, adapter in _ADAPTERS.items():
+        if (module := sys.modules.get(name)) is not None:
+            from devexplorer.frameworks.guard import guarded  # `%load_ext` may have no need of it
+
+            adapters.append(guarded(_load(adapter)(module), unavailable))
+    return adapters
+
+
+def _load(adapter: str) -> type["Adapter"]:
+    file, name = adapter.split(":")
+    kind: type[Adapter] = getattr(import_module(f"{__name__}.{file}"), name)
+    return kind

@@ -1,12 +1,18 @@
 """What every framework adapter offers."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations  # the records are slow to import, and cells use adapters
+
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from devexplorer.model.identity import CUDA_PREFIX
-from devexplorer.model.memory import Allocator, AllocatorStat, Segment
-from devexplorer.model.setup import Framework, Seed
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from devexplorer.model.records import Machine
+    from devexplorer.model.setup import Framework
 
 LEGACY_STREAMS = (0, 1)
 PER_THREAD_STREAM = 2
@@ -14,7 +20,6 @@ BORROWED = "it wraps another library's stream, which may have been destroyed"
 
 # A template in which "{}" stands for the holder's path, and what the step leads to.
 Step = tuple[str, object]
-MemoryRecord = Allocator | AllocatorStat | Segment | Seed
 
 
 class StreamRef(NamedTuple):
@@ -55,64 +60,125 @@ class PlanCache(NamedTuple):
 
 
 class Adapter:
-    """Reads one framework without importing, initialising or changing it.
+    """Reads one framework without importing, initializing or changing it.
 
-    `modules` names the framework's module, or its alternatives. The adapter exists only while
-    one of them is imported. Each method's default is "this framework has none". Those that take
-    an ordinal are called only with that device's context current, or for one of `own_ordinals`.
+    Each method's default is "this framework has none". Those that take an ordinal are called only
+    with that device's context current, or for one of `own_ordinals`. A method may simply raise if
+    a private name is gone, since `guard.py` stands round it; `__init__` must not.
     """
 
     name: ClassVar[str]
-    modules: ClassVar[tuple[str, ...]]
-    device_prefix = CUDA_PREFIX
+    # The packages whose code, on another thread, may begin a CUDA graph capture.
+    gpu_packages: ClassVar[tuple[str, ...]] = ()
+    # For each of its `initialization` states, the variables that it reads on reaching that state.
+    selectors: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # An object that has all of these dicts offers their entries as its own attributes.
+    attribute_tables: ClassVar[tuple[str, ...]] = ()
+    # The attribute by which other libraries' arrays offer themselves to `describe_foreign`.
+    array_protocol: ClassVar[str | None] = None
+    has_only_host_arrays: ClassVar[bool] = False
+    # Whether its profiler stays subscribed to CUPTI after its end, and leaves its own clock there.
+    keeps_cupti: ClassVar[bool] = False
 
     def __init__(self, module: ModuleType) -> None:
         self.module = module
 
+    @property
+    def device_prefix(self) -> str:
+        """What its devices' places begin with, as "cuda" in "cuda:0"."""
+        return CUDA_PREFIX
+
     def place(self, ordinal: int) -> str:
         return f"{self.device_prefix}:{ordinal}"
 
-    def own_ordinals(self) -> list[int]:
-        """The devices that it uses past libcuda, whose contexts tell of all others."""
-        return []
+    # Its build and its start.
 
-    def changeable_ordinals(self) -> list[int]:
-        """Where an explicit action makes no new context. It may be more than `own_ordinals`."""
-        return self.own_ordinals()
-
-    def device_name(self, obj: Any) -> str | None:
-        """Text such as "cuda:0", if `obj` is one of this framework's device objects."""
+    @classmethod
+    def read_build(cls, package: Path, site_folders: list[Path]) -> Framework | None:
+        """What it was built with, from the files of its package, whose import might fail."""
         return None
 
     def refine_build(self, build: Framework) -> Framework:
         """What its files said, with what the imported framework knows better."""
         return build
 
+    def initialization(self) -> dict[str, bool]:
+        """Which of its runtimes have started, by the states' names. It runs after every cell."""
+        return {}
+
+    # Its devices.
+
+    def device_name(self, obj: Any) -> str | None:
+        """Text such as "cuda:0", if `obj` is one of this framework's device objects."""
+        return None
+
+    def has_own_devices(self) -> bool:
+        """Whether it is built for devices that libcuda does not drive."""
+        return False
+
+    def uses_own_devices(self) -> bool:
+        """Whether it may be asked about those devices without starting their runtime."""
+        return False
+
+    def own_ordinals(self) -> list[int]:
+        """Those of its own devices that it has worked on. For CUDA's, the contexts tell."""
+        return []
+
+    def changeable_ordinals(self) -> list[int]:
+        """Those of its own devices on which an explicit action makes no new context."""
+        return []
+
+    def read_devices(self, *, in_kernel: bool) -> Machine | None:
+        """Its own devices, known by their places. This starts their runtime."""
+        return None
+
+    # Its streams.
+
     def stream_types(self) -> tuple[type, ...]:
         return ()
 
     def describe_stream(self, stream: Any) -> StreamRef | None:
-        """An instance of `stream_types`, or None if it is not a CUDA stream after all."""
+        """An instance of `stream_types`, or None if it is not a stream on its devices."""
         return None
 
-    def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
-        """The "current" and the "default" stream."""
-        yield from ()
+    def builtin_streams(self, ordinal: int) -> Iterable[tuple[str, StreamRef]]:
+        """Its "current" and its "default" stream."""
+        return ()
+
+    # Its memory.
 
     def array_types(self) -> tuple[type, ...]:
         return ()
 
+    def untracked_types(self) -> tuple[type, ...]:
+        """Those of `array_types` that count only where a reference leads to them."""
+        return ()
+
     def describe_array(self, array: Any) -> list[ArrayRef]:
-        """An instance of `array_types`: one entry for each buffer that it has."""
+        """An entry for each buffer of an instance of `array_types`, which may have none."""
         return []
+
+    def describe_foreign(self, array: Any) -> ArrayRef | None:
+        """Another library's array that has `array_protocol`, if asking starts no runtime."""
+        return None
 
     def array_steps(self, array: Any) -> list[Step]:
         """What an array holds that the garbage collector cannot see."""
         return []
 
-    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
-        """An `Allocator`, if the framework uses the device; with all else if `detailed`."""
-        yield from ()
+    def place_at(self, address: int) -> str | None:
+        """The place of an address, if it is in this framework's memory on its own devices."""
+        return None
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterable[object]:
+        """An `Allocator`, if it uses the device; and if `detailed`, any other records of that."""
+        return ()
+
+    def owns_cuda_pools(self) -> bool:
+        """Whether it reports the bytes in CUDA's own memory pools as its allocator's."""
+        return False
+
+    # Its profiler.
 
     def profiler(self) -> str | None:
         """The name of the framework's profiler, if it is running."""
@@ -129,12 +195,13 @@ class Adapter:
         return {}
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
+        """Its cuFFT plans on the device."""
         return None
 
     def set_device(self, ordinal: int) -> bool:
-        """Whether the framework has a current device to set. No context is current here."""
+        """Make a device current, and tell whether the framework has such a thing."""
         return False
 
     def set_stream(self, stream: Any) -> bool:
-        """Whether the framework has a current stream to set."""
+        """Make a stream current, and tell whether the framework has such a thing."""
         return False

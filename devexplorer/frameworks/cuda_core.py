@@ -13,24 +13,27 @@ _UNPROVEN = "cuda.core does not tell whether it owns a stream or borrows it"
 
 class CudaCore(Adapter):
     name = "cuda.core"
-    modules = ("cuda.core._stream", "cuda.core.experimental._stream")
+    gpu_packages = ("cuda",)
+
+    def _class(self, name: str) -> tuple[type, ...]:
+        """One of its classes, if that is imported. Early releases have them in `experimental`."""
+        packages = (self.module, sys.modules.get("cuda.core.experimental"))
+        found = (instance_dict(package).get(name) for package in packages)
+        return tuple(filter(None, found))[:1]
 
     def device_name(self, obj: Any) -> str | None:
-        package = sys.modules[self.module.__name__.removesuffix("._stream")]
-        return cuda_id(obj.device_id) if is_a(type(obj), package.Device) else None
+        return cuda_id(obj.device_id) if is_a(type(obj), *self._class("Device")) else None
 
     def stream_types(self) -> tuple[type, ...]:
-        return (self.module.Stream,)
+        return self._class("Stream")
 
     def describe_stream(self, stream: Any) -> StreamRef | None:
-        handle = int(native(self.module.Stream, "handle", stream) or 0)
-        return (
-            StreamRef(handle, unsafe_reason=_UNPROVEN)
-            if handle
-            else StreamRef(None, unsafe_reason="it is closed")
-        )
+        if handle := int(native(self.stream_types()[0], "handle", stream) or 0):
+            return StreamRef(handle, unsafe_reason=_UNPROVEN)
+        return StreamRef(None, unsafe_reason="it is closed")
 
     def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
-        default_stream = instance_dict(self.module).get("default_stream")
-        if default_stream and (ref := self.describe_stream(default_stream())):
-            yield "default", ref._replace(ordinal=ordinal)
+        for kind in self.stream_types():
+            default_stream = instance_dict(sys.modules[kind.__module__]).get("default_stream")
+            if default_stream and (ref := self.describe_stream(default_stream())):
+                yield "default", ref._replace(ordinal=ordinal)

@@ -1,44 +1,42 @@
 """CUDA's own memory pools, which `cudaMallocAsync` draws on."""
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from devexplorer.frameworks.base import Adapter, MemoryRecord
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.base import Adapter
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat
-from devexplorer.model.missing import Missing, known
+from devexplorer.model.missing import Cause, Missing, StepFailed
 from devexplorer.resolver.cuda import Cuda
 
 _MEASURES = {"allocated": "USED", "reserved": "RESERVED"}
 
 
 class CudaPools(Adapter):
-    """The default pool and the current one: the driver cannot list the others."""
+    """Reads the default pool and the current one: the driver cannot list the others."""
 
     name = "CUDA pool"
-    modules = ("cuda.bindings.driver",)  # imported by the time a context is entered
     _cuda = Cuda()
 
     def _pools(self, ordinal: int) -> list[Any]:
-        torch_cuda = sys.modules.get("torch.cuda")
-        if (
-            torch_cuda
-            and torch_cuda.is_initialized()
-            and torch_cuda.get_allocator_backend() != "native"
-        ):
-            return []  # torch then reports these same bytes as its own
-        device = known(self._cuda.call("cuDeviceGet", ordinal))
-        getters = () if device is None else ("cuDeviceGetDefaultMemPool", "cuDeviceGetMemPool")
-        pools = (self._cuda.call(getter, device) for getter in getters)
-        return list({int(pool): pool for pool in pools if not isinstance(pool, Missing)}.values())
+        if any(adapter.owns_cuda_pools() for adapter in imported_adapters()):
+            return []
+        device, pools = self._cuda.require("cuDeviceGet", ordinal), {}
+        for getter in ("cuDeviceGetDefaultMemPool", "cuDeviceGetMemPool"):
+            pool = self._cuda.call(getter, device)
+            if not isinstance(pool, Missing):
+                pools[int(pool)] = pool
+            elif pool.cause not in (Cause.NOT_SUPPORTED, Cause.NO_FUNCTION):  # then it has none
+                raise StepFailed(getter, pool)
+        return list(pools.values())
 
     def _total(self, pools: list[Any], name: str) -> int:
         attribute = self._cuda.members("CUmemPool_attribute")[f"CU_MEMPOOL_ATTR_{name}"]
-        answers = (self._cuda.call("cuMemPoolGetAttribute", pool, attribute) for pool in pools)
-        return sum(int(answer) for answer in answers if not isinstance(answer, Missing))
+        answers = (self._cuda.require("cuMemPoolGetAttribute", pool, attribute) for pool in pools)
+        return sum(map(int, answers))
 
-    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
         pools, device = self._pools(ordinal), cuda_id(ordinal)
         now = {name: self._total(pools, f"{word}_MEM_CURRENT") for name, word in _MEASURES.items()}
         if not now["reserved"]:
@@ -50,7 +48,10 @@ class CudaPools(Adapter):
             yield AllocatorStat(device, self.name, name, "all", now[name], peak)
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
-        pools = self._pools(ordinal)
-        if not self._total(pools, "RESERVED_MEM_CURRENT"):
+        try:
+            pools = self._pools(ordinal)
+            if not self._total(pools, "RESERVED_MEM_CURRENT"):
+                return {}
+        except StepFailed:  # which must not stop the frameworks' own actions
             return {}
         return {"empty_cache": lambda: [self._cuda.call("cuMemPoolTrimTo", p, 0) for p in pools]}

@@ -1,25 +1,27 @@
-"""CuPy."""
+"""CuPy: its arrays, streams, memory pools and cuFFT plans."""
 
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from devexplorer.frameworks.base import (
-    BORROWED,
-    Adapter,
-    ArrayRef,
-    MemoryRecord,
-    PlanCache,
-    StreamRef,
-)
+from devexplorer.frameworks.base import BORROWED, Adapter, ArrayRef, PlanCache, StreamRef
 from devexplorer.frameworks.inert import instance_dict, is_a, native
+from devexplorer.frameworks.installed import distributions, first_match
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator
+from devexplorer.model.setup import Framework
 
 
 class CuPy(Adapter):
     name = "cupy"
-    modules = ("cupy.cuda",)
+    gpu_packages = ("cupy", "cupyx")
+
+    @classmethod
+    def read_build(cls, package: Path, site_folders: list[Path]) -> Framework:
+        wheel, version, _ = next(distributions([package.parent], "cupy*"), ("", None, None))
+        backend, major = "rocm" if "rocm" in wheel else "cuda", first_match(r"cuda(\d\d)", wheel)
+        return Framework(cls.name, version, backend=backend, cuda_version=major)
 
     def device_name(self, obj: Any) -> str | None:
         return cuda_id(obj.id) if is_a(type(obj), self.module.Device) else None
@@ -52,7 +54,9 @@ class CuPy(Adapter):
             pointer, size, shape, kind = (
                 native(sys.modules["cupy"].ndarray, n, array) for n in names
             )
-            dtype = kind.name
+            dtype = kind and kind.name
+        if pointer is None:  # it is not initialized yet
+            return []
         memory = pointer.mem
         # Borrowed memory may not know its size.
         storage = (memory.ptr, memory.size) if memory.size else (pointer.ptr, size)
@@ -68,7 +72,7 @@ class CuPy(Adapter):
         chosen = getattr(self.module.get_allocator(), "__self__", None)
         return [*pools, chosen] if type(chosen) is type(pools[0]) and chosen not in pools else pools
 
-    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
         pools = self._pools()
         used = sum(pool.used_bytes() for pool in pools)
         if total := sum(pool.total_bytes() for pool in pools):

@@ -1,20 +1,31 @@
 """dpctl: SYCL's queues and USM memory. Whoever has one of those has started the runtime."""
 
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, StreamRef
 from devexplorer.frameworks.inert import is_a, native
-from devexplorer.model.identity import SYCL_PREFIX, sycl_id
-from devexplorer.model.memory import HOST
+from devexplorer.model.identity import HOST, SYCL_PREFIX, sycl_id
+from devexplorer.model.states import INTEL_SELECTORS, SYCL_STARTED
+from devexplorer.resolver.passive import has_sycl_started
 
 _KINDS = {"device": "device", "shared": "managed", "host": "pinned"}
 
 
 class Dpctl(Adapter):
     name = "dpctl"
-    modules = ("dpctl",)
-    device_prefix = SYCL_PREFIX
+    selectors: ClassVar = {SYCL_STARTED: INTEL_SELECTORS}
+    array_protocol = "__sycl_usm_array_interface__"
+
+    @property
+    def device_prefix(self) -> str:
+        return SYCL_PREFIX
+
+    def initialization(self) -> dict[str, bool]:
+        return {SYCL_STARTED: has_sycl_started()}
+
+    def uses_own_devices(self) -> bool:
+        return True  # only its objects are asked, and those have started the runtime
 
     def device_name(self, obj: Any) -> str | None:
         return _place(obj) if is_a(type(obj), self.module.SyclDevice) else None
@@ -33,8 +44,8 @@ class Dpctl(Adapter):
         )
 
     def array_types(self) -> tuple[type, ...]:
-        memory = sys.modules.get("dpctl.memory._memory")
-        return (memory._Memory,) if memory else ()
+        is_imported = "dpctl.memory" in sys.modules
+        return (sys.modules["dpctl.memory._memory"]._Memory,) if is_imported else ()
 
     def describe_array(self, array: Any) -> list[ArrayRef]:
         (base,) = self.array_types()
@@ -47,9 +58,10 @@ class Dpctl(Adapter):
             ArrayRef(self.name, place, address, size, address, size, (size,), "uint8", kind=kind)
         ]
 
-    def describe_foreign(self, array: Any) -> ArrayRef:
-        """Anything with `__sycl_usm_array_interface__`, through a view that copies nothing."""
-        return self.describe_array(self.module.memory.as_usm_memory(array))[0]
+    def describe_foreign(self, array: Any) -> ArrayRef | None:
+        if not has_sycl_started():
+            return None
+        return self.describe_array(self.module.memory.as_usm_memory(array))[0]  # it copies nothing
 
 
 def _place(device: Any) -> str:

@@ -1,4 +1,4 @@
-"""Looks at an object without running any of its class's code."""
+"""Inspects an object without running any of its class's code."""
 
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any

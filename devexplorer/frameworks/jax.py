@@ -1,23 +1,46 @@
-"""JAX. It keeps its streams to itself."""
+"""JAX: its arrays, its pool and its profiler. It keeps its streams to itself."""
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from devexplorer.frameworks.base import Adapter, ArrayRef, MemoryRecord
+from devexplorer.frameworks.base import Adapter, ArrayRef
 from devexplorer.frameworks.inert import is_a
+from devexplorer.frameworks.installed import distributions, version_of
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator, AllocatorStat
+from devexplorer.model.setup import Framework
 
 _MEASURES = {"allocated": "bytes_in_use", "reserved": "pool_bytes"}
 
 
 class Jax(Adapter):
     name = "jax"
-    modules = ("jax._src.xla_bridge",)
+    gpu_packages = ("jax",)
+
+    @classmethod
+    def read_build(cls, package: Path, site_folders: list[Path]) -> Framework:
+        plugins = " ".join(name for name, *_ in distributions(site_folders, "jax_*_plugin"))
+        major = min(re.findall(r"cuda(\d\d)", plugins), default=None)
+        from_conda = os.path.isdir(Path(sys.prefix, "conda-meta"))  # whose builds need no plugin
+        backend = (
+            "cuda" if major else "rocm" if "rocm" in plugins else None if from_conda else "cpu"
+        )
+        return Framework(cls.name, version_of(package), backend=backend, cuda_version=major)
+
+    def _backends(self) -> dict[str, Any]:
+        """The back ends that are up already: `jax.devices()` would start them."""
+        backends: dict[str, Any] = sys.modules["jax._src.xla_bridge"]._backends
+        return backends
+
+    def initialization(self) -> dict[str, bool]:
+        return {self.name: bool(self._backends())}
 
     def device_name(self, obj: Any) -> str | None:
-        return _place(obj) if is_a(type(obj), sys.modules["jax"].Device) else None
+        return _place(obj) if is_a(type(obj), self.module.Device) else None
 
     def array_types(self) -> tuple[type, ...]:
         return (sys.modules["jax._src.array"].ArrayImpl,)
@@ -26,18 +49,20 @@ class Jax(Adapter):
         found = []
         for shard in () if array.is_deleted() else array._arrays:
             (device,) = shard.devices()
-            extent = (shard.unsafe_buffer_pointer(), shard.on_device_size_in_bytes())
+            try:
+                extent = (shard.unsafe_buffer_pointer(), shard.on_device_size_in_bytes())
+            except (RuntimeError, ValueError):  # its computation failed, or it was donated
+                continue
             shape, dtype = tuple(shard.shape), shard.dtype.name
             found.append(ArrayRef(self.name, _place(device), *extent, *extent, shape, dtype))
         return found
 
     def _device(self, ordinal: int) -> Any:
-        """From the back ends that are up already: `jax.devices()` would start them."""
-        client = self.module._backends.get("cuda")
+        client = self._backends().get("cuda")
         devices = client.local_devices() if client else ()
         return next((device for device in devices if device.local_hardware_id == ordinal), None)
 
-    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
         device = self._device(ordinal)
         stats = (device and device.memory_stats()) or {}
         if not stats.get("pool_bytes"):  # its other allocators keep no pool
@@ -68,8 +93,7 @@ class Jax(Adapter):
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if (device := self._device(ordinal)) is None:
             return {}
-        jax = sys.modules["jax"]
-        return {"synchronize": lambda: jax.block_until_ready(device.client.live_arrays())}
+        return {"synchronize": lambda: self.module.block_until_ready(device.client.live_arrays())}
 
 
 def _place(device: Any) -> str:

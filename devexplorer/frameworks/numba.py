@@ -1,5 +1,6 @@
 """Numba's CUDA target. It has a default stream, but no current one."""
 
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -11,16 +12,20 @@ from devexplorer.model.identity import cuda_id
 
 class Numba(Adapter):
     name = "numba"
-    modules = ("numba.cuda.cudadrv.driver",)
+    gpu_packages = ("numba",)
+
+    @property
+    def _driver(self) -> Any:
+        return sys.modules["numba.cuda.cudadrv.driver"]
 
     def device_name(self, obj: Any) -> str | None:
         try:
-            return cuda_id(obj.id) if isinstance(obj, self.module.Device) else None
+            return cuda_id(obj.id) if isinstance(obj, self._driver.Device) else None
         except ReferenceError:  # Numba hands its devices out as weak proxies
             return None
 
     def stream_types(self) -> tuple[type, ...]:
-        return (self.module.Stream,)
+        return (self._driver.Stream,)
 
     def describe_stream(self, stream: Any) -> StreamRef | None:
         state = instance_dict(stream)
@@ -34,9 +39,9 @@ class Numba(Adapter):
         return StreamRef(int(handle or 0), ordinal, unsafe_reason)
 
     def _ordinal_of_owner(self, stream: Any) -> int | None:
-        """A stream names no context, but its finaliser holds that context's queue of frees."""
-        finalisers = (reference.__callback__ for reference in weakref.getweakrefs(stream))
-        pending = (f.peek() for f in finalisers if isinstance(f, weakref.finalize))
+        """The device whose context made a stream, whose finalizer holds that context's frees."""
+        finalizers = (reference.__callback__ for reference in weakref.getweakrefs(stream))
+        pending = (f.peek() for f in finalizers if isinstance(f, weakref.finalize))
         cells = [
             cell
             for entry in pending
@@ -44,7 +49,7 @@ class Numba(Adapter):
             for cell in getattr(entry[1], "__closure__", None) or ()
         ]
         held = {id(cell.cell_contents) for cell in cells}
-        for ordinal, device in instance_dict(self.module.driver).get("devices", {}).items():
+        for ordinal, device in instance_dict(self._driver.driver).get("devices", {}).items():
             if (context := device.primary_context) is not None and id(
                 context.deallocations
             ) in held:
@@ -52,5 +57,5 @@ class Numba(Adapter):
         return None
 
     def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
-        if instance_dict(self.module.driver).get("is_initialized"):
+        if instance_dict(self._driver.driver).get("is_initialized"):
             yield "default", StreamRef(0, ordinal)

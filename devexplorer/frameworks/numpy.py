@@ -4,18 +4,18 @@ from typing import Any
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import is_a
-from devexplorer.model.memory import HOST
+from devexplorer.model.identity import HOST
 
 
 class NumPy(Adapter):
     name = "numpy"
-    modules = ("numpy",)
+    has_only_host_arrays = True
 
     def array_types(self) -> tuple[type, ...]:
         return (self.module.ndarray,)
 
     def _get(self, array: Any, name: str) -> Any:
-        """As ndarray defines it, whatever a subclass put over it."""
+        """An attribute as ndarray defines it, whatever a subclass put over it."""
         return getattr(self.module.ndarray, name).__get__(array)
 
     def _address(self, array: Any) -> int:

@@ -1,1 +1,1 @@
-"""The small programs that run queries outside the kernel."""
+"""The programs that run in helper processes, one a file. Its `start` gives its server."""

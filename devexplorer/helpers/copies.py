@@ -1,24 +1,23 @@
 """The helper of one `dx.measure()`. It is asked route by route, so a hang costs only that one."""
 
-from devexplorer.ipc.guard import Guard
+from functools import cache, partial
+
+from devexplorer.ipc.server import Server
 from devexplorer.model.records import Machine
-from devexplorer.model.work import Route, Transfer
+from devexplorer.model.work import Transfer
+from devexplorer.query.common import requests
 from devexplorer.query.runtime.copies import Copier
 from devexplorer.resolver.cuda import Cuda
+from devexplorer.resolver.limits import driver_guard
 
 
-class Program:
-    def __init__(self, guard: Guard) -> None:
-        self._cuda = Cuda(guard)
-        self._copier: Copier | None = None
+def start(status_descriptor: int) -> Server:
+    guard = driver_guard(status_descriptor)
+    copier = cache(partial(Copier, Cuda(guard)))  # its buffers serve every route
 
-    def measure(
-        self, route: Route, source: int | None, target: int | None, max_bytes: int
-    ) -> Machine:
-        self._copier = self._copier or Copier(self._cuda, max_bytes)
-        return Machine(
-            transfers=(self._copier.measure(Transfer(route, "skipped"), source, target),)
-        )
+    def measure(request: requests.MeasureCopy) -> Machine:
+        plan = Transfer(request.route, "skipped")
+        transfer = copier(request.max_bytes).measure(plan, request.source, request.target)
+        return Machine(transfers=(transfer,))
 
-    def between_questions(self) -> None:
-        return None
+    return Server(guard, [requests.MeasureCopy.handled_by(measure)])

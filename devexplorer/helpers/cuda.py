@@ -1,29 +1,30 @@
 """The one-shot helper that calls `cuInit`, which would freeze the kernel's devices."""
 
-from devexplorer.ipc.guard import Guard
+from devexplorer.ipc.server import Server
 from devexplorer.model.missing import Missing
 from devexplorer.model.records import Machine
-from devexplorer.query.common.entry_points import resolve_cuda
+from devexplorer.query.common import requests
 from devexplorer.query.runtime.devices import read_cuda_devices
+from devexplorer.query.runtime.entry_points import resolve_cuda
 from devexplorer.query.runtime.probes import run_probes
 from devexplorer.resolver.cuda import Cuda
+from devexplorer.resolver.limits import driver_guard
 
 
-class Program:
-    def __init__(self, guard: Guard) -> None:
-        self._cuda = Cuda(guard)
+def start(status_descriptor: int) -> Server:
+    guard = driver_guard(status_descriptor)
+    cuda = Cuda(guard)
 
-    def catalogue(self) -> Machine:
-        return read_cuda_devices(self._cuda)
-
-    def probes(self) -> Machine:
-        return run_probes(self._cuda)
-
-    def resolve(self, name: str, version: int | None) -> Machine:
-        driver_version = self._cuda.call("cuDriverGetVersion")
+    def resolve(request: requests.ResolveFunction) -> Machine:
+        driver_version = cuda.call("cuDriverGetVersion")
         if isinstance(driver_version, Missing):
             return Machine()
-        return Machine(entry_points=(resolve_cuda(self._cuda, name, version, driver_version),))
+        entry = resolve_cuda(cuda, request.name, request.version, driver_version)
+        return Machine(entry_points=(entry,))
 
-    def between_questions(self) -> None:
-        return None
+    handlers = [
+        requests.ReadCudaDevices.handled_by(lambda _: read_cuda_devices(cuda)),
+        requests.RunProbes.handled_by(lambda _: run_probes(cuda)),
+        requests.ResolveFunction.handled_by(resolve),
+    ]
+    return Server(guard, handlers)

@@ -1,4 +1,4 @@
-"""The long-lived helper: all of NVML. Its first answer, `glance`, waits for no slow import."""
+"""The long-lived helper for NVML. Its first answer, a quick summary, waits for no slow import."""
 
 import time
 from collections import deque
@@ -7,21 +7,33 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from devexplorer.ipc.guard import Guard
+from devexplorer.ipc.server import Server
 from devexplorer.model.missing import known
+from devexplorer.query.common import requests
 from devexplorer.query.nvml.cards import find_cards
-from devexplorer.query.nvml.fields import FIRST_NUMBERS
+from devexplorer.query.nvml.fields import named
+from devexplorer.resolver.limits import driver_guard
 from devexplorer.resolver.nvml import Nvml
 
 if TYPE_CHECKING:
     from devexplorer.model.records import Machine, Sample
     from devexplorer.query.nvml.inventory import Inventory
 
+_QUICK_FIELDS = named(("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent"))
 _BUFFERED_ROUNDS = 600
-_PATIENCE = 1.25  # intervals; a kernel that asks on time needs no extra samples
+_GRACE_INTERVALS = 1.25  # a kernel that asks on time needs no extra samples
 
 
-class Program:
+class NvmlServer(Server):
     def __init__(self, guard: Guard) -> None:
+        handlers = [
+            requests.ReadQuickSummary.handled_by(self._quick_summary),
+            requests.ReadInventory.handled_by(lambda _: self._inventory.read_all()),
+            requests.Tick.handled_by(self._tick),
+            requests.StopTicks.handled_by(self._stop_ticks),
+            requests.ResolveFunction.handled_by(lambda r: self._inventory.resolve(r.name)),
+        ]
+        super().__init__(guard, handlers)
         self._nvml = Nvml(guard)
         self._buffer: deque[tuple[Sample, ...]] = deque(maxlen=_BUFFERED_ROUNDS)
         self._interval: float | None = None
@@ -33,38 +45,32 @@ class Program:
 
         return Inventory(self._nvml)
 
-    def glance(self) -> dict[str, dict[str, Any]]:
-        """The least that is worth showing of each device, by label."""
+    def _quick_summary(self, _request: requests.ReadQuickSummary) -> dict[str, dict[str, Any]]:
         return {
-            card.id: {name: known(value) for name, value in card.read(FIRST_NUMBERS).items()}
+            card.id: {name: known(value) for name, value in card.read(_QUICK_FIELDS).items()}
             for card in known(find_cards(self._nvml)) or ()
         }
 
-    def inventory(self) -> "Machine":
-        return self._inventory.read_all()
-
-    def tick(self, interval_seconds: float) -> "Machine":
-        """Fresh telemetry, after the samples taken here while the kernel was too busy to ask."""
-        self._interval = interval_seconds
-        self._due = time.monotonic() + interval_seconds * _PATIENCE
+    def _tick(self, request: requests.Tick) -> "Machine":
+        self._interval = request.interval_seconds
+        self._due = time.monotonic() + request.interval_seconds * _GRACE_INTERVALS
         fresh = self._inventory.read_telemetry_and_processes()
         missed = [sample for samples in self._buffer for sample in samples]
         self._buffer.clear()
         return replace(fresh, samples=(*missed, *fresh.samples))
 
-    def resolve(self, name: str) -> "Machine":
-        return self._inventory.resolve(name)
-
-    def rest(self) -> dict[str, Any]:
-        """Stop sampling, so that the helper can go idle and end."""
+    def _stop_ticks(self, _request: requests.StopTicks) -> None:
         self._interval = None
         self._buffer.clear()
-        return {}
 
-    def between_questions(self) -> float | None:
+    def between_requests(self) -> float | None:
         if self._interval is None:
             return None
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + self._interval
             self._buffer.append(self._inventory.read_telemetry_and_processes().samples)
         return max(self._due - time.monotonic(), 0.001)
+
+
+def start(status_descriptor: int) -> Server:
+    return NvmlServer(driver_guard(status_descriptor))

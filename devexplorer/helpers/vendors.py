@@ -3,38 +3,38 @@
 from dataclasses import replace
 from importlib import import_module
 
-from devexplorer.frameworks import own_device_backends
-from devexplorer.frameworks.torch.devices import read_torch_devices
-from devexplorer.ipc.guard import Guard
+from devexplorer.frameworks import imported_adapters
+from devexplorer.ipc.server import Server
 from devexplorer.model.missing import Missing
-from devexplorer.model.records import TORCH, Machine, Unavailable
+from devexplorer.model.records import Machine
 from devexplorer.model.setup import Framework
+from devexplorer.model.unavailable import TORCH, Unavailable, UnavailableLog
+from devexplorer.query.common import requests
 from devexplorer.query.runtime.sycl import read_sycl
+from devexplorer.resolver.limits import driver_guard
 from devexplorer.resolver.sycl import Sycl, attempt
 
 
-class Program:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+def start(status_descriptor: int) -> Server:
+    guard = driver_guard(status_descriptor)
 
-    def sycl(self) -> Machine:
-        return read_sycl(Sycl(self._guard))
+    def read_torch(_request: requests.ReadTorchDevices) -> Machine:
+        answer = attempt(guard, "", "starting torch", _read_torch)
+        if isinstance(answer, Missing):
+            return Machine(unavailable=(Unavailable.of(answer, TORCH),))
+        return answer
 
-    def torch(self) -> Machine:
-        answer = attempt(self._guard, "", "starting torch", _read_torch)
-        return (
-            Machine(unavailable=(Unavailable(TORCH, answer.reason),))
-            if isinstance(answer, Missing)
-            else answer
-        )
-
-    def between_questions(self) -> None:
-        return None
+    handlers = [
+        requests.ReadSyclDevices.handled_by(lambda _: read_sycl(Sycl(guard))),
+        requests.ReadTorchDevices.handled_by(read_torch),
+    ]
+    return Server(guard, handlers)
 
 
 def _read_torch() -> Machine:
     import_module("torch")
-    for backend in own_device_backends():
-        machine = read_torch_devices(backend, in_kernel=False)
-        return replace(machine, frameworks=(backend.refine_build(Framework(backend.name)),))
-    return Machine()
+    unavailable = UnavailableLog()
+    for adapter in imported_adapters(unavailable):
+        if adapter.has_own_devices() and (machine := adapter.read_devices(in_kernel=False)):
+            return replace(machine, frameworks=(adapter.refine_build(Framework(adapter.name)),))
+    return Machine(unavailable=unavailable.records())

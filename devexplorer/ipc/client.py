@@ -1,45 +1,42 @@
-"""The kernel's line to a helper program: started on need, restarted past calls that kill it."""
+"""Runs in the user's process: asks a helper, and restarts it past the calls that kill it."""
 
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
+from typing import Any, NamedTuple, TypeVar
 
-from devexplorer.ipc.child import Child
+from devexplorer import log
+from devexplorer.ipc.child import Child, Program
 from devexplorer.ipc.environment import Variables
-from devexplorer.ipc.guard import FailedCall
-from devexplorer.model.errors import describe_error
-from devexplorer.model.interrupts import uninterrupted
+from devexplorer.ipc.messages import Envelope, FailedCall, Reply, Request
 from devexplorer.model.missing import Cause, Missing
 
-if TYPE_CHECKING:
-    from devexplorer.model.records import Machine
-
-Answer: TypeAlias = Union["Machine", Missing]  # the records are slow to import
+A = TypeVar("A")
 
 _RETRY_AFTER_SECONDS = 300.0
-_MOST_RESTARTS = 40
-_MOST_BLAMELESS_DEATHS = 2
+_MAX_RESTARTS = 40
+_MAX_UNEXPLAINED_DEATHS = 2
 
 
 class _SkipEntry(NamedTuple):
+    """A failed call, when it may be tried again, and the process that it ended."""
+
     failed_call: FailedCall
     until: float
     process: Child
 
 
 class Helper:
-    """Asks `devexplorer.helpers.<program>`. A one-shot helper ends after each answer.
+    """A helper program, started when it is first asked. A one-shot one ends after each answer.
 
     Without `restarts`, a call that kills the helper is the answer, and is not worked around.
     """
 
     def __init__(
         self,
-        program: str,
+        program: Program,
         variables: Variables | None = None,
         *,
         one_shot: bool = False,
@@ -55,59 +52,29 @@ class Helper:
         self._stops = 0
         _helpers.add(self)
 
-    def submit(self, question: str, **arguments: object) -> Future[Answer]:
+    def submit(self, request: Request[A]) -> Future[A | Missing]:
         """Ask on a short-lived thread, so that the caller can give up or be interrupted."""
-        future: Future[Answer] = Future()
+        future: Future[A | Missing] = Future()
         stops = self._stops
 
         def answer() -> None:
-            future.set_result(self._answer(question, arguments, stops))
+            future.set_result(self._answer(request, stops))
 
         threading.Thread(target=answer, name="devexplorer-ask", daemon=True).start()
         return future
 
-    def submit_plain(self, question: str, **arguments: object) -> Future[dict[str, Any] | Missing]:
-        """The same, for a question that is answered with a dict."""
-        return cast("Future[dict[str, Any] | Missing]", self.submit(question, **arguments))
+    def ask(self, request: Request[A]) -> A | Missing:
+        """Ask and wait. It is for background threads, which no interrupt reaches."""
+        return self._answer(request, self._stops)
 
-    def post_plain(self, question: str, **arguments: object) -> Callable[[float], dict[str, Any]]:
-        """Let the helper work while the caller does, without the half millisecond of a thread.
-
-        Gives a function that waits so many seconds for the answer. That is empty unless the helper
-        was running and free: only `submit` starts one, or deals with its failures.
-        """
-        request: dict[str, Any] = {"question": question, "arguments": arguments}
-
-        @uninterrupted()
-        def if_free(step: Callable[[Child], dict[str, Any] | None]) -> dict[str, Any]:
-            if not self._lock.acquire(blocking=False):
-                return {}
-            try:
-                return (step(self._child) if self._child else None) or {}
-            except BaseException:
-                if self._child:  # or the next question would wait for a reply that is lost
-                    self._child.kill()
-                raise
-            finally:
-                self._lock.release()
-
-        def post(child: Child) -> None:
-            request["strikes"] = self._failed_calls()
-            child.post(request)
-
-        if_free(post)
-        return lambda wait: if_free(lambda child: child.collect(request, wait)).get("plain", {})
-
-    def ask(self, question: str, **arguments: object) -> Answer:
-        """For a background thread, which has nothing better to do than to wait."""
-        return self._answer(question, arguments, self._stops)
-
-    def _answer(self, question: str, arguments: dict[str, object], stops: int) -> Answer:
+    def _answer(self, request: Request[A], stops: int) -> A | Missing:
+        doing = f"{type(request).__name__} in the {self._program.name} helper"
         try:
-            with self._lock:
-                return self._ask({"question": question, "arguments": arguments}, stops)
+            with self._lock, log.timed(doing):
+                answer: A | Missing = self._ask(request, stops)
+                return answer
         except Exception as error:  # noqa: BLE001 (a thread's traceback would land in a cell)
-            return self._failure(f"failed ({describe_error(error)})")
+            return self._failure(f"failed ({log.caught(error, doing)})")
 
     def is_started(self) -> bool:
         return self._child is not None
@@ -117,7 +84,7 @@ class Helper:
         return bool(self._skip_entries)
 
     def stop(self) -> None:
-        """End the process and any question in progress. The next question starts afresh."""
+        """End the process and any request in progress. The next request starts a new one."""
         self._stops += 1
         if child := self._child:
             child.kill()
@@ -129,63 +96,61 @@ class Helper:
             finally:
                 self._lock.release()
 
-    def _ask(self, request: dict[str, Any], stops: int) -> Answer:
+    def _ask(self, request: Request[Any], stops: int) -> Any:
         if os.name != "posix":
-            return Missing(Cause.NOT_SUPPORTED, "reading this machine's GPUs needs Linux or WSL")
-        blameless = 0
-        for _ in range(_MOST_RESTARTS):
+            return Missing(Cause.NOT_SUPPORTED, "reading this machine needs Linux or WSL")
+        name, unexplained = type(request).__name__, 0
+        for _ in range(_MAX_RESTARTS):
             if self._stops != stops:
                 return self._failure("was stopped")
             self._child = self._child or Child(self._program, self._variables)
-            reply = self._child.exchange({**request, "strikes": self._failed_calls()})
-            if reply is not None:
-                return self._read(reply, request["question"], self._child)
+            envelope = Envelope(request=name, fields=vars(request), failed_calls=self._to_skip())
+            if (reply := self._child.exchange(envelope)) is not None:
+                return self._read(reply, name, self._child)
             failed_call = self._end_child()
             if failed_call and not self._restarts:
-                return Missing(Cause.HUNG if failed_call.hung else Cause.OTHER, failed_call.reason)
-            blameless += failed_call is None
-            if blameless > _MOST_BLAMELESS_DEATHS:
+                return failed_call.as_missing()
+            unexplained += failed_call is None
+            if unexplained > _MAX_UNEXPLAINED_DEATHS:
                 break
-        return self._failure("keeps ending without an answer")
+        return self._failure(f"keeps ending without an answer; set {log.VARIABLE} to see why")
 
-    def _read(self, reply: dict[str, Any], question: str, child: Child) -> Answer:
-        if "plain" in reply:
-            return cast("Answer", reply["plain"])
-        from devexplorer.model.delta import decode_changes
-
+    def _read(self, reply: Reply, name: str, child: Child) -> Any:
         is_in_step = False
         try:
             if "error" in reply:
                 return self._failure(f"failed ({reply['error']})")
-            answer = child.answers[question] = decode_changes(
-                reply["answer"], child.answers.get(question)
-            )
+            if "machine" in reply:
+                from devexplorer.model.delta import decode_changes  # the records load slowly
+
+                previous = child.last_answers.get(name)
+                child.last_answers[name] = decode_changes(reply["machine"], previous)
             is_in_step = True
-            return answer
+            return reply["value"] if "value" in reply else child.last_answers[name]
         finally:
             if self._one_shot or not is_in_step:  # its next changes would be from another answer
                 self._end_child()
 
-    def _failed_calls(self) -> list[FailedCall]:
-        """A call is tried again after a while, unless its last victim still hangs in the driver."""
+    def _to_skip(self) -> list[FailedCall]:
+        """The failed calls. Each is tried again after a while, unless its process still hangs."""
         now = time.monotonic()
         self._skip_entries = [
-            s for s in self._skip_entries if now < s.until or s.process.is_running()
+            entry for entry in self._skip_entries if now < entry.until or entry.process.is_running()
         ]
         return [entry.failed_call for entry in self._skip_entries]
 
     def _end_child(self) -> FailedCall | None:
-        """Gives the driver call that was to blame for its end, if any."""
+        """End the process, and give the call that had ended or hung it, if any."""
         child, self._child = self._child, None
         if child is None or (failed_call := child.end()) is None:
             return None
-        self._skip_entries.append(
-            _SkipEntry(failed_call, time.monotonic() + _RETRY_AFTER_SECONDS, child)
-        )
+        log.warning("%s (%s)", failed_call.reason, failed_call.target or "no one device")
+        until = time.monotonic() + _RETRY_AFTER_SECONDS
+        self._skip_entries.append(_SkipEntry(failed_call, until, child))
         return failed_call
 
     def _failure(self, what: str) -> Missing:
-        return Missing(Cause.OTHER, f"the {self._program} helper process {what}")
+        return Missing(Cause.OTHER, f"the {self._program.name} helper process {what}")
 
     def _leave_to_parent(self) -> None:
         self._lock = threading.Lock()

@@ -1,27 +1,13 @@
-"""The environment that makes a helper see the driver as this process would."""
+"""Runs in the user's process: the environment in which a helper finds the same libraries."""
 
-import ctypes
 import os
 import sys
 from pathlib import Path
 
-VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
-DEVICE_ORDER = "CUDA_DEVICE_ORDER"
 # The loader reads these once, at start-up: setting them in a cell changes nothing for the kernel.
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 Variables = dict[str, str | None]
-
-
-def cuda_variables() -> Variables:
-    """What the driver would read now. `os.putenv` and C code change that behind `os.environ`."""
-    names = {VISIBLE_DEVICES, DEVICE_ORDER, *(n for n in os.environ if n.startswith("CUDA_"))}
-    if os.name != "posix":
-        return {name: os.environ.get(name) for name in sorted(names)}
-    getenv = ctypes.PyDLL(None).getenv  # keeps the GIL, so no thread sets a variable meanwhile
-    getenv.restype = ctypes.c_char_p
-    values = {name: getenv(os.fsencode(name)) for name in sorted(names)}
-    return {name: None if value is None else os.fsdecode(value) for name, value in values.items()}
 
 
 def helper_environment(overrides: Variables) -> dict[str, str]:
@@ -34,6 +20,7 @@ def helper_environment(overrides: Variables) -> dict[str, str]:
 
 
 def startup_environment() -> dict[str, str]:
+    """The variables that this process was started with."""
     try:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     except OSError:

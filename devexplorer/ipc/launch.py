@@ -8,9 +8,9 @@ import sys
 
 
 def main() -> None:
-    program, import_path, parent, channel, note = json.loads(sys.argv[1])
+    module, only_needs, import_path, parent, channel, status = json.loads(sys.argv[1])
     sys.path[:0] = import_path
-    if sys.flags.no_site and not all(map(importlib.util.find_spec, ("pynvml", "psutil"))):
+    if not all(map(importlib.util.find_spec, only_needs)):
         importlib.import_module("site").main()  # a .pth file may be what finds them
     # The kernel's own copy of the package, even if the kernel found it in its working folder.
     init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
@@ -19,7 +19,7 @@ def main() -> None:
     assert spec.loader is not None
     sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    importlib.import_module("devexplorer.ipc.server").serve(program, parent, channel, note)
+    importlib.import_module("devexplorer.ipc.server").serve(module, parent, channel, status)
 
 
 if __name__ == "__main__":

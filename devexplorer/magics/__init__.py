@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from devexplorer import log
 from devexplorer.magics import completion, hooks, recorded_cell
 from devexplorer.query.kernel import initialization
 
@@ -17,7 +18,7 @@ def load(shell: Any) -> None:
         return commands.run(shell, line)
 
     def recorded(line: str, cell: str) -> object:
-        """Show what this cell does to the GPUs. `%gpu help` lists the options."""
+        """Show what this cell does to the GPUs. `%%gpu --help` lists the options."""
         return recorded_cell.run_cell(shell, line, cell)
 
     def gpu_paste(line: str, cell: str) -> None:
@@ -34,6 +35,8 @@ def load(shell: Any) -> None:
     shell.input_transformers_cleanup.append(recorded_cell.rewrite)
     initialization.start_watching()
     shell.events.register("post_run_cell", hooks.after_cell)
+    if problem := log.problem():
+        print(problem, file=sys.stderr)
 
 
 def unload(shell: Any) -> None:

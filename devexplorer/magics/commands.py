@@ -17,7 +17,8 @@ def _help(_shell: Any) -> None:
         written = command.usage(name)
         gap = "\n" + " " * _HELP_WIDTH if len(written) > _HELP_WIDTH else ""
         print(f"{written:<{_HELP_WIDTH}}{gap}  {command.summary}")
-    print(f"\nDemos: {', '.join(dx.demos())}. From Python: import devexplorer as dx")
+    print("\nAdd --help to a command to see its options.")
+    print(f"Demos: {', '.join(dx.demos())}. From Python: import devexplorer as dx")
 
 
 COMMANDS = {

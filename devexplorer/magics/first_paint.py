@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from IPython.display import display
 
 from devexplorer.model.missing import known
+from devexplorer.query.common import requests
 from devexplorer.query.machine.helpers import NVML_HELPER
 
 _WAIT_SECONDS = 4.0
@@ -16,7 +17,7 @@ def first_paint() -> Iterator[None]:
     handle = None
     try:
         if not NVML_HELPER.is_started():
-            asked = NVML_HELPER.submit_plain("glance")
+            asked = NVML_HELPER.submit(requests.ReadQuickSummary())
             from devexplorer.render.text.quick_summary import (
                 quick_summary,  # while the helper starts
             )

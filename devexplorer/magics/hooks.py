@@ -6,6 +6,7 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
+from devexplorer import log
 from devexplorer.query.kernel import initialization
 
 CELL_WATCH = "devexplorer.query.profile.cell_watch"
@@ -31,7 +32,8 @@ def after_cell(result: Any) -> None:
         if (watch := sys.modules.get(CELL_WATCH)) and watch.WATCH.is_on:
             _add_footer(watch.WATCH, result)
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
-        print(f"devexplorer could not look at this cell's outcome ({type(problem).__name__}).")
+        reason = log.caught(problem, "the check after a cell")
+        print(f"devexplorer could not check this cell's outcome ({reason}).")
 
 
 def _add_footer(watch: Any, result: Any) -> None:
@@ -45,7 +47,7 @@ def _add_footer(watch: Any, result: Any) -> None:
 
 
 def _chained_text(error: BaseException | None) -> str:
-    """Libraries often raise an error of their own from the one that tells what happened."""
+    """The text of an error and its causes: libraries wrap the one that says what happened."""
     chain: list[BaseException] = []
     while error is not None and len(chain) < _LONGEST_CHAIN:
         chain.append(error)

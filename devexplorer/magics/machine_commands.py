@@ -9,14 +9,14 @@ from typing import Any
 from IPython.display import display
 
 import devexplorer as dx
-from devexplorer.magics.options import VERBATIM, Command, MagicUsageError, Option, variable_name
+from devexplorer.magics.options import Command, MagicUsageError, Option, variable_name
 from devexplorer.model.errors import unknown_choice
 
-_MIN_FREE = re.compile(r"--min-free[= ]\s*([0-9]+\.?[0-9]*|\.[0-9]+)(?:\s*(?:GiB|GB|G))?(?!\S)")
+_GIB_SPELLINGS = ("GiB", "GB", "G")
 
 
 def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
-    """An explorer replaces the one that the same cell made for the same `slot`."""
+    """Show an explorer, in place of the one that the same cell made for the same `slot`."""
     if not hasattr(shell, "kernel"):  # a terminal
         from devexplorer.api.snapshot import machine_of
 
@@ -50,7 +50,7 @@ def _paste(shell: Any, cell: str, output: str | None = None) -> None:
 
 
 def demo_names() -> list[str]:
-    """A function of its own, so that `dx.demos` is not imported until Tab is pressed."""
+    """The demos' names, without importing `dx.demos` until Tab is pressed."""
     return list(dx.demos())
 
 
@@ -72,7 +72,7 @@ def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> Non
         return dx.demo(word)
 
     if len(sides) not in (1, 2):
-        raise MagicUsageError("Name two, or one to compare with this machine now")
+        raise MagicUsageError("Name two things to compare, or one to compare with this machine")
     first, *rest = map(snapshot, sides)
     display(dx.diff(first, rest[0] if rest else dx.snapshot(), telemetry=telemetry))
 
@@ -87,47 +87,67 @@ def _doctor(
         display(findings)
 
 
-def _pick(_shell: Any, words: str) -> None:
+def _pick(_shell: Any, count: int = 1, min_free: float = 0) -> None:
     from devexplorer.api.pick import pick_and_set
-    from devexplorer.render.text.machine import printable_lines
+    from devexplorer.model.text import printable_lines
 
-    least = _MIN_FREE.search(words)
-    count = _MIN_FREE.sub("", words, count=1).strip() or "1"
-    if not re.fullmatch("[0-9]{1,6}", count):
-        raise MagicUsageError("N must be a whole number, and GIB a number")
-    print(printable_lines(pick_and_set(int(count), float(least[1] if least else 0) * 2**30)))
+    print(printable_lines(pick_and_set(count, min_free * 2**30)))
 
 
+def gibibytes(word: str) -> float:
+    """A number that may end in its unit. argparse names this function in its error."""
+    return float(word.rstrip("GiB"))
+
+
+_FILES = "saved snapshots, or files with other tools' output"
 COMMANDS = {
     "": Command("explore this machine, live", _show),
     "open": Command(
-        "explore a saved snapshot, or other tools' output", _open, Option("files", "FILE...", "+")
+        "explore a saved snapshot, or other tools' output",
+        _open,
+        Option("files", _FILES, "FILE...", "+"),
     ),
     "demo": Command(
-        "explore a bundled machine", _demo, Option("name", "NAME", "?", offers=demo_names)
+        "explore a bundled machine",
+        _demo,
+        Option("name", "which demo; %gpu help lists them", "NAME", "?", offers=demo_names),
     ),
     "diff": Command(
         "compare two snapshots, files or demos",
         _diff,
-        Option("sides", "A [B]", "*", offers=_named_snapshots),
-        Option("--telemetry"),
+        Option(
+            "sides",
+            "each a variable, a file or a demo; B is this machine by default",
+            "A [B]",
+            "*",
+            offers=_named_snapshots,
+        ),
+        Option("--telemetry", "also compare what changes from second to second"),
     ),
     "doctor": Command(
         "say what is wrong, and the fix",
         _doctor,
-        Option("files", "FILE...", "*"),
-        Option("--deep"),
-        Option("--markdown"),
+        Option("files", f"{_FILES}; this kernel by default", "FILE...", "*"),
+        Option("--deep", "also put each GPU to work for a moment, in a helper process"),
+        Option("--markdown", "print a bug report, without user names or home folders"),
     ),
     "pick": Command(
         "use the freest, best linked GPUs",
         _pick,
-        Option("words", "[N]", VERBATIM),  # since a unit may follow GIB, after a space
-        Option("--min-free", "GIB"),
+        Option("count", "how many GPUs; 1 by default", "N", "?", convert=int),
+        Option(
+            "--min-free",
+            "the free memory that each must have, in GiB",
+            "GIB",
+            convert=gibibytes,
+            units=_GIB_SPELLINGS,
+        ),
     ),
 }
 PASTE = Command(
     "explore the nvidia-smi output, or the like, below",
     _paste,
-    Option("--output", "NAME", convert=variable_name, short="-o"),
+    Option(
+        "--output", "keep the snapshot in a variable", "NAME", convert=variable_name, short="-o"
+    ),
 )

@@ -9,19 +9,22 @@ import devexplorer as dx
 from devexplorer.magics import hooks
 from devexplorer.magics.options import VERBATIM, Command, MagicUsageError, Option
 from devexplorer.model.errors import describe_error
+from devexplorer.model.text import printable
 
 
 def _who(_shell: Any, device: str | None = None) -> None:
     from devexplorer.api.holders import read_holders
-    from devexplorer.render.html import templating as html
+    from devexplorer.model.unavailable import ARRAYS
+    from devexplorer.render.formatting import all_unreadable
+    from devexplorer.render.html import memory, templating
     from devexplorer.render.text import machine as text
 
     found = read_holders(device)
     nothing = f"No arrays were found on {device or 'any GPU. For the host, run %gpu who cpu'}."
-    plain = text.holders(found) if found.holders else text.printable(nothing)
-    publish_display_data(
-        {"text/plain": plain, "text/html": html.standalone("holders", found, nothing=nothing)}
-    )
+    lines = [*all_unreadable(found, ARRAYS), *([] if found.holders else [nothing])]
+    plain = [*map(printable, lines), *([text.holders(found)] if found.holders else [])]
+    markup = templating.standalone(memory.holders(found, nothing))
+    publish_display_data({"text/plain": "\n".join(plain), "text/html": markup})
 
 
 def _free(_shell: Any, device: str | None = None, dry_run: bool = False) -> None:
@@ -45,20 +48,32 @@ def _oom(_shell: Any, state: str) -> None:
     print(f"Notes under out-of-memory errors are {state}.")
 
 
-_DEVICE = Option("device", "DEVICE", "?")
+_DEVICE = Option(
+    "device", "one GPU, such as cuda:0, or cpu for the host; all GPUs by default", "DEVICE", "?"
+)
 COMMANDS = {
     "who": Command("name what holds memory; cpu for the host's", _who, _DEVICE),
     "free": Command(
-        "drop hidden references and caches", _free, _DEVICE, Option("--dry-run", short="-n")
+        "free old outputs, tracebacks and caches",
+        _free,
+        _DEVICE,
+        Option("--dry-run", "say what would be freed, and change nothing", short="-n"),
     ),
     "where": Command(
         "say where an array, or a model's arrays, live",
         _where,
-        Option("expression", "EXPRESSION", VERBATIM),
+        Option(
+            "expression", "Python code for an array, a model or a container", "EXPRESSION", VERBATIM
+        ),
     ),
     "oom": Command(
-        "explain out-of-memory errors, or do not",
+        "turn the notes under out-of-memory errors on or off",
         _oom,
-        Option("state", "on|off", choices=("on", "off")),
+        Option(
+            "state",
+            "whether an out-of-memory error gets a note under it",
+            "on|off",
+            choices=("on", "off"),
+        ),
     ),
 }

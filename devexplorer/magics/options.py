@@ -18,23 +18,30 @@ VERBATIM = "the rest of the line, as it was typed"
 
 
 class MagicUsageError(Exception):
-    """Its message is followed by how to write the command."""
+    """A mistake in the words after a magic. Its message is followed by the command's usage."""
 
 
 class Option(NamedTuple):
-    """A switch, unless it has a `value` to show. `nargs` is argparse's, or `VERBATIM`."""
+    """A flag or a positional argument. It is a switch unless it has a `value` to show."""
 
     name: str
+    help: str
     value: str | None = None
-    nargs: str | None = None
+    nargs: str | None = None  # argparse's, or `VERBATIM`
     convert: Callable[[str], object] = str
     short: str | None = None
     choices: tuple[str, ...] = ()
     offers: Callable[[], Iterable[str]] = tuple  # to Tab, though any word is taken
+    units: tuple[str, ...] = ()  # which may follow its value after a space
 
     @property
     def is_flag(self) -> bool:
         return self.name.startswith("-")
+
+    def spelling(self) -> str:
+        """As in "-o, --output NAME"."""
+        flags = ", ".join(filter(None, (self.short, self.name))) if self.is_flag else None
+        return " ".join(filter(None, (flags, self.value)))
 
     def usage(self) -> str:
         if not self.is_flag:
@@ -44,7 +51,7 @@ class Option(NamedTuple):
 
 
 class Command:
-    """`work` is called with the shell and, by name, only the options that were given."""
+    """A magic's command. `work` gets the shell and, by name, the options that were given."""
 
     def __init__(self, summary: str, work: Callable[..., object], *options: Option) -> None:
         self.summary, self.options, self._work = summary, options, work
@@ -52,9 +59,16 @@ class Command:
     def usage(self, name: str) -> str:
         return " ".join([name, *(option.usage() for option in self.options)]).strip()
 
+    def help(self, name: str) -> str:
+        """The usage and summary, then a line for each option."""
+        spelled = [option.spelling() for option in self.options]
+        width = max(map(len, spelled), default=0)
+        lines = (f"  {s:<{width}}  {o.help}" for s, o in zip(spelled, self.options, strict=True))
+        return "\n".join([f"{self.usage(name)}: {self.summary}", *lines])
+
     def run(self, name: str, shell: Any, line: str, **more: object) -> object:
         if without_comment(line).strip() in HELP_FLAGS:
-            raise UsageError(f"{self.usage(name)}: {self.summary}")
+            raise UsageError(self.help(name))  # which also keeps the rest of a cell from running
         try:
             with user_errors():
                 return self._work(shell, **self.parse(line), **more)
@@ -69,6 +83,10 @@ class Command:
             words = shlex.split(line, posix=os.name == "posix")
         except ValueError as error:
             raise MagicUsageError(error) from None
+        units = {unit for option in self.options for unit in option.units}
+        for position in reversed(range(1, len(words))):
+            if words[position] in units:  # "30 GiB" is one value
+                words[position - 1 : position + 1] = [words[position - 1] + words[position]]
         parser = _Parser(self.options)  # whose intermixed parsing would forget a "--"
         given = vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
         for option in self.options:
@@ -98,7 +116,7 @@ class _Parser(argparse.ArgumentParser):
 
 def variable_name(word: str) -> str:
     if not word.isidentifier() or keyword.iskeyword(word):
-        raise MagicUsageError(f"{word!r} is not a variable's name")
+        raise MagicUsageError(f"{word!r} is not a valid variable name")
     return word
 
 
@@ -108,10 +126,8 @@ def without_comment(line: str) -> str:
 
 @contextmanager
 def user_errors() -> Iterator[None]:
-    """No traceback: IPython would store it in place of the one that the user is debugging."""
+    """Show our errors without a traceback, which would replace the one that the user debugs."""
     try:
         yield
     except dx.DevExplorerError as error:
-        from devexplorer.render.text.machine import printable_lines
-
-        raise UsageError(printable_lines(str(error))) from None
+        raise UsageError(str(error)) from None

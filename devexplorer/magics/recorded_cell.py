@@ -13,19 +13,27 @@ from IPython.core.inputtransformer2 import leading_indent
 from IPython.display import display
 
 import devexplorer as dx
+from devexplorer import log
 from devexplorer.magics.options import Command, MagicUsageError, Option, variable_name
 
 OPTIONS = (
-    Option("--trace"),
-    Option("--hz", "RATE", convert=float),
-    Option("--max-records", "N", convert=int),
-    Option("--output", "NAME", convert=variable_name, short="-o"),
+    Option("--trace", "also show each stream's kernels and copies"),
+    Option("--hz", "samples a second, from 0.5 to 200; 20 by default", "RATE", convert=float),
+    Option(
+        "--max-records",
+        "the kernels and copies that a trace keeps; 100,000 by default",
+        "N",
+        convert=int,
+    ),
+    Option(
+        "--output", "keep the recording in a variable", "NAME", convert=variable_name, short="-o"
+    ),
 )
 _FIRST_LINE = re.compile(r"%%(?:gpu|devexplorer)(?=\s|$)(.*)", re.DOTALL)
 
 
 def rewrite(lines: list[str]) -> list[str]:
-    """An input transformer. Another cell magic must come first, so above one, `run_cell` serves."""
+    """The input transformer. It leaves `%%gpu` above another cell magic to `run_cell`."""
     match = _FIRST_LINE.fullmatch(lines[0]) if lines else None
     following = next((line for line in lines[1:] if line.strip()), "")
     if match is None or following.lstrip().startswith("%%"):
@@ -43,14 +51,15 @@ def _reporting_failure() -> Iterator[None]:
     try:
         yield
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
-        print(f"devexplorer could not finish the recording ({problem!r}).")
+        reason = log.caught(problem, "finishing the recording")
+        print(f"devexplorer could not finish the recording ({reason}).")
 
 
 class _Session:
     def __init__(self, shell: Any, output: str | None = None, **options: Any) -> None:
         self._shell, self._variable = shell, output
         if "max_records" in options and "trace" not in options:
-            raise MagicUsageError("--max-records is for --trace")
+            raise MagicUsageError("--max-records needs --trace")
         self._recording = dx.record(**options).__enter__()
 
     def end(self, error: BaseException | None) -> None:
@@ -65,7 +74,7 @@ class _Session:
 
     def _show(self) -> None:
         if self._recording._result is None:
-            print("The recording did not get to its end, and is lost.")
+            print("The recording was interrupted as it ended, and is lost.")
             return
         if self._variable:
             self._shell.user_ns[self._variable] = self._recording
@@ -93,7 +102,7 @@ def record_the_rest(shell: Any, **options: Any) -> None:
 
 
 def _fail_cell(shell: Any, result: Any, interrupt: KeyboardInterrupt) -> None:
-    """IPython ignores what a hook raises, and would go on to the cells that are queued."""
+    """Mark the cell as failed. IPython ignores what a hook raises, and would run the next cells."""
     if result and result.success:
         result.error_in_exec = interrupt.with_traceback(None)
         shell.showtraceback(exception_only=True)

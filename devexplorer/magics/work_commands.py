@@ -24,7 +24,7 @@ def _watch(_shell: Any, state: str = "on") -> None:
 
 def _cells(_shell: Any, demo: str | None = None) -> None:
     from devexplorer.api.cells import watched
-    from devexplorer.render.html import templating as html
+    from devexplorer.render.html import recording, templating
     from devexplorer.render.text import machine as text
 
     machine = watched(None if demo is None else dx.demo(demo))
@@ -32,18 +32,19 @@ def _cells(_shell: Any, demo: str | None = None) -> None:
         raise UsageError(f"The demo {demo} has no watched cells. See %gpu cells h100.")
     if not machine.cells:
         raise UsageError("No cell has been watched. Start with %gpu watch, or see %gpu cells h100.")
-    publish_display_data({"text/plain": text.cells(machine), "text/html": html.cells(machine)})
+    markup = templating.standalone(recording.cells(machine))
+    publish_display_data({"text/plain": text.cells(machine), "text/html": markup})
 
 
 def _measure(_shell: Any, **options: Any) -> None:
     from devexplorer.api.snapshot import machine_of
-    from devexplorer.render.html import templating as html
+    from devexplorer.render.html.peers import measurement_output
     from devexplorer.render.text import machine as text
 
     if "time_limit" in options:
         options["time_limit_seconds"] = options.pop("time_limit")
     machine = machine_of(dx.measure(**options))
-    markup = html.standalone("measurement", machine)
+    markup = measurement_output(machine)
     publish_display_data({"text/plain": text.transfers(machine), "text/html": markup})
 
 
@@ -54,18 +55,36 @@ COMMANDS = {
     "watch": Command(
         "add a footer to each cell that changes a GPU",
         _watch,
-        Option("state", "off", "?", choices=("on", "off")),
+        Option(
+            "state", "stop watching, and keep the cells so far", "off", "?", choices=("on", "off")
+        ),
     ),
     "cells": Command(
         "plot the memory after each watched cell",
         _cells,
-        Option("demo", "DEMO", "?", offers=demo_names),
+        Option(
+            "demo",
+            "show a demo's cells instead, such as those of h100",
+            "DEMO",
+            "?",
+            offers=demo_names,
+        ),
     ),
     "measure": Command(
         "time and check real copies",
         _measure,
-        Option("devices", "DEVICE...", "*"),
-        Option("--include-busy"),
-        Option("--time-limit", "SECONDS", convert=float),
+        Option(
+            "devices",
+            "the GPUs to measure; all that this kernel can use by default",
+            "DEVICE...",
+            "*",
+        ),
+        Option("--include-busy", "also load a GPU that another process is using"),
+        Option(
+            "--time-limit",
+            "skip what is left after this long; 120 by default",
+            "SECONDS",
+            convert=float,
+        ),
     ),
 }

@@ -1,1 +1,1 @@
-"""Frozen records and their JSON form. No I/O."""
+"""Frozen records, their JSON form, and small parts that every layer shares. It does no I/O."""

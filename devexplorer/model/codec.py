@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import MISSING, fields, is_dataclass
+from enum import StrEnum
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from devexplorer.model.identity import valid_text
+from devexplorer.model.text import valid_text
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
-_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -55,11 +56,13 @@ def _decoder(kind: Any) -> _Decoder:
         return _record_decoder(kind)
     if origin is tuple:
         return _tuple_decoder(_decoder(arguments[0]))
+    if isinstance(kind, type) and issubclass(kind, StrEnum):
+        return kind
     if origin is Literal:
         return _choice_decoder(arguments)
     if origin in (Union, UnionType):
         options = [option for option in arguments if option is not NoneType]
-        if _WORDS.keys() >= set(options):
+        if _TYPE_NAMES.keys() >= set(options):
             return _scalar_decoder(options, optional=True)
         present = _decoder(options[0])
         return lambda data: None if data is None else present(data)
@@ -120,7 +123,7 @@ def _scalar_decoder(kinds: list[type], *, optional: bool = False) -> _Decoder:
     def decode_scalar(data: Any) -> Any:
         kind = type(data)
         if kind not in accepted:
-            raise DecodeError(f"should be {' or '.join(_WORDS[kind] for kind in kinds)}")
+            raise DecodeError(f"should be {' or '.join(_TYPE_NAMES[kind] for kind in kinds)}")
         if (kind is int and data not in _INT64) or (kind is float and not math.isfinite(data)):
             raise DecodeError("is out of range")
         return valid_text(data) if kind is str else data

@@ -7,10 +7,14 @@ from typing import Any
 
 from devexplorer.model.codec import DecodeError, decode, encode
 from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.fields import Mark, marked
+from devexplorer.model.migrations import migrate
 from devexplorer.model.records import Machine
 
 FORMAT = "devexplorer-snapshot"
 VERSION = 2  # 1 differs only in having fewer kinds of source and device
+# On one host. Far more than any has, so that every file saved from a real machine opens.
+MAX_DEVICES = 4096
 _LATEST_TIME = 9e9  # pandas timestamps end in the year 2262
 
 
@@ -28,15 +32,13 @@ def _lines(value: Any) -> str:
     return json.dumps(value)
 
 
-def is_snapshot(content: bytes) -> bool:
-    """Even a damaged one."""
-    mark = f'"{FORMAT}"'
-    return mark.encode() in content or mark.encode("utf-16-le")[:-1] in content
+def is_snapshot(text: str) -> bool:
+    """Whether the text is a snapshot file, even a damaged one."""
+    return f'"{FORMAT}"' in text
 
 
-def loads(content: bytes, name: str) -> Machine:
-    """The machine in a file's content, also from within a code fence. `name` is for errors."""
-    text = content.decode(json.detect_encoding(content), errors="replace")
+def loads(text: str, name: str) -> Machine:
+    """The machine in a file's text, also from within a code fence. `name` is for errors."""
     try:
         document, _ = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))
     except (ValueError, RecursionError) as error:
@@ -52,8 +54,10 @@ def loads(content: bytes, name: str) -> Machine:
             "Upgrade devexplorer to open it."
         )
     try:
+        migrate(document)
         machine = decode(Machine, document)
         for part in (machine, *machine.members):
+            _check_size(part)
             _check_references(part)
             _check_times(part)
         _check_members(machine)
@@ -66,6 +70,12 @@ def _damaged(name: str, cause: object) -> DevExplorerError:
     return DevExplorerError(f"{name} is damaged: {cause}. Save or copy it again.")
 
 
+def _check_size(machine: Machine) -> None:
+    for name in ("devices", "nics"):
+        if (count := len(getattr(machine, name))) > MAX_DEVICES:
+            raise DecodeError(f"has {count:,} entries, and the limit is {MAX_DEVICES:,}", name)
+
+
 def _check_references(machine: Machine) -> None:
     for key in ("id", "label"):
         counts = Counter(getattr(end, key) for end in (*machine.devices, *machine.nics))
@@ -76,8 +86,12 @@ def _check_references(machine: Machine) -> None:
         rows = getattr(machine, table.name)
         known = machine.labels().keys() if table.name == "links" else devices
         for index, row in enumerate(rows if isinstance(rows, tuple) else ()):
-            for key in ("device", "peer", "parent"):
-                if (target := getattr(row, key, None)) is not None and target not in known:
+            for key in marked(type(row), Mark.DEVICE_ID):
+                if (
+                    key != "id"
+                    and (target := getattr(row, key)) not in known
+                    and target is not None
+                ):
                     path = f"{table.name}[{index}].{key}"
                     raise DecodeError(f"names the unknown device {target!r}", path)
 

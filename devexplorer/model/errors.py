@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from devexplorer.model.text import printable, printable_lines
+
 
 class DevExplorerError(Exception):
     """Base of every error meant for users. The message names the cause and the next step.
@@ -12,6 +14,10 @@ class DevExplorerError(Exception):
     ...     print(error)  # doctest: +ELLIPSIS
     There is no demo 'dgx'. ...
     """
+
+    def __init__(self, *arguments: object) -> None:
+        # Messages quote labels, host names and paths, any of which may hold a terminal's escapes.
+        super().__init__(*(printable_lines(a) if isinstance(a, str) else a for a in arguments))
 
 
 def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplorerError:
@@ -28,5 +34,8 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplo
 
 def describe_error(error: BaseException) -> str:
     """An exception as one line, for a reason that is shown instead of raised."""
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+    try:
+        lines = str(error).strip().splitlines()
+    except Exception:  # noqa: BLE001 (its `__str__` may be the user's code)
+        lines = []
+    return f"{type(error).__name__}: {printable(lines[0])}" if lines else type(error).__name__

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-# What a place begins with. torch calls a ROCm device "cuda:N" too, but here they must differ.
+# A place is where the kernel says that memory is: "cpu", or a prefix and a number, as in "cuda:0".
+# torch calls a ROCm device "cuda:N" too, but here the two must differ.
+HOST = "cpu"
 CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX = "cuda", "hip", "xpu", "sycl"
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
 
@@ -54,6 +56,6 @@ def number_ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 
-def valid_text(text: str) -> str:
-    """Text that can be encoded: the lone surrogates of undecodable bytes become "?"."""
-    return text.encode(errors="replace").decode()
+def is_nvml(function: str) -> bool:
+    """Whether a driver function's name is NVML's, as opposed to libcuda's."""
+    return function.startswith("nvml")

@@ -1,14 +1,23 @@
-"""Spares a view the work of its last turn, when most of a machine is as it was."""
+"""Two small caches."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def cache_by_class(function: F) -> F:
+    """`functools.cache` for a function of a class, which mypy does not take for hashable."""
+    return cast("F", cache(function))
 
 
 def remember_last(function: Callable[..., T]) -> Callable[..., T]:
-    """Arguments are compared, not hashed, which is instant for tables of the very same records."""
+    """Cache a function's last result, for views that mostly see the same machine again.
+
+    Arguments are compared, not hashed, which is instant for tables of the very same records.
+    """
     last: list[tuple[tuple[Any, ...], T]] = []
 
     @wraps(function)

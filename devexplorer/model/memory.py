@@ -1,26 +1,35 @@
 """What the kernel's own memory is made of. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from devexplorer.model.fields import (
+    DeviceId,
+    Keyword,
+    Mark,
+    Prose,
+    Text,
+)
 
 RootKind = Literal["variable", "output", "traceback", "other"]
 HIDDEN_ROOTS = ("output", "traceback")
-HOST = "cpu"
 
 
 @dataclass(frozen=True, slots=True)
 class Allocator:
     """One framework's pool on one device. What it has reserved but not allocated is its cache."""
 
-    device: str
-    framework: str
+    device: DeviceId
+    framework: Text
     allocated_bytes: int
     reserved_bytes: int
     releasable_bytes: int | None = None
     fragmented_bytes: int | None = None
     limit_bytes: int | None = None
-    expandable: bool | None = None
-    peak_bytes: int | None = None  # the framework's own counter of allocated bytes
+    expandable: Annotated[bool | None, Mark.NO_COLUMN] = None
+    peak_bytes: Annotated[int | None, Mark.NO_COLUMN] = (
+        None  # the framework's own counter of allocated bytes
+    )
 
     @property
     def cached_bytes(self) -> int:
@@ -29,10 +38,12 @@ class Allocator:
 
 @dataclass(frozen=True, slots=True)
 class AllocatorStat:
-    device: str
-    framework: str
-    measure: str
-    pool: str = "all"
+    """One of an allocator's own counters, for one of its pools."""
+
+    device: DeviceId
+    framework: Text
+    measure: Text
+    pool: Text = "all"
     current_bytes: int | None = None
     peak_bytes: int | None = None
     total_allocated_bytes: int | None = None
@@ -43,11 +54,11 @@ class AllocatorStat:
 class Segment:
     """One allocation from the driver. `runs` are its stretches in bytes, negative if cached."""
 
-    device: str
-    framework: str
+    device: DeviceId
+    framework: Keyword
     stream_handle: int
-    pool: str
-    runs: tuple[int, ...] = ()
+    pool: Keyword
+    runs: Annotated[tuple[int, ...], Mark.NO_COLUMN] = ()
 
     @property
     def size_bytes(self) -> int:
@@ -62,14 +73,14 @@ class Segment:
 class Holder:
     """One storage, and the best way to reach it. `hidden` means that only hidden roots do."""
 
-    device: str
-    path: str
+    device: DeviceId
+    path: Prose
     root: RootKind
-    variable: str
+    variable: Text
     bytes: int
-    framework: str
+    framework: Text
     shape: tuple[int, ...] = ()
-    dtype: str | None = None
+    dtype: Text | None = None
     small_view: bool = False
     keeps_graph: bool = False
     hidden: bool = False
@@ -79,8 +90,8 @@ class Holder:
 class Share:
     """What one variable, output or error holds on one device."""
 
-    device: str
-    variable: str
+    device: DeviceId
+    variable: Text
     root: RootKind
     alone_bytes: int = 0
     shared_bytes: int = 0
@@ -91,7 +102,7 @@ class Share:
 class LiveArrays:
     """All the storages that one scan found on one device."""
 
-    device: str
+    device: DeviceId
     read_at: float
     bytes: int = 0
     storages: int = 0

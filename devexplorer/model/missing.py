@@ -1,21 +1,36 @@
-"""A failed call as a value."""
+"""A failed call as a value, with a cause for code to test and a reason for people to read."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class Cause(Enum):
+class Cause(StrEnum):
+    """Why a value is unknown. Snapshot files hold these names in lower case."""
+
+    NO_DRIVER = auto()
     NO_LIBRARY = auto()
     NO_FUNCTION = auto()
     NOT_SUPPORTED = auto()
     NO_PERMISSION = auto()
     GPU_LOST = auto()
-    SKIPPED = auto()  # it hung or crashed a helper before
-    HUNG = auto()
+    HUNG = auto()  # the call hung a helper, now or recently
+    CRASHED = auto()  # the call crashed a helper, now or recently
+    STARTING = auto()  # the helper has not answered yet
+    TOO_EARLY = auto()  # a counter has not had its second reading
+    NOT_SEARCHED = auto()
+    NONE_LISTED = auto()  # the library works, and has no device
     OTHER = auto()
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Cause":
+        return cls.OTHER  # a later release's, in a file
+
+    @property
+    def ended_helper(self) -> bool:
+        return self in (Cause.HUNG, Cause.CRASHED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +40,14 @@ class Missing:
     cause: Cause
     reason: str
     code: int | None = None
+
+
+class StepFailed(Exception):
+    """Ends a run of calls in which each needs the one before."""
+
+    def __init__(self, step: str, failure: Missing) -> None:
+        super().__init__(f"{step}: {failure.reason}")
+        self.step, self.failure = step, failure
 
 
 def known(answer: T | Missing) -> T | None:

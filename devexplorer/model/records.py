@@ -1,15 +1,33 @@
 """What devexplorer knows about a machine, whatever the source.
 
 Records name a device by `Device.id`. None always means unknown, and `Machine.unavailable` says
-why. These fields are the snapshot file's format: see docs/snapshot-format.md before changing one.
+why. `fields.py` explains the annotations. These fields are the snapshot file's format: see
+docs/snapshot-format.md before changing one.
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from devexplorer.model.fields import (
+    DeviceId,
+    HostName,
+    Keyword,
+    Mark,
+    Message,
+    Origin,
+    Privacy,
+    Private,
+    Prose,
+    Text,
+    UserName,
+    WorkerName,
+    leaf_types,
+    marked,
+)
 from devexplorer.model.identity import cuda_id
-from devexplorer.model.memo import remember_last
+from devexplorer.model.memo import cache_by_class, remember_last
 from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
 from devexplorer.model.setup import (
     EntryPoint,
@@ -21,22 +39,12 @@ from devexplorer.model.setup import (
     Setup,
     System,
 )
+from devexplorer.model.unavailable import Unavailable
 from devexplorer.model.work import AllocatorChange, CellRun, Lane, Span, Tally, Trace, Transfer
 
 Value = bool | int | float | str | None
 StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
 ProcessOrigin = Literal["this kernel", "this machine", "outside this container", "unknown"]
-
-# `Unavailable.field` for the things that are more than one column.
-WHOLE_DEVICE = "device"
-NVML = "NVML"
-CUDA = "CUDA"
-SYCL = "SYCL"
-TORCH = "torch"
-PROCESSES = "processes"
-HOLDERS = "holders"
-REPORT = "report"
-WHOLE_HOST = "host"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,77 +52,80 @@ class Source:
     """Where the records came from. `file` is set on loading and is never saved."""
 
     kind: Literal["live", "recorded", "modelled", "report", "cluster"] = "live"
-    demo: str | None = None
-    description: str | None = None
-    file: str | None = None
-    reports: tuple[str, ...] = ()  # the formats that were read, or a cluster's scheduler
+    demo: Text | None = None
+    description: Prose | None = None
+    file: Private | None = None
+    reports: tuple[Text, ...] = ()  # the formats that were read, or a cluster's scheduler
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """`selected_uuids` are the devices, in order, that a new process would get from CUDA."""
+    """One computer. `selected_uuids` are the devices, in order, that a new process would get."""
 
-    name: str
-    driver_version: str | None = None
-    cuda_version: str | None = None
-    visible_devices: str | None = None
-    device_order: str | None = None
-    selected_uuids: tuple[str, ...] | None = None
+    name: HostName
+    driver_version: Text | None = None
+    cuda_version: Text | None = None
+    visible_devices: Text | None = None
+    device_order: Text | None = None
+    selected_uuids: tuple[Text, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Telemetry:
-    """What changes from second to second."""
+    """A device's values that are read again on every tick."""
 
-    memory_total_bytes: int | None = None
-    memory_reserved_bytes: int | None = None
-    memory_used_bytes: int | None = None
-    memory_free_bytes: int | None = None
-    utilization_percent: int | None = None
-    memory_activity_percent: int | None = None
-    temperature_celsius: int | None = None
-    power_watts: float | None = None
-    power_limit_watts: float | None = None
-    sm_clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    throttle_reasons: tuple[str, ...] | None = None
-    # From here on: GPM's, each a mean since the previous reading.
-    gpu_active_percent: float | None = None
-    sm_active_percent: float | None = None
-    sm_occupancy_percent: float | None = None
-    tensor_active_percent: float | None = None
-    dram_bandwidth_percent: float | None = None
-    pcie_sent_bytes_per_second: float | None = None
-    pcie_received_bytes_per_second: float | None = None
-    nvlink_sent_bytes_per_second: float | None = None
-    nvlink_received_bytes_per_second: float | None = None
+    memory_total_bytes: Annotated[int | None, Origin.NVML, Origin.CUDA] = None
+    memory_reserved_bytes: Annotated[int | None, Origin.NVML] = None
+    memory_used_bytes: Annotated[int | None, Origin.NVML] = None
+    memory_free_bytes: Annotated[int | None, Origin.NVML] = None
+    utilization_percent: Annotated[int | None, Origin.NVML] = None
+    memory_activity_percent: Annotated[int | None, Origin.NVML] = None
+    temperature_celsius: Annotated[int | None, Origin.NVML] = None
+    power_watts: Annotated[float | None, Origin.NVML] = None
+    power_limit_watts: Annotated[float | None, Origin.NVML] = None
+    sm_clock_mhz: Annotated[int | None, Origin.NVML] = None
+    memory_clock_mhz: Annotated[int | None, Origin.NVML] = None
+    throttle_reasons: Annotated[tuple[Keyword, ...] | None, Origin.NVML] = None
+    gpu_active_percent: Annotated[float | None, Origin.GPM] = None
+    sm_active_percent: Annotated[float | None, Origin.GPM] = None
+    sm_occupancy_percent: Annotated[float | None, Origin.GPM] = None
+    tensor_active_percent: Annotated[float | None, Origin.GPM] = None
+    dram_bandwidth_percent: Annotated[float | None, Origin.GPM] = None
+    pcie_sent_bytes_per_second: Annotated[float | None, Origin.GPM] = None
+    pcie_received_bytes_per_second: Annotated[float | None, Origin.GPM] = None
+    nvlink_sent_bytes_per_second: Annotated[float | None, Origin.GPM] = None
+    nvlink_received_bytes_per_second: Annotated[float | None, Origin.GPM] = None
 
 
 TELEMETRY_FIELDS = tuple(field.name for field in fields(Telemetry))
-GPM_FIELDS = TELEMETRY_FIELDS[TELEMETRY_FIELDS.index("gpu_active_percent") :]
+GPM_FIELDS = marked(Telemetry, Origin.GPM)
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    id: str
-    label: str
-    host: str | None = None
-    vendor: str = "NVIDIA"
-    backend: str = "cuda"
-    kind: Literal["gpu", "mig", "tile", "cpu", "accelerator"] = "gpu"
-    parent: str | None = None
-    name: str | None = None
-    uuid: str | None = None
-    pci_bus_id: str | None = None
-    smi_index: int | None = None
-    ordinal: int | None = None
-    hidden: bool | None = None
-    compute_capability: str | None = None
-    cpu_affinity: str | None = None
-    numa_affinity: str | None = None
-    unified_memory: bool | None = None
-    telemetry: Telemetry = Telemetry()
-    places: tuple[str, ...] = ()  # what the kernel calls it, unless that is "cuda:N"
+    """A GPU, a MIG slice or tile of one, or another SYCL device. `label` is for users."""
+
+    id: Annotated[DeviceId, Origin.DERIVED, Mark.NO_COLUMN]
+    label: Annotated[Text, Origin.DERIVED, Mark.NO_COLUMN]
+    host: Annotated[HostName | None, Origin.DERIVED] = None
+    vendor: Annotated[Text, Origin.DERIVED] = "NVIDIA"
+    backend: Annotated[Text, Origin.DERIVED] = "cuda"
+    kind: Annotated[Literal["gpu", "mig", "tile", "cpu", "accelerator"], Origin.DERIVED] = "gpu"
+    parent: Annotated[DeviceId | None, Origin.DERIVED] = None
+    name: Annotated[Text | None, Origin.NVML, Origin.CUDA] = None
+    uuid: Annotated[Text | None, Origin.NVML, Origin.CUDA] = None
+    pci_bus_id: Annotated[Text | None, Origin.NVML, Origin.CUDA] = None
+    smi_index: Annotated[int | None, Origin.NVML] = None
+    ordinal: Annotated[int | None, Origin.DERIVED] = None
+    hidden: Annotated[bool | None, Origin.DERIVED] = None
+    compute_capability: Annotated[Text | None, Origin.NVML, Origin.CUDA] = None
+    cpu_affinity: Annotated[Text | None, Origin.NVML] = None
+    numa_affinity: Annotated[Text | None, Origin.NVML] = None
+    unified_memory: Annotated[bool | None, Origin.CUDA] = None
+    telemetry: Annotated[Telemetry, Origin.DERIVED, Mark.NO_COLUMN] = Telemetry()
+    places: Annotated[
+        tuple[Text, ...], Origin.DERIVED, Mark.NO_COLUMN
+    ] = ()  # what the kernel calls it, unless that is "cuda:N"
 
     @property
     def is_cuda(self) -> bool:
@@ -128,23 +139,25 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Nic:
-    id: str
-    label: str
-    name: str | None = None
-    pci_bus_id: str | None = None
+    """An RDMA network card."""
+
+    id: DeviceId
+    label: Text
+    name: Text | None = None
+    pci_bus_id: Text | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Property:
     """One fact about a device. `meaning` puts a coded value into words."""
 
-    device: str
-    group: str
-    name: str
-    source: str
-    value: Value = None
-    unit: str | None = None
-    meaning: str | None = None
+    device: DeviceId
+    group: Text
+    name: Text
+    source: Text
+    value: Annotated[Value, Privacy.PROPERTY] = None
+    unit: Text | None = None
+    meaning: Annotated[Text | None, Mark.NO_COLUMN] = None
 
 
 def as_value(value: Value | tuple[str, ...]) -> Value:
@@ -156,28 +169,30 @@ def as_value(value: Value | tuple[str, ...]) -> Value:
 class Link:
     """The path from `device` to `peer`. Either end may be a NIC."""
 
-    device: str
-    peer: str
-    kind: str | None = None
+    device: DeviceId
+    peer: DeviceId
+    kind: Text | None = None
     access: bool | None = None
     atomics: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    device: str
+    """One process on one device."""
+
+    device: DeviceId
     pid: int
-    kind: str = "compute"
+    kind: Text = "compute"
     origin: ProcessOrigin = "unknown"
-    user: str | None = None
-    command: str | None = None
+    user: UserName | None = None
+    command: Private | None = None
     memory_bytes: int | None = None
-    notebook: str | None = None
+    notebook: Private | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """The process that looked. `read_at` dates its contexts and streams."""
+    """The user's process. `read_at` is when its contexts and streams were read."""
 
     pid: int
     read_at: float
@@ -189,31 +204,35 @@ class Kernel:
 class Context:
     """The kernel's primary context on one device."""
 
-    device: str
+    device: DeviceId
     state: Literal["inactive", "active", "failed"] | None = None
     current: bool = False
-    scheduling: str | None = None
-    note: str | None = None
+    scheduling: Text | None = None
+    note: Prose | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    framework: str
-    device: str | None = None
-    names: tuple[str, ...] = ()
-    roles: tuple[str, ...] = ()
+    """A stream that the kernel has. `names` are its variables, and `note` says what is unknown."""
+
+    framework: Text
+    device: DeviceId | None = None
+    names: tuple[Text, ...] = ()
+    roles: tuple[Text, ...] = ()
     handle: int | None = None
     id: int | None = None
     priority: int | None = None
-    flags: str | None = None
+    flags: Text | None = None
     state: StreamState = "not queried"
-    note: str | None = None
+    note: Prose | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One device's telemetry at one time."""
+
     time: float
-    device: str
+    device: DeviceId
     telemetry: Telemetry = Telemetry()
     process_memory_bytes: int | None = None  # the kernel's own, in a recording
 
@@ -224,71 +243,57 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class Unavailable:
-    field: str
-    reason: str
-    device: str | None = None
-    code: int | None = None  # the library's own
-
-
-# For a machine without devices: these libraries did answer, so it is no failure of theirs.
-NONE_LISTED = {
-    TORCH: Unavailable("torch's devices", "torch's build for XPU or ROCm finds no device"),
-    SYCL: Unavailable("SYCL's devices", "SYCL lists no device (it needs a runtime for each)"),
-}
-
-
-@dataclass(frozen=True, slots=True)
 class Worker:
     """A Dask worker or a Ray node. `uuids` are the GPUs that it sees, from `cuda:0` on."""
 
-    name: str
-    host: str
-    uuids: tuple[str, ...] | None = None
-    problem: str | None = None
+    name: Annotated[WorkerName, Mark.NO_COLUMN]
+    host: HostName
+    uuids: Annotated[tuple[Text, ...] | None, Mark.NO_COLUMN] = None
+    problem: Message | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """Everything one look found. Times are seconds since the Unix epoch."""
+    """All that is known of a machine at one time. Times are seconds since the Unix epoch."""
 
-    source: Source = Source()
-    taken_at: float | None = None
-    kernel: Kernel | None = None
-    system: System | None = None
-    setup: Setup | None = None
-    span: Span | None = None
-    trace: Trace | None = None
-    hosts: tuple[Host, ...] = ()
-    devices: tuple[Device, ...] = ()
-    nics: tuple[Nic, ...] = ()
-    properties: tuple[Property, ...] = ()
-    links: tuple[Link, ...] = ()
-    processes: tuple[Process, ...] = ()
-    contexts: tuple[Context, ...] = ()
-    streams: tuple[Stream, ...] = ()
-    allocators: tuple[Allocator, ...] = ()
-    allocator_stats: tuple[AllocatorStat, ...] = ()
-    segments: tuple[Segment, ...] = ()
-    live_arrays: tuple[LiveArrays, ...] = ()
-    holders: tuple[Holder, ...] = ()
-    shares: tuple[Share, ...] = ()
-    libraries: tuple[Library, ...] = ()
-    driver_files: tuple[Library, ...] = ()
-    frameworks: tuple[Framework, ...] = ()
-    seeds: tuple[Seed, ...] = ()
-    entry_points: tuple[EntryPoint, ...] = ()
-    init_states: tuple[InitState, ...] = ()
-    probes: tuple[Probe, ...] = ()
-    samples: tuple[Sample, ...] = ()
-    tallies: tuple[Tally, ...] = ()
-    allocator_changes: tuple[AllocatorChange, ...] = ()
-    lanes: tuple[Lane, ...] = ()
-    cells: tuple[CellRun, ...] = ()
-    transfers: tuple[Transfer, ...] = ()
-    unavailable: tuple[Unavailable, ...] = ()
-    workers: tuple[Worker, ...] = ()
-    members: tuple["Machine", ...] = ()  # a cluster's hosts, which hold its other records
+    source: Annotated[Source, Origin.DERIVED] = Source()
+    taken_at: Annotated[float | None, Origin.NVML] = None
+    kernel: Annotated[Kernel | None, Origin.KERNEL] = None
+    system: Annotated[System | None, Origin.NVML] = None
+    setup: Annotated[Setup | None, Origin.KERNEL] = None
+    span: Annotated[Span | None, Origin.DERIVED] = None
+    trace: Annotated[Trace | None, Origin.KERNEL] = None
+    hosts: Annotated[tuple[Host, ...], Origin.NVML, Origin.CUDA] = ()
+    devices: Annotated[tuple[Device, ...], Origin.NVML, Origin.CUDA] = ()
+    nics: Annotated[tuple[Nic, ...], Origin.NVML] = ()
+    properties: Annotated[tuple[Property, ...], Origin.NVML, Origin.CUDA] = ()
+    links: Annotated[tuple[Link, ...], Origin.NVML, Origin.CUDA] = ()
+    processes: Annotated[tuple[Process, ...], Origin.NVML] = ()
+    contexts: Annotated[tuple[Context, ...], Origin.KERNEL] = ()
+    streams: Annotated[tuple[Stream, ...], Origin.KERNEL] = ()
+    allocators: Annotated[tuple[Allocator, ...], Origin.KERNEL] = ()
+    allocator_stats: Annotated[tuple[AllocatorStat, ...], Origin.KERNEL] = ()
+    segments: Annotated[tuple[Segment, ...], Origin.KERNEL] = ()
+    live_arrays: Annotated[tuple[LiveArrays, ...], Origin.KERNEL] = ()
+    holders: Annotated[tuple[Holder, ...], Origin.KERNEL] = ()
+    shares: Annotated[tuple[Share, ...], Origin.KERNEL] = ()
+    libraries: Annotated[tuple[Library, ...], Origin.KERNEL] = ()
+    driver_files: Annotated[tuple[Library, ...], Origin.CUDA, Origin.NVML] = ()
+    frameworks: Annotated[tuple[Framework, ...], Origin.KERNEL] = ()
+    seeds: Annotated[tuple[Seed, ...], Origin.KERNEL] = ()
+    entry_points: Annotated[tuple[EntryPoint, ...], Origin.CUDA, Origin.NVML] = ()
+    init_states: Annotated[tuple[InitState, ...], Origin.KERNEL] = ()
+    probes: Annotated[tuple[Probe, ...], Origin.DERIVED] = ()
+    samples: Annotated[tuple[Sample, ...], Origin.DERIVED] = ()
+    tallies: Annotated[tuple[Tally, ...], Origin.DERIVED] = ()
+    allocator_changes: Annotated[tuple[AllocatorChange, ...], Origin.KERNEL] = ()
+    lanes: Annotated[tuple[Lane, ...], Origin.KERNEL] = ()
+    cells: Annotated[tuple[CellRun, ...], Origin.DERIVED] = ()
+    transfers: Annotated[tuple[Transfer, ...], Origin.DERIVED] = ()
+    unavailable: Annotated[tuple[Unavailable, ...], Origin.NVML, Origin.CUDA, Origin.KERNEL] = ()
+    workers: Annotated[tuple[Worker, ...], Origin.DERIVED] = ()
+    # A cluster's hosts, which hold its other records.
+    members: Annotated[tuple["Machine", ...], Origin.DERIVED] = ()
 
     def cuda_initialized(self) -> bool:
         return bool(self.kernel and self.kernel.driver_initialized)
@@ -305,11 +310,11 @@ class Machine:
         return _with_context(self.contexts)
 
     def other_devices(self) -> list[Device]:
-        """Those that CUDA does not drive."""
+        """The devices that CUDA does not drive."""
         return [device for device in self.devices if not device.is_cuda]
 
     def nvidia_only(self) -> "Machine":
-        """For what reasons about CUDA's numbers and contexts."""
+        """The machine without other vendors' devices, for code about CUDA's numbers."""
         if not (others := {device.id for device in self.other_devices()}):
             return self
         return replace(
@@ -319,10 +324,9 @@ class Machine:
             allocators=tuple(pool for pool in self.allocators if pool.device not in others),
         )
 
-    def labels(self) -> dict[str | None, str]:
+    def labels(self) -> Mapping[str | None, str]:
         """What users call each device and NIC, by id."""
-        ends: tuple[Device | Nic, ...] = (*self.devices, *self.nics)
-        return {end.id: end.label for end in ends}
+        return _labels(self.devices, self.nics)
 
     def value(self, device: str, name: str) -> Value:
         """One property of one device."""
@@ -331,6 +335,34 @@ class Machine:
     def reasons(self) -> Mapping[tuple[str | None, str], str]:
         """Why each unknown value is unknown, by device id and field."""
         return _reasons(self.unavailable)
+
+    def unavailable_about(self, *subjects: str) -> list[Unavailable]:
+        """The unknown values that have one of these subjects."""
+        return [unknown for unknown in self.unavailable if unknown.subject in subjects]
+
+    def failure_of(self, subject: str) -> Unavailable | None:
+        """Why something that belongs to no one device, such as a whole library, is unknown."""
+        return next((u for u in self.unavailable_about(subject) if u.device is None), None)
+
+
+def machine_with(records: Iterable[object]) -> Machine:
+    """A machine that has each of these records in the table for its class."""
+    tables: dict[str, Any] = defaultdict(list)
+    for record in records:
+        tables[_table_for(type(record))].append(record)
+    filled: dict[str, Any] = {name: tuple(rows) for name, rows in tables.items()}
+    return Machine(**filled)
+
+
+@cache_by_class
+def _table_for(kind: type) -> str:
+    return next(field.name for field in fields(Machine) if kind in leaf_types(field.type))
+
+
+@remember_last
+def _labels(devices: tuple[Device, ...], nics: tuple[Nic, ...]) -> dict[str | None, str]:
+    ends: tuple[Device | Nic, ...] = (*devices, *nics)
+    return {end.id: end.label for end in ends}
 
 
 @remember_last

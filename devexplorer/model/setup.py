@@ -1,7 +1,15 @@
 """How the software is set up: the doctor's facts. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from devexplorer.model.fields import (
+    DeviceId,
+    Mark,
+    Prose,
+    Text,
+    UserName,
+)
 
 Symptom = Literal["fork", "libraries", "shared memory"]
 
@@ -20,11 +28,11 @@ BUILD_FIELDS = (
 class Library:
     """One file of a CUDA library. The parts of a `family` must come from one release."""
 
-    name: str
-    family: str
-    path: str
+    name: Text
+    family: Text
+    path: Prose
     origin: Literal["pip", "conda", "system"] = "system"
-    version: str | None = None
+    version: Text | None = None
     deleted: bool = False
 
 
@@ -32,62 +40,75 @@ class Library:
 class Framework:
     """An installed framework's build. `backend` is "cuda", "cpu", or another vendor's."""
 
-    name: str
-    version: str | None = None
+    name: Text
+    version: Text | None = None
     imported: bool = False
-    backend: str | None = None
-    cuda_version: str | None = None
-    cudnn_version: str | None = None
-    nccl_version: str | None = None
-    architectures: tuple[str, ...] = ()
-    configuration: str | None = None
-    hip_version: str | None = None
-    miopen_version: str | None = None
+    backend: Text | None = None
+    cuda_version: Text | None = None
+    cudnn_version: Text | None = None
+    nccl_version: Text | None = None
+    architectures: tuple[Text, ...] = ()
+    configuration: Prose | None = None
+    hip_version: Text | None = None
+    miopen_version: Text | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Seed:
     """The seed of a default generator, as text since it may exceed 63 bits."""
 
-    device: str
-    framework: str
-    seed: str
+    device: DeviceId
+    framework: Text
+    seed: Text
 
 
 @dataclass(frozen=True, slots=True)
 class EntryPoint:
-    """Whether and how the driver offers a function. `version` is the CUDA version asked for."""
+    """Whether and how the driver offers a function. `version` is the CUDA version asked for.
 
-    name: str
-    library: str
+    >>> entry = dx.resolve("cuNoSuchFunction")
+    >>> entry.library, entry.status
+    ('CUDA', 'absent')
+    """
+
+    name: Text
+    library: Text
     status: Literal["found", "needs a newer driver", "absent"]
-    via: str | None = None
-    version: str | None = None
-    feature: str | None = None
+    via: Text | None = None
+    version: Text | None = None
+    feature: Text | None = None
     required: bool = False
 
     @property
     def found(self) -> bool:
+        """Whether the driver has it.
+
+        >>> dx.resolve("cuNoSuchFunction").found
+        False
+        """
         return self.status == "found"
 
 
 @dataclass(frozen=True, slots=True)
 class InitState:
-    """`cell` is where it became true, if the extension saw that, and `imports` were that cell's."""
+    """One step in starting CUDA or a framework.
 
-    name: str
+    `cell` is the cell that took it, if the extension saw that, and `imports` were that cell's.
+    """
+
+    name: Text
     value: bool
     cell: int | None = None
-    imports: tuple[str, ...] = ()
+    imports: tuple[Text, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceNode:
     """One of Intel's or AMD's files in /dev, and whether the kernel's own groups open it."""
 
-    path: str
-    vendor: str
-    group: str
+    path: Prose
+    vendor: Text
+    group: Text
     is_open: bool
 
 
@@ -95,17 +116,17 @@ class DeviceNode:
 class Selector:
     """A variable that chooses Intel's or AMD's devices."""
 
-    name: str
-    value: str | None = None
+    name: Text
+    value: Text | None = None
     changed_late: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class System:
-    """The operating system's side, read by a helper."""
+    """What the operating system says of the driver, read by a helper."""
 
     pci_gpus: int | None = None
-    kernel_module: str | None = None
+    kernel_module: Text | None = None
     device_nodes: bool | None = None
     nodes_refused: bool = False
     imex_channels: int | None = None
@@ -116,17 +137,17 @@ class System:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """The kernel's side. `symptom` classes its last error, whose text is not kept."""
+    """The kernel's environment. `symptom` classifies its last error, whose text is not kept."""
 
-    python: str | None = None
-    terminal_python: str | None = None
-    user: str | None = None
-    home: str | None = None
-    hosted_on: str | None = None
-    scheduler: str | None = None
-    startup_visible_devices: str | None = None
-    startup_library_path: tuple[str, ...] = ()
-    shadowing_libraries: tuple[str, ...] = ()
+    python: Prose | None = None
+    terminal_python: Prose | None = None
+    user: UserName | None = None
+    home: Text | None = None
+    hosted_on: Text | None = None
+    scheduler: Text | None = None
+    startup_visible_devices: Text | None = None
+    startup_library_path: tuple[Prose, ...] = ()
+    shadowing_libraries: tuple[Prose, ...] = ()
     shm_total_bytes: int | None = None
     shm_free_bytes: int | None = None
     page_cache_bytes: int | None = None
@@ -144,9 +165,9 @@ class Setup:
 class Probe:
     """One deep check. If it did not pass, `step` is the call that stopped it."""
 
-    device: str
-    check: str
+    device: DeviceId
+    check: Text
     outcome: Literal["passed", "failed", "skipped"]
-    step: str | None = None
-    detail: str | None = None
-    code: int | None = None
+    step: Text | None = None
+    detail: Prose | None = None
+    code: Annotated[int | None, Mark.NO_COLUMN] = None

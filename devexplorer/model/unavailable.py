@@ -1,34 +1,87 @@
-"""Keeps the reason whenever a failed call becomes an unknown value."""
+"""Why a value is unknown: the record that says so, and a log that collects those of one query."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
+from devexplorer.model.fields import DeviceId, Keyword, Mark, Message, Private, Text
 from devexplorer.model.missing import Cause, Missing
-from devexplorer.model.records import Unavailable
+
+# The subjects that are more than one column.
+WHOLE_DEVICE, WHOLE_HOST = "device", "host"
+NVML, CUDA, SYCL, TORCH = "NVML", "CUDA", "SYCL", "torch"
+PROCESSES, HOLDERS, REPORT = "processes", "holders", "report"
+CUDA_ATTRIBUTES = "CUDA attributes"
+NOTHING_VISIBLE = "visible devices"  # CUDA works, but is shown no device
+# The subjects that each framework has.
+ALLOCATOR, ARRAYS, STREAMS, BUILD = "allocator", "arrays", "streams", "build"
+DEVICES, INITIALIZATION, PROFILER = "devices", "initialization", "profiler"
+
+
+@dataclass(frozen=True, slots=True)
+class Unavailable:
+    """One unknown value. `field` and `reason` are for people; code tests `subject` and `cause`."""
+
+    field: Text
+    reason: Message
+    device: DeviceId | None = None
+    code: Annotated[int | None, Mark.NO_COLUMN] = None  # the library's own
+    cause: Annotated[Cause, Mark.NO_COLUMN] = Cause.OTHER
+    # What `field` is about, where that is a phrase such as "torch allocator" or "link to GPU1".
+    topic: Annotated[Keyword | None, Mark.NO_COLUMN] = None
+    peer: Annotated[DeviceId | None, Mark.NO_COLUMN] = None
+    files: Annotated[tuple[Private, ...], Mark.NO_COLUMN] = ()  # those that `reason` names
+
+    @classmethod
+    def of(cls, failure: Missing, field: str, device: str | None = None, **more: Any) -> Self:
+        """The record of a call that failed."""
+        return cls(field, failure.reason, device, failure.code, failure.cause, **more)
+
+    @property
+    def subject(self) -> str:
+        return self.topic or self.field
+
+
+def link_field(kind: str, peer: str | None) -> str:
+    """The `field` for the "link", "access" or "atomics" from a device to `peer`."""
+    return f"{kind} to {peer}"
+
+
+def no_devices_field(library: str) -> str:
+    """The `field` that says that a library works, and lists no device."""
+    return f"{library}'s devices"
+
+
+def process_field(pid: int, column: str) -> str:
+    """The `field` for one column of one process."""
+    return f"{PROCESSES} {pid} {column}"
 
 
 class UnavailableLog:
+    """Keeps the first reason for each value that a query leaves unknown."""
+
     def __init__(self) -> None:
         self._found: dict[tuple[str | None, str], Unavailable] = {}
-        self.may_recover = False  # whether asking again could give more
 
-    def add(
-        self, field: str, reason: str, device: str | None = None, code: int | None = None
-    ) -> None:
-        self._found.setdefault((device, field), Unavailable(field, reason, device, code))
+    def add(self, field: str, reason: str, device: str | None = None, **more: Any) -> None:
+        self._found.setdefault((device, field), Unavailable(field, reason, device, **more))
 
-    def take(self, answer: Any, field: str, device: str | None = None) -> Any:
-        """The answer, or None with its reason noted."""
+    def take(self, answer: Any, field: str, device: str | None = None, **more: Any) -> Any:
+        """The answer of a call, or None if it is `Missing`, whose reason is then kept."""
         if isinstance(answer, Missing):
-            self.add(field, answer.reason, device, answer.code)
-            self.may_recover |= answer.cause in (Cause.GPU_LOST, Cause.SKIPPED, Cause.OTHER)
+            self._found.setdefault((device, field), Unavailable.of(answer, field, device, **more))
             return None
         return answer
 
     def take_all(self, answers: dict[str, Any], device: str) -> dict[str, Any]:
+        """`take` for each field of one device."""
         return {
             field: self.take(answer, field, device) if type(answer) is Missing else answer
             for field, answer in answers.items()
         }
+
+    def take_link(self, answer: Any, kind: str, device: str, peer: str) -> Any:
+        """`take` for one fact about the path from `device` to `peer`."""
+        return self.take(answer, link_field(kind, peer), device, topic=kind, peer=peer)
 
     def records(self) -> tuple[Unavailable, ...]:
         return tuple(self._found.values())

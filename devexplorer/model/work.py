@@ -1,7 +1,16 @@
 """What the GPUs did over a stretch of time. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from devexplorer.model.fields import (
+    DeviceId,
+    Keyword,
+    Mark,
+    Private,
+    Prose,
+    Text,
+)
 
 Ending = Literal["finished", "failed", "interrupted"]
 Route = Literal["pinned", "pageable", "on-device", "peer access on", "peer access off"]
@@ -22,7 +31,6 @@ ENERGY = "energy_joules"
 MISSED_SAMPLES = "samples"
 THROTTLED = "throttled"
 PROCESS_MEMORY = "process_memory_bytes"
-GPM_TOO_EARLY = "GPM needs two readings, which a live explorer or %%gpu takes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +48,8 @@ class Span:
 class Tally:
     """The sum of all the readings of one measure, which thinning the samples would bias."""
 
-    device: str
-    measure: str
+    device: DeviceId
+    measure: Keyword
     total: float
     count: int = 1
 
@@ -50,8 +58,8 @@ class Tally:
 class AllocatorChange:
     """One framework's allocated bytes and its own peak counter, around a recording."""
 
-    device: str
-    framework: str
+    device: DeviceId
+    framework: Text
     before_bytes: int
     after_bytes: int
     peak_before_bytes: int | None = None
@@ -63,7 +71,7 @@ class Activity:
     """A kernel, copy or memset. It starts so many seconds after the trace."""
 
     kind: Literal["kernel", "copy", "memset"]
-    name: str
+    name: Text
     start_seconds: float
     duration_seconds: float
     bytes: int | None = None
@@ -78,9 +86,9 @@ class Activity:
 class Lane:
     """All that one stream ran, in the order that it started."""
 
-    device: str
+    device: DeviceId
     stream_id: int
-    name: str
+    name: Text
     activities: tuple[Activity, ...] = ()
 
 
@@ -97,7 +105,7 @@ class Trace:
 class Usage:
     """The memory in use on one "cuda:N": by frameworks' allocators, the process and the card."""
 
-    place: str
+    place: Text
     allocated_bytes: int = 0
     reserved_bytes: int = 0
     process_bytes: int | None = 0
@@ -110,7 +118,7 @@ class CellRun:
     """A cell, by its first line, and each device on which the kernel had a context around it."""
 
     number: int | None
-    source: str
+    source: Private
     before: tuple[Usage, ...] = ()
     after: tuple[Usage, ...] = ()
 
@@ -121,10 +129,10 @@ class Transfer:
 
     route: Route
     outcome: Outcome
-    device: str | None = None
-    peer: str | None = None
+    device: Annotated[DeviceId | None, Mark.NO_COLUMN] = None
+    peer: Annotated[DeviceId | None, Mark.NO_COLUMN] = None
     advertised: bool | None = None
     bandwidth_gb_per_second: float | None = None
     latency_microseconds: float | None = None
     size_bytes: int | None = None
-    note: str | None = None
+    note: Prose | None = None

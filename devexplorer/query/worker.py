@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from devexplorer.ipc.environment import VISIBLE_DEVICES
 from devexplorer.model import document
 from devexplorer.model.records import Machine, Source
 from devexplorer.query.kernel.setup import with_setup
 from devexplorer.query.kernel.state import read_ordinals_only
 from devexplorer.query.machine.reader import read_machine, selected_uuids
+from devexplorer.resolver.variables import VISIBLE_DEVICES
 
 _WAIT_SECONDS = 20.0
 

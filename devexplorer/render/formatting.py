@@ -4,7 +4,8 @@ import time
 from collections.abc import Mapping
 
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
-from devexplorer.model.records import REPORT, Device, Kernel, Machine, Process, Property
+from devexplorer.model.records import Device, Kernel, Machine, Process, Property
+from devexplorer.model.unavailable import REPORT, Unavailable
 from devexplorer.model.units import DASH, count, measure, quantity, size
 from devexplorer.model.vendors import device_prefix
 
@@ -21,7 +22,7 @@ _GPM_TITLES = {
 
 
 def gpm_line(values: Mapping[str, float | None]) -> str:
-    """Empty without GPM. A link that carries next to nothing is left out."""
+    """GPM's counters on one line, without any link that carries almost nothing."""
     parts = [
         f"{title} {measure(name, value)}"
         for name, title in _GPM_TITLES.items()
@@ -54,7 +55,7 @@ def cuda_name(device: Device) -> str:
 
 
 def place_name(place: str) -> str:
-    """As torch has it."""
+    """A place as torch names it."""
     return place.replace(f"{HIP_PREFIX}:", f"{CUDA_PREFIX}:")
 
 
@@ -84,7 +85,7 @@ def age(then: float) -> str:
 
 
 def source_name(machine: Machine) -> str:
-    """What every view carries, so that a demo or a file never passes for this machine."""
+    """The name that every view carries, so that a demo or a file never passes for this machine."""
     source = machine.source
     parts = []
     if source.file:
@@ -99,7 +100,7 @@ def source_name(machine: Machine) -> str:
 
 
 def as_of(machine: Machine) -> str:
-    """A report names no time zone, so its clock is shown as it stood."""
+    """When a machine was read. A report names no time zone, so its clock is shown as it stood."""
     if machine.taken_at and machine.source.kind == "report":
         return time.strftime("as of %Y-%m-%d %H:%M:%S", time.gmtime(machine.taken_at))
     return f"as of {moment(machine.taken_at)}" if machine.taken_at else ""
@@ -136,11 +137,11 @@ def kernel_state(machine: Machine) -> str:
     )
     if in_use := [others[c.device] for c in machine.contexts if c.current and c.device in others]:
         states.append(
-            f"torch has initialised its back end, and {in_use[0].label} ({cuda_name(in_use[0])}) is"
+            f"torch has initialized its back end, and {in_use[0].label} ({cuda_name(in_use[0])}) is"
             " current."
         )
     elif others:
-        states.append("torch has not initialised XPU or ROCm.")
+        states.append("torch has not initialized XPU or ROCm.")
     return " ".join(states)
 
 
@@ -150,10 +151,20 @@ def _cuda_state(machine: Machine, kernel: Kernel) -> str:
         return f"The state of CUDA in the kernel is unknown: {reason}."
     if not kernel.driver_initialized:
         return (
-            "The kernel has not initialised CUDA: CUDA_VISIBLE_DEVICES can still be set, "
+            "The kernel has not initialized CUDA: CUDA_VISIBLE_DEVICES can still be set, "
             "and forked workers can use the GPU."
         )
     ids = [context.device for context in machine.contexts if context.current]
     current = [f"{d.label} ({cuda_name(d)})" for d in machine.devices if d.id in ids]
     tail = f"The current device is {current[0]}." if current else "No device is current."
-    return f"The kernel has initialised CUDA. {tail}"
+    return f"The kernel has initialized CUDA. {tail}"
+
+
+def unreadable(unknown: Unavailable) -> str:
+    """A sentence for something of a framework's that is unknown, such as "jax arrays"."""
+    return f"The {unknown.field} could not be read: {unknown.reason}."
+
+
+def all_unreadable(machine: Machine, subject: str) -> list[str]:
+    """That sentence for each framework whose allocator, arrays or the like are unknown."""
+    return list(map(unreadable, machine.unavailable_about(subject)))

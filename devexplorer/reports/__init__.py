@@ -18,9 +18,9 @@ from devexplorer.reports import (
     xpu_properties,
     xpu_topology,
 )
-from devexplorer.reports.lines import Lines
+from devexplorer.reports.lines import Format, Lines
 from devexplorer.reports.merge import merge
-from devexplorer.reports.report import Format, Report
+from devexplorer.reports.report import Report
 
 _READERS = (
     smi_table,
@@ -39,18 +39,18 @@ _READERS = (
 FORMATS: tuple[Format, ...] = tuple(reader.FORMAT for reader in _READERS)
 
 
-def read_reports(texts: Sequence[tuple[str, bytes]]) -> Machine:
+def read_reports(texts: Sequence[tuple[str, str]]) -> Machine:
     """The one machine that these texts describe. Each comes with its name, for messages."""
     return merge([report for name, content in texts for report in _reports_in(name, content)])
 
 
-def _reports_in(name: str, content: bytes) -> Iterator[Report]:
+def _reports_in(name: str, content: str) -> Iterator[Report]:
     lines, found = Lines(name, content, FORMATS), False
     while lines.seek_report():
         start, form = lines.number, lines.format
         if report := form.read(lines):
             found = True
-            report.name, report.where = report.name or form.name, f"{name}, line {start}"
+            report.name, report.file, report.line = report.name or form.name, name, start
             yield report
         if lines.number == start:
             lines.advance()

@@ -3,9 +3,10 @@
 import re
 
 from devexplorer.model.identity import pci_address_of
-from devexplorer.model.records import CUDA, Property
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.model.records import Property
+from devexplorer.model.unavailable import CUDA
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Entry, Report
 
 _DETECTED = r"Detected ([0-9]{1,4}) CUDA Capable device"
 _DEVICE = r'Device ([0-9]{1,4}): "(.{1,100})"'

@@ -4,8 +4,8 @@ import re
 
 from devexplorer.model.setup import Framework
 from devexplorer.model.vendors import AMD, NVIDIA, vendor_named
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Report
 from devexplorer.reports.smi_list import read_list
 
 _MODELS = "GPU models and configuration"

@@ -4,31 +4,23 @@ Every pattern in this package repeats only a bounded number of times or possessi
 line is read once, so that time grows no faster than the text.
 """
 
-import io
-import json
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from devexplorer.model.errors import DevExplorerError
-
-if TYPE_CHECKING:
-    from devexplorer.reports.report import Format
+from devexplorer.reports.report import Report
 
 _LONGEST_LINE = 2**24
 _LONGEST_PREFIX = 300
+_LINE = re.compile(r"(?!\Z)([^\r\n]*+)(\r\n?|\n|\Z)")
 # A colour code, also where its escape character was lost, spelled out or replaced.
 _COLOUR = re.compile(
     r"\x1b\[[0-9;?]{0,20}[A-Za-z]|(?:\x1b|\^\[)\(B"
     r"|(?:\^\[|\\(?:033|x1b|u001b|e)|ESC|[␛←\ufffd?])?\[(?:[0-9;]{1,12}m|m(?![a-z]))"
 )
 _INVISIBLE = re.compile("[\ufeff\u200b\x00]")
-
-
-def encoding_of(content: bytes) -> str:
-    """UTF-8, 16 or 32, by the byte-order mark or the pattern of zeros."""
-    return json.detect_encoding(content)
 
 
 class Lines:
@@ -40,10 +32,10 @@ class Lines:
 
     format: "Format"
 
-    def __init__(self, name: str, content: bytes, formats: Sequence["Format"]) -> None:
+    def __init__(self, name: str, content: str, formats: Sequence["Format"]) -> None:
         self.name = name
         self._formats = formats
-        self._stream = io.TextIOWrapper(io.BytesIO(content), encoding_of(content), "replace")
+        self._lines = _LINE.finditer(content)  # no copy, since a log may have gigabytes
         self._prefix: re.Pattern[str] | None = None
         self._whole = self.raw = self.text = ""
         self.earlier: deque[str] = deque(maxlen=3)
@@ -53,10 +45,11 @@ class Lines:
 
     def advance(self) -> None:
         self.earlier.append(self.text)
-        while line := self._stream.readline(_LONGEST_LINE):
+        for match in self._lines:
+            line, ending = match.groups()
             self._read += 1
-            self.number, self.is_open = self._read, not line.endswith("\n")
-            if len(line) == _LONGEST_LINE:
+            self.number, self.is_open = self._read, not ending
+            if len(line) >= _LONGEST_LINE:
                 raise self.error("it is longer than any report's lines")
             self._whole = self._cleaned(line)
             if self._show():
@@ -75,7 +68,7 @@ class Lines:
         ):
             self.is_open = False  # the quotation was closed
             return bare.rstrip(mark)
-        return line.rstrip("\n")
+        return line
 
     def _show(self) -> bool:
         match = self._prefix and self._prefix.match(self._whole)
@@ -140,3 +133,23 @@ def _prefix_like(prefix: str) -> re.Pattern[str] | None:
 
 def excerpt(text: str) -> str:
     return repr(text if len(text) <= 40 else f"{text[:40]}…")
+
+
+Finder = Callable[[str, Lines], int | None]
+
+
+class Format(NamedTuple):
+    """One tool's output, and how to read it.
+
+    `find` gives where in a line such a report begins. `read` gives None if it was none after all.
+    """
+
+    name: str
+    command: str
+    find: Finder
+    read: Callable[[Lines], Report | None]
+
+
+def begins_with(pattern: str) -> Finder:
+    search = re.compile(pattern).search
+    return lambda text, _lines: match.start() if (match := search(text)) else None

@@ -7,8 +7,6 @@ from typing import Any
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import (
-    PROCESSES,
-    REPORT,
     TELEMETRY_FIELDS,
     Device,
     Host,
@@ -20,9 +18,9 @@ from devexplorer.model.records import (
     Sample,
     Source,
     Telemetry,
-    Unavailable,
 )
 from devexplorer.model.setup import Framework
+from devexplorer.model.unavailable import PROCESSES, REPORT, Unavailable
 from devexplorer.model.vendors import VENDORS, device_label
 from devexplorer.model.work import Transfer
 from devexplorer.reports.placement import Card, Placement, agree, contradiction, place
@@ -64,7 +62,11 @@ def merge(reports: Sequence[Report]) -> Machine:
         merged.add(report)
     source = Source("report", reports=tuple(dict.fromkeys(report.name for report in reports)))
     times = [report.taken_at for report in reports if report.taken_at]
-    machine = replace(merged.machine(), source=source, taken_at=max(times, default=None))
+    machine = replace(
+        merged.machine({report.file for report in reports}),
+        source=source,
+        taken_at=max(times, default=None),
+    )
     if not (machine.devices or machine.frameworks):
         raise DevExplorerError(
             f"{reports[0]} is cut short, or lists no GPU. Paste it again, whole."
@@ -217,7 +219,7 @@ class _Merger:
             if kept != transfer:
                 self._note_difference(teller, report, "timings")
 
-    def machine(self) -> Machine:
+    def machine(self, files: set[str]) -> Machine:
         devices = dict(self._devices())
         ids: dict[End, str] = {card: device.id for card, device in devices.items()}
         ids |= {label: f"NIC {label}" for label in self._nics}
@@ -254,7 +256,10 @@ class _Merger:
             frameworks=tuple(build for build, _ in self._frameworks.values()),
             samples=tuple(samples),
             unavailable=(
-                *(Unavailable(REPORT, note) for note in notes),
+                *(
+                    Unavailable(REPORT, note, files=tuple(f for f in sorted(files) if f in note))
+                    for note in notes
+                ),
                 *(unknown for device, its in details for unknown in _unavailable(device, its)),
             ),
         )

@@ -5,9 +5,9 @@ import re
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import pci_address_of
 from devexplorer.model.work import Route, Transfer
-from devexplorer.reports.lines import Lines
+from devexplorer.reports.lines import Format, Lines, begins_with
 from devexplorer.reports.matrix import check_further_cells, read_rows
-from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.report import Report
 
 _DEVICE = (
     r"Device: ([0-9]{1,4}), (.{1,100}), pciBusID: ?([0-9a-f]{1,2}), "

@@ -1,15 +1,12 @@
 """What a reader makes of one report."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from devexplorer.model.records import Property
 from devexplorer.model.setup import Framework
 from devexplorer.model.vendors import NVIDIA
 from devexplorer.model.work import Transfer
-from devexplorer.reports.lines import Lines
 
 MOST_DEVICES = 256
 # The vendor's tool and its programming interface each have an order of their own.
@@ -32,13 +29,14 @@ class Entry:
 
 @dataclass(slots=True)
 class Report:
-    """It is `complete` if it lists every device that its numbering has."""
+    """What one report tells. It is `complete` if it lists every device that its numbering has."""
 
     vendor: str = NVIDIA
     numbering: Numbering = "tool"
     complete: bool = True
     name: str = ""
-    where: str = ""
+    file: str = ""
+    line: int = 0
     taken_at: float | None = None
     host: Values = field(default_factory=dict)
     devices: dict[tuple[int, int | None], Entry] = field(default_factory=dict)
@@ -58,21 +56,4 @@ class Report:
         return [number for number, part in self.devices if part is None]
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.where})"
-
-
-Finder = Callable[[str, Lines], int | None]
-
-
-class Format(NamedTuple):
-    """`find` gives where in a line a report begins. `read` gives None if it was none after all."""
-
-    name: str
-    command: str
-    find: Finder
-    read: Callable[[Lines], Report | None]
-
-
-def begins_with(pattern: str) -> Finder:
-    search = re.compile(pattern).search
-    return lambda text, _lines: match.start() if (match := search(text)) else None
+        return f"{self.name} ({self.file}, line {self.line})"

@@ -3,9 +3,9 @@
 import re
 
 from devexplorer.model.vendors import AMD
-from devexplorer.reports.lines import Lines
+from devexplorer.reports.lines import Format, Lines, begins_with
 from devexplorer.reports.matrix import check_further_cells, read_rows
-from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.report import Report
 
 _HEADING = r"(?<!=)=*+ ?(Weight|Hops|Link Type|Link accessibility) between two GPUs"
 _CELLS = {

@@ -9,8 +9,8 @@ from typing import Any
 
 from devexplorer.model.records import TELEMETRY_FIELDS, Telemetry
 from devexplorer.reports.csv_rows import COMMAND, Row, Rows, find_start, read_header
-from devexplorer.reports.lines import Lines, excerpt
-from devexplorer.reports.report import MOST_DEVICES, Format, Report
+from devexplorer.reports.lines import Format, Lines, excerpt
+from devexplorer.reports.report import MOST_DEVICES, Report
 from devexplorer.reports.rounds import devices_in_a_round
 from devexplorer.reports.smi_fields import BY_NAME, FIELDS, fill
 from devexplorer.reports.values import LogClock, whole

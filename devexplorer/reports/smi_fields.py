@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from devexplorer.model.identity import pci_address
-from devexplorer.model.records import NVML, TELEMETRY_FIELDS, Device, Property, as_value
+from devexplorer.model.records import TELEMETRY_FIELDS, Device, Property, as_value
+from devexplorer.model.unavailable import NVML
 from devexplorer.reports.lines import excerpt
 from devexplorer.reports.report import Entry
 from devexplorer.reports.values import decimal, whole

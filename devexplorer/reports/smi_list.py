@@ -2,8 +2,8 @@
 
 import re
 
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Report
 from devexplorer.reports.smi_fields import fill
 
 _UUID = r"(?: ?\((?:UUID: (?P<uuid>[^)]{0,100})|S/N: [^)]{0,40})\))?"

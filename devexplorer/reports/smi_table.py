@@ -2,8 +2,8 @@
 
 import re
 
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Entry, Report
 from devexplorer.reports.smi_fields import BY_NAME, fill
 from devexplorer.reports.values import printed_time
 

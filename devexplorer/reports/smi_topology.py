@@ -2,9 +2,9 @@
 
 import re
 
-from devexplorer.reports.lines import Lines, excerpt
+from devexplorer.reports.lines import Format, Lines, begins_with, excerpt
 from devexplorer.reports.matrix import check_further_cells, checked_cpus, read_rows
-from devexplorer.reports.report import Format, Key, Report, Values, begins_with
+from devexplorer.reports.report import Key, Report, Values
 
 _GPU = re.compile(r"GPU([0-9]{1,4})")
 _STATUS = {"OK": True, "U": None, **dict.fromkeys(("NS", "CNS", "GNS", "TNS", "DR"), False)}

@@ -7,8 +7,8 @@ from xml.parsers.expat import ErrorString
 
 from defusedxml import ElementTree
 
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Entry, Report
 from devexplorer.reports.smi_fields import BY_NAME, FIELDS, THROTTLES, fill, put
 from devexplorer.reports.smi_table import PROCESS_KINDS
 from devexplorer.reports.values import printed_time, whole

@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
-from devexplorer.model.identity import pci_address, valid_text
+from devexplorer.model.identity import pci_address
 from devexplorer.model.records import Property
+from devexplorer.model.text import valid_text
 from devexplorer.model.vendors import INTEL
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Entry, Report
 
 _FIELDS = {"device_name": "name", "uuid": "uuid"}
 

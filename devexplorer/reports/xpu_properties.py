@@ -4,8 +4,8 @@ import re
 
 from devexplorer.model.vendors import INTEL
 from devexplorer.model.xpu import xpu_property
-from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Format, Report, begins_with
+from devexplorer.reports.lines import Format, Lines, begins_with
+from devexplorer.reports.report import Entry, Report
 
 _START = r"(?:\* )?(?:\[([0-9]{1,4})\]:? ?)?_XpuDeviceProperties\("
 _PAIR = re.compile(r"(\w{1,60})=('[^']{0,200}'|\[[^\]]{0,100}\]|[^ ,)'[]{1,60})(?:\)|,? ?)")

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from devexplorer.model.vendors import INTEL
-from devexplorer.reports.lines import Lines
+from devexplorer.reports.lines import Format, Lines, begins_with
 from devexplorer.reports.matrix import checked_cpus, read_rows
-from devexplorer.reports.report import Format, Report, begins_with
+from devexplorer.reports.report import Report
 
 _TILE = r"GPU ?([0-9]{1,4})/([0-9]{1,2})"
 _CELL = r"S|MDF|XL\*?|XL[0-9]{1,3}|NODE|SYS|PIX|PXB|PHB"

@@ -1,1 +1,1 @@
-"""The only code that touches libcuda or NVML, and the line to a helper process."""
+"""The only code that calls libcuda, NVML, NVRTC, CUPTI or SYCL. A failure is a `Missing` value."""

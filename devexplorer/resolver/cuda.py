@@ -1,49 +1,24 @@
-"""The one place that calls libcuda, through cuda-python's bindings."""
+"""Calls libcuda through cuda-python's bindings, in the user's process and in helpers."""
 
 import ctypes
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from devexplorer.ipc.guard import Guard
+from devexplorer import log
 from devexplorer.model.errors import describe_error
-from devexplorer.model.missing import Cause, Missing
+from devexplorer.model.missing import Cause, Missing, StepFailed
+from devexplorer.resolver.kernel_calls import check_allowed
+
+if TYPE_CHECKING:
+    from devexplorer.ipc.guard import Guard
 
 T = TypeVar("T")
 
 NOT_INITIALIZED = 3
 NO_DEVICE = 100
 NOT_READY = 600
-
-# All that devexplorer may call inside the kernel. docs/safety.md lists them for users.
-KERNEL_CALLS = frozenset(
-    {
-        "cuCtxGetDevice",
-        "cuCtxGetId",
-        "cuCtxPopCurrent",
-        "cuCtxPushCurrent",
-        "cuDeviceGet",
-        "cuDeviceGetCount",
-        "cuDeviceGetPCIBusId",
-        "cuDeviceGetUuid",
-        "cuDevicePrimaryCtxGetState",
-        "cuDevicePrimaryCtxRelease",
-        "cuDevicePrimaryCtxRetain",
-        "cuDeviceGetDefaultMemPool",
-        "cuDeviceGetMemPool",
-        "cuMemGetInfo",
-        "cuMemPoolGetAttribute",
-        "cuMemPoolTrimTo",
-        "cuPointerGetAttributes",
-        "cuStreamGetFlags",
-        "cuStreamGetId",
-        "cuStreamGetPriority",
-        "cuStreamIsCapturing",
-        "cuStreamQuery",
-        "cuThreadExchangeStreamCaptureMode",
-    }
-)
 
 # Bindings 12.x give a MIG slice its own UUID only under the suffixed name, which 13.x drop.
 _PREFERRED = {"cuDeviceGetUuid": "cuDeviceGetUuid_v2"}
@@ -62,7 +37,7 @@ _ERRORS = {
     804: (Cause.OTHER, "this GPU does not support a forward-compatible libcuda"),
     803: (Cause.OTHER, "libcuda and the NVIDIA kernel driver have different versions"),
 }
-_NO_DRIVER = Missing(Cause.NO_LIBRARY, "no NVIDIA driver is installed (libcuda.so.1 was not found)")
+_NO_DRIVER = Missing(Cause.NO_DRIVER, "no NVIDIA driver is installed (libcuda.so.1 was not found)")
 
 
 @cache
@@ -93,17 +68,10 @@ def _bound(bindings: ModuleType, function: str) -> Any:
     return next((getattr(bindings, name) for name in names if hasattr(bindings, name)), None)
 
 
-class StepFailed(Exception):
-    """Ends a run of calls in which each needs the one before."""
-
-    def __init__(self, step: str, failure: Missing) -> None:
-        self.step, self.failure = step, failure
-
-
 class Cuda:
     """The driver API. Without a guard it is the kernel's, and is held to `KERNEL_CALLS`."""
 
-    def __init__(self, guard: Guard | None = None) -> None:
+    def __init__(self, guard: "Guard | None" = None) -> None:
         self._guard = guard
 
     def members(self, enum: str) -> Mapping[str, Any]:
@@ -111,23 +79,27 @@ class Cuda:
         return _members(enum)
 
     def new(self, structure: str) -> Any:
-        """An empty one of the bindings' structures."""
+        """An empty instance of one of the bindings' structures."""
         return getattr(_bindings(), structure)()
 
     def guarded(self, name: str, work: Callable[[], T]) -> T | Missing:
-        """Other work that may hang or crash as a driver call does."""
+        """Run other work that may hang or crash as a driver call does."""
         return work() if self._guard is None else self._guard.run("", name, work)
 
     def call(self, function: str, *arguments: object, card: str = "") -> Any:
         """A function's result (a tuple if it has several, None if it has none), or `Missing`."""
-        if self._guard is None and function not in KERNEL_CALLS:
-            raise ValueError(f"{function} must not be called inside the kernel")
+        if self._guard is None:
+            check_allowed(function)
         bindings = _bindings()
         if isinstance(bindings, Missing):
             return bindings
         if self._guard is None:
-            return _invoke(bindings, function, arguments)
-        return self._guard.run(card, function, _invoke, bindings, function, arguments)
+            answer = _invoke(bindings, function, arguments)
+        else:
+            answer = self._guard.run(card, function, _invoke, bindings, function, arguments)
+        if isinstance(answer, Missing):
+            log.debug("%s(%s) failed: %s", function, card, answer.reason)
+        return answer
 
     def require(self, function: str, *arguments: object, card: str = "") -> Any:
         """As `call`, but a failure raises `StepFailed`."""

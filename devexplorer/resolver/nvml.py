@@ -1,4 +1,4 @@
-"""The one place that calls NVML. It runs in the helper process, never in the kernel."""
+"""Runs in a helper: the one place that calls NVML."""
 
 import ctypes
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+from devexplorer import log
 from devexplorer.ipc.guard import Guard
 from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing
@@ -16,7 +17,7 @@ _ERRORS = {
     3: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
     4: (Cause.NO_PERMISSION, "no permission"),
     9: (Cause.NO_LIBRARY, "the NVIDIA kernel driver is not loaded"),
-    12: (Cause.NO_LIBRARY, "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)"),
+    12: (Cause.NO_DRIVER, "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)"),
     13: (Cause.NO_FUNCTION, "this driver has no {function}"),
     15: (Cause.GPU_LOST, "the GPU is lost: it fell off the bus or stopped answering"),
     16: (Cause.GPU_LOST, "the GPU is lost until it is reset"),
@@ -41,7 +42,7 @@ class Nvml:
         return module
 
     def start(self) -> Missing | None:
-        """Initialise NVML unless that is done. Gives the failure, if any."""
+        """Initialize NVML unless that is done. Gives the failure, if any."""
         if not self._started:
             if isinstance(failure := self.call("nvmlInit"), Missing):
                 return failure
@@ -49,11 +50,17 @@ class Nvml:
         return None
 
     def new(self, structure: str, **members: object) -> Any:
-        """One of the bindings' structures. Only for after a call has worked."""
+        """An instance of one of the bindings' structures. Use it only after a call has worked."""
         return getattr(self._bindings, structure)(**members)
 
     def call(self, function: str, *arguments: object, card: str = "") -> Any:
         """The answer of one of nvidia-ml-py's functions, or `Missing`."""
+        answer = self._call(function, arguments, card)
+        if isinstance(answer, Missing):
+            log.debug("%s(%s) failed: %s", function, card, answer.reason)
+        return answer
+
+    def _call(self, function: str, arguments: tuple[object, ...], card: str) -> Any:
         bindings = self._bindings
         if isinstance(bindings, Missing):
             return bindings

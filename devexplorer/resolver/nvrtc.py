@@ -1,4 +1,4 @@
-"""The one place that calls NVRTC. Helper side."""
+"""Runs in a helper: the one place that calls NVRTC."""
 
 from devexplorer.model.missing import Cause, Missing
 

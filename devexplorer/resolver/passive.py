@@ -1,9 +1,14 @@
-"""This process's CUDA state, cheaply enough for every cell: the bindings take 0.2 s to import."""
+"""Runs in the user's process: its CUDA state, cheaply enough for every cell.
+
+It calls libcuda through ctypes, since the bindings take 0.2 s to import.
+"""
 
 import contextlib
 import ctypes
 import os
 from typing import NamedTuple
+
+from devexplorer.resolver.kernel_calls import check_allowed
 
 # OpenCL's adapter may be built in, and then only Intel's drivers show.
 _SYCL_BACKENDS = (b"/libur_adapter_", b"/libintelocl", b"/libigdrcl")
@@ -33,7 +38,7 @@ def is_loaded() -> bool:
 
 
 def has_sycl_started() -> bool:
-    """SYCL loads its back ends, and reads its variables, when it first lists devices."""
+    """Whether SYCL has listed its devices, which loads its back ends and reads its variables."""
     global _sycl_started
     if not _sycl_started:
         with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
@@ -42,21 +47,28 @@ def has_sycl_started() -> bool:
     return _sycl_started
 
 
+def _call(name: str, *arguments: object) -> bool:
+    """Call a function of the loaded driver, and tell whether it succeeded."""
+    check_allowed(name)
+    function = getattr(_library, name, None)
+    return function is not None and function(*arguments) == 0
+
+
 def _device_count() -> int | None:
-    """None until someone has called `cuInit`, and in a badly forked child."""
+    """The number of devices; None until someone has called `cuInit`, and after a bad fork."""
     count = ctypes.c_int()
-    function = getattr(_library, "cuDeviceGetCount", None)
-    return count.value if function and function(ctypes.byref(count)) == 0 else None
+    return count.value if _call("cuDeviceGetCount", ctypes.byref(count)) else None
 
 
 def driver_state() -> DriverState:
+    """How far this process has gone in starting CUDA."""
     if not is_loaded():
         return DriverState(False)
     count = _device_count()
     flags, active = ctypes.c_uint(), ctypes.c_int()
-    get_state = getattr(_library, "cuDevicePrimaryCtxGetState", None)
-    any_active = get_state is not None and any(
-        get_state(device, ctypes.byref(flags), ctypes.byref(active)) == 0 and active.value
+    any_active = any(
+        _call("cuDevicePrimaryCtxGetState", device, ctypes.byref(flags), ctypes.byref(active))
+        and active.value
         for device in range(count or 0)
     )
     return DriverState(True, count is not None, any_active, _in_bad_fork)
@@ -72,5 +84,5 @@ def _after_fork() -> None:
     _in_bad_fork = _forking_initialized
 
 
-if hasattr(os, "register_at_fork"):  # the child's driver only says "not initialised"
+if hasattr(os, "register_at_fork"):  # the child's driver only says "not initialized"
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,21 +1,21 @@
-"""The one place that starts SYCL, through dpctl. It runs in a helper, never in the kernel."""
+"""Runs in a helper: the one place that starts SYCL, through dpctl."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from devexplorer import log
 from devexplorer.ipc.guard import Guard
-from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing
 
 T = TypeVar("T")
 
 
 def attempt(guard: Guard, card: str, name: str, work: Callable[[], T]) -> T | Missing:
-    """A call into another vendor's runtime, where dpctl and torch raise as they please."""
+    """The result of a call into dpctl or torch, which report a failure by raising."""
     try:
         return guard.run(card, name, work)
     except (AttributeError, ImportError, OSError, RuntimeError, ValueError) as error:
-        return Missing(Cause.NOT_SUPPORTED, f"{name} failed ({describe_error(error)})")
+        return Missing(Cause.NOT_SUPPORTED, f"{name} failed ({log.caught(error, name)})")
 
 
 class Sycl:

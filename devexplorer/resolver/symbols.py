@@ -1,4 +1,4 @@
-"""Finds a driver function by name. Helper side."""
+"""Runs in a helper: finds a driver function by name."""
 
 import ctypes
 
@@ -9,7 +9,7 @@ LIBCUDA, LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
 
 
 def exports(library: str, name: str) -> bool | None:
-    """`dlsym`'s answer, or None without the library."""
+    """Whether a library exports a name, or None without the library."""
     try:
         return hasattr(ctypes.CDLL(library), name)
     except OSError:
@@ -17,7 +17,7 @@ def exports(library: str, name: str) -> bool | None:
 
 
 def find_in_driver(cuda: Cuda, name: str, version: int, driver_version: int) -> str | None:
-    """The first of the three ways that finds it, if any does."""
+    """The first of three ways that finds a function of libcuda, if any does."""
     ways = {"cuGetProcAddress": version, "cuGetProcAddress, driver's version": driver_version}
     for way, asked in ways.items():
         answer = known(cuda.call("cuGetProcAddress", name.encode(), asked, 0))

@@ -7,20 +7,20 @@ from typing import Any
 
 import ipywidgets as w
 
+from devexplorer import log
 from devexplorer.analysis.fleet import member
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.api.files import demo, demos
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.sources import KERNEL_STATE, DataSource, LiveSource, ReplaySource, source_for
-from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
-from devexplorer.render.html import templating as html
+from devexplorer.render.html import header
+from devexplorer.render.sections import HOST_SECTIONS, PEERS
 from devexplorer.widgets import parts
 from devexplorer.widgets.fleet import FleetView
 from devexplorer.widgets.paste import PasteBox
-from devexplorer.widgets.tabs import TABS
-from devexplorer.widgets.tabs.peers import Peers
+from devexplorer.widgets.tabs import make_tabs
 from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
@@ -50,8 +50,8 @@ class ExplorerController:
         self._relisting = False
         self._pause = w.ToggleButton(description="Pause", tooltip="Stop or resume the updates")
         self._refresh = w.Button(description="Refresh", tooltip="Read everything again now")
-        self._tabs = [tab() for tab in TABS]
-        self._host_tabs = parts.tabs({tab.title: tab.widget for tab in self._tabs})
+        self._tabs = make_tabs(HOST_SECTIONS)
+        self._host_tabs = parts.tabs({tab.section.title: tab.widget for tab in self._tabs})
         self._fleet, paste = FleetView(self._on_host), PasteBox(self._on_paste)
         menus = self._fleet.menu, self._picker
         box.children = (
@@ -77,6 +77,7 @@ class ExplorerController:
         return [(source.file or _GIVEN.get(source.kind, "Snapshot"), ""), *options], ""
 
     def mode(self) -> str | None:
+        """Whether it is "live" or a "replay"; None while it is still, paused or out of sight."""
         unwatched = self._was_seen and not self._box._view_count
         return None if self._closed or self._pause.value or unwatched else self.data_source.mode
 
@@ -111,8 +112,9 @@ class ExplorerController:
         try:
             yield
         except Exception as error:  # noqa: BLE001 (it would land in the user's running cell)
-            self._failure = f"An update failed, so these values may be old: {describe_error(error)}"
-            self._notice.value = html.pane("notice", Machine(), notice=self._failure)
+            reason = log.caught(error, "updating the explorer")
+            self._failure = f"An update failed, so these values may be old: {reason}"
+            self._notice.value = header.notice(self._failure)
 
     def _draw_all(self) -> None:
         with self._lock:
@@ -153,8 +155,8 @@ class ExplorerController:
             status = formatting.as_of(machine)
         elif self._pause.value:
             status = "paused"
-        self._header.value = html.pane("header", machine, status=status)
-        self._notice.value = html.pane("notice", machine, notice=self.notice)
+        self._header.value = header.header(machine, status)
+        self._notice.value = header.notice(self.notice, machine)
 
     def _on_picker(self, _change: Any) -> None:
         if not self._relisting:
@@ -189,13 +191,13 @@ class ExplorerController:
         TICKER.wake()
 
     def _open_fitting_tab(self) -> None:
-        """A report of links alone has nothing to show in the Overview."""
+        """Open Peers for a report of links alone, which has nothing to show in the Overview."""
         machine = self.data_source.machine
         only_links = machine.links and all(
             d.telemetry.memory_total_bytes is None for d in machine.devices
         )
         if machine.source.kind == "report" and only_links:
-            self._host_tabs.selected_index = TABS.index(Peers)
+            self._host_tabs.selected_index = [tab.section for tab in self._tabs].index(PEERS)
 
     def _on_pause(self, change: Any) -> None:
         self._pause.description = "Resume" if change["new"] else "Pause"

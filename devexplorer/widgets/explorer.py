@@ -10,8 +10,10 @@ from IPython.display import publish_display_data
 
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.sources import ReplaySource
+from devexplorer.model.text import printable
 from devexplorer.query.kernel.namespace import shell
-from devexplorer.render.html import templating as html
+from devexplorer.render.html.static import static_html
+from devexplorer.render.html.templating import stylesheet
 from devexplorer.render.text import machine as text
 from devexplorer.widgets.controller import ExplorerController
 from devexplorer.widgets.ticker import TICKER
@@ -32,10 +34,10 @@ class Explorer(w.VBox):  # type: ignore[misc]
         except BaseException:  # an interrupt, mostly
             self.close()
             raise
-        # The still picture is hidden for as long as this widget is alive to hide it.
-        self._static_class = f"dx-still-{self.model_id}"
+        # The static output is hidden for as long as this widget is alive to hide it.
+        self._static_class = f"dx-static-{self.model_id}"
         hide = f"<style>.{self._static_class} {{ display: none }}</style>"
-        self.children = (*self.children, w.HTML(html.stylesheet() + hide))
+        self.children = (*self.children, w.HTML(str(stylesheet()) + hide))
         self.add_class("dx")
         TICKER.add(self._controller, slot or self.model_id)
 
@@ -53,7 +55,7 @@ class Explorer(w.VBox):  # type: ignore[misc]
         )
 
     def close(self) -> None:
-        """Stop the updates and leave the still picture in the notebook.
+        """Stop the updates and leave the static output in the notebook.
 
         >>> dx.explore(dx.demo("h100")).close()
         """
@@ -63,9 +65,9 @@ class Explorer(w.VBox):  # type: ignore[misc]
 
     def _ipython_display_(self, **_options: Any) -> None:
         machine, notice = self._controller.data_source.machine, self._controller.notice
-        static_html = html.static_html(machine, notice, f"dx-paired {self._static_class}")
-        plain = "\n\n".join(filter(None, (notice and text.printable(notice), text.report(machine))))
-        publish_display_data({"text/html": static_html, "text/plain": plain})
+        static = static_html(machine, notice, f"dx-paired {self._static_class}")
+        plain = "\n\n".join(filter(None, (notice and printable(notice), text.report(machine))))
+        publish_display_data({"text/html": static, "text/plain": plain})
         if self.comm is not None and hasattr(shell(), "kernel"):
             view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
             publish_display_data({_VIEW: view, "text/plain": ""})

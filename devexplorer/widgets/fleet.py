@@ -5,14 +5,15 @@ from collections.abc import Callable
 import ipywidgets as w
 
 from devexplorer.analysis.fleet import host_name
+from devexplorer.api.sources import DataSource
 from devexplorer.model.records import Machine
-from devexplorer.render.html import templating as html
-from devexplorer.render.views.fleet import METRICS
+from devexplorer.render.sections import CLUSTER_SECTIONS
 from devexplorer.widgets import parts
+from devexplorer.widgets.tabs import make_tabs
 
 
 class FleetView:
-    """`menu` and `widget` are filled only while there is a cluster: most explorers have none."""
+    """A cluster's `menu` of hosts and its tabs in `widget`. Both are empty without a cluster."""
 
     def __init__(self, on_pick: Callable[[], None]) -> None:
         self.menu, self.widget = w.Box(), w.VBox()
@@ -20,7 +21,7 @@ class FleetView:
         self._shown: Machine | None = None
 
     def chosen_host(self) -> str:
-        """Empty for all of them."""
+        """The name of the host that is picked, or nothing for all of them."""
         return next((picker.value for picker in self.menu.children), "")
 
     def show(self, machine: Machine) -> None:
@@ -41,9 +42,7 @@ class FleetView:
 
 
 def _tabs(cluster: Machine) -> object:
-    def pane(name: str, **context: object) -> object:
-        return w.HTML(html.pane(name, cluster, **context))
-
-    maps = parts.tabs({m.title: pane("fleet_map", metric=name) for name, m in METRICS.items()})
-    fleet = w.VBox([pane("oddities"), maps])
-    return parts.tabs({"Fleet": fleet, "Workers": pane("workers"), "Doctor": pane("findings")})
+    tabs = make_tabs(CLUSTER_SECTIONS)
+    for tab in tabs:
+        tab.show(DataSource(cluster))
+    return parts.tabs({tab.section.title: tab.widget for tab in tabs})

@@ -5,11 +5,12 @@ from typing import Any
 
 import ipywidgets as w
 
+from devexplorer import log
 from devexplorer.api.files import from_contents, parse
 from devexplorer.api.snapshot import Snapshot
-from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.records import Machine
-from devexplorer.render.html import templating as html
+from devexplorer.api.storage import decode
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.render.html import header
 from devexplorer.widgets import parts
 
 _HINT = (
@@ -18,7 +19,7 @@ _HINT = (
 
 
 class PasteBox:
-    """`toggle` opens `widget`. Text that cannot be read stays in the box, under the reason."""
+    """The box in `widget`, which `toggle` opens. Unreadable text stays there, with the reason."""
 
     def __init__(self, show: Callable[[Snapshot], None]) -> None:
         self._show = show
@@ -47,7 +48,7 @@ class PasteBox:
         named = (
             files.items() if isinstance(files, dict) else ((f["name"], f) for f in files)
         )  # 7, 8
-        if contents := [(name, bytes(file["content"])) for name, file in named]:
+        if contents := [(name, decode(bytes(file["content"]))) for name, file in named]:
             self._attempt(lambda: from_contents(contents, [name for name, _ in contents]))
 
     def _attempt(self, read: Callable[[], Snapshot]) -> None:
@@ -56,5 +57,6 @@ class PasteBox:
             self._show(read())
             self.toggle.value = False
         except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)
-            problem = str(error) if isinstance(error, DevExplorerError) else describe_error(error)
-        self._problem.value = html.pane("notice", Machine(), notice=problem)
+            is_ours = isinstance(error, DevExplorerError)
+            problem = str(error) if is_ours else log.caught(error, "reading a paste")
+        self._problem.value = header.notice(problem)

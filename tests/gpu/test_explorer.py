@@ -120,7 +120,7 @@ def test_looking_changes_nothing(kernel, imports):
     assert kernel.pid not in smi.mib_by_pid()
 
 
-def test_no_context_is_made_after_torch_initialises(kernel):
+def test_no_context_is_made_after_torch_initializes(kernel):
     kernel.run("import torch, cupy; torch.cuda.init()")
     kernel.run("from tests.support.views import open_every_view; open_every_view()")
     assert kernel.value("list(dx.snapshot().contexts.state)")[0] == "inactive"

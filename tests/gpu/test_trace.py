@@ -182,7 +182,7 @@ def test_an_interrupt_of_the_closing_wait_keeps_the_trace(kernel):
     outputs = kernel.attempt("%%gpu --trace -o r\nx.add_(1); torch.cuda._sleep(15 * 10**9)")
     assert "KeyboardInterrupt" in outputs.error
     assert kernel.value("len(r.trace)") == 1
-    assert "1 kernels or copies had not ended" in kernel.value("repr(r)")
+    assert "Left out: 1 kernel or copy that had not ended" in kernel.value("repr(r)")
 
 
 def _with_torch():

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from zipfile import ZipFile
 
 import pytest
 
@@ -41,10 +43,16 @@ def clean(tmp_path):
     return lambda *command, cwd=tmp_path, **extra: run(*command, env=environment | extra, cwd=cwd)
 
 
-def test_binder_installs_and_runs_the_tour(checkout, clean):
+def commit(checkout):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (("init",), ("add", "."), (*identity, "commit", "-m", "test")):
+        run("git", *arguments, cwd=checkout)
+
+
+def test_binder_installs_and_runs_the_tour(checkout, clean, no_compiler):
     assert (checkout / "binder/runtime.txt").read_text().startswith("python-3.")
     clean("pip", "install", "-r", "binder/requirements.txt", cwd=checkout)
-    clean("binder/postBuild", cwd=checkout)
+    clean("binder/postBuild", cwd=checkout, **no_compiler)
     assert "notebooks/01-tour.ipynb" in clean("jupyter", "lab", "workspaces", "export")
     shutil.rmtree(checkout / "devexplorer")
     clean("jupyter", "execute", "--inplace", "notebooks/01-tour.ipynb", cwd=checkout)
@@ -53,16 +61,16 @@ def test_binder_installs_and_runs_the_tour(checkout, clean):
 
 def test_a_built_wheel_and_a_git_url_work_outside_the_checkout(checkout, clean, sim):
     run(sys.executable, "-m", "build", "--outdir", checkout.with_name("dist"), checkout)
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    for arguments in (("init",), ("add", "."), (*identity, "commit", "-m", "test")):
-        run("git", *arguments, cwd=checkout)
+    commit(checkout)
     driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
     for source in (*checkout.with_name("dist").glob("*.whl"), f"git+{checkout.as_uri()}"):
         clean("pip", "install", source)
         assert "cuda:0  Simulated GPU" in clean("devexplorer", **driver)
         code = "import devexplorer as dx; print(dx.explore(dx.demo()))"
         assert "h100" in clean("python", "-c", code)
-        assert "01-tour.ipynb" in clean("pip", "show", "--files", "devexplorer")
+        installed = clean("pip", "show", "--files", "devexplorer")
+        assert "01-tour.ipynb" in installed
+        assert "libcallbacks.so" in installed
         clean("pip", "uninstall", "--yes", "devexplorer")
 
 
@@ -92,3 +100,56 @@ def test_cuptis_records_are_laid_out_as_the_simulated_ones(cupti, tmp_path):
     assert len(current) == 4
     names = [f"-D{kind.upper()}={name}" for name, kind in current]
     run("cc", "-fsyntax-only", "-DREAL_HEADERS", *names, f"-I{include}", HERE / "cupti.c")
+
+
+TRACES = """
+import devexplorer as dx
+from tests.support.simulated import user
+user.use_device()
+with dx.record(trace=True) as r:
+    user.run_on_stream(7, 0, 10, b"spin")
+print(dx.__file__, *r.trace.name)
+"""
+
+
+@pytest.fixture
+def no_compiler(tmp_path):
+    """Variables under which git and the shell are there, but no C compiler."""
+    (folder := tmp_path / "tools").mkdir()
+    for name in ("git", "sh", "bash", "env"):
+        (folder / name).symlink_to(shutil.which(name))
+    return {"PATH": f"{tmp_path / 'venv/bin'}{os.pathsep}{folder}", "CC": ""}
+
+
+@pytest.mark.parametrize("compiler", ["cc", "ziglang"])
+def test_each_way_to_install_compiles_the_callbacks(
+    compiler, checkout, clean, no_compiler, sim, tmp_path
+):
+    variables = no_compiler if compiler == "ziglang" else {}
+    commit(checkout)
+    shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")  # but not the package
+    clean("pip", "install", "cuda-bindings", "nvidia-ml-py", "pandas", "psutil")
+    for place, source in (
+        ("site-packages", [checkout]),
+        ("site-packages", [f"git+{checkout.as_uri()}"]),
+        ("checkout", ["--editable", checkout]),
+    ):
+        run("git", "clean", "-fdx", cwd=checkout)
+        log = tmp_path / f"{time.time_ns()}.log"
+        clean("pip", "install", "--log", log, "--no-deps", "--no-cache-dir", *source, **variables)
+        assert ("ziglang" in log.read_text().replace(str(tmp_path), "")) is (compiler == "ziglang")
+        driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
+        assert f"{place}/devexplorer/__init__.py spin" in clean("python", "-c", TRACES, **driver)
+        clean("pip", "uninstall", "--yes", "devexplorer")
+
+
+def test_other_systems_get_a_pure_wheel_and_compile_nothing(checkout, clean, no_compiler, tmp_path):
+    clean("pip", "install", "hatchling")
+    code = (
+        "import sys, hatchling.build as b, hatchling.builders.wheel, tempfile, subprocess\n"
+        "sys.platform = 'freebsd14'\n"
+        f"print(b.get_requires_for_build_wheel(), b.build_wheel({str(tmp_path)!r}))"
+    )
+    needs, wheel = clean("python", "-c", code, cwd=checkout, **no_compiler).split()
+    assert (needs, wheel.partition("-py3-")[2]) == ("[]", "none-any.whl")
+    assert not [name for name in ZipFile(tmp_path / wheel).namelist() if name.endswith(".so")]

@@ -59,10 +59,10 @@ def test_the_magic_called_by_name_gives_the_result_and_raises_the_error(kernel):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--hz 0", "from 0.5 to 200 Hz"),
+        ("--hz 0", "hz must be from 0.5 to 200"),
         ("--hz x", "invalid float"),
         ("--trase", "Write: %%gpu"),
-        ("-o 1x", "not a variable"),
+        ("-o 1x", "not a valid variable name"),
     ],
 )
 def test_a_bad_option_runs_nothing(line, message, kernel):

@@ -67,7 +67,7 @@ def test_tracing_goes_off_after_an_unnoticed_profiler_that_the_cell_left_running
 def test_tracing_stays_on_for_a_subscriber_that_cannot_be_torchs_profiler(kernel):
     kernel.attempt(LEAVE_RUNNING)
     kernel.run("from devexplorer.resolver.cupti.library import Cupti")
-    kernel.run("Cupti.may_have_served_torch = lambda _: False  # on Arm it cannot tell")
+    kernel.run("Cupti.may_have_other_clock = lambda _: False  # on Arm it cannot tell")
     kernel.run(f"{STOP}\ncupti.cuptiSubscribe(0, 0, 0), cupti.simStartProfiler()")
     assert kernel.value("cupti.simIsTracing()") == 1
     kernel.run("cupti.cuptiUnsubscribe(0)")

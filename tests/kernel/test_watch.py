@@ -57,18 +57,6 @@ def test_an_answer_that_went_unread_reaches_neither_a_later_cell_nor_a_recording
     assert "There is a hole" not in kernel.value("repr(r)")
 
 
-def test_a_healthy_helper_is_asked_without_a_thread(kernel):
-    kernel.run(f"user.use_device(); {hold(1)}")
-    kernel.run(
-        """from devexplorer.query.profile import cell_watch
-cell_watch.RECORDER.ask("watch", uuids=[])  # so that it is free
-cell_watch._POSTED_WAIT_SECONDS, cell_watch.RECORDER.submit = 60, None
-"""
-        + hold(2)
-    )
-    assert kernel.value("dx.cells().process_bytes.iloc[-1] // 2**30") == 2
-
-
 @pytest.mark.parametrize("fault", ["hang", "deaf", "segv"])
 def test_a_helper_that_fails_on_an_early_question_costs_only_its_own_figure(fault, kernel):
     kernel.run(f"user.use_device(); {hold(1)}")
@@ -82,10 +70,6 @@ def test_a_helper_that_fails_on_an_early_question_costs_only_its_own_figure(faul
 def test_a_gpu_whose_context_has_ended_is_not_asked_about(kernel):
     kernel.run(f"user.use_device(1); user.use_device(0); {hold(1)}")
     kernel.run("from cuda.bindings import driver; driver.cuDevicePrimaryCtxRelease(1);")
-    kernel.run(
-        "from devexplorer.query.profile.cell_watch import RECORDER\n"
-        "RECORDER.ask('watch', uuids=[]);"
-    )
     kernel.run("simulated.set_faults('hang *RunningProcesses* 1')")
     assert "this process +1.0 GiB" in footer(kernel, hold(2))
 

@@ -83,7 +83,7 @@ def test_ordinals_are_the_drivers(sim, variables, expected):
     }
 
 
-def test_ordinals_follow_the_environment_until_the_kernel_initialises(sim):
+def test_ordinals_follow_the_environment_until_the_kernel_initializes(sim):
     @sim.configure(gpus=3).run
     def _():
         import os

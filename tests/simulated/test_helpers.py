@@ -90,7 +90,8 @@ import os, socket, tempfile
 from devexplorer.ipc import server
 server.IDLE_SECONDS = 0.1
 ours, theirs = socket.socketpair()
-server.serve("nvml", os.getppid(), theirs.detach(), tempfile.mkstemp(dir=".")[0])
+status, _ = tempfile.mkstemp(dir=".")
+server.serve("devexplorer.helpers.nvml", os.getppid(), theirs.detach(), status)
 """
     result = sim.python("-c", code)
     assert (result.returncode, result.stderr) == (0, "")

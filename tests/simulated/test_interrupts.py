@@ -8,9 +8,9 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
         import signal
         import sys
 
-        import pytest
         from cuda.bindings import driver
 
+        from devexplorer.query.common.requests import ReadKernelBytes
         from devexplorer.query.kernel.state import read_allocators_only
         from devexplorer.query.profile.cell_watch import RECORDER, WATCH
         from tests.support.simulated import user
@@ -18,7 +18,7 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
         def strike(frame, event, _argument):
             if event == "line" and next(lines) == fatal:
                 signal.raise_signal(signal.SIGINT)
-            files = ("contexts.py", "child.py", "helper.py")
+            files = ("contexts.py", "child.py", "client.py")
             return strike if frame.f_code.co_filename.endswith(files) else None
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
@@ -38,19 +38,9 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
                 assert arrived, fatal
                 assert user.current_ordinal() == 0, fatal
                 assert driver.cuThreadExchangeStreamCaptureMode(usual)[1] == usual, fatal
-                assert RECORDER.submit_plain("watch", uuids=[]).result(10) == {}, fatal
+                assert RECORDER.submit(ReadKernelBytes([])).result(10) == {}, fatal
             assert fatal > 40
         assert RECORDER._child is helper
-
-        def lose_the_reply():
-            helper._channel.recv(1 << 20)
-            raise TimeoutError  # as from the handler of another signal
-
-        collect, helper._receive = RECORDER.post_plain("watch", uuids=[]), lose_the_reply
-        with pytest.raises(TimeoutError):
-            collect(10)
-        del helper._receive
-        assert RECORDER.submit_plain("watch", uuids=[]).result(10) == {}
 
 
 def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
@@ -61,7 +51,7 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
 
         import pytest
 
-        from devexplorer.query.common.gaps import UnavailableLog
+        from devexplorer.model.unavailable import UnavailableLog
         from devexplorer.query.kernel.state import initialized_driver
         from devexplorer.query.profile import cell_watch
         from tests.support.simulated import user
@@ -84,7 +74,9 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         survived.clear()
-        cell_watch.imported_adapters = lambda: interrupt_twice() or []
+        # The first call is for other vendors' devices, and the second is inside the contexts.
+        steps = iter([lambda: None, interrupt_twice])
+        cell_watch.imported_adapters = lambda: next(steps)() or []
         with pytest.raises(KeyboardInterrupt):
             cell_watch.WATCH.after_cell(1, "")
         assert survived == [1]

@@ -41,7 +41,7 @@ def test_holders_that_were_not_looked_for_are_unknown_and_not_none(sim):
             assert snapshot.holders.empty
             assert snapshot.memory.set_index("part")["bytes"]["allocated"] == kept.nbytes
             page = snapshot.save("page.html").read_text()
-            assert "they were not looked for" in page
+            assert "they were not searched for" in page
             assert "No arrays were found" not in page
         assert list(dx.snapshot().holders.path) == ["kept"]
 
@@ -67,7 +67,10 @@ def test_between_scans_holders_stand_until_an_allocator_moves(sim):
         KERNEL_STATE.refresh(explicit=True)
         assert look_without_a_scan() == (["kept[0]"], None)
         kept.append(sys.modules["cupy"].ndarray(2**30))
-        assert look_without_a_scan() == ([], "they changed in the last cells; Refresh looks again")
+        assert look_without_a_scan() == (
+            [],
+            "they changed in the last cells; Refresh searches again",
+        )
 
 
 def test_actions_and_their_buttons(sim):
@@ -97,8 +100,8 @@ def test_actions_and_their_buttons(sim):
         assert "cupy on cuda:0: freed 2.0 GiB" in views.markup(explorer)
         views.wait_for(lambda: "No allocator is in use" in views.markup(explorer))
         views.find(explorer, w.Button, "Show FFT plans").click()  # which the stand-in lacks
-        assert "cupy could not reach its cuFFT plans" in views.markup(explorer)
-        with pytest.raises(dx.DevExplorerError, match="whole number"):
+        assert "cupy could not read its cuFFT plans" in views.markup(explorer)
+        with pytest.raises(dx.DevExplorerError, match="must be an integer"):
             dx.actions.limit_fft_plan_cache(-1)
         with pytest.raises(dx.DevExplorerError, match="cannot be made current"):
             dx.actions.set_stream(5)
@@ -119,11 +122,11 @@ def test_locate_addresses_and_interfaces(sim):
         class Lazy:
             @property
             def __cuda_array_interface__(self):
-                raise SystemExit("this would initialise CUDA")
+                raise SystemExit("this would initialize CUDA")
 
         host = numpy.zeros(1000)
         assert (dx.locate(host[10:20]).kind, dx.locate(2**40).kind) == ("pageable", "pageable")
-        with pytest.raises(dx.DevExplorerError, match="not initialised"):
+        with pytest.raises(dx.DevExplorerError, match="not initialized"):
             dx.locate(Lazy())
         assert driver.cuDeviceGetCount()[0] == 3
 

@@ -20,13 +20,13 @@ def test_the_freest_then_the_best_linked_within_the_allocation(sim):
         assert picked(2) == [2, 3]  # a little fuller than 0 and 4, but joined by NVLink
         assert picked(3) == [0, 2, 3]
         with pytest.raises(
-            dx.DevExplorerError, match=r"4 can be had \(GPU1 has 9.5 GiB free; GPU5 is out"
+            dx.DevExplorerError, match=r"4 can be used \(GPU1 has 9.5 GiB free; GPU5 is out"
         ):
             dx.pick(5, min_free_bytes=20e9)
         simulated.set_processes(*((gpu, 1, 39 * gib) for gpu in range(6)))
-        with pytest.raises(dx.DevExplorerError, match="0 can be had"):
+        with pytest.raises(dx.DevExplorerError, match="0 can be used"):
             dx.pick()
         for bad in (0, 1.5, "2", True):
-            with pytest.raises(dx.DevExplorerError, match="whole number"):
+            with pytest.raises(dx.DevExplorerError, match="positive integer"):
                 dx.pick(bad)
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1,2,3,4"

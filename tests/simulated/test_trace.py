@@ -61,7 +61,7 @@ def test_records_are_bounded_and_what_is_missing_is_said(sim):
                 user.run_on_stream(7, 0, 10**9, b"endless")
                 raise KeyboardInterrupt
         except KeyboardInterrupt:
-            assert "1 kernels or copies had not ended" in repr(r)
+            assert "Left out: 1 kernel or copy that had not ended" in repr(r)
 
 
 def test_threads_that_launch_with_and_without_the_gil_do_not_hang_and_are_all_counted(sim):

@@ -59,7 +59,7 @@ def test_a_profiler_is_held_up_neither_by_queued_work_nor_by_the_closing_wait(si
                 start()
             assert list(r.trace.name) == ["short"]
             assert "Another profiler started" in repr(r)
-            assert "1 kernels or copies had not ended" in repr(r)
+            assert "Left out: 1 kernel or copy that had not ended" in repr(r)
         later.join()
         assert seen == [0, 0]
 

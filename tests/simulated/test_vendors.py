@@ -284,5 +284,5 @@ def test_amd_beside_nvidia_gives_way(sim):
         assert dx.pick() == [dx.device("GPU0").uuid]
         with pytest.raises(dx.DevExplorerError, match=r"fits several devices \(GPU0, AMD0\)"):
             dx.device("cuda:0")
-        with pytest.raises(dx.DevExplorerError, match="Only NVIDIA's"):
+        with pytest.raises(dx.DevExplorerError, match=r"AMD1 is an AMD GPU\. Only NVIDIA GPUs"):
             dx.measure("AMD1")

@@ -98,4 +98,4 @@ class Notebook:
         return self.page.locator(".jp-CodeCell").nth(cell).locator(".dx.jupyter-widgets")
 
     def still(self, cell):
-        return self.page.locator(".jp-CodeCell").nth(cell).locator(".dx-still")
+        return self.page.locator(".jp-CodeCell").nth(cell).locator(".dx-static")

@@ -4,7 +4,8 @@ import re
 from dataclasses import fields, is_dataclass, replace
 
 from devexplorer.api.snapshot import machine_of
-from devexplorer.model.records import REPORT, Source
+from devexplorer.model.records import Source
+from devexplorer.model.unavailable import REPORT
 
 
 def prefixed(prefix):

@@ -65,3 +65,12 @@ def test_a_large_heatmap_keeps_legible_labels_and_its_text():
     assert not any(a.overlaps(b) for a, b in pairwise(boxes))
     assert axes.get_yticklabels()[0].get_fontsize() >= 7
     assert {text.get_text() for text in axes.texts} == {"NV18", "SYS"}
+
+
+def test_every_release_finds_a_workers_answers_under_the_same_names():
+    """A client imports this module by name on workers, which may run another release."""
+    from devexplorer.api.cluster.answers import remote_call
+    from devexplorer.query import worker
+
+    assert "devexplorer.query.worker" in remote_call().__code__.co_consts
+    assert {"visible_uuids", "host_snapshot"} <= set(vars(worker))

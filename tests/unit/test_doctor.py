@@ -16,7 +16,6 @@ from devexplorer.model.records import (
     Process,
     Property,
     Telemetry,
-    Unavailable,
     Worker,
 )
 from devexplorer.model.setup import (
@@ -29,6 +28,7 @@ from devexplorer.model.setup import (
     Setup,
     System,
 )
+from devexplorer.model.unavailable import Unavailable
 from devexplorer.model.work import Transfer
 from tests.support.simulated import ROOT, uuid
 

@@ -95,14 +95,16 @@ def test_side_by_side_shows_where_identifiers_differ(explorer):
 
 def test_missing_properties_have_a_reason(explorer):
     pages = tab(explorer, "Properties")
-    assert "No CUDA attributes for GPU3/2: CUDA_VISIBLE_DEVICES" in tab(pages, "GPU3/2").value
+    assert (
+        "No CUDA attributes for GPU3/2 (hidden: CUDA_VISIBLE_DEVICES" in tab(pages, "GPU3/2").value
+    )
     assert "No CUDA attributes" not in tab(pages, "GPU0").value
     find(explorer, w.Dropdown).value = "max-1550"
     together = tab(pages, "Side by side").value
     assert "<th>XPU0/0</th>" in together
     assert "<th>XPU0</th>" not in together
-    assert "No properties for XPU0, XPU1, XPU2, XPU3: see the card" in together
-    assert "No properties for XPU0: see the card" in tab(pages, "XPU0").value
+    assert "No properties for XPU0, XPU1, XPU2, XPU3 (its tiles have them)" in together
+    assert "No properties for XPU0 (its tiles have them)" in tab(pages, "XPU0").value
 
 
 def ledger_of(explorer, label):
@@ -130,14 +132,14 @@ def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
     find(explorer, w.Dropdown).value = "max-1550"
     overview = markup(tab(explorer, "Overview"))
     assert (overview.count("Max 1550"), overview.count('"dx-name">tile')) == (4, 8)
-    assert "tell only their memory" in overview
+    assert "report only their memory" in overview
 
 
 @pytest.mark.parametrize(
     ("title", "pages"),
     [
         ("Memory", ["Holders", "Allocators"]),
-        ("Doctor", ["Initialisation", "Frameworks", "Libraries", "Entry points"]),
+        ("Doctor", ["Initialization", "Frameworks", "Libraries", "Entry points"]),
     ],
 )
 def test_a_source_without_a_kernel_does_not_claim_to_have_looked(explorer, title, pages):
@@ -157,7 +159,7 @@ def test_the_figure_is_offered_only_beside_a_heatmap(explorer):
 def test_the_peers_pages_show_no_blanks(explorer):
     peers = tab(explorer, "Peers")
     find(explorer, w.Dropdown).value = "max-1550"
-    assert "SYCL and torch do not tell this" in tab(peers, "Atomics").value
+    assert "SYCL and torch do not report this" in tab(peers, "Atomics").value
     find(explorer, w.Dropdown).value = "h100"
     assert "pinned" in tab(peers, "Copies").value
     assert "Advertised" not in tab(peers, "Copies").value

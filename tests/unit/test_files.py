@@ -161,3 +161,85 @@ def test_any_edit_is_refused_or_shown(seed, tmp_path):
         (repr(snapshot) + snapshot._repr_html_()).encode()
         dx.explore(snapshot).close()
     assert 0 < shown < 40
+
+
+def with_devices(count, path):
+    document = json.loads(dx.demo("h100").save(path).read_text())
+    document["devices"] += [{"id": f"G{n}", "label": f"G{n}"} for n in range(count - 1)]
+    document["links"] = [{"device": "G1", "peer": "G2", "kind": "NV4"}]
+    path.write_text(json.dumps(document))
+    return path
+
+
+def test_a_file_has_a_limit_on_devices_and_no_view_draws_all_their_pairs(tmp_path):
+    with pytest.raises(dx.DevExplorerError, match="has 5,000 entries, and the limit is 4,096"):
+        dx.load(with_devices(5000, tmp_path / "huge.json"))
+    large = dx.load(with_devices(300, tmp_path / "large.json"))
+    for view in (repr(large), large._repr_html_(), large.save(tmp_path / "x.html").read_text()):
+        assert "300 devices are too many" in view
+    assert large.peers("link").loc["G1", "G2"] == "NV4"
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    (path := tmp_path / "kept.json").write_text("precious")
+    path.chmod(0o444)
+    with pytest.raises(dx.DevExplorerError, match=r"the file is read-only\. Nothing was changed"):
+        dx.demo().save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_recording_can_be_redacted(tmp_path):
+    recording = dx.recording("streams")
+    (uuid,) = recording.snapshot.devices.uuid
+    path = recording.save(tmp_path / "run.json", redact=True)
+    assert uuid not in path.read_text()
+    assert dx.recording(path).lanes.equals(recording.lanes)
+
+
+def test_a_files_escapes_stay_text_in_errors(tmp_path):
+    text = dx.demo("h100").save(tmp_path / "x.json").read_text()
+    for name in ('"label": "GPU0', '"name": "demo-h100'):
+        text = text.replace(name, name + "\\u001b[2J")
+    snapshot = dx.parse(text)
+    for fail in (lambda: dx.device("GPU7", snapshot), lambda: snapshot.host("other")):
+        with pytest.raises(dx.DevExplorerError, match=r"\\x1b\[2J") as raised:
+            fail()
+        assert "\x1b" not in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_snapshot_opens_in_any_unicode_encoding(encoding, tmp_path):
+    path = dx.demo("h100").save(tmp_path / "x.json")
+    path.write_bytes(path.read_text().encode(encoding))
+    assert dx.load(path).devices.equals(dx.demo("h100").devices)
+
+
+def earlier_file(*unavailable):
+    """As the releases that knew no `cause` saved it."""
+    document = json.loads((DATA / "snapshot-v1.json").read_text())
+    document["unavailable"] += unavailable
+    return dx.parse(json.dumps(document))
+
+
+def test_an_earlier_files_reasons_get_their_causes(tmp_path):
+    hung = "nvmlDeviceGetPowerUsage hung (no answer in 1.5 s)"
+    snapshot = earlier_file(
+        {"field": "power_watts", "reason": hung, "device": "GPU0"},
+        {"field": "torch allocator", "reason": "KeyError: 'x'", "device": "GPU0"},
+        {"field": "report", "reason": "/data/ada/a.txt, line 3: this line is no row"},
+        {"field": "report", "reason": "nvidia-smi (/data/ada/b, line 1) and x (bob.txt, line 2)"},
+        {"field": "fans", "reason": "from a later release", "cause": "no such cause yet"},
+    )
+    assert f"{hung}." in [f.evidence for f in dx.doctor(snapshot) if f.code == "driver-fault"]
+    page = snapshot.save(tmp_path / "x.html", redact=True).read_text()
+    assert "The torch allocator could not be read" in page
+    assert "A report, line 3: this line is no row" in page
+    assert "/data/ada" not in page
+    assert "bob.txt" not in page
+
+
+def test_the_doctor_goes_by_a_reasons_cause_and_not_its_words():
+    entry = {"field": "power_watts", "device": "GPU0"}
+    for reason, cause, found in (("it froze", "hung", True), ("it hung (x)", "other", False)):
+        findings = dx.doctor(earlier_file(entry | {"reason": reason, "cause": cause}))
+        assert ("driver-fault" in [finding.code for finding in findings]) is found

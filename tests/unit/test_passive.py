@@ -8,10 +8,18 @@ from tests.support import simulated
 
 
 def test_the_kernel_is_held_to_the_documented_calls():
-    from devexplorer.resolver.cuda import KERNEL_CALLS, Cuda
+    from devexplorer.resolver.cuda import Cuda
+    from devexplorer.resolver.kernel_calls import KERNEL_CALLS
 
     with pytest.raises(ValueError, match="cuInit must not"):
         Cuda().call("cuInit", 0)
     page = (simulated.ROOT / "docs/safety.md").read_text()
     section = page.partition("## Driver calls inside the kernel")[2].partition("\n## ")[0]
     assert set(re.findall(r"`(cu[A-Z]\w+)`", section)) == KERNEL_CALLS
+
+
+def test_the_calls_through_ctypes_are_held_to_them_too():
+    from devexplorer.resolver import passive
+
+    with pytest.raises(ValueError, match="cuInit must not"):
+        passive._call("cuInit", 0)

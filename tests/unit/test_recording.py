@@ -57,7 +57,8 @@ def test_a_frameworks_peak_is_claimed_only_when_its_counter_proves_it(sizes, pea
     change = AllocatorChange("a", "torch", *(size * GIB for size in sizes))
     machine = Machine(span=Span(0, 1, 0.05), allocator_changes=(change,))
     figure = summary(machine, Device("a", "GPU0"))[1]
-    assert figure[1:] == ("torch_peak_allocated_bytes", peak and peak * GIB, "this process", method)
+    name, value = "torch_peak_allocated_bytes", peak and peak * GIB
+    assert figure[1:] == (name, value, "this process", method, "Peak in torch")
 
 
 def test_hours_stay_bounded_and_keep_their_peaks_and_means():
@@ -110,7 +111,7 @@ def test_misuse_names_the_cause():
         "holds no recording": lambda: dx.recording(dx.demo("dgx1-v100")),
         "has no trace": lambda: dx.recording("spin").trace,
         "runs only once": dx.recording("spin").__enter__,
-        "most records": lambda: dx.record(max_records=0),
+        "max_records must be a positive integer, not 0": lambda: dx.record(max_records=0),
     }
     for message, attempt in attempts.items():
         with pytest.raises(dx.DevExplorerError, match=re.escape(message)):

@@ -71,13 +71,7 @@ def test_a_real_cards_reports_agree_with_its_recorded_snapshot():
 
 
 def test_fields_are_named_as_a_live_machines():
-    tables = (
-        nvml_fields.IDENTITY,
-        nvml_fields.TELEMETRY,
-        nvml_fields.DETAILS,
-        nvml_fields.SLICE_DETAILS,
-    )
-    live = {(field.name, field.group, field.unit) for table in tables for field in table}
+    live = {(field.name, field.group, field.unit) for field in nvml_fields.FIELDS}
     assert {(field.name, field.group, field.unit) for field in smi_fields.FIELDS} <= live
     assert list(smi_fields.THROTTLES.values()) == list(nvml_fields._THROTTLES.values())
 

@@ -121,3 +121,12 @@ def test_a_diff_reads_in_ranges_and_units_with_a_fields_rows_together():
     assert ["device", "GPU0–GPU7", "power", "limit", "300", "W", "700", "W"] in rows
     first, second = (n for n, row in enumerate(rows) if row[2:4] == ["cpu", "affinity"])
     assert (rows[first][1], rows[second][1], second - first) == ("GPU0–GPU3", "GPU4–GPU7", 1)
+
+
+def test_redaction_takes_a_reports_path_out_of_its_notes(tmp_path):
+    (path := tmp_path / "zebra's log.csv").write_text(SAMPLES["pair-log.csv"][:-9])
+    snapshot = dx.load(path)
+    assert "zebra" in repr(snapshot).partition("\n")[2]
+    saved = snapshot.save(tmp_path / "shared.json", redact=True).read_text()
+    assert "A report, line 7" in saved
+    assert "zebra" not in saved

@@ -13,18 +13,19 @@ from devexplorer.analysis.doctor import (
 )
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.fleet import host_name
-from devexplorer.model.records import CUDA, Machine
+from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import CUDA
 from devexplorer.model.units import some
 
 
 def examine(machine: Machine) -> list[Finding]:
-    """Worst first, and among equals the lowest layer first."""
+    """Every finding, worst first, and among equals the lowest layer first."""
     findings = _examine_cluster(machine) if machine.members else _examine_host(machine)
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def _examine_cluster(machine: Machine) -> list[Finding]:
-    """A finding that many hosts share is told once. A head node needs no GPU."""
+    """The findings, with one that many hosts share given once. A head node needs no GPU."""
     hosts: dict[Finding, list[str]] = {}
     for host in machine.members:
         for finding in _examine_host(host):

@@ -43,7 +43,7 @@ def _install(machine: Machine, name: str) -> str:
 
 
 def _severity(machine: Machine, build: Framework) -> Severity:
-    """A build that merely lies around, beside one that works, is nobody's problem."""
+    """How much a bad build matters: little, if it is only installed beside one that works."""
     others = [
         other for other in machine.frameworks if other is not build and other.backend == "cuda"
     ]
@@ -104,7 +104,8 @@ def driver_too_old(machine: Machine) -> Iterator[Finding]:
                 _severity(machine, build),
                 f"The driver is too old for {build.name}",
                 f"{_title(build)} was built for CUDA {build.cuda_version}, and the driver offers"
-                f" CUDA {machine.hosts[0].cuda_version}. What nvcc prints plays no part.",
+                f" CUDA {machine.hosts[0].cuda_version}. The version that nvcc prints does not"
+                " matter.",
                 f"# Or have the driver upgraded{f' to {least} or later' if least else ''}.\n"
                 + _install(machine, build.name),
                 needs_restart=build.imported,
@@ -128,7 +129,7 @@ def no_kernel_image(machine: Machine) -> Iterator[Finding]:
 
 
 def _clashes(machine: Machine) -> Iterator[tuple[str, list[Library]]]:
-    """Two major versions are two separate libraries, and may be loaded side by side."""
+    """The libraries that do not fit. Two major versions are separate, and may both be loaded."""
     groups = defaultdict(list)
     for library in machine.libraries:
         groups[library.family, numbers(library.version)[:1]].append(library)
@@ -186,7 +187,7 @@ def mixed_libraries(machine: Machine) -> Iterator[Finding]:
             "duplicate-libraries",
             "info",
             "LD_LIBRARY_PATH has second copies of libraries that pip installed",
-            f"No clash is loaded. The copies: {'; '.join(shadows)}.",
+            f"None of them clashes with what is loaded. The copies: {'; '.join(shadows)}.",
             "# Nothing, unless an import fails with an undefined symbol.",
         )
 

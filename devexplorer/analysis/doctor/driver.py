@@ -4,8 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule
-from devexplorer.model.records import CUDA, NVML, Machine, Unavailable
+from devexplorer.model.missing import Cause
+from devexplorer.model.records import Machine
 from devexplorer.model.setup import Library, Setup, System
+from devexplorer.model.unavailable import CUDA, NVML
 
 _NVML_NOT_LOADED, _NVML_NOT_FOUND, _NVML_MISMATCH = 9, 12, 18
 _STUB, _NO_DEVICE, _FABRIC_NOT_READY, _MISMATCH, _COMPAT_REFUSED, _UNKNOWN = (
@@ -18,7 +20,7 @@ _STUB, _NO_DEVICE, _FABRIC_NOT_READY, _MISMATCH, _COMPAT_REFUSED, _UNKNOWN = (
 )
 _HOSTED_FIXES = {
     "Colab": (
-        "# In the menu: Runtime > Change runtime type > a GPU. Your own PC's driver plays no part."
+        "# In the menu: Runtime > Change runtime type > a GPU. Your PC's own driver is not used."
     ),
     "Kaggle": "# In the menu: Settings > Accelerator > a GPU.",
     "Binder": "# Binder has no GPUs. Try a demo instead:\n%gpu demo h100",
@@ -26,24 +28,13 @@ _HOSTED_FIXES = {
 _WSL_DRIVER = "/usr/lib/wsl/"
 
 
-def _failure(machine: Machine, library: str) -> Unavailable | None:
-    return next(
-        (
-            unknown
-            for unknown in machine.unavailable
-            if (unknown.device, unknown.field) == (None, library)
-        ),
-        None,
-    )
-
-
 def _code(machine: Machine, library: str) -> int | None:
-    failure = _failure(machine, library)
+    failure = machine.failure_of(library)
     return failure.code if failure else None
 
 
 def _reasons(machine: Machine) -> str:
-    failures = filter(None, (_failure(machine, library) for library in (NVML, CUDA)))
+    failures = filter(None, (machine.failure_of(library) for library in (NVML, CUDA)))
     return "".join(f"{failure.field}: {failure.reason}. " for failure in failures)
 
 
@@ -148,10 +139,10 @@ def revoked_access(machine: Machine) -> Iterator[Finding]:
 
 
 def no_driver(machine: Machine) -> Iterator[Finding]:
-    cuda, nvml = _failure(machine, CUDA), _code(machine, NVML)
+    cuda, nvml = machine.failure_of(CUDA), _code(machine, NVML)
     if cuda is None or machine.devices or nvml not in (_NVML_NOT_FOUND, _NVML_NOT_LOADED, None):
         return
-    if (nvml is None and _failure(machine, NVML)) or cuda.code not in (None, _NO_DEVICE):
+    if (nvml is None and machine.failure_of(NVML)) or cuda.code not in (None, _NO_DEVICE):
         return  # a hang or another failure, which has a rule of its own
     system, hosted_on = machine.system or System(), (machine.setup or Setup()).hosted_on
     admin = True
@@ -227,7 +218,7 @@ def fabric_not_ready(machine: Machine) -> Iterator[Finding]:
 
 
 def broken_uvm(machine: Machine) -> Iterator[Finding]:
-    if _code(machine, CUDA) == _UNKNOWN and _failure(machine, NVML) is None:
+    if _code(machine, CUDA) == _UNKNOWN and machine.failure_of(NVML) is None:
         yield Finding(
             "gpu-lost",
             "error",
@@ -257,16 +248,12 @@ def cuda_sees_nothing(machine: Machine) -> Iterator[Finding]:
 
 
 def other_failure(machine: Machine) -> Iterator[Finding]:
-    cuda = _failure(machine, CUDA)
-    stuck = [
-        unknown.reason
-        for unknown in machine.unavailable
-        if " hung (" in unknown.reason or " crashed " in unknown.reason
-    ]
+    cuda = machine.failure_of(CUDA)
+    stuck = [unknown.reason for unknown in machine.unavailable if unknown.cause.ended_helper]
     if (_reasons(machine) or stuck) and not any(no_driver(machine)):
         yield Finding(
             "driver-fault",
-            "error" if cuda and (cuda.code or " crashed " in cuda.reason) else "warning",
+            "error" if cuda and (cuda.code or cuda.cause is Cause.CRASHED) else "warning",
             "CUDA has not started" if cuda else "Part of the driver does not answer",
             _reasons(machine).strip() or f"{stuck[0]}.",
             "# Ask again in a moment. If it stays, the system's log may say why:\nsudo dmesg | grep"

@@ -12,7 +12,14 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`fix` can be pasted: its prose is in comments. docs/doctor.md lists the codes."""
+    """One thing that is wrong, with its evidence and its fix.
+
+    `fix` can be pasted, since its prose is in comments. docs/doctor.md lists the codes.
+
+    >>> finding = dx.doctor(dx.demo("pcie-mig"))[0]
+    >>> finding.code, finding.severity, finding.needs_restart
+    ('index-mismatch', 'info', False)
+    """
 
     code: str
     severity: Severity
@@ -26,10 +33,12 @@ class Finding:
 Rule = Callable[[Machine], Iterator[Finding]]
 
 
-def since(machine: Machine, state: str) -> str:
-    """Such as " since cell 3, which imported bitsandbytes"; empty if nobody was watching."""
+def since(machine: Machine, state: str, *, with_imports: bool = True) -> str:
+    """When a state became true, as " since cell 3, which imported x"; empty if that is unknown."""
     found = next((s for s in machine.init_states if s.name == state and s.cell is not None), None)
     if found is None:
         return ""
-    imports = f", which imported {', '.join(found.imports)}" if found.imports else ""
+    imports = (
+        f", which imported {', '.join(found.imports)}" if found.imports and with_imports else ""
+    )
     return f" since cell {found.cell}{imports}"

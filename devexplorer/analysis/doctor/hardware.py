@@ -8,11 +8,13 @@ from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.analysis.pick import taken_by_another
 from devexplorer.model import units
-from devexplorer.model.records import WHOLE_DEVICE, Device, Machine
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.unavailable import WHOLE_DEVICE
 
 _LOADED_PERCENT = 30
 # A power cap at full draw, and clocks that someone chose, are how a card is meant to work.
-_HARMFUL_THROTTLES = ("slowdown", "power brake")
+_HEAT_THROTTLES = {"thermal slowdown", "hardware thermal slowdown"}
+_HARMFUL_THROTTLES = {*_HEAT_THROTTLES, "hardware slowdown", "power brake"}
 
 
 def _number(machine: Machine, device: Device, name: str) -> int:
@@ -49,7 +51,11 @@ def device_busy(machine: Machine) -> Iterator[Finding]:
         if reason := taken_by_another(machine, device):
             evidence = f"{device.label} {reason}, so making a context there fails as busy."
             yield Finding(
-                "device-busy", "warning", f"{device.label} is taken", evidence, "%gpu pick"
+                "device-busy",
+                "warning",
+                f"{device.label} accepts no new process",
+                evidence,
+                "%gpu pick",
             )
 
 
@@ -77,8 +83,8 @@ def ecc_errors(machine: Machine) -> Iterator[Finding]:
 def throttled(machine: Machine) -> Iterator[Finding]:
     for device in machine.devices:
         now = device.telemetry
-        if reasons := [r for r in now.throttle_reasons or () if r.endswith(_HARMFUL_THROTTLES)]:
-            hot = any("thermal" in reason for reason in reasons)
+        if reasons := [r for r in now.throttle_reasons or () if r in _HARMFUL_THROTTLES]:
+            hot = not _HEAT_THROTTLES.isdisjoint(reasons)
             yield Finding(
                 "throttled",
                 "warning",
@@ -173,7 +179,8 @@ def copy_faults(machine: Machine) -> Iterator[Finding]:
         "Peer access is advertised, but does not work" if between_gpus else "Copies go wrong",
         f"{units.some(copies, 7, '; ')}.",
         (
-            "# This spares NCCL, but not plain copies between GPUs:\nexport NCCL_P2P_DISABLE=1\n"
+            "# This avoids it in NCCL, but not in plain copies between GPUs:\n"
+            "export NCCL_P2P_DISABLE=1\n"
             if between_gpus
             else ""
         )

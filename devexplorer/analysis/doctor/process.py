@@ -36,7 +36,7 @@ def sticky_error(machine: Machine) -> Iterator[Finding]:
             "sticky-error",
             "error",
             f"Every CUDA call on {labels[context.device]}"
-            f" fails{since(machine, CONTEXT_BROKEN).partition(',')[0]}",
+            f" fails{since(machine, CONTEXT_BROKEN, with_imports=False)}",
             f"The driver says: {context.note}. The usual cause is a label or an index out of range,"
             " perhaps before the line that"
             f" raised.{verdict.get(fresh.get(context.device, ''), '')}",
@@ -54,7 +54,7 @@ def fork(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "bad-fork",
             "error",
-            f"This process cannot use {runtime}: it was forked after its parent had initialised it",
+            f"This process cannot use {runtime}: it was forked after its parent had initialized it",
             "The driver's state does not survive a fork.",
             _SPAWN,
             needs_restart=True,
@@ -65,7 +65,7 @@ def fork(machine: Machine) -> Iterator[Finding]:
             "fork-unsafe",
             "warning" if machine.setup and machine.setup.symptom == "fork" else "info",
             f"Fork unsafe{since(machine, DRIVER_INITIALIZED)}: forked workers cannot use CUDA",
-            "The driver is initialised. Workers that stay on the CPU, as a DataLoader's do, are"
+            "The driver is initialized. Workers that stay on the CPU, as a DataLoader's do, are"
             " fine."
             + quiet
             * " torch.cuda.is_initialized() still says False: torch.cuda.is_available() or an"

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
-from devexplorer.model.records import SYCL, TORCH, Device, Machine
+from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Framework, Selector, Setup, System
 from devexplorer.model.states import SYCL_STARTED
+from devexplorer.model.unavailable import SYCL, TORCH
 from devexplorer.model.vendors import AMD, INTEL
 
 _BUILDS = {"rocm": AMD, "xpu": INTEL}
@@ -59,7 +60,7 @@ def _expected(machine: Machine, vendor: str) -> bool:
 
 
 def _in_force(machine: Machine) -> dict[str, Selector]:
-    """HIP obeys `CUDA_VISIBLE_DEVICES` unless it has a value of its own."""
+    """The variables that count. HIP obeys `CUDA_VISIBLE_DEVICES` unless it has its own."""
     found = {variable.name: variable for variable in (machine.setup or Setup()).selectors}
     if (own := found.get("HIP_VISIBLE_DEVICES")) and own.value:
         found.pop("CUDA_VISIBLE_DEVICES", None)
@@ -114,7 +115,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 "selector-late",
                 "error",
                 f"{name} was changed after {reader} had read it",
-                f"It is now {value!r}, but {reader} has been initialised{when}.",
+                f"It is now {value!r}, but {reader} has been initialized{when}.",
                 f"# Restart, and set {name} before any other import.",
                 needs_restart=True,
             )
@@ -139,7 +140,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "gfx-override",
                 "info",
-                f"{name} passes AMD's GPUs off as version {value}",
+                f"{name} makes AMD's GPUs report version {value}",
                 "Their gfx targets are shown as that, too. It is a workaround, and code for"
                 " another target may crash or give wrong results.",
                 f"# If torch's build lists the real target, restart without {name}.",
@@ -252,7 +253,7 @@ def missing_target(machine: Machine) -> Iterator[Finding]:
         f" for {' '.join(targets)}."
         + " Kernels may still be compiled on first use, slowly."
         * (vendor == INTEL),
-        "# HSA_OVERRIDE_GFX_VERSION may pass it off as a close relative; that is only a"
+        "# HSA_OVERRIDE_GFX_VERSION may make it run as a similar GPU; that is only a"
         " workaround.\n"
         * (vendor == AMD)
         + f"# Install a build that lists it:\n{_install(machine, vendor)}",
@@ -271,7 +272,7 @@ def _target(machine: Machine, device: Device) -> str | None:
 
 
 def integrated_first(machine: Machine) -> Iterator[Finding]:
-    """Only on ROCm: torch's XPU build leaves out an integrated GPU if there is a discrete one."""
+    """An integrated GPU as `cuda:0`, on ROCm. torch's XPU build prefers a discrete one itself."""
     gpus = {d.ordinal: d for d in _gpus(machine, AMD) if d.ordinal is not None}
     discrete = next((n for n, device in gpus.items() if device.unified_memory is False), None)
     if discrete is None or not (first := gpus.get(0)) or not first.unified_memory:
@@ -301,7 +302,7 @@ def fork_unsafe(machine: Machine) -> Iterator[Finding]:
             "fork-unsafe",
             "info",
             f"Fork unsafe{since(machine, state)}: forked workers cannot use {state}",
-            "It is initialised. Workers that stay on the CPU, as a DataLoader's do, are fine.",
+            "It is initialized. Workers that stay on the CPU, as a DataLoader's do, are fine.",
             'import multiprocessing\ncontext = multiprocessing.get_context("spawn")',
         )
 

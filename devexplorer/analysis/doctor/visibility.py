@@ -56,7 +56,7 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
             "visible-devices-late",
             "error",
             f"{_NAME} or the device order was changed after CUDA had read it",
-            f"The driver has been initialised{since(machine, DRIVER_INITIALIZED)}, and uses"
+            f"The driver has been initialized{since(machine, DRIVER_INITIALIZED)}, and uses"
             f" {', '.join(device.label for device in actual)}. {_NAME} is now"
             f" {host.visible_devices!r}, which selects {wanted or 'no device'}.",
             "# Restart, and run this before any other import:\nimport os\n"
@@ -104,10 +104,10 @@ def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
     if re.search(r"[\"'\[\]]", entry):
         return "Quotes and brackets are part of the value: %env does not remove them."
     if not accepted and len(set(entries)) < len(entries):
-        return "A device that is named twice spoils the whole list."
+        return "If a device is named twice, the driver rejects the whole list."
     if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
         return "A UUID needs its GPU- prefix."
-    return f"{entry!r} names no device here or lacks its comma, and ends the list."
+    return f"{entry!r} names no device here, or lacks a comma, so the driver stops reading there."
 
 
 def outside_allocation(machine: Machine) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from devexplorer.model.memo import remember_last
-from devexplorer.model.records import PROCESSES, Device, Machine, Process
+from devexplorer.model.records import Device, Machine, Process
+from devexplorer.model.unavailable import ARRAYS, PROCESSES
 
 RESERVE = "driver reserve"
 OTHERS = "other processes"
@@ -28,9 +29,10 @@ def cache_part(framework: str) -> str:
 
 
 def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entry]:
-    """A part of unknown size is None, and its bytes are then among those of unknown owner.
+    """A device's memory in parts that add up to its total.
 
-    This process is one part, unless `split` and it has a context on the device.
+    A part of unknown size is None, and its bytes are then among those of unknown owner. This
+    process is one part, unless `split` and it has a context on the device.
     """
     now = device.telemetry
     others, ours = _process_bytes(machine, device)
@@ -51,7 +53,7 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
 
 
 def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | None]:
-    """The other processes' and this one's."""
+    """The other processes' memory on a device, and this one's."""
     ids, processes = _families(machine.devices, machine.processes)[device.id]
     ours = [process.memory_bytes for process in processes if process.origin == "this kernel"]
     others = [process.memory_bytes for process in processes if process.origin != "this kernel"]
@@ -85,6 +87,8 @@ def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
     pools = [pool for pool in machine.allocators if pool.device == device.id]
     allocated = sum(pool.allocated_bytes for pool in pools)
     live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
+    if machine.unavailable_about(ARRAYS):  # that framework's would pass for unreachable
+        live = None
     if live is None and allocated:
         parts = [Entry(ALLOCATED, allocated)]
     else:

@@ -42,7 +42,7 @@ class Failure(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    """`bytes` is what the cause holds, or for "too large" what was lacking."""
+    """The cause of an error. `bytes` is what it holds, or for "too large" what was lacking."""
 
     kind: Kind
     device: Device
@@ -53,7 +53,7 @@ class Diagnosis(NamedTuple):
 
 
 def read_failure(text: str) -> Failure | None:
-    """None for any other error."""
+    """What an out-of-memory error's text says, or None for any other error."""
     owners = [owner for sign, owner in _SIGNS.items() if re.search(sign, text)]
     if not owners:
         return Failure(None, is_indirect=True) if re.search(_INDIRECT_SIGNS, text) else None
@@ -120,7 +120,7 @@ def diagnose(machine: Machine, failure: Failure) -> Diagnosis | None:
 
 
 def _device(machine: Machine, failure: Failure) -> Device | None:
-    """The one that the error names, or else the kernel's fullest."""
+    """The device that the error names, or else the kernel's fullest."""
     if failure.ordinal is not None:
         return next((d for d in machine.numbered() if d.ordinal == failure.ordinal), None)
     used = {context.device for context in machine.contexts if context.state != "inactive"}

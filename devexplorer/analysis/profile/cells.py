@@ -9,7 +9,7 @@ SIZES = ("allocated_bytes", "reserved_bytes", "process_bytes", "card_bytes")
 
 
 class Change(NamedTuple):
-    """None stands for having no context on the device."""
+    """One device before and after a cell. None stands for having no context on it."""
 
     before: Usage | None
     after: Usage | None
@@ -19,7 +19,7 @@ class Change(NamedTuple):
         return None if old is None or new is None else new - old
 
     def matters(self) -> bool:
-        """Others move the card's figure too, so it counts only where ours cannot be known."""
+        """Whether to show it. The card's figure counts only where ours is unknown."""
         if self.before is None or self.after is None or self.before.failed != self.after.failed:
             return True
         ours = self.difference("process_bytes")
@@ -35,6 +35,6 @@ def changes(run: CellRun) -> Iterator[tuple[str, Change]]:
 
 
 def total(usages: Iterable[Usage], size: str) -> int | None:
-    """Without a context the process holds nothing, and the card's figure is not read."""
+    """One size over some devices. With none, the process holds nothing."""
     values = [getattr(usage, size) for usage in usages]
     return None if None in values or (size == "card_bytes" and not values) else sum(values)

@@ -28,6 +28,12 @@ Means = Mapping[str, float | None]
 
 
 class Reading(NamedTuple):
+    """What limited a device: one of a few fixed verdicts, and the figures behind it.
+
+    >>> dx.recording("copy").readings["GPU0"].verdict
+    'memory-bound'
+    """
+
     verdict: str
     evidence: str
 
@@ -55,26 +61,26 @@ def read_recording(machine: Machine, device: str) -> Reading | None:
         else:
             seconds, share = _middle_of_work(points)
         if seconds < _SHORTEST_SECONDS and share < _MOSTLY_ACTIVE:
-            return Reading(TOO_SHORT, "the work was too brief to tell its pauses from its ends")
+            return Reading(TOO_SHORT, "the work was too brief to measure its pauses")
     return _read(means, share)
 
 
 def recorded_means(machine: Machine, device: str) -> dict[str, float]:
-    """None from a brief recording, whose readings tell of the time before it."""
+    """The mean of each measure. A brief recording has none: its readings are of earlier times."""
     if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
         return {}
     return {t.measure: t.total / t.count for t in machine.tallies if t.device == device and t.count}
 
 
 def _activity_field(means: Means) -> str:
-    """GPM's own, if there is one, since it covers the same moments as its other counters."""
+    """The field for time at work: GPM's, if any, which covers the same moments as the rest."""
     return (
         "utilization_percent" if means.get("gpu_active_percent") is None else "gpu_active_percent"
     )
 
 
 def _middle_of_work(points: list[tuple[float, float]]) -> tuple[float, float]:
-    """Its length and the share with a kernel running, without a cell's idle start and end."""
+    """The work's length and its share with a kernel running, without the idle start and end."""
     steps = [(end - start, value) for (start, _), (end, value) in pairwise(points)]
     work = list(accumulate(seconds * value for seconds, value in steps))
     if not work or work[-1] <= 0:
@@ -86,20 +92,20 @@ def _middle_of_work(points: list[tuple[float, float]]) -> tuple[float, float]:
 
 
 def _seconds_at_work(points: list[tuple[float, float]], mean: float) -> float:
-    """Thinned samples cannot be added up, but they still show where the work begins and ends."""
+    """The time from the work's start to its end, which even thinned samples still show."""
     working = [time for time, value in points if value >= mean / 2]
     return working[-1] - working[0] if working else 0
 
 
 def _read(means: Means, share: float | None) -> Reading | None:
-    """`share` is the time with a kernel running while the work lasted."""
+    """The reading for some means. `share` is the time with a kernel running during the work."""
     active = means.get(_activity_field(means))
     if active is None:
         return None
     traffic = sum(means.get(f"pcie_{way}_bytes_per_second") or 0 for way in ("sent", "received"))
     copying = traffic > _COPYING_BYTES_PER_SECOND
     if active < _IDLE and not copying:
-        return Reading(IDLE, "next to no kernel ran")
+        return Reading(IDLE, "almost no kernel ran")
     if active < _IDLE or (share is not None and share < _MOSTLY_ACTIVE):
         copies = f", while PCIe carried {traffic / 1e9:.1f} GB/s" if copying else ""
         return Reading(WAITING, f"kernels ran for {share or active:.0f}% of the time{copies}")

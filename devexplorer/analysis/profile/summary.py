@@ -4,35 +4,32 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devexplorer.analysis.profile.load import recorded_means
-from devexplorer.model.records import GPM_FIELDS, NVML, WHOLE_DEVICE, Device, Machine, Sample
+from devexplorer.model.missing import Cause
+from devexplorer.model.records import GPM_FIELDS, Device, Machine, Sample
+from devexplorer.model.unavailable import NVML, WHOLE_DEVICE
 from devexplorer.model.units import size
-from devexplorer.model.work import (
-    ENERGY,
-    GPM_TOO_EARLY,
-    PROCESS_MEMORY,
-    THROTTLED,
-    AllocatorChange,
-    Span,
-)
+from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
 
 PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
 _LATE_SECONDS = 0.5
 _ROUGH_SECONDS = 1.0  # the energy counter moves every 0.1 s
+_TOO_SHORT = "too short a time to tell"
 _POWER = "of the driver's 1 s average"
 
 
 class Figure(NamedTuple):
-    """Where `value` is None, `method` says why."""
+    """One figure of a recording. Where `value` is None, `method` says why."""
 
     device: str
     name: str
     value: float | None
     scope: str
     method: str
+    title: str | None = None  # an allocator's, which names its framework
 
 
 def devices_of_interest(machine: Machine) -> list[Device]:
-    """Those that the kernel used; or else those that it could use; or else all."""
+    """The devices that the kernel used; or else those that it could use; or else all."""
     used = machine.with_context()
     used |= {sample.device for sample in machine.samples if sample.process_memory_bytes}
     return (
@@ -44,8 +41,8 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
     if machine.span is None:
         return []
     samples = [sample for sample in machine.samples if sample.device == device.id]
-    reasons = machine.reasons()
-    failure = reasons.get((device.id, WHOLE_DEVICE)) or reasons.get((None, NVML))
+    unknowns = {u.field: u for u in machine.unavailable if u.device == device.id}
+    failure = unknowns.get(WHOLE_DEVICE) or machine.failure_of(NVML)
     figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
     for change in machine.allocator_changes:
         if change.device == device.id:
@@ -56,16 +53,17 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
             continue  # it is in a slice's figures
         scope = SLICE if device.parent and scope == CARD else scope
         if value is None:
-            reason = reasons.get((device.id, field)) or failure
-            method = reason if reason and reason != GPM_TOO_EARLY else "too short a time to tell"
+            why = unknowns.get(field) or failure
+            method = why.reason if why and why.cause is not Cause.TOO_EARLY else _TOO_SHORT
         figures.append(Figure(device.id, name, value, scope, method))
     return figures
 
 
 def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
-    """The peak counter is the user's own and is never reset, so it tells only of a new peak."""
+    """An allocator's peak and net. Its peak counter is never reset, so only a new peak shows."""
     before, after = change.peak_before_bytes, change.peak_after_bytes
-    name = change.framework.replace(" ", "_").lower()
+    framework = change.framework.lower()
+    name = framework.replace(" ", "_")
     if before is not None and after is not None:
         peak: int | None = after
         method = "exact"
@@ -73,9 +71,18 @@ def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
             method = "exact since the cell reset the counter"
         elif after == before and after not in (change.before_bytes, change.after_bytes):
             peak, method = None, f"not above its earlier peak of {size(after)}"
-        yield Figure(change.device, f"{name}_peak_allocated_bytes", peak, PROCESS, method)
+        yield Figure(
+            change.device,
+            f"{name}_peak_allocated_bytes",
+            peak,
+            PROCESS,
+            method,
+            f"Peak in {framework}",
+        )
     net = change.after_bytes - change.before_bytes
-    yield Figure(change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact")
+    yield Figure(
+        change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact", f"Net in {framework}"
+    )
 
 
 def _sampled(

@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from devexplorer import log
 from devexplorer.analysis.fleet import cluster_of
 from devexplorer.model import document
-from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.identity import valid_text
-from devexplorer.model.records import WHOLE_HOST, Host, Machine, Source, Unavailable, Worker
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.records import Host, Machine, Source, Worker
+from devexplorer.model.text import valid_text
+from devexplorer.model.unavailable import WHOLE_HOST, Unavailable
 
 _LACKS_PACKAGE = "devexplorer is not installed there, or is too old"
 
 
 @dataclass(slots=True)
 class WorkerReply:
-    """A worker's. Its `address` tells two hosts of one name apart."""
+    """What one worker answered. Its `address` tells two hosts of one name apart."""
 
     name: str
     address: str
@@ -27,7 +29,7 @@ class WorkerReply:
 
 
 def remote_call() -> Callable[[str], Any]:
-    """A local function travels by value, so it runs even where the package is missing."""
+    """The function that a worker runs. Being local, it travels by value and needs no package."""
 
     def call(question: str) -> Any:
         import importlib
@@ -35,6 +37,7 @@ def remote_call() -> Callable[[str], Any]:
 
         if question == "host":
             return socket.gethostname()
+        # Every release has this module, so the worker need not run the client's.
         return getattr(importlib.import_module("devexplorer.query.worker"), question)()
 
     return call
@@ -45,7 +48,7 @@ def reason_for(error: BaseException, timeout_seconds: float) -> str:
         return f"no answer in {timeout_seconds:g} s"
     if isinstance(error, ImportError) and "devexplorer" in str(error):
         return _LACKS_PACKAGE
-    return valid_text(describe_error(getattr(error, "cause", None) or error))
+    return valid_text(log.caught(getattr(error, "cause", None) or error, "asking a worker"))
 
 
 def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
@@ -76,7 +79,7 @@ def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
 def _member(name: str, workers: list[WorkerReply]) -> Machine:
     for worker in (worker for worker in workers if worker.snapshot):
         try:
-            machine = document.loads((worker.snapshot or "").encode(), "Its snapshot")
+            machine = document.loads(worker.snapshot or "", "Its snapshot")
         except DevExplorerError as error:
             worker.problem = str(error)
         else:

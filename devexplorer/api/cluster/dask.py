@@ -10,7 +10,7 @@ from devexplorer.model.errors import DevExplorerError
 
 
 async def ask_dask(client: Any, timeout_seconds: float) -> list[WorkerReply]:
-    """On the client's own event loop, where its methods give coroutines."""
+    """Each worker's answers. It runs on the client's event loop, where methods are coroutines."""
     call = remote_call()
 
     async def off_the_loop(question: str) -> Any:  # or the worker would miss its heartbeats

@@ -6,7 +6,6 @@ from itertools import groupby
 from types import ModuleType
 from typing import Any
 
-from devexplorer.frameworks.base import MemoryRecord
 from devexplorer.model.memory import Allocator, AllocatorStat, Segment
 
 _NAME = "torch"
@@ -16,8 +15,8 @@ _POOLS = {"all": "all", "small": "small_pool", "large": "large_pool"}
 
 def read_allocator(
     backend: ModuleType, device: str, ordinal: int, detailed: bool
-) -> Iterator[MemoryRecord]:
-    """`backend` is `torch.cuda` or `torch.xpu`, once it is initialised."""
+) -> Iterator[object]:
+    """The records of one device. `backend` is `torch.cuda` or `torch.xpu`, once initialized."""
     stats = backend.memory_stats_as_nested_dict(ordinal)
     allocated, reserved = (stats[f"{name}_bytes"]["all"]["current"] for name in _MEASURES[:2])
     peak = stats["allocated_bytes"]["all"]["peak"]
@@ -62,12 +61,12 @@ def _segments(backend: ModuleType, ordinal: int) -> list[dict[str, Any]] | None:
 
 
 def _is_private(segment: dict[str, Any]) -> bool:
-    """A CUDA graph's pool, or one of the user's own, which `empty_cache` leaves alone."""
+    """Whether a segment is in a CUDA graph's pool or the user's own, which `empty_cache` keeps."""
     return any(segment.get("segment_pool_id", ()))
 
 
 def _releasable(segment: dict[str, Any]) -> int:
-    """Only a whole segment can go back to the driver, unless it is expandable."""
+    """The bytes that can go back to the driver: only a whole segment, unless it is expandable."""
     if _is_private(segment) or (segment["active_size"] and not segment.get("is_expandable")):
         return 0
     return int(segment["total_size"] - segment["active_size"])

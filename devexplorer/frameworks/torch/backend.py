@@ -4,14 +4,17 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from devexplorer.frameworks.base import BORROWED, Adapter, MemoryRecord, StreamRef
+from devexplorer.frameworks.base import BORROWED, Adapter, StreamRef
 from devexplorer.frameworks.inert import is_a, native
 from devexplorer.frameworks.torch.allocator import holds_address, read_allocator
-from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX
+from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
 from devexplorer.model.setup import Framework, Seed
+from devexplorer.model.states import BAD_FORK
+
+if TYPE_CHECKING:
+    from devexplorer.model.records import Machine
 
 _ACTIONS = {
     "synchronize": "synchronize",
@@ -21,22 +24,24 @@ _ACTIONS = {
 
 
 class TorchBackend(Adapter):
-    """`module` is `torch.cuda` or `torch.xpu`. Until it is initialised, nothing here calls it.
+    """What `torch.cuda` and `torch.xpu` have in common. `module` is one of the two.
 
-    Even counting its devices can make a later fork unsafe.
+    Until it is initialized, nothing here calls it: even counting devices can make a fork unsafe.
     """
 
     name = "torch"
+    gpu_packages = ("torch",)
     device_type: ClassVar[int]
     handle_name: ClassVar[str]
     builtin_stream_roles: ClassVar[tuple[str, ...]]
 
-    def __init__(self, module: ModuleType) -> None:
-        super().__init__(module)
-        self._torch = sys.modules["torch"]
+    @property
+    def _torch(self) -> Any:
+        return sys.modules["torch"]
 
     def _version(self, backend: str) -> str | None:
-        return getattr(self._torch.version, backend, None)
+        """The release of CUDA, HIP or XPU that torch was built for. This never raises."""
+        return getattr(getattr(sys.modules.get("torch"), "version", None), backend, None)
 
     def is_built(self) -> bool:
         raise NotImplementedError
@@ -44,9 +49,29 @@ class TorchBackend(Adapter):
     def is_initialized(self) -> bool:
         return self.is_built() and bool(self.module.is_initialized())
 
+    def initialization(self) -> dict[str, bool]:
+        """From its own flags, since `is_initialized()` hides a bad fork."""
+        states = {self.module.__name__: self.module._initialized is True}
+        return states | {BAD_FORK: bool(self.module._is_in_bad_fork())}
+
+    def has_own_devices(self) -> bool:
+        return self.device_prefix != CUDA_PREFIX and self.is_built()
+
+    def uses_own_devices(self) -> bool:
+        return self.has_own_devices() and self.is_initialized()
+
+    def changeable_ordinals(self) -> list[int]:
+        return self.own_ordinals()
+
+    def read_devices(self, *, in_kernel: bool) -> "Machine":
+        from devexplorer.frameworks.torch.devices import read_torch_devices  # seldom needed
+
+        in_use = self.own_ordinals() if in_kernel else None
+        return read_torch_devices(self.module, self.device_prefix, in_use)
+
     def own_ordinals(self) -> list[int]:
-        """Those that it has had memory on. Elsewhere, asking makes a context, or XPU's queues."""
-        if self.device_prefix == CUDA_PREFIX or not self.is_initialized():
+        """The devices that it has had memory on. Elsewhere, asking makes a context or queues."""
+        if not self.uses_own_devices():
             return []
         everywhere = range(self.module.device_count())
         return [ordinal for ordinal in everywhere if self._has_worked_on(ordinal)]
@@ -64,7 +89,7 @@ class TorchBackend(Adapter):
         return next(map(self.place, ordinals), None)
 
     def place_named(self, text: str) -> str:
-        """torch says "cuda" for a ROCm device too."""
+        """The place of one of torch's devices, which says "cuda" for a ROCm device too."""
         is_hip = self._version("hip") and text.partition(":")[0] == CUDA_PREFIX
         return HIP_PREFIX + text.removeprefix(CUDA_PREFIX) if is_hip else text
 
@@ -72,7 +97,7 @@ class TorchBackend(Adapter):
         return self.place(obj.idx) if is_a(type(obj), self.module.device) else None
 
     def refine_build(self, build: Framework) -> Framework:
-        # Not `__config__.show()`, which initialises the driver. On CUDA and ROCm, even asking for
+        # Not `__config__.show()`, which initializes the driver. On CUDA and ROCm, even asking for
         # the architectures makes torch refuse the device in forked children, so that waits.
         if not self.is_initialized():
             return build
@@ -97,7 +122,7 @@ class TorchBackend(Adapter):
             if ref := self.describe_stream(getattr(self.module, f"{role}_stream")(ordinal)):
                 yield role, ref
 
-    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[MemoryRecord]:
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
         if self.is_initialized():
             yield from read_allocator(self.module, self.place(ordinal), ordinal, detailed)
             if detailed:
@@ -120,20 +145,3 @@ class TorchBackend(Adapter):
     def set_stream(self, stream: Any) -> bool:
         self.module.set_stream(stream)
         return True
-
-
-class TorchXpu(TorchBackend):
-    """Its tensors are found by `Torch`, like all others."""
-
-    modules = ("torch.xpu",)
-    device_prefix = XPU_PREFIX
-    device_type = 12
-    handle_name = "sycl_queue"
-    builtin_stream_roles = ("current",)
-
-    def is_built(self) -> bool:
-        return self._version("xpu") is not None
-
-    def changeable_ordinals(self) -> list[int]:
-        """One context serves all its devices."""
-        return list(range(self.module.device_count())) if self.is_initialized() else []

@@ -1,11 +1,12 @@
-"""PyTorch."""
+"""PyTorch's tensors and profiler, and `torch.cuda`, which is also how a ROCm build appears."""
 
 import gc
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from devexplorer.frameworks.base import (
     ArrayRef,
@@ -14,8 +15,10 @@ from devexplorer.frameworks.base import (
 )
 from devexplorer.frameworks.inert import class_attribute, is_a
 from devexplorer.frameworks.torch.backend import TorchBackend
+from devexplorer.frameworks.torch.build import read_build
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
 from devexplorer.model.setup import Framework
+from devexplorer.model.states import BAD_FORK
 
 _ROWS, _COLUMNS = (
     ("values", "crow_indices", "col_indices"),
@@ -31,16 +34,43 @@ _SPARSE_PARTS = {
 
 
 class Torch(TorchBackend):
-    """All tensors, and `torch.cuda`, which is also how a ROCm build appears."""
-
-    modules = ("torch.cuda",)
+    selectors: ClassVar = {
+        "torch.cuda": (
+            "HIP_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+            "CUDA_VISIBLE_DEVICES",
+            "HSA_OVERRIDE_GFX_VERSION",
+        )
+    }
+    attribute_tables = ("_parameters", "_buffers", "_modules")  # of a torch.nn.Module
+    keeps_cupti = True
     device_type = 1
     handle_name = "cuda_stream"
     builtin_stream_roles = ("current", "default")
 
-    def __init__(self, module: ModuleType) -> None:
-        super().__init__(module)
-        self.device_prefix = HIP_PREFIX if self._version("hip") else CUDA_PREFIX
+    @property
+    def device_prefix(self) -> str:
+        return HIP_PREFIX if self._version("hip") else CUDA_PREFIX
+
+    @classmethod
+    def read_build(cls, package: Path, site_folders: list[Path]) -> Framework:
+        return read_build(package)
+
+    def initialization(self) -> dict[str, bool]:
+        """With the back ends that have no adapter, any of which may lack these flags."""
+        states = super().initialization()
+        private = getattr(self._torch._C, "_get_privateuse1_backend_name", str)()
+        for name in ("hpu", "mtia", private):
+            if (backend := vars(self._torch).get(name)) is not None:
+                flags = getattr(backend, "__dict__", {})
+                states[f"torch.{name}"] = flags.get("_initialized") is True
+                states[BAD_FORK] |= bool(flags.get("_is_in_bad_fork", bool)())
+        return states
+
+    def owns_cuda_pools(self) -> bool:
+        return bool(
+            self.module.is_initialized() and self.module.get_allocator_backend() != "native"
+        )
 
     def is_built(self) -> bool:
         return bool(self._version("cuda") or self._version("hip"))
@@ -67,7 +97,17 @@ class Torch(TorchBackend):
     def array_types(self) -> tuple[type, ...]:
         return (self._torch.Tensor, self._torch.UntypedStorage)
 
+    def untracked_types(self) -> tuple[type, ...]:
+        """A storage object, once we have asked for it, lives as long as its memory."""
+        return (self._torch.UntypedStorage,)
+
     def describe_array(self, array: Any) -> list[ArrayRef]:
+        try:
+            return self._describe(array)
+        except (RuntimeError, ValueError):  # it has no memory that can be read
+            return []
+
+    def _describe(self, array: Any) -> list[ArrayRef]:
         tensor = self._torch.Tensor
         if not is_a(type(array), tensor):
             base = self._torch.UntypedStorage
@@ -113,7 +153,9 @@ class Torch(TorchBackend):
         tensor = self._torch.Tensor
         if not is_a(type(array), tensor):
             return []
-        with self._torch._C.DisableTorchFunction():
+        grad = None
+        # It raises for a view whose history was overwritten.
+        with self._torch._C.DisableTorchFunction(), suppress(RuntimeError):
             may_have_one = tensor.is_leaf.__get__(array) or tensor.retains_grad.__get__(array)
             grad = tensor.grad.__get__(array) if may_have_one else None  # or torch would warn
         return [] if grad is None else [("{}.grad", grad)]
@@ -136,7 +178,7 @@ class Torch(TorchBackend):
 
 
 def _is_profiler_warming_up(module: dict[str, Any]) -> bool:
-    """One with a schedule takes CUPTI some steps before it records, and sets no flag for that."""
+    """Whether a profiler with a schedule has taken CUPTI. It sets no flag until it records."""
     if "ProfilerStep" not in getattr(module.get("KinetoStepTracker"), "_step_dict", ()):
         return False  # each that is made or stepped adds it; the search walks the whole heap
     kind = module["profile"]

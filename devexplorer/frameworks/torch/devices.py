@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from functools import cache
 from itertools import permutations
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from devexplorer.frameworks.torch.backend import TorchBackend
 from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import XPU_PREFIX, pci_address
 from devexplorer.model.records import Context, Device, Link, Machine, Property, Telemetry
@@ -16,11 +16,22 @@ from devexplorer.model.xpu import xpu_property
 _MEMORY = ("memory_used_bytes", "memory_free_bytes")
 
 
-def read_torch_devices(backend: TorchBackend, *, in_kernel: bool) -> Machine:
-    """Devices are known by their place, such as "xpu:0". This initialises the back end."""
-    unavailable, module = UnavailableLog(), backend.module
+class _Backend(NamedTuple):
+    module: ModuleType
+    device_prefix: str
+
+    def place(self, ordinal: int) -> str:
+        return f"{self.device_prefix}:{ordinal}"
+
+
+def read_torch_devices(module: ModuleType, prefix: str, used: list[int] | None) -> Machine:
+    """The devices of `torch.xpu` or `torch.cuda`, known by their places. This initializes it.
+
+    `used` are the ordinals that the kernel has worked on, and None in a helper.
+    """
+    unavailable, backend = UnavailableLog(), _Backend(module, prefix)
     ordinals = range(module.device_count())
-    in_use = backend.own_ordinals() if in_kernel else []
+    in_kernel, in_use = used is not None, used or []
     devices, properties = [], []
     for ordinal in ordinals:
         place, values = backend.place(ordinal), _properties(module.get_device_properties, ordinal)
@@ -54,7 +65,7 @@ def read_torch_devices(backend: TorchBackend, *, in_kernel: bool) -> Machine:
 
 @cache
 def _properties(read: Callable[[int], object], ordinal: int) -> dict[str, Any]:
-    """All that this release of torch has."""
+    """All the properties that this release of torch has for a device."""
     found, values = read(ordinal), {}
     for name in (name for name in dir(found) if not name.startswith("_")):
         try:
@@ -74,7 +85,7 @@ def _access(ask: Callable[[int, int], bool] | None, ours: int, theirs: int) -> b
         return None
 
 
-def _property(backend: TorchBackend, place: str, name: str, value: Any) -> Property:
+def _property(backend: _Backend, place: str, name: str, value: Any) -> Property:
     source = "torch.xpu" if backend.device_prefix == XPU_PREFIX else "torch.cuda"
     fact = xpu_property(place, name, value, source)
     is_khz = backend.device_prefix != XPU_PREFIX and fact.unit == "MHz"
@@ -82,7 +93,7 @@ def _property(backend: TorchBackend, place: str, name: str, value: Any) -> Prope
 
 
 def _memory(
-    backend: TorchBackend,
+    backend: _Backend,
     ordinal: int,
     values: dict[str, Any],
     in_use: Collection[int],
@@ -107,9 +118,7 @@ def _memory(
     return Telemetry(memory_total_bytes=total)
 
 
-def _device(
-    backend: TorchBackend, ordinal: int, values: dict[str, Any], memory: Telemetry
-) -> Device:
+def _device(backend: _Backend, ordinal: int, values: dict[str, Any], memory: Telemetry) -> Device:
     place, vendor = backend.place(ordinal), INTEL if backend.device_prefix == XPU_PREFIX else AMD
     integrated = values.get("is_integrated_gpu", values.get("is_integrated"))
     address: list[Any] = [values.get(f"pci_{part}_id") for part in ("domain", "bus", "device")]

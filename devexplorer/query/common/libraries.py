@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from devexplorer.model.identity import valid_text
 from devexplorer.model.setup import Library
-from devexplorer.query.common.files import text_of
+from devexplorer.model.text import valid_text
+from devexplorer.resolver.files import text_of
 
 DRIVER = "driver"
 NVML_FAMILY = "NVML"
@@ -84,7 +84,7 @@ def _describe(entry: str) -> Library | None:
 
 
 def _wheel_version(site: Path, path: Path) -> str | None:
-    """NVIDIA's wheels name a file by its major version only, so ask whose file it is."""
+    """The version of the NVIDIA wheel that has a file, whose name has only the major version."""
     for record in site.glob("nvidia_*.dist-info/RECORD"):
         if f"{path.relative_to(site)}," in text_of(record):
             return record.parent.stem.partition("-")[2]

@@ -1,4 +1,4 @@
-"""Which device is `cuda:N`, asked of a driver that is already initialised."""
+"""Which device is `cuda:N`, asked of a driver that is already initialized."""
 
 from typing import Any
 from uuid import UUID

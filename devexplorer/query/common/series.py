@@ -54,7 +54,7 @@ class Series:
 
 
 def _thin(samples: list[Sample]) -> list[Sample]:
-    """Real readings only, so that a line through them has the outline of the whole."""
+    """Fewer samples, all of them real, so that a line through them has the whole's outline."""
     step = max(samples[-1].time - samples[0].time, 1e-6) / _STRETCHES
     stretches = groupby(samples, key=lambda sample: (sample.time - samples[0].time) // step)
     return [sample for _, stretch in stretches for sample in _extremes(list(stretch))]

@@ -8,20 +8,22 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.inert import is_a
 from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.memory import Allocator
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.contexts import on_each_device
+from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.state import initialized_driver
 
 
 class ActionResult(NamedTuple):
+    """What one framework did on one device."""
+
     place: str
     framework: str
-    figures: tuple[int, ...] = ()
+    figures: tuple[int | None, ...] = ()
 
 
 def perform(action: str, place: str | None) -> list[ActionResult]:
-    """One of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
+    """Run one of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
 
     def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
         if (function := adapter.actions(ordinal).get(action)) is None:
@@ -29,23 +31,28 @@ def perform(action: str, place: str | None) -> list[ActionResult]:
         function()
         return ()
 
-    def reserved(adapter: Adapter, ordinal: int) -> tuple[int]:
-        records = adapter.read_allocator(ordinal, detailed=False)
-        return (sum(record.reserved_bytes for record in records if isinstance(record, Allocator)),)
-
     def all_reserved() -> dict[tuple[str, str], int]:
         """Everywhere at once, since torch empties all its devices on the first call."""
-        return {done[:2]: done.figures[0] for done in _on_each_device(place, what, reserved)}
+        with initialized_driver(unavailable) as contexts:
+            adapters = imported_adapters(unavailable)
+            pools = read_allocators(adapters, contexts, detailed=False).allocators
+        return {(pool.device, pool.framework): pool.reserved_bytes for pool in pools}
 
-    what = action.replace("_", " ")
+    def freed(result: ActionResult) -> int | None:
+        key = (result.place, result.framework)
+        if key not in before and any(u.device == result.place for u in unavailable.records()):
+            return None
+        return max(before.get(key, 0) - after.get(key, 0), 0)
+
+    what, unavailable = action.replace("_", " "), UnavailableLog()
     before, acted, after = all_reserved(), _on_each_device(place, what, act), all_reserved()
-    return [done._replace(figures=(max(before[done[:2]] - after[done[:2]], 0),)) for done in acted]
+    return [result._replace(figures=(freed(result),)) for result in acted]
 
 
 def plan_caches(
     place: str | None, *, limit: int | None = None, clear: bool = False
 ) -> list[ActionResult]:
-    """The figures are the cached cuFFT plans and their limit, after any change."""
+    """Read, limit or clear the cuFFT plans. The figures are their number and limit afterwards."""
 
     def act(adapter: Adapter, ordinal: int) -> tuple[int, int] | None:
         if (cache := adapter.plan_cache(ordinal)) and limit is not None:
@@ -55,23 +62,23 @@ def plan_caches(
         after = adapter.plan_cache(ordinal)
         return (after.plans, after.max_plans) if after else None
 
-    return _on_each_device(place, "reach its cuFFT plans", act)
+    return _on_each_device(place, "read its cuFFT plans", act)
 
 
 def set_device(place: str) -> list[ActionResult]:
     done = []
-    word, _, ordinal = place.partition(":")
+    prefix, _, ordinal = place.partition(":")
     for adapter in imported_adapters():
         with _explained(adapter, f"make {place} current"):
             if (
-                adapter.device_prefix == word
+                adapter.device_prefix == prefix
                 and ordinal.isdecimal()
                 and adapter.set_device(int(ordinal))
             ):
                 done.append(ActionResult(place, adapter.name))
     if not done:
         raise DevExplorerError(
-            "No framework here has a current device. Import torch or cupy first."
+            "No imported framework has a current device to set. Import torch or cupy first."
         )
     return done
 

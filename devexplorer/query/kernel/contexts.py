@@ -1,4 +1,4 @@
-"""The kernel's primary contexts, looked at without making one."""
+"""The kernel's primary contexts, read without making one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _SCHEDULING_MASK = 0x7
 
 @contextmanager
 def relaxed_capture_mode(cuda: Cuda) -> Iterator[bool]:
-    """In any other mode, a query here would break a graph capture in another thread."""
+    """Relax this thread's capture mode, or a query would break another thread's graph capture."""
     relaxed = cuda.members("CUstreamCaptureMode")["CU_STREAM_CAPTURE_MODE_RELAXED"]
     previous = known(cuda.call("cuThreadExchangeStreamCaptureMode", relaxed))
     try:
@@ -30,7 +30,7 @@ def relaxed_capture_mode(cuda: Cuda) -> Iterator[bool]:
 
 
 class Contexts:
-    """The primary contexts of an initialised driver, given its devices and their `CUdevice`."""
+    """The primary contexts of an initialized driver, given its devices and their `CUdevice`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Contexts:
         return Context(device, "active", current, scheduling)
 
     def may_have_been_reset(self) -> bool:
-        """A reset destroys every stream while the objects that own them live on.
+        """Whether a context may have been reset, which destroys streams whose objects live on.
 
         The driver numbers contexts from 1 and never reuses a number, so a reset leaves a gap.
         So does a context that is not primary, which errs on the safe side.

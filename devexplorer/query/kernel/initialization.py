@@ -1,23 +1,26 @@
 """How far this process has gone in starting CUDA, and in which cell it took each step.
 
-`after_cell` runs after every cell, so this module imports nothing that IPython has not.
+`after_cell` runs after every cell, so this module imports nothing slow.
 """
 
 import os
 import re
 import sys
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
+from devexplorer.frameworks import adapter_types, imported_adapters
 from devexplorer.model.states import (
     BAD_FORK,
     CONTEXT_ACTIVE,
     CONTEXT_BROKEN,
     DRIVER_INITIALIZED,
     LIBRARY_MAPPED,
-    SYCL_STARTED,
 )
-from devexplorer.resolver.passive import driver_state, has_sycl_started
+from devexplorer.resolver.passive import driver_state
+
+if TYPE_CHECKING:
+    from devexplorer.model.unavailable import UnavailableLog
 
 _STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
 _MOST_IMPORTS = 4
@@ -25,22 +28,12 @@ _MOST_IMPORTS = 4
 # For each state that is true: the cell that made it so (None: before we watched), and its imports.
 _since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
 _known_modules = 0
-# The variables that each runtime reads once, and what they were when it was first seen started.
-_INTEL_SELECTORS = ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR")
-_SELECTORS = {
-    SYCL_STARTED: _INTEL_SELECTORS,
-    "torch.xpu": _INTEL_SELECTORS,
-    "torch.cuda": (
-        "HIP_VISIBLE_DEVICES",
-        "ROCR_VISIBLE_DEVICES",
-        "CUDA_VISIBLE_DEVICES",
-        "HSA_OVERRIDE_GFX_VERSION",
-    ),
-}
+# What each variable that a runtime reads once was, when that runtime was first seen started.
 _selected_with: dict[str, str | None] = {}
 
 
-def current_states() -> dict[str, bool]:
+def current_states(unavailable: "UnavailableLog | None" = None) -> dict[str, bool]:
+    """Each step in starting the driver and the imported frameworks, and whether it was taken."""
     driver = driver_state()
     states = {
         LIBRARY_MAPPED: driver.mapped,
@@ -48,76 +41,54 @@ def current_states() -> dict[str, bool]:
         CONTEXT_ACTIVE: driver.context_active,
         BAD_FORK: driver.bad_fork,
     }
-    for name, backend in _torch_backends().items():
-        states[name] = backend.get("_initialized") is True
-        in_bad_fork = backend.get("_is_in_bad_fork")
-        states[BAD_FORK] |= bool(in_bad_fork and in_bad_fork())
-    if bridge := sys.modules.get("jax._src.xla_bridge"):
-        states["jax"] = bool(vars(bridge).get("_backends"))
-    if _may_use_sycl():
-        states[SYCL_STARTED] = has_sycl_started()
+    for name, value in _framework_states(unavailable):
+        states[name] = states.get(name, False) or value
     return states
 
 
-def _may_use_sycl() -> bool:
-    """Nobody else should pay for reading the memory map after each cell."""
-    version = getattr(sys.modules.get("torch.version"), "__dict__", {})
-    return "dpctl" in sys.modules or bool(version.get("xpu"))
-
-
-def _torch_backends() -> dict[str, dict[str, Any]]:
-    """Their own flags: `is_initialized()` hides a bad fork, and some back ends lack it."""
-    torch = sys.modules.get("torch")
-    if torch is None or (native := sys.modules.get("torch._C")) is None:
-        return {}
-    private = getattr(native, "_get_privateuse1_backend_name", str)()
-    modules = {name: vars(torch).get(name) for name in ("cuda", "xpu", "hpu", "mtia", private)}
-    return {
-        f"torch.{name}": getattr(m, "__dict__", {}) for name, m in modules.items() if m is not None
-    }
+def _framework_states(unavailable: "UnavailableLog | None" = None) -> list[tuple[str, bool]]:
+    """The frameworks' states. For each that is true, the variables that it has read are noted."""
+    states = []
+    for adapter in imported_adapters(unavailable):
+        for state, value in adapter.initialization().items():
+            states.append((state, value))
+            for name in adapter.selectors.get(state, ()) if value else ():
+                _selected_with.setdefault(name, os.environ.get(name))
+    return states
 
 
 def start_watching() -> None:
+    """Note the steps that were taken before the extension was loaded."""
     global _known_modules
     _known_modules = len(sys.modules)
     for name, value in current_states().items():
         if value:
             _since.setdefault(name, (None, ()))
-            _note_selectors(name)
-
-
-def _note_selectors(state: str) -> None:
-    for name in _SELECTORS.get(state, ()):
-        _selected_with.setdefault(name, os.environ.get(name))
 
 
 def selectors_as_read() -> dict[str, str | None]:
-    """Those that a runtime in this process has read, and will not read again."""
-    for name, backend in _torch_backends().items():
-        if backend.get("_initialized") is True:
-            _note_selectors(name)
-    if _may_use_sycl() and has_sycl_started():
-        _note_selectors(SYCL_STARTED)
+    """The variables that a runtime in this process has read, and will not read again."""
+    _framework_states()
     return dict(_selected_with)
 
 
 def selectors() -> dict[str, tuple[str | None, bool]]:
-    """Each that is set, or was: its value, and whether its runtime read another."""
+    """Each variable that chooses devices and is or was set: its value, and whether that is late."""
     read = selectors_as_read()
-    now = {name: os.environ.get(name) for names in _SELECTORS.values() for name in names}
+    names = (name for kind in adapter_types() for its in kind.selectors.values() for name in its)
+    now = {name: os.environ.get(name) for name in names}
     found = {name: (value, read.get(name, value) != value) for name, value in now.items()}
     return {name: facts for name, facts in found.items() if facts != (None, False)}
 
 
 def after_cell(cell: int | None, source: str, error: str) -> None:
+    """Note the steps that this cell took."""
     global _known_modules
     states = current_states()
     if error and states[CONTEXT_ACTIVE] and _STICKY.search(error):
         states[CONTEXT_BROKEN] = True
     if fresh := [name for name, value in states.items() if value and name not in _since]:
         _since.update(dict.fromkeys(fresh, (cell, _new_imports(source))))
-        for state in fresh:
-            _note_selectors(state)
     _known_modules = len(sys.modules)
 
 

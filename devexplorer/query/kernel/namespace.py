@@ -5,16 +5,16 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import compress, islice, repeat
 from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from devexplorer.frameworks import adapter_types
 from devexplorer.frameworks.base import Step
 from devexplorer.frameworks.inert import class_attribute, class_dicts, instance_dict, is_a, native
 
 _SHELL_MODULE = "IPython.core.interactiveshell"
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
 _LONGEST_KEY = 60
 _LONGEST_PATH = 200
@@ -73,7 +73,7 @@ def user_variables() -> dict[str, object]:
 
 
 def follow(path: str, template: str) -> str:
-    """One step further. A very long path loses its middle, so deep nesting stays linear."""
+    """The path one step further. A very long one loses its middle, so deep nesting stays linear."""
     path = template.replace("{}", path, 1)
     half = _LONGEST_PATH // 2
     return path if len(path) <= _LONGEST_PATH + 1 else f"{path[:half]}…{path[-half:]}"
@@ -127,12 +127,19 @@ def _attribute(name: str) -> str:
     return f"{{}}.{name}" if name.isidentifier() else f"getattr({{}}, {name!r})"
 
 
+@cache
+def _attribute_tables() -> list[tuple[str, ...]]:
+    return [kind.attribute_tables for kind in adapter_types() if kind.attribute_tables]
+
+
 def _attribute_steps(obj: Any) -> Iterator[Step]:
     state = class_dicts(obj)[0] if is_a(type(obj), type) else instance_dict(obj)
-    is_torch_module = all(table in state for table in _MODULE_TABLES)
+    tables = [
+        name for names in _attribute_tables() if all(n in state for n in names) for name in names
+    ]
     for name, value in list(state.items()):
-        if is_torch_module and name in _MODULE_TABLES and is_a(type(value), dict):
-            # torch.nn.Module offers these tables' entries as attributes, or by index.
+        if name in tables and is_a(type(value), dict):
+            # The object offers this table's entries as attributes, or by index.
             for position, (key, entry) in enumerate(list(dict.items(value))):
                 if type(key) is str:
                     indexed = key == str(position) and class_attribute(type(obj), "__getitem__")

@@ -3,17 +3,16 @@
 import ctypes
 import math
 import operator
-import sys
 from typing import Any, NamedTuple
 
-from devexplorer.frameworks import imported_adapters, own_device_backends
-from devexplorer.frameworks.base import ArrayRef
-from devexplorer.frameworks.dpctl import Dpctl
+from devexplorer import log
+from devexplorer.frameworks import adapter_types, imported_adapters
+from devexplorer.frameworks.base import Adapter, ArrayRef
 from devexplorer.frameworks.inert import class_attribute, instance_dict
-from devexplorer.model.errors import DevExplorerError, describe_error
-from devexplorer.model.identity import CUDA_PREFIX, cuda_id, is_device_place
-from devexplorer.model.memory import HOST
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import CUDA_PREFIX, HOST, cuda_id, is_device_place
 from devexplorer.model.missing import Missing
+from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.memory.graph import Graph
 from devexplorer.query.kernel.memory.roots import Root, root_container_ids
 from devexplorer.query.kernel.memory.scan import gc_paused
@@ -23,12 +22,11 @@ from devexplorer.resolver.passive import has_sycl_started, is_loaded
 _ASKED = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE")
 _HOST_TYPE = 1
 _CUDA_INTERFACE = "__cuda_array_interface__"
-_SYCL_INTERFACE = "__sycl_usm_array_interface__"
 _UNCLAIMED = "unclaimed"  # a bare address, until a runtime has been asked
 
 
 class MemoryLocation(NamedTuple):
-    """`place` is "cpu" or "cuda:N". The allocation is the driver's, where it knows the address."""
+    """Where one array or address is. The allocation is the driver's, if it knows the address."""
 
     path: str
     kind: str
@@ -39,35 +37,35 @@ class MemoryLocation(NamedTuple):
     allocation_bytes: int | None = None
 
 
-def find_locations(obj: object, name: str) -> list[MemoryLocation]:
-    """One spot for an array or address, and one for each array inside a container."""
+def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[Unavailable]]:
+    """A location for an array or address, or for each array in a container; and what is unknown."""
     initialized = is_loaded() and not isinstance(Cuda().call("cuDeviceGetCount"), Missing)
+    unavailable = UnavailableLog()
+    adapters = imported_adapters(unavailable)
     with gc_paused():
-        locations = _find(obj, name, initialized)
-    if not locations:
-        raise DevExplorerError(
-            f"Found no array in this {type(obj).__name__}, or none that still has memory. "
-            "Give an array, an address, or a model or container that holds arrays."
-        )
-    locations = [_ask_driver(location) for location in locations] if initialized else locations
-    return [
-        _ask_other_runtimes(location) if location.kind == _UNCLAIMED else location
-        for location in locations
+        locations = _find(obj, name, adapters, initialized)
+    if initialized:
+        locations = [_ask_driver(location) for location in locations]
+    locations = [
+        _ask_other_runtimes(each) if each.kind == _UNCLAIMED else each for each in locations
     ]
+    return locations, list(unavailable.records())
 
 
-def _find(obj: object, name: str, initialized: bool) -> list[MemoryLocation]:
-    graph = Graph(imported_adapters(), with_host=True)
+def _find(
+    obj: object, name: str, adapters: list[Adapter], initialized: bool
+) -> list[MemoryLocation]:
+    graph = Graph(adapters, with_host=True)
     adapter = graph.adapter_for(type(obj))
-    if adapter and (refs := graph.describe(obj, adapter)):
+    if adapter and (refs := adapter.describe_array(obj)):
         return [_from_array(name, ref) for ref in refs]
     if adapter is None and (location := _from_protocol(obj, name, initialized)):
         return [location]
     graph.build([Root("variable", name, name, obj)], root_container_ids() - {id(obj)}, math.inf)
-    paths = {key: graph.routes[key].path for key in graph.arrays if key in graph.routes}
+    routes = {key: graph.routes[key] for key in graph.arrays if key in graph.routes}
     # What has no name is an array's own plumbing, such as the base of a view.
-    paths = {key: path for key, path in paths.items() if "<…>" not in path} or paths
-    return [_from_array(path, ref) for key, path in paths.items() for ref in graph.arrays[key]]
+    routes = {key: route for key, route in routes.items() if route.is_named} or routes
+    return [_from_array(r.path, ref) for key, r in routes.items() for ref in graph.arrays[key]]
 
 
 def _from_array(path: str, ref: ArrayRef) -> MemoryLocation:
@@ -78,7 +76,7 @@ def _from_array(path: str, ref: ArrayRef) -> MemoryLocation:
 
 
 def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | None:
-    """For now as pageable, which all memory is that the driver does not know."""
+    """An address, or another library's array. It counts as pageable until a runtime claims it."""
     if type(obj) is ctypes.c_void_p:
         obj = obj.value or 0
     elif type(obj).__name__ == "CUdeviceptr":
@@ -88,41 +86,54 @@ def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | N
     )
     if is_number and type(obj) is not bool:
         return MemoryLocation(name, _UNCLAIMED, HOST, _address(obj), None)
-    for protocol in (_CUDA_INTERFACE, _SYCL_INTERFACE, "__array_interface__"):
+    offered = {kind.array_protocol: kind.name for kind in adapter_types() if kind.array_protocol}
+    for protocol in (_CUDA_INTERFACE, *offered, "__array_interface__"):
         found = instance_dict(obj).get(protocol, class_attribute(type(obj), protocol))
         if found is None:
             continue
+        if protocol in offered:
+            return _from_array(name, _ask_framework(obj, offered[protocol]))
         if protocol == _CUDA_INTERFACE and not initialized and type(found) is not dict:
             raise DevExplorerError(
-                f"This {type(obj).__name__} has no GPU memory yet: the kernel has not initialised "
-                "CUDA, and asking it might. Use it once, then ask again."
-            )
-        if protocol == _SYCL_INTERFACE and not ("dpctl" in sys.modules and has_sycl_started()):
-            raise DevExplorerError(
-                f"Only dpctl can say where this {type(obj).__name__} is, and asking might start "
-                "SYCL. Import dpctl and use the object once, then ask again."
+                f"This {type(obj).__name__} has no GPU memory yet: the kernel has not initialized "
+                "CUDA, and asking for its address might do so. Use it once, then ask again."
             )
         try:
-            if protocol == _SYCL_INTERFACE:
-                return _from_array(name, Dpctl(sys.modules["dpctl"]).describe_foreign(obj))
             interface = getattr(obj, protocol)
             size = math.prod(interface["shape"]) * int(interface["typestr"][2:].partition("[")[0])
             return MemoryLocation(name, "pageable", HOST, _address(interface["data"][0]), size)
         except Exception as error:  # noqa: BLE001 (the protocol runs the user's own code)
-            message = f"Its {protocol} cannot be read ({describe_error(error)}). Give its address."
-            raise DevExplorerError(message) from None
+            raise _unreadable(protocol, log.caught(error, protocol)) from None
     return None
+
+
+def _ask_framework(obj: object, framework: str) -> ArrayRef:
+    """An array that only one framework can place, through that framework's protocol."""
+    unavailable = UnavailableLog()
+    for adapter in (each for each in imported_adapters(unavailable) if each.name == framework):
+        if ref := adapter.describe_foreign(obj):
+            return ref
+        for failure in unavailable.records():
+            raise _unreadable(str(adapter.array_protocol), failure.reason)
+    raise DevExplorerError(
+        f"Only {framework} can say where this {type(obj).__name__} is, and asking might start its "
+        f"runtime. Import {framework} and use the object once, then ask again."
+    )
+
+
+def _unreadable(protocol: str, reason: str) -> DevExplorerError:
+    return DevExplorerError(f"The object's {protocol} cannot be read ({reason}). Give its address.")
 
 
 def _address(value: Any) -> int:
     if not 0 <= (address := operator.index(value)) < 2**64:
-        raise DevExplorerError(f"{address} is not an address: those run from 0 to 2**64 - 1.")
+        raise DevExplorerError(f"{address} is not an address. An address is from 0 to 2**64 - 1.")
     return address
 
 
 def _ask_other_runtimes(location: MemoryLocation) -> MemoryLocation:
-    """SYCL and ROCm cannot be asked about a bare address, so beside them it may be anywhere."""
-    backends = [backend for backend in own_device_backends() if backend.is_initialized()]
+    """Place a bare address that CUDA does not know. SYCL and ROCm cannot be asked about one."""
+    backends = [a for a in imported_adapters() if a.has_own_devices() and a.uses_own_devices()]
     if not location.address or not (backends or has_sycl_started()):
         return location._replace(kind="pageable")
     for backend in backends:
@@ -135,7 +146,7 @@ def _ask_other_runtimes(location: MemoryLocation) -> MemoryLocation:
 
 
 def _ask_driver(location: MemoryLocation) -> MemoryLocation:
-    """This call needs no context, and is safe on any address."""
+    """The location as CUDA knows it. The call needs no context, and is safe on any address."""
     if not location.address or (
         is_device_place(location.place) and not location.place.startswith(CUDA_PREFIX)
     ):

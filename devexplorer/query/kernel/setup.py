@@ -1,4 +1,4 @@
-"""The kernel's side of the doctor's facts."""
+"""The doctor's facts about this process: its environment, frameworks and libraries."""
 
 import getpass
 import os
@@ -10,16 +10,17 @@ from functools import reduce
 from pathlib import Path
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.ipc.environment import VISIBLE_DEVICES, startup_environment
-from devexplorer.model.errors import describe_error
-from devexplorer.model.identity import valid_text
-from devexplorer.model.records import Machine, Unavailable
+from devexplorer.ipc.environment import startup_environment
+from devexplorer.model.records import Machine
 from devexplorer.model.setup import InitState, Selector, Setup, Symptom
 from devexplorer.model.states import CONTEXT_BROKEN
-from devexplorer.query.common.files import text_of
+from devexplorer.model.text import valid_text
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.libraries import mapped_libraries, shadowing
 from devexplorer.query.kernel.builds import has_sycl, installed_frameworks, site_folders
 from devexplorer.query.kernel.initialization import current_states, history, selectors
+from devexplorer.resolver.files import text_of
+from devexplorer.resolver.variables import VISIBLE_DEVICES
 
 _HOSTS = {
     "KAGGLE_KERNEL_RUN_TYPE": "Kaggle",
@@ -37,19 +38,14 @@ _SYMPTOMS: dict[Symptom, str] = {
 
 
 def with_setup(kernel: Machine) -> Machine:
-    frameworks, unavailable = [], []
-    adapters = imported_adapters()
+    """`kernel` with its environment, frameworks, libraries and initialization."""
+    unavailable = UnavailableLog()
+    adapters, frameworks = imported_adapters(unavailable), []
     for build in installed_frameworks():
-        try:
-            its = (adapter for adapter in adapters if adapter.name == build.name)
-            frameworks.append(
-                reduce(lambda known, adapter: adapter.refine_build(known), its, build)
-            )
-        except Exception as error:  # noqa: BLE001 (an import that failed half way)
-            frameworks.append(build)
-            unavailable.append(Unavailable(f"{build.name} build", describe_error(error)))
+        its = (adapter for adapter in adapters if adapter.name == build.name)
+        frameworks.append(reduce(lambda known, adapter: adapter.refine_build(known), its, build))
     broken = any(context.state == "failed" for context in kernel.contexts)
-    states = {**current_states(), CONTEXT_BROKEN: broken}
+    states = {**current_states(unavailable), CONTEXT_BROKEN: broken}
     return replace(
         kernel,
         setup=_read_setup(is_rocm=any(build.backend == "rocm" for build in frameworks)),
@@ -58,7 +54,7 @@ def with_setup(kernel: Machine) -> Machine:
         init_states=tuple(
             InitState(name, on, *(history(name) if on else ())) for name, on in states.items()
         ),
-        unavailable=(*kernel.unavailable, *unavailable),
+        unavailable=(*kernel.unavailable, *unavailable.records()),
     )
 
 
@@ -105,7 +101,7 @@ def _page_cache_bytes() -> int | None:
 
 
 def _symptom() -> Symptom | None:
-    """From the last error's arguments, since its `__str__` may be the user's code."""
+    """What the last error points to, from its arguments: its `__str__` may be the user's code."""
     error = vars(sys).get("last_value")
     arguments = BaseException.args.__get__(error) if isinstance(error, BaseException) else ()  # type: ignore[attr-defined]
     text = " ".join(argument for argument in arguments if type(argument) is str)

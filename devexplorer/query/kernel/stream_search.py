@@ -5,9 +5,8 @@ from typing import Any
 
 from devexplorer.frameworks.base import LEGACY_STREAMS, PER_THREAD_STREAM, Adapter, StreamRef
 from devexplorer.frameworks.inert import class_attribute, is_a
-from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import CUDA_PREFIX
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.unavailable import STREAMS, UnavailableLog
 from devexplorer.query.kernel import namespace
 from devexplorer.query.kernel.contexts import Contexts, on_each_device
 
@@ -53,12 +52,9 @@ def find_streams(
 
     owners = {}
     for adapter in adapters:
-        try:
-            owners[adapter] = adapter.stream_types()
-            for role, ref in on_each_device([adapter], contexts, lambda a, n: a.builtin_streams(n)):
-                found_stream(adapter, ref).roles.append(role)
-        except Exception as error:  # noqa: BLE001 (a framework release that we have not met)
-            unavailable.add(f"{adapter.name} streams", describe_error(error))
+        owners[adapter] = adapter.stream_types()
+        for role, ref in on_each_device([adapter], contexts, lambda a, n: a.builtin_streams(n)):
+            found_stream(adapter, ref).roles.append(role)
 
     def owner_of(kind: type) -> Adapter | None:
         return next((adapter for adapter, types in owners.items() if is_a(kind, *types)), None)
@@ -70,7 +66,7 @@ def find_streams(
     paths, complete = namespace.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
     if not complete:
         unavailable.add(
-            "streams", f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
+            STREAMS, f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
         )
     for path, obj in paths:
         owner = owner_of(type(obj))
@@ -84,9 +80,4 @@ def find_streams(
 def _describe(owner: Adapter | None, obj: Any) -> StreamRef | None:
     if owner is None:  # calling the method would run the user's code, which may create the stream
         return StreamRef(None, unsafe_reason=f"{_PROTOCOL} does not prove that the stream is alive")
-    try:
-        return owner.describe_stream(obj)
-    except Exception as error:  # noqa: BLE001 (half made, or of a release that we have not met)
-        return StreamRef(
-            None, unsafe_reason=f"its handle could not be read ({describe_error(error)})"
-        )
+    return owner.describe_stream(obj)

@@ -17,7 +17,7 @@ _NON_BLOCKING = 0x1
 def read_stream(
     found_stream: FoundStream, contexts: Contexts | None, skip_reason: str | None
 ) -> Stream:
-    """`skip_reason` is a reason to query no stream at all."""
+    """A stream's record, with its state if that is safe to ask and there is no `skip_reason`."""
     handle, ordinal = found_stream.ref.handle, found_stream.ref.ordinal
     stream = Stream(
         framework=found_stream.framework,
@@ -57,7 +57,9 @@ def _query(stream: Stream, contexts: Contexts) -> Stream:
             return replace(stream, note="a query would break another stream's graph capture")
         return _failed(stream, capture)
     if int(capture):
-        return replace(stream, state="capturing", note="asking more would break the graph capture")
+        return replace(
+            stream, state="capturing", note="any further query would break the graph capture"
+        )
     progress = cuda.call("cuStreamQuery", handle)
     if progress is not None and progress.code != NOT_READY:
         return _failed(stream, progress)
@@ -79,5 +81,5 @@ def _flag_words(flags: int) -> str:
 
 
 def _failed(stream: Stream, failure: Missing) -> Stream:
-    """Only the driver's own error makes it failed; the bindings' trouble does not."""
+    """The stream after a call on it failed. Only the driver's own error makes it "failed"."""
     return replace(stream, state="failed" if failure.code else "not queried", note=failure.reason)

@@ -1,6 +1,12 @@
-"""The long-lived helpers. Nothing slow is imported here, so that one can be started at once."""
+"""The helper programs. Nothing slow is imported here, so that one can be started at once."""
 
+from devexplorer.ipc.child import Program
 from devexplorer.ipc.client import Helper
 
-NVML_HELPER = Helper("nvml")
-RECORDER = Helper("recorder")
+_FOR_NVML = ("pynvml", "psutil")
+
+# These live as long as they are needed.
+NVML_HELPER = Helper(Program("nvml", only_needs=_FOR_NVML))
+RECORDER = Helper(Program("recorder", only_needs=_FOR_NVML))
+# These are started for each use, under that use's environment.
+CUDA_PROGRAM, COPIES_PROGRAM, VENDORS_PROGRAM = map(Program, ("cuda", "copies", "vendors"))

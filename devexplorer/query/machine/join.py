@@ -2,111 +2,113 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from devexplorer.model.fields import Mark, Origin, marked, marks, origins
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.memo import remember_last
+from devexplorer.model.missing import Cause
 from devexplorer.model.records import (
-    CUDA,
-    NVML,
     TELEMETRY_FIELDS,
-    WHOLE_DEVICE,
     Context,
     Device,
     Host,
     Link,
     Machine,
     Property,
+    Telemetry,
+)
+from devexplorer.model.unavailable import (
+    CUDA,
+    CUDA_ATTRIBUTES,
+    NOTHING_VISIBLE,
+    NVML,
+    PROCESSES,
+    WHOLE_DEVICE,
     Unavailable,
 )
-from devexplorer.query.runtime.devices import NOTHING_VISIBLE
 from devexplorer.resolver.cuda import NO_DEVICE
 
 R = TypeVar("R")
-KERNEL_TABLES = (
-    "streams",
-    "allocators",
-    "allocator_stats",
-    "segments",
-    "live_arrays",
-    "holders",
-    "shares",
-    "seeds",
-    "allocator_changes",
-    "lanes",
-)
-_FROM_EITHER = ("name", "uuid", "pci_bus_id", "compute_capability", "unified_memory")
+D = TypeVar("D", Device, Telemetry)
 
 
 def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
+    """One machine, in which each field comes from the parts that it declares as its origin."""
     kernel = kernel.nvidia_only()
     devices = {device.id: device for device in nvml.devices}
     # Without NVML, PCI order gives nvidia-smi's numbers only if CUDA is shown every device.
     countable = not devices and host.visible_devices is None
     cuda_ids = _match(devices, cuda.devices, countable)
     kernel_ids = _match(devices, kernel.devices, countable)
-    # Once the kernel has initialised CUDA, the environment no longer decides what it sees.
+    parts = {
+        Origin.NVML: _Part(nvml, None),
+        Origin.CUDA: _Part(cuda, cuda_ids),
+        Origin.KERNEL: _Part(kernel, kernel_ids),
+    }
+    # Once the kernel has initialized CUDA, the environment no longer decides what it sees.
     initialized = kernel.cuda_initialized()
     numbered, ids = (kernel, kernel_ids) if initialized else (cuda, cuda_ids)
     ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
-    reasons = cuda.reasons()
-    cuda_failure = None if initialized else reasons.get((None, CUDA))
+    cuda_failure = None if initialized else cuda.failure_of(CUDA)
 
-    unavailable = [
-        *nvml.unavailable,
-        *renamed(
-            (unknown for unknown in cuda.unavailable if unknown.field != NOTHING_VISIBLE), cuda_ids
-        ),
-        *renamed(kernel.unavailable, kernel_ids),
-    ]
-    if not devices and (refusal := reasons.get((None, NOTHING_VISIBLE))):
-        unavailable.append(Unavailable(CUDA, refusal + _under(host), code=NO_DEVICE))
+    unavailable = [u for u in _gathered("unavailable", parts) if u.subject != NOTHING_VISIBLE]
+    if not devices and (refusal := cuda.failure_of(NOTHING_VISIBLE)):
+        unavailable.append(Unavailable(CUDA, refusal.reason + _under(host), code=NO_DEVICE))
     parents = {device.parent for device in devices.values()}
-    unreachable = {
-        unknown.device: unknown.reason for unknown in unavailable if unknown.field == WHOLE_DEVICE
-    }
+    unreachable = {u.device: u for u in unavailable if u.subject == WHOLE_DEVICE}
     for key, device in devices.items():
         hidden: bool | None = False
         if key not in ordinals:
+            hidden, cause = None, Cause.OTHER
             if key in parents:
-                hidden, reason = None, "CUDA numbers a MIG card's slices, not the card"
-            elif unknown := cuda_failure or unreachable.get(key):
-                hidden, reason = None, unknown
+                reason = "CUDA numbers a MIG card's slices, not the card"
+            elif failure := cuda_failure or unreachable.get(key):
+                reason, cause = failure.reason, failure.cause
             else:
                 hidden, reason = True, _why_hidden(device, host, initialized)
             unavailable += [
-                Unavailable(field, reason, key) for field in ("ordinal", "CUDA attributes")
+                Unavailable(field, reason, key, cause=cause)
+                for field in ("ordinal", CUDA_ATTRIBUTES)
             ]
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     unavailable += _beyond_nvml(nvml, devices.values())
 
-    contexts = tuple(renamed(kernel.contexts, kernel_ids))
-    if kernel.kernel and kernel.kernel.driver_initialized is False:
-        contexts = tuple(Context(key, "inactive") for key in ordinals)
     cuda_properties, links = _unchanging(nvml.links, cuda.properties, cuda.links, cuda_ids)
-    return Machine(
-        taken_at=nvml.taken_at,
-        kernel=kernel.kernel,
-        system=nvml.system,
-        setup=kernel.setup,
-        trace=kernel.trace,
-        libraries=kernel.libraries,
-        frameworks=kernel.frameworks,
-        init_states=kernel.init_states,
-        driver_files=tuple(
-            {file.path: file for file in (*cuda.driver_files, *nvml.driver_files)}.values()
-        ),
-        entry_points=(*cuda.entry_points, *nvml.entry_points),
-        hosts=(_with_versions(host, (*nvml.hosts, *cuda.hosts)),),
-        devices=tuple(devices.values()),
-        nics=nvml.nics,
-        properties=(*nvml.properties, *cuda_properties),
-        links=links,
-        processes=nvml.processes,
-        contexts=contexts,
-        unavailable=tuple(dict.fromkeys(unavailable)),
-        **{name: tuple(renamed(getattr(kernel, name), kernel_ids)) for name in KERNEL_TABLES},  # type: ignore[arg-type]
-    )
+    # These need more than their parts' rows one after the other.
+    joined: dict[str, Any] = {
+        "hosts": (_with_versions(host, _gathered("hosts", parts)),),
+        "devices": tuple(devices.values()),
+        "properties": (*nvml.properties, *cuda_properties),
+        "links": links,
+        "driver_files": tuple({f.path: f for f in _gathered("driver_files", parts)}.values()),
+        "unavailable": tuple(dict.fromkeys(unavailable)),
+    }
+    if kernel.kernel and kernel.kernel.driver_initialized is False:
+        joined["contexts"] = tuple(Context(key, "inactive") for key in ordinals)
+    for name in marks(Machine).keys() - joined.keys() - set(marked(Machine, Origin.DERIVED)):
+        joined[name] = _gathered(name, parts)
+    return Machine(**joined)
+
+
+class _Part(NamedTuple):
+    """One source's answer, and our id for each of its devices. NVML's ids are ours already."""
+
+    machine: Machine
+    ids: dict[str, str] | None
+
+
+def _gathered(name: str, parts: dict[Origin, _Part]) -> Any:
+    """One field of `Machine`: all the rows of its origins, or the value of the first."""
+    sources = [parts[origin] for origin in origins(Machine, name)]
+    if not sources:
+        raise TypeError(f"Machine.{name} must declare its Origin")
+    if not isinstance(first := getattr(sources[0].machine, name), tuple):
+        return first
+    rows: list[Any] = []
+    for machine, ids in sources:
+        rows += getattr(machine, name) if ids is None else renamed(getattr(machine, name), ids)
+    return tuple(rows)
 
 
 @remember_last
@@ -116,11 +118,12 @@ def _unchanging(
     links: tuple[Link, ...],
     ids: dict[str, str],
 ) -> tuple[tuple[Property, ...], tuple[Link, ...]]:
-    """Pairs grow with the square of the devices, so they are joined only once."""
+    """CUDA's properties and all links, joined once: pairs grow with the square of the devices."""
     return tuple(renamed(properties, ids)), joined_links(nvml_links, renamed(links, ids))
 
 
 def join_probes(machine: Machine, probed: Machine) -> Machine:
+    """The machine with the deep checks that a helper ran on its devices."""
     ids = _match({device.id: device for device in machine.devices}, probed.devices, False)
     known = {key: ours for key, ours in ids.items() if ours in machine.labels()}
     return replace(machine, probes=tuple(renamed(probed.probes, known)))
@@ -150,25 +153,28 @@ def _match_without_uuid(device: Device, candidates: Iterable[Device]) -> Device 
 
 
 def filled(device: Device, other: Device) -> Device:
-    changes = {name: getattr(other, name) for name in _FROM_EITHER if getattr(device, name) is None}
-    if other.name and "\ufffd" in (device.name or ""):
-        changes["name"] = other.name
-    if device.telemetry.memory_total_bytes is None:
-        total = other.telemetry.memory_total_bytes
-        changes["telemetry"] = replace(device.telemetry, memory_total_bytes=total)
-    return replace(device, **changes)
+    """`device` with what it lacks from `other`, which is a runtime's view of the same device."""
+    device = _filled(replace(device, telemetry=_filled(device.telemetry, other.telemetry)), other)
+    is_garbled = other.name and "\ufffd" in (device.name or "")
+    return replace(device, name=other.name) if is_garbled else device
+
+
+def _filled(record: D, other: D) -> D:
+    lacking = (name for name in marked(type(record), Origin.CUDA) if getattr(record, name) is None)
+    return replace(record, **{name: getattr(other, name) for name in lacking})
 
 
 def renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
+    """The records with their device ids translated. One about any other device is left out."""
     for record in records:
         row: Any = record
-        ends = {end: getattr(row, end) for end in ("device", "peer") if hasattr(row, end)}
+        ends = {end: getattr(row, end) for end in marked(type(row), Mark.DEVICE_ID)}
         if all(key is None or key in ids for key in ends.values()):
             yield replace(row, **{end: key and ids[key] for end, key in ends.items()})
 
 
 def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tuple[Link, ...]:
-    """The runtime has the last word on access, since programs go by what it says."""
+    """Each link once. The runtime has the last word on access, since programs go by it."""
     links = {(link.device, link.peer): link for link in from_tool}
     for link in from_runtime:
         base = links.get((link.device, link.peer), link)
@@ -181,7 +187,7 @@ def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tup
 
 
 def _with_versions(host: Host, parts: tuple[Host, ...]) -> Host:
-    """libcuda's version, the last, beats NVML's: a compatibility package makes them differ."""
+    """The host with its versions. libcuda's beats NVML's: a compatibility package changes it."""
     for part in parts:
         host = replace(
             host,
@@ -201,7 +207,7 @@ def _under(host: Host) -> str:
 
 def _why_hidden(device: Device, host: Host, initialized: bool) -> str:
     if initialized:
-        return "hidden: CUDA did not list it when this kernel initialised the driver"
+        return "hidden: CUDA did not list it when this kernel initialized the driver"
     if host.visible_devices is not None:
         return f"hidden: CUDA does not list it{_under(host)}"
     if device.parent:
@@ -210,9 +216,11 @@ def _why_hidden(device: Device, host: Host, initialized: bool) -> str:
 
 
 def _beyond_nvml(nvml: Machine, devices: Iterable[Device]) -> Iterator[Unavailable]:
-    reason = nvml.reasons().get((None, NVML), "NVML does not list this device")
+    """Why the values that only NVML has are unknown, for each device that only CUDA lists."""
+    failure = nvml.failure_of(NVML) or Unavailable(NVML, "NVML does not list this device")
     listed = {device.id for device in nvml.devices}
+    only_nvmls = [name for name in marks(Device) if origins(Device, name) == (Origin.NVML,)]
     for device in (device for device in devices if device.id not in listed):
-        for field in ("smi_index", "cpu_affinity", "numa_affinity", "processes", *TELEMETRY_FIELDS):
+        for field in (*only_nvmls, PROCESSES, *TELEMETRY_FIELDS):
             if getattr(device.telemetry, field, None) is None:
-                yield Unavailable(field, reason, device.id)
+                yield Unavailable(field, failure.reason, device.id, cause=failure.cause)

@@ -3,25 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from devexplorer.model.records import PROCESSES, TELEMETRY_FIELDS, Device, Machine, Unavailable
+from devexplorer.model.fields import Origin, marked
+from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine
+from devexplorer.model.unavailable import PROCESSES, Unavailable, link_field
 from devexplorer.model.vendors import AMD, NVIDIA, VENDORS, device_label
-from devexplorer.query.machine.join import KERNEL_TABLES, filled, joined_links, renamed
+from devexplorer.query.machine.join import filled, joined_links, renamed
 
 _PREFIXES = {"cpu": "CPU", "accelerator": "ACC"}
-_EXPECTED = (
-    "uuid",
-    "pci_bus_id",
-    "smi_index",
-    "compute_capability",
-    "cpu_affinity",
-    "numa_affinity",
-)
-_NOT_GIVEN = "neither SYCL nor torch gives it for this device"
+_NOT_GIVEN = "neither SYCL nor torch reports it for this device"
 
 
 def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machine) -> Machine:
-    """`torch` is a helper's answer, unless the kernel knows better."""
+    """The machine with other vendors' devices. `torch` is used unless the kernel has them."""
     if kernel.other_devices():
         torch = replace(
             kernel, devices=tuple(kernel.other_devices()), unavailable=(), frameworks=()
@@ -36,12 +31,10 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
     )
     ids |= {place: device.id for device in added for place in device.places}
     # Records of the kernel's that `join` did not take, since it knows only CUDA's places.
-    tables = {
-        name: (
-            *getattr(machine, name),
-            *renamed((row for row in getattr(kernel, name) if row.device), ids),
-        )
-        for name in (*KERNEL_TABLES, "contexts")
+    tables: dict[str, Any] = {
+        name: (*getattr(machine, name), *renamed(_on_a_device(getattr(kernel, name)), ids))
+        for name in marked(Machine, Origin.KERNEL)
+        if name != "unavailable" and _on_a_device(getattr(kernel, name))
     }
     unavailable = [
         *renamed(
@@ -69,9 +62,14 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
             else b
             for b in machine.frameworks
         ),
-        unavailable=(*machine.unavailable, *_unavailable(added, unavailable, ids)),
-        **tables,  # type: ignore[arg-type]
+        unavailable=(*machine.unavailable, *_unavailable(added, unavailable)),
+        **tables,
     )
+
+
+def _on_a_device(table: object) -> list[Any]:
+    rows = table if isinstance(table, tuple) else ()
+    return [row for row in rows if getattr(row, "device", None)]
 
 
 def _merged(machine: Machine, sycl: Machine, torch: Machine) -> tuple[list[Device], dict[str, str]]:
@@ -120,17 +118,19 @@ def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
     return labels
 
 
-def _unavailable(
-    devices: tuple[Device, ...], told: list[Unavailable], ids: dict[str, str]
-) -> Iterator[Unavailable]:
+def _unavailable(devices: tuple[Device, ...], told: list[Unavailable]) -> Iterator[Unavailable]:
     reasons = {(unknown.device, unknown.field): unknown for unknown in told}
     for device in devices:
-        for field in (*_EXPECTED, *TELEMETRY_FIELDS, "ordinal", PROCESSES):
+        for field in (*marked(Device, Origin.NVML), *TELEMETRY_FIELDS, "ordinal", PROCESSES):
             value = getattr(device.telemetry if field in TELEMETRY_FIELDS else device, field, None)
             default = "torch does not number this device" if field == "ordinal" else _NOT_GIVEN
             unknown = reasons.pop((device.id, field), Unavailable(field, default, device.id))
             if value is None:
                 yield unknown
     for unknown in reasons.values():
-        kind, to, peer = unknown.field.partition(" to ")
-        yield replace(unknown, field=kind + to + ids.get(peer, peer))
+        is_link = unknown.peer is not None  # whose field still has the peer's old id
+        yield (
+            replace(unknown, field=link_field(unknown.subject, unknown.peer))
+            if is_link
+            else unknown
+        )

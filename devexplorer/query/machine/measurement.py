@@ -7,10 +7,12 @@ from dataclasses import replace
 from itertools import permutations
 
 from devexplorer.ipc.client import Helper
-from devexplorer.ipc.environment import VISIBLE_DEVICES, cuda_variables
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.work import ARRIVED, Route, Transfer
+from devexplorer.query.common import requests
+from devexplorer.query.machine.helpers import COPIES_PROGRAM
+from devexplorer.resolver.variables import VISIBLE_DEVICES, cuda_variables
 
 _HOST_ROUTES: tuple[Route, ...] = ("pinned", "pageable")
 # Every pair is tried with access off first, since a direct copy that hangs may wedge its GPU.
@@ -38,11 +40,11 @@ def run(
     time_limit_seconds: float,
     max_bytes: int,
 ) -> Generator[Transfer, None, None]:
-    """Each step with its outcome. Devices that have an excuse are left alone."""
+    """Each step with its outcome. The devices in `skip_reasons` are left alone."""
     used = [device for device in devices if device.id not in skip_reasons]
     ordinals: dict[str | None, int] = {device.id: n for n, device in enumerate(used)}
     visible = ",".join(device.uuid or "" for device in used)
-    helper = Helper("copies", {**cuda_variables(), VISIBLE_DEVICES: visible}, restarts=False)
+    helper = Helper(COPIES_PROGRAM, {**cuda_variables(), VISIBLE_DEVICES: visible}, restarts=False)
     deadline, skip_reasons = time.monotonic() + time_limit_seconds, dict(skip_reasons)
     labels = {device.id: device.label for device in devices}
     try:
@@ -51,8 +53,8 @@ def run(
             if skip_reason or (remaining := deadline - time.monotonic()) <= 0:
                 yield replace(step, note=skip_reason or _OUT_OF_TIME)
                 continue
-            ends = {"source": ordinals.get(step.device), "target": ordinals.get(step.peer)}
-            asked = helper.submit("measure", route=step.route, max_bytes=max_bytes, **ends)
+            ends = ordinals.get(step.device), ordinals.get(step.peer)
+            asked = helper.submit(requests.MeasureCopy(step.route, *ends, max_bytes))
             if not futures.wait([asked], timeout=remaining).done:
                 helper.stop()  # no fault of the link's: the helper itself reports a call that hangs
                 yield replace(step, note=_OUT_OF_TIME)
@@ -63,7 +65,7 @@ def run(
             if step.route == "pinned" and result.outcome not in ARRIVED:
                 key = step.device or step.peer or ""
                 skip_reasons[key] = (
-                    f"without sound copies to and from the host, {labels[key]} cannot be checked"
+                    f"{labels[key]} cannot be checked, since its copies to or from the host failed"
                 )
             yield result
     finally:  # on an interrupt too

@@ -11,49 +11,45 @@ from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakSet
 
-from devexplorer.ipc.client import Answer, Helper
-from devexplorer.ipc.environment import (
-    DEVICE_ORDER,
-    VISIBLE_DEVICES,
-    Variables,
-    cuda_variables,
-)
+from devexplorer.ipc.client import Helper
+from devexplorer.ipc.environment import Variables
+from devexplorer.ipc.messages import Request
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.identity import uuid_digits, valid_text
-from devexplorer.model.missing import Missing
-from devexplorer.model.records import (
-    CUDA,
-    NONE_LISTED,
-    NVML,
-    SYCL,
-    TORCH,
-    Host,
-    Machine,
-    Sample,
-    Unavailable,
-)
+from devexplorer.model.identity import is_nvml, uuid_digits
+from devexplorer.model.missing import Cause, Missing
+from devexplorer.model.records import Host, Machine, Sample
 from devexplorer.model.setup import EntryPoint, Probe
-from devexplorer.query.common.entry_points import is_nvml
-from devexplorer.query.machine.helpers import NVML_HELPER, RECORDER
+from devexplorer.model.text import valid_text
+from devexplorer.model.unavailable import CUDA, NVML, SYCL, TORCH, Unavailable, no_devices_field
+from devexplorer.query.common import requests
+from devexplorer.query.machine.helpers import CUDA_PROGRAM, NVML_HELPER, RECORDER
 from devexplorer.query.machine.join import join, join_probes
 from devexplorer.query.machine.join_vendors import with_vendors
 from devexplorer.query.machine.telemetry import with_shared_pool
 from devexplorer.query.machine.vendors import VendorQuery, ask_vendors, stop_vendor_helpers
+from devexplorer.resolver.variables import DEVICE_ORDER, VISIBLE_DEVICES, cuda_variables
 
 WAIT_SECONDS = 4.0
-STILL_STARTING = "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
+STILL_STARTING = Missing(
+    Cause.STARTING, "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
+)
+# For a machine without devices: these libraries did answer, so it is no failure of theirs.
+_NONE_LISTED = {
+    TORCH: "torch's build for XPU or ROCm finds no device",
+    SYCL: "SYCL lists no device (it needs a runtime for each)",
+}
 _LAST_RESORT_SECONDS = 35.0
 _RETRY_FAILURE_SECONDS = 60.0
 
 
 class _CudaQuery(NamedTuple):
     helper: Helper
-    answer: Future[Answer]
+    answer: Future[Machine | Missing]
     asked_at: float
 
 
 _cuda_queries: dict[frozenset[tuple[str, str | None]], _CudaQuery] = {}
-_overdue: WeakSet[Future[Answer]] = WeakSet()
+_overdue: WeakSet[Future[Machine | Missing]] = WeakSet()
 
 
 def read_machine(
@@ -67,22 +63,22 @@ def read_machine(
 
 
 def ask_ahead() -> None:
-    """Has the helpers do their imports and read what they keep, while the kernel is busy."""
-    NVML_HELPER.submit("inventory")
+    """Have the helpers do their imports and read what they keep, while the kernel is busy."""
+    NVML_HELPER.submit(requests.ReadInventory())
     _ask_cuda(cuda_variables())
 
 
 def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: float) -> Machine:
     deadline = time.monotonic() + wait_seconds
     vendors = ask_vendors(kernel)
-    asked = (NVML_HELPER.submit("inventory"), _ask_cuda(variables))
+    asked = (NVML_HELPER.submit(requests.ReadInventory()), _ask_cuda(variables))
     _wait_for_first_answers(asked, vendors, longest)
     everyone = (*asked, *(each.best() for each in vendors.values()))
     futures.wait(everyone, timeout=max(deadline - time.monotonic(), 0.5))
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
     host = _host(variables, cuda)
     if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
-        # The environment changed after the kernel initialised CUDA: ask for the kernel's devices.
+        # The environment changed after the kernel initialized CUDA: ask for the kernel's devices.
         again = _ask_cuda({**variables, VISIBLE_DEVICES: wanted})
         futures.wait([again], timeout=max(deadline - time.monotonic(), 1.0))
         cuda = _result(again, CUDA)
@@ -93,7 +89,11 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
             machine, kernel, *(answers.get(name, Machine()) for name in (SYCL, TORCH))
         )
         if not machine.devices:
-            empty = (NONE_LISTED[name] for name, told in answers.items() if not told.unavailable)
+            empty = (
+                Unavailable(no_devices_field(name), _NONE_LISTED[name], cause=Cause.NONE_LISTED)
+                for name, told in answers.items()
+                if not told.unavailable
+            )
             machine = replace(machine, unavailable=(*machine.unavailable, *empty))
     machine = with_shared_pool(machine)
     now = machine.taken_at or time.time()
@@ -102,11 +102,12 @@ def _read(kernel: Machine, variables: Variables, wait_seconds: float, longest: f
 
 
 def _wait_for_first_answers(
-    nvidia: Iterable[Future[Answer]], vendors: dict[str, VendorQuery], longest: float
+    nvidia: Iterable[Future[Machine | Missing]], vendors: dict[str, VendorQuery], longest: float
 ) -> None:
-    """One vendor's GPUs say nothing of another's, and only torch can number its own.
+    """Wait until each vendor has shown a GPU, or has answered that it has none.
 
-    SYCL is often just installed alongside, so it is waited for only while no GPU is known.
+    Only torch can number its own. SYCL is often just installed alongside, so it is waited for
+    only while no GPU is known.
     """
     found = False
     with contextlib.suppress(TimeoutError):
@@ -118,7 +119,7 @@ def _wait_for_first_answers(
 
 
 def reread(kernel: Machine, wait_seconds: float) -> Machine:
-    """For the doctor: the driver may have broken since it was last asked, or never answer.
+    """`read_machine` without CUDA's cached answer, since the driver may have broken meanwhile.
 
     An answer that came too late is kept, or a slow driver would never be heard.
     """
@@ -142,16 +143,16 @@ def selected_uuids() -> tuple[str, ...] | None:
 
 def read_tick(interval_seconds: float) -> Machine:
     """Fresh telemetry and processes. The helper samples for late ticks until `stop_sampling`."""
-    return _records(NVML_HELPER.ask("tick", interval_seconds=interval_seconds), NVML)
+    return as_machine(NVML_HELPER.ask(requests.Tick(interval_seconds)), NVML)
 
 
 def with_probes(machine: Machine) -> Machine:
-    """Runs the deep checks on the devices that the kernel can use."""
+    """The machine with the deep checks run on the devices that the kernel can use."""
     usable = machine.numbered()
     if not usable:
         return machine
     visible = ",".join(device.uuid or "" for device in usable)
-    probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, "probes")
+    probed = _ask_once({**cuda_variables(), VISIBLE_DEVICES: visible}, requests.RunProbes())
     if isinstance(probed, Missing) or not probed.probes:
         reasons = [probed] if isinstance(probed, Missing) else probed.unavailable
         detail = "; ".join(unknown.reason for unknown in reasons)
@@ -164,27 +165,27 @@ def with_probes(machine: Machine) -> Machine:
 
 def read_entry_point(name: str, version: int | None) -> EntryPoint:
     if is_nvml(name):
-        answer = NVML_HELPER.submit("resolve", name=name).result()
+        answer = NVML_HELPER.submit(requests.ResolveFunction(name)).result()
     else:
-        answer = _ask_once(cuda_variables(), "resolve", name=name, version=version)
+        answer = _ask_once(cuda_variables(), requests.ResolveFunction(name, version))
     if isinstance(answer, Missing):
-        raise DevExplorerError(f"Cannot look for {name}: {answer.reason}. Run %gpu doctor.")
+        raise DevExplorerError(f"Cannot look up {name}: {answer.reason}. Run %gpu doctor.")
     return next(
         iter(answer.entry_points), EntryPoint(name, NVML if is_nvml(name) else CUDA, "absent")
     )
 
 
-def _ask_once(variables: Variables, question: str, **arguments: object) -> Answer:
-    helper = Helper("cuda", variables, one_shot=True)
+def _ask_once(variables: Variables, request: Request[Machine]) -> Machine | Missing:
+    helper = Helper(CUDA_PROGRAM, variables, one_shot=True)
     try:
-        return helper.submit(question, **arguments).result()
+        return helper.submit(request).result()
     finally:  # on an interrupt too
         helper.stop()
 
 
 def stop_sampling() -> None:
     if NVML_HELPER.is_started():
-        NVML_HELPER.submit_plain("rest")
+        NVML_HELPER.submit(requests.StopTicks())
 
 
 def stop_helpers() -> None:
@@ -195,14 +196,14 @@ def stop_helpers() -> None:
         _cuda_queries.popitem()[1].helper.stop()
 
 
-def _ask_cuda(variables: Variables) -> Future[Answer]:
+def _ask_cuda(variables: Variables) -> Future[Machine | Missing]:
     """CUDA's view, asked once for each environment. An incomplete one is retried later."""
     key = frozenset(variables.items())
     entry = _cuda_queries.get(key)
     if entry is None or _worth_retrying(entry):
-        helper = entry.helper if entry else Helper("cuda", variables, one_shot=True)
+        helper = entry.helper if entry else Helper(CUDA_PROGRAM, variables, one_shot=True)
         entry = _cuda_queries[key] = _CudaQuery(
-            helper, helper.submit("catalogue"), time.monotonic()
+            helper, helper.submit(requests.ReadCudaDevices()), time.monotonic()
         )
     return entry.answer
 
@@ -214,20 +215,19 @@ def _worth_retrying(entry: _CudaQuery) -> bool:
     )
 
 
-def _has_gpus(done: Future[Answer]) -> bool:
+def _has_gpus(done: Future[Machine | Missing]) -> bool:
     answer = done.result()
     return not isinstance(answer, Missing) and any(d.kind != "cpu" for d in answer.devices)
 
 
-def _result(future: Future[Answer], library: str) -> Machine:
-    if not future.done():
-        return Machine(unavailable=(Unavailable(library, STILL_STARTING),))
-    return _records(future.result(), library)
+def _result(future: Future[Machine | Missing], library: str) -> Machine:
+    return as_machine(future.result() if future.done() else STILL_STARTING, library)
 
 
-def _records(answer: Answer, library: str) -> Machine:
+def as_machine(answer: Machine | Missing, library: str) -> Machine:
+    """A helper's answer, or a machine that says only why `library` gave none."""
     if isinstance(answer, Missing):
-        return Machine(unavailable=(Unavailable(library, answer.reason),))
+        return Machine(unavailable=(Unavailable.of(answer, library),))
     return answer
 
 

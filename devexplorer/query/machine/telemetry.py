@@ -3,33 +3,23 @@
 from dataclasses import replace
 
 from devexplorer.model.memo import remember_last
-from devexplorer.model.records import (
-    NVML,
-    PROCESSES,
-    TELEMETRY_FIELDS,
-    WHOLE_DEVICE,
-    Device,
-    Machine,
-    Telemetry,
-    Unavailable,
-)
+from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine, Telemetry
+from devexplorer.model.unavailable import NVML, PROCESSES, WHOLE_DEVICE, Unavailable
 
 _SHARED_POOL = ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes")
 
 
 def apply_tick(machine: Machine, tick: Machine) -> Machine:
     """`machine` with the tick's values, and only its samples. A stale value is never kept."""
-    failure = next(
-        (unknown.reason for unknown in tick.unavailable[:1] if unknown.field == NVML), None
-    )
+    failure = tick.failure_of(NVML) or Unavailable(NVML, "NVML no longer lists this device")
     listed = {device.id for device in machine.devices if device.smi_index is not None}
     samples = tuple(sample for sample in tick.samples if sample.device in listed)
     latest = {sample.device: sample.telemetry for sample in samples}
     unavailable = _unavailable_after(machine.unavailable, tick.unavailable, listed)
     for key in sorted(listed - latest.keys()):
-        reason = failure or "NVML no longer lists this device"
         unavailable += tuple(
-            Unavailable(field, reason, key) for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)
+            Unavailable(field, failure.reason, key, cause=failure.cause)
+            for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)
         )
     devices = (
         _with_telemetry(device, latest.get(device.id) or Telemetry())
@@ -53,13 +43,17 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
 def _unavailable_after(
     old: tuple[Unavailable, ...], new: tuple[Unavailable, ...], listed: set[str]
 ) -> tuple[Unavailable, ...]:
-    lasting = (unknown for unknown in old if not _changes(unknown, listed))
+    lasting = (unknown for unknown in old if not _is_reread(unknown, listed))
     return *lasting, *(unknown for unknown in new if unknown.device in listed)
 
 
-def _changes(unknown: Unavailable, listed: set[str]) -> bool:
-    subject = unknown.field.partition(" ")[0]
-    return unknown.device in listed and subject in (WHOLE_DEVICE, PROCESSES, *TELEMETRY_FIELDS)
+def _is_reread(unknown: Unavailable, listed: set[str]) -> bool:
+    """Whether each tick finds this out anew."""
+    return unknown.device in listed and unknown.subject in (
+        WHOLE_DEVICE,
+        PROCESSES,
+        *TELEMETRY_FIELDS,
+    )
 
 
 def _with_telemetry(device: Device, fresh: Telemetry) -> Device:
@@ -69,7 +63,7 @@ def _with_telemetry(device: Device, fresh: Telemetry) -> Device:
 
 
 def with_shared_pool(machine: Machine) -> Machine:
-    """An integrated GPU's memory is the host's, where page cache counts as free."""
+    """The machine with the host's memory for each integrated GPU. Page cache counts as free."""
     unified = {device.id for device in machine.devices if device.unified_memory}
     if not unified:
         return machine

@@ -5,27 +5,32 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from devexplorer.ipc.client import Answer, Helper
-from devexplorer.model.records import SYCL, TORCH, Machine
+from devexplorer.ipc.client import Helper
+from devexplorer.model.missing import Missing
+from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import SYCL, TORCH
+from devexplorer.query.common import requests
 from devexplorer.query.kernel.builds import has_sycl, installed_frameworks
 from devexplorer.query.kernel.initialization import selectors_as_read
+from devexplorer.query.machine.helpers import VENDORS_PROGRAM
 
 _SELECTING = ("ZE_", "ZES_", "ONEAPI_", "SYCL_", "OCL_", "HIP_", "ROCR_", "HSA_", "CUDA_VISIBLE")
 # Free memory goes stale, but each answer costs a process that imports the library.
 _FRESH_SECONDS = {SYCL: 10.0, TORCH: 60.0}
+_REQUESTS = {SYCL: requests.ReadSyclDevices(), TORCH: requests.ReadTorchDevices()}
 
 
 @dataclass(slots=True)
 class VendorQuery:
-    """`earlier` stands in until `answer` has come."""
+    """A request to one library's helper. `earlier` stands in until `answer` has come."""
 
     helper: Helper
-    answer: Future[Answer]
+    answer: Future[Machine | Missing]
     at: float
     environment: dict[str, str]
-    earlier: Future[Answer] | None = None
+    earlier: Future[Machine | Missing] | None = None
 
-    def best(self) -> Future[Answer]:
+    def best(self) -> Future[Machine | Missing]:
         return self.answer if self.answer.done() else self.earlier or self.answer
 
 
@@ -33,7 +38,7 @@ _queries: dict[str, VendorQuery] = {}
 
 
 def ask_vendors(kernel: Machine) -> dict[str, VendorQuery]:
-    """By library. Once the kernel uses torch's back end itself, it is the one to tell."""
+    """Ask each installed library. Once the kernel uses torch's back end, it needs no helper."""
     libraries = []
     if has_sycl():
         libraries.append(SYCL)
@@ -58,9 +63,15 @@ def _ask(library: str) -> VendorQuery:
         last = None
     if last is None or (last.answer.done() and now - last.at > _FRESH_SECONDS[library]):
         free_memory = {"ZES_ENABLE_SYSMAN": environment.get("ZES_ENABLE_SYSMAN", "1")}
-        helper = last.helper if last else Helper("vendors", as_read | free_memory, one_shot=True)
+        helper = (
+            last.helper if last else Helper(VENDORS_PROGRAM, as_read | free_memory, one_shot=True)
+        )
         _queries[library] = VendorQuery(
-            helper, helper.submit(library.lower()), now, environment, last.answer if last else None
+            helper,
+            helper.submit(_REQUESTS[library]),
+            now,
+            environment,
+            last.answer if last else None,
         )
     return _queries[library]
 

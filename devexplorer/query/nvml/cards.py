@@ -1,11 +1,11 @@
-"""NVML's devices and MIG slices, as handles that can be asked for fields. Helper side."""
+"""NVML's devices and MIG slices, as handles that can be asked for fields."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from devexplorer.model.missing import Cause, Missing, known
-from devexplorer.query.nvml.fields import MIG_ENABLED, SLICE_FIELDS, Call, Field
+from devexplorer.query.nvml.fields import MIG_ENABLED, Call, Field
 from devexplorer.resolver.nvml import Nvml
 
 _ALL_ONES = (2**32 - 1, 2**64 - 1)  # how NVML says "unknown" while reporting success
@@ -15,7 +15,7 @@ _ONLY_FOR_CARD = Missing(Cause.NOT_SUPPORTED, "reported for the whole card, not 
 
 @dataclass(slots=True)
 class Card:
-    """`handle` is `Missing` for a device that could not be opened, or was lost since."""
+    """A device or a MIG slice. `handle` is `Missing` if it could not be opened, or was lost."""
 
     nvml: Nvml
     handle: Any
@@ -33,7 +33,7 @@ class Card:
         return answer
 
     def call_with(self, function: str, peer: "Card", *arguments: object) -> Any:
-        """The same for a pair, whose failure does not tell which of the two is lost."""
+        """`call` for a pair of devices. A failure does not tell which of the two is lost."""
         for card in (self, peer):
             if isinstance(card.handle, Missing):
                 return card.handle
@@ -46,11 +46,11 @@ class Card:
         return {field.name: self._read(field, answers) for field in fields}
 
     def _read(self, field: Field, answers: dict[Call, Any]) -> Any:
-        if self.parent and field.name not in SLICE_FIELDS:
+        if self.parent and field.of == "card":
             return _ONLY_FOR_CARD
         if field.call not in answers:
             answer = self.call(*field.call)
-            if isinstance(answer, Missing) and field.fallback and answer.cause is not Cause.SKIPPED:
+            if isinstance(answer, Missing) and field.fallback and not answer.cause.ended_helper:
                 answer = self.call(*field.fallback)
             answers[field.call] = answer
         answer = answers[field.call]

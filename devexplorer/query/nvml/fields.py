@@ -1,17 +1,25 @@
-"""What is read from NVML for each device. A new field is one row."""
+"""What is read from NVML for each device. A new field is one row of `FIELDS`.
 
-from collections.abc import Callable, Iterable
+Every row is in the `properties` table. One that has the name of a field of `Device` or `Telemetry`
+fills that too, and one of `Telemetry` is read again on every tick.
+"""
+
+from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from devexplorer.model.identity import number_ranges, pci_address
+from devexplorer.query.common.modes import COMPUTE_MODES
 
 # A function's name after "nvmlDeviceGet", then its arguments after the handle.
 Call = tuple[Any, ...]
 
 
 class Field(NamedTuple):
-    """`convert` gives None if the answer lacks the value. `fallback` is for older drivers."""
+    """One value, and the call that gives it.
+
+    `convert` gives None if the answer lacks the value. `fallback` is the call for older drivers.
+    """
 
     name: str
     group: str
@@ -19,6 +27,7 @@ class Field(NamedTuple):
     convert: Callable[[Any], Any] = lambda answer: answer
     unit: str | None = None
     fallback: Call | None = None
+    of: Literal["card", "slice", "both"] = "card"  # whole cards, MIG slices or both
 
 
 _THROTTLES = {
@@ -44,7 +53,6 @@ _ARCHITECTURES = {
     10: "Blackwell",
     13: "Rubin",
 }
-COMPUTE_MODES = {0: "default", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
 _MASK_WORDS = 64  # of 64 bits each: 4,096 CPUs
 _MEMORY_V2 = 0x02000028
 
@@ -73,7 +81,7 @@ def _fabric_state(fabric: Any) -> str | None:
 
 
 def _memory(part: str) -> Field:
-    """The first version of the call has no `reserved`, and counts it as used."""
+    """One part of the memory. The call's first version has no `reserved`, and counts it as used."""
     return Field(
         f"memory_{part}_bytes",
         "Memory",
@@ -81,24 +89,20 @@ def _memory(part: str) -> Field:
         lambda memory: getattr(memory, part, None),
         "bytes",
         fallback=("MemoryInfo",),
+        of="both",
     )
 
 
-_MEMORY = tuple(map(_memory, ("total", "reserved", "used", "free")))
+MIG_ENABLED = Field("mig_enabled", "Modes", ("MigMode",), _current)
 
-# Fields of `Device`.
-IDENTITY = (
-    Field("uuid", "Identity", ("UUID",)),
-    Field("name", "Identity", ("Name",)),
+FIELDS = (
+    Field("uuid", "Identity", ("UUID",), of="both"),
+    Field("name", "Identity", ("Name",), of="both"),
     Field("pci_bus_id", "Identity", ("PciInfo",), lambda pci: pci_address(pci.busId)),
     Field("compute_capability", "Identity", ("CudaComputeCapability",), "{0[0]}.{0[1]}".format),
     Field("cpu_affinity", "Affinity", ("CpuAffinity", _MASK_WORDS), _set_bits),
     Field("numa_affinity", "Affinity", ("MemoryAffinity", _MASK_WORDS, 0), _set_bits),
-)
-
-# Fields of `Telemetry`, read on every tick.
-TELEMETRY = (
-    *_MEMORY,
+    *map(_memory, ("total", "reserved", "used", "free")),
     Field("utilization_percent", "Load", ("UtilizationRates",), attrgetter("gpu"), "%"),
     Field("memory_activity_percent", "Load", ("UtilizationRates",), attrgetter("memory"), "%"),
     Field("temperature_celsius", "Power and heat", ("Temperature", 0), unit="°C"),
@@ -113,18 +117,6 @@ TELEMETRY = (
         _throttles,
         fallback=("CurrentClocksThrottleReasons",),
     ),
-)
-
-FIRST_NUMBERS = tuple(
-    field
-    for field in (*IDENTITY, *TELEMETRY)
-    if field.name in ("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent")
-)
-
-MIG_ENABLED = Field("mig_enabled", "Modes", ("MigMode",), _current)
-
-# Only in the `properties` table.
-DETAILS = (
     Field("architecture", "Identity", ("Architecture",), _ARCHITECTURES.get),
     Field("serial_number", "Identity", ("Serial",)),
     Field("board_part_number", "Identity", ("BoardPartNumber",)),
@@ -156,14 +148,11 @@ DETAILS = (
     Field("compute_mode", "Modes", ("ComputeMode",), COMPUTE_MODES.get),
     Field("persistence_mode", "Modes", ("PersistenceMode",), bool),
     MIG_ENABLED,
+    Field("gpu_instance_id", "Identity", ("GpuInstanceId",), of="slice"),
+    Field("compute_instance_id", "Identity", ("ComputeInstanceId",), of="slice"),
 )
 
-# Only for a MIG slice.
-SLICE_DETAILS = (
-    Field("gpu_instance_id", "Identity", ("GpuInstanceId",)),
-    Field("compute_instance_id", "Identity", ("ComputeInstanceId",)),
-)
-# A slice answers these itself; all else belongs to its card.
-SLICE_FIELDS = frozenset(
-    {"uuid", "name", *(field.name for field in (*_MEMORY, *SLICE_DETAILS))},
-)
+
+def named(names: Container[str]) -> tuple[Field, ...]:
+    """The rows that have one of these names."""
+    return tuple(field for field in FIELDS if field.name in names)

@@ -1,4 +1,4 @@
-"""NVML's GPM counters, which tell how much of a GPU is at work. Helper side."""
+"""NVML's GPM counters, which tell how much of a GPU is at work."""
 
 import math
 import time
@@ -7,7 +7,6 @@ from typing import Any
 
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import GPM_FIELDS
-from devexplorer.model.work import GPM_TOO_EARLY
 from devexplorer.query.nvml.cards import Card
 
 _MIB = 2**20
@@ -28,7 +27,9 @@ _FRESH_SECONDS = 3.0
 _ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters, which came with Hopper")
 _SLICE = Missing(Cause.NOT_SUPPORTED, "GPM counters are not read for a MIG slice")
 _NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include it")
-_TOO_EARLY = Missing(Cause.NOT_SUPPORTED, GPM_TOO_EARLY)
+_TOO_EARLY = Missing(
+    Cause.TOO_EARLY, "GPM needs two readings, which a live explorer or %%gpu takes"
+)
 
 Values = dict[str, float | Missing]
 
@@ -47,7 +48,7 @@ class _Window:
 
 
 class Gpm:
-    """Each value is a mean since this object's previous reading of the card."""
+    """Reads the counters. Each value is a mean since this object's last reading of the card."""
 
     def __init__(self) -> None:
         self._windows: dict[str, _Window | Missing] = {}

@@ -1,38 +1,41 @@
-"""All that NVML knows, as records. Helper side."""
+"""All that NVML knows, as records."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from devexplorer.model.fields import Origin, marked
 from devexplorer.model.identity import cuda_version
 from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import (
-    NVML,
     TELEMETRY_FIELDS,
-    WHOLE_DEVICE,
     Device,
     Host,
     Machine,
     Property,
     Sample,
     Telemetry,
-    Unavailable,
     as_value,
 )
-from devexplorer.model.unavailable import UnavailableLog
-from devexplorer.query.common.entry_points import nvml_entry_points, resolve_nvml
+from devexplorer.model.unavailable import NVML, WHOLE_DEVICE, Unavailable, UnavailableLog
 from devexplorer.query.common.libraries import driver_files
-from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.query.nvml.cards import Card, find_cards
+from devexplorer.query.nvml.entry_points import nvml_entry_points, resolve_nvml
+from devexplorer.query.nvml.fields import FIELDS, Field, named
 from devexplorer.query.nvml.gpm import Gpm
 from devexplorer.query.nvml.nics import read_nics
 from devexplorer.query.nvml.processes import read_processes
 from devexplorer.query.nvml.system import read_system
+from devexplorer.query.nvml.telemetry import read_telemetry
 from devexplorer.query.nvml.topology import Topology, read_topology
 from devexplorer.resolver.nvml import Nvml
 
-_INHERITED = ("pci_bus_id", "compute_capability", "cpu_affinity", "numa_affinity")
+_OF_DEVICE = marked(Device, Origin.NVML)
+_INHERITED = [field.name for field in named(_OF_DEVICE) if field.of == "card"]  # by its slices
+_CARD_FIELDS = tuple(field for field in FIELDS if field.of != "slice")
+# A slice's telemetry is all asked for, so that what only its card has gets that as its reason.
+_SLICE_FIELDS = tuple(f for f in FIELDS if f.of != "card" or f.name in TELEMETRY_FIELDS)
 
 
 class Inventory:
@@ -43,7 +46,7 @@ class Inventory:
         self._topology: dict[tuple[str | None, ...], Topology] = {}
 
     def read_all(self) -> Machine:
-        """The doctor's facts come even when NVML does not start: that is when they are needed."""
+        """Everything. The doctor's facts come even if NVML does not start, when they are needed."""
         return replace(
             self._read_devices(),
             system=known(self._nvml.guard.run("", "reading /proc and /dev", read_system)),
@@ -84,13 +87,13 @@ class Inventory:
             unavailable=(*unavailable.records(), *topology.unavailable),
         )
 
-    def read_telemetry_and_processes(self, *, with_gpm: bool = True) -> Machine:
-        """Only samples and processes."""
+    def read_telemetry_and_processes(self) -> Machine:
+        """A machine with only a sample of each device, and the processes."""
         if not self._cards and (failure := self._find_cards()):
             return failure
         now, unavailable = time.time(), UnavailableLog()
         samples = tuple(
-            Sample(now, card.id, self._read_telemetry(card, unavailable, with_gpm))
+            Sample(now, card.id, read_telemetry(card, self._gpm.read(card), unavailable))
             for card in self._cards
         )
         processes = read_processes(self._cards, unavailable)
@@ -99,17 +102,11 @@ class Inventory:
             taken_at=now, samples=samples, processes=processes, unavailable=unavailable.records()
         )
 
-    def _read_telemetry(self, card: Card, unavailable: UnavailableLog, with_gpm: bool) -> Telemetry:
-        answers = card.read(nvml_fields.TELEMETRY)
-        if with_gpm:
-            answers |= self._gpm.read(card)
-        return Telemetry(**unavailable.take_all(answers, card.id))
-
     def _find_cards(self) -> Machine | None:
         found = find_cards(self._nvml)
         if isinstance(found, Missing):
             self._cards = []
-            return Machine(unavailable=(Unavailable(NVML, found.reason, code=found.code),))
+            return Machine(unavailable=(Unavailable.of(found, NVML),))
         self._cards = found
         return None
 
@@ -119,9 +116,9 @@ class Inventory:
         return Host("", driver_version=driver, cuda_version=cuda and cuda_version(cuda))
 
     def _read_topology(self, devices: dict[str, Device]) -> Topology:
-        """Pairs grow with the square of the devices, so read them only when those change."""
+        """The links, read again only when the devices change: pairs grow with their square."""
         key = tuple(device.uuid for device in devices.values())
-        if key not in self._topology or not self._topology[key].settled:
+        if key not in self._topology or not self._topology[key].is_final:
             whole = [card for card in self._cards if not card.parent]
             self._topology = {key: read_topology(whole, devices)}
         return self._topology[key]
@@ -135,9 +132,7 @@ def _read_device(
     card: Card, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
 ) -> tuple[Device, list[Property]]:
     inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
-    identity = tuple(field for field in nvml_fields.IDENTITY if field.name not in inherited)
-    details = nvml_fields.SLICE_DETAILS if parent else nvml_fields.DETAILS
-    fields = (*identity, *nvml_fields.TELEMETRY, *details)
+    fields = _SLICE_FIELDS if parent else _CARD_FIELDS
     values = unavailable.take_all(card.read(fields) | gpm.latest(card), card.id)
     if "\ufffd" in (values["name"] or ""):
         unavailable.add("name", "NVML gave a name that is not UTF-8", card.id)
@@ -147,15 +142,15 @@ def _read_device(
         kind="mig" if parent else "gpu",
         parent=card.parent,
         smi_index=card.index,
-        telemetry=Telemetry(**{name: values[name] for name in TELEMETRY_FIELDS}),
-        **{field.name: values[field.name] for field in identity},
+        telemetry=Telemetry(**{name: values[name] for name in TELEMETRY_FIELDS if name in values}),
+        **{name: values[name] for name in _OF_DEVICE if name in values},
         **inherited,
     )
     return device, list(_properties(card, fields, values))
 
 
 def _properties(
-    card: Card, fields: tuple[nvml_fields.Field, ...], values: dict[str, Any]
+    card: Card, fields: tuple[Field, ...], values: dict[str, Any]
 ) -> Iterator[Property]:
     for field in fields:
         yield Property(

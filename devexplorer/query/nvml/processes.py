@@ -1,4 +1,4 @@
-"""Who is on each GPU. Helper side, since reading /proc of a stuck process can hang too."""
+"""Who is on each GPU. Even reading /proc of a stuck process can hang."""
 
 import os
 import shlex
@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devexplorer.ipc.guard import Guard
-from devexplorer.model.identity import valid_text
 from devexplorer.model.missing import Cause, Missing
-from devexplorer.model.records import PROCESSES, Process, ProcessOrigin
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.records import Process, ProcessOrigin
+from devexplorer.model.text import valid_text
+from devexplorer.model.unavailable import PROCESSES, UnavailableLog, process_field
 from devexplorer.query.nvml.cards import Card
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "MPS": "MPSCompute"}
@@ -19,13 +19,19 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _IMPLAUSIBLE_BYTES = 2**50
 _OWNER_FRESH_SECONDS = 10
 _NO_SIZE = Missing(Cause.NOT_SUPPORTED, "the driver does not report memory for each process here")
+_OUTSIDE = Missing(Cause.OTHER, "the PID is from outside this container")
+_MAYBE_OUTSIDE = Missing(Cause.OTHER, "the PID may be from outside this container")
+_GONE = Missing(Cause.OTHER, "the process ended or is hidden")
+_NO_COMMAND = Missing(Cause.NO_PERMISSION, "no permission to read the process's command")
 
 
 class Owner(NamedTuple):
+    """What /proc says of a PID."""
+
     origin: ProcessOrigin
     user: str | None = None
     command: str | None = None
-    why_unknown: str | None = None
+    failure: Missing | None = None  # why the command is unknown
     notebook: str | None = None
 
 
@@ -36,8 +42,8 @@ def read_processes(cards: list[Card], unavailable: UnavailableLog) -> tuple[Proc
         for kind, prefix in _LISTS.items():
             entries = _listed(card, prefix)
             if isinstance(entries, Missing):
-                if kind == "compute" or entries.cause is Cause.SKIPPED:
-                    unavailable.add(PROCESSES, entries.reason, card.id)
+                if kind == "compute" or entries.cause.ended_helper:
+                    unavailable.take(entries, PROCESSES, card.id)
                 continue
             for entry in entries:
                 process = _process(card, entry.pid, kind, entry.usedGpuMemory, unavailable)
@@ -65,10 +71,9 @@ def _process(
     card: Card, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
 ) -> Process:
     owner = _owner(card.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
-    if owner.why_unknown:
-        unavailable.add(f"{PROCESSES} {pid} command", owner.why_unknown, card.id)
+    unavailable.take(owner.failure, process_field(pid, "command"), card.id, topic=PROCESSES)
     if size is None or size >= _IMPLAUSIBLE_BYTES:
-        unavailable.add(f"{PROCESSES} {pid} memory_bytes", _NO_SIZE.reason, card.id)
+        unavailable.take(_NO_SIZE, process_field(pid, "memory_bytes"), card.id, topic=PROCESSES)
         size = None
     return Process(
         card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook
@@ -78,35 +83,33 @@ def _process(
 @lru_cache(maxsize=1024)
 def _owner(guard: Guard, pid: int, _period: float) -> Owner:
     owner = guard.run(f"PID {pid}", "reading /proc", identify, pid, os.getppid())
-    return Owner("unknown", why_unknown=owner.reason) if isinstance(owner, Missing) else owner
+    return Owner("unknown", failure=owner) if isinstance(owner, Missing) else owner
 
 
 def identify(pid: int, kernel_pid: int) -> Owner:
-    """In a container the driver may give the host's PIDs, so a matching number is no proof."""
+    """Whose process a PID is. In a container the driver may give the host's PIDs instead."""
     import psutil  # only now, since the first numbers need none of it
 
     contained = in_container()
-    outside = Owner("outside this container", why_unknown="the PID is from outside this container")
+    outside = Owner("outside this container", failure=_OUTSIDE)
     if not 0 < pid < 2**31 or not psutil.pid_exists(pid):
-        return (
-            outside if contained else Owner("unknown", why_unknown="the process ended or is hidden")
-        )
+        return outside if contained else Owner("unknown", failure=_GONE)
     if contained:
         try:
             if not _maps_driver(pid):
                 return outside
         except OSError:
-            return Owner("unknown", why_unknown="the PID may be from outside this container")
+            return Owner("unknown", failure=_MAYBE_OUTSIDE)
     try:
         details = psutil.Process(pid).as_dict(["username", "cmdline", "name", "environ"])
     except psutil.Error:
-        return Owner("unknown", why_unknown="the process ended or is hidden")
+        return Owner("unknown", failure=_GONE)
     command = shlex.join(details["cmdline"] or ()) or details["name"]
     return Owner(
         "this kernel" if pid == kernel_pid else "this machine",
         details["username"],
         command and valid_text(command),
-        None if command else "no permission to read the process's command",
+        None if command else _NO_COMMAND,
         _notebook(command or "", details["environ"] or {}),
     )
 

@@ -1,18 +1,19 @@
-"""One recording's samples, taken on time whatever the kernel is doing. Helper side."""
+"""One recording's samples, taken on time whatever the kernel is doing."""
 
 import time
 
-from devexplorer.model.records import WHOLE_DEVICE, Machine, Sample, Telemetry
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.records import Machine, Sample
+from devexplorer.model.unavailable import WHOLE_DEVICE, UnavailableLog
 from devexplorer.model.work import ENERGY, MISSED_SAMPLES, PROCESS_MEMORY, Span, Tally
 from devexplorer.query.common.series import Series
-from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.query.nvml.cards import Card
+from devexplorer.query.nvml.fields import Field
 from devexplorer.query.nvml.gpm import Gpm
 from devexplorer.query.nvml.processes import kernel_bytes
+from devexplorer.query.nvml.telemetry import read_telemetry
 
 _GPM_SECONDS = 0.2
-_ENERGY = nvml_fields.Field(ENERGY, "Power and heat", ("TotalEnergyConsumption",))
+_ENERGY = Field(ENERGY, "Power and heat", ("TotalEnergyConsumption",))
 
 
 class Sampler:
@@ -26,13 +27,10 @@ class Sampler:
         if with_gpm := last or now >= self._gpm_due - self._interval / 2:
             self._gpm_due = now + _GPM_SECONDS
         for card in self._cards:
-            taken_at, answers = time.time(), card.read(nvml_fields.TELEMETRY)
-            if with_gpm:
-                answers |= self._gpm.read(card)
-            answers[PROCESS_MEMORY] = kernel_bytes(card)
-            values = self._unavailable.take_all(answers, card.id)
-            ours = values.pop(PROCESS_MEMORY)
-            self._series.add_reading(Sample(taken_at, card.id, Telemetry(**values), ours))
+            taken_at, gpm = time.time(), self._gpm.read(card) if with_gpm else {}
+            telemetry = read_telemetry(card, gpm, self._unavailable)
+            ours = self._unavailable.take(kernel_bytes(card), PROCESS_MEMORY, card.id)
+            self._series.add_reading(Sample(taken_at, card.id, telemetry, ours))
             self._unavailable.take(card.handle, WHOLE_DEVICE, card.id)
             if last:
                 self._gpm.close(card)
@@ -46,7 +44,7 @@ class Sampler:
         self._unavailable.add(MISSED_SAMPLES, reason)
 
     def count_energy(self, sign: int) -> None:
-        """The counter goes in negative at the start, so that the end's reading leaves the use."""
+        """Tally the energy counter: negated at the start, so that the end's leaves the use."""
         for card in self._cards:
             millijoules = self._unavailable.take(card.read([_ENERGY])[ENERGY], ENERGY, card.id)
             if millijoules is not None:

@@ -1,4 +1,4 @@
-"""What the operating system says of the driver. Helper side: a stuck driver blocks these reads."""
+"""What the operating system says of the driver. A stuck driver blocks these reads."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from devexplorer.model.setup import DeviceNode, System
 from devexplorer.model.vendors import AMD, INTEL
-from devexplorer.query.common.files import text_of
 from devexplorer.query.nvml.processes import in_container
+from devexplorer.resolver.files import text_of
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _VENDOR_IDS = {"0x1002": AMD, "0x8086": INTEL}
@@ -36,7 +36,7 @@ def read_system(root: Path = Path("/")) -> System:
 
 
 def _other_nodes(root: Path) -> Iterator[DeviceNode]:
-    """They are not opened, since that wakes the device."""
+    """Intel's and AMD's device nodes. They are not opened, since that wakes the device."""
     vendors = {root / "dev/kfd": AMD}
     for entry in sorted(root.glob("sys/class/drm/renderD*")):
         if vendor := _VENDOR_IDS.get(text_of(entry / "device/vendor")):
@@ -55,7 +55,7 @@ def _group(node: Path) -> str:
 
 
 def _is_refused(node: Path) -> bool:
-    """Only opening it tells: a container's device rules do not show in its mode."""
+    """Whether a node may not be opened. A container's device rules do not show in its mode."""
     try:
         os.close(os.open(node, os.O_RDWR))
     except OSError as error:

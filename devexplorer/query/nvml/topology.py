@@ -1,4 +1,4 @@
-"""How NVML says the GPUs are wired, in the terms of `nvidia-smi topo -m`. Helper side."""
+"""How NVML says the GPUs are wired, in the terms of `nvidia-smi topo -m`."""
 
 from collections import Counter
 from itertools import permutations
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from devexplorer.model.identity import pci_address
 from devexplorer.model.missing import Cause, Missing, known
-from devexplorer.model.records import NVML, Device, Link, Property, Unavailable
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.records import Device, Link, Property
+from devexplorer.model.unavailable import NVML, Unavailable, UnavailableLog
 from devexplorer.query.nvml.cards import Card
 
 _MOST_NVLINKS = 36
@@ -18,13 +18,14 @@ _READ, _NVLINK, _ATOMICS = 0, 2, 3
 _P2P_OK, _P2P_UNKNOWN = 0, 6
 _UNKNOWN = Missing(Cause.NOT_SUPPORTED, "the driver does not know")
 _SWITCH = "switch"
+_MAY_RECOVER = (Cause.GPU_LOST, Cause.HUNG, Cause.CRASHED, Cause.OTHER)
 
 
 class Topology(NamedTuple):
     links: tuple[Link, ...]
     properties: tuple[Property, ...]
     unavailable: tuple[Unavailable, ...]
-    settled: bool
+    is_final: bool  # asking again would give no more
 
 
 def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
@@ -44,13 +45,14 @@ def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
         Link(
             card.id,
             peer.id,
-            kind=unavailable.take(_kind(card, peer, ends), f"link to {peer.id}", card.id),
-            access=unavailable.take(_can(card, peer, _READ), f"access to {peer.id}", card.id),
-            atomics=unavailable.take(_can(card, peer, _ATOMICS), f"atomics to {peer.id}", card.id),
+            kind=unavailable.take_link(_kind(card, peer, ends), "link", card.id, peer.id),
+            access=unavailable.take_link(_can(card, peer, _READ), "access", card.id, peer.id),
+            atomics=unavailable.take_link(_can(card, peer, _ATOMICS), "atomics", card.id, peer.id),
         )
         for card, peer in permutations(cards, 2)
     )
-    return Topology(links, tuple(properties), unavailable.records(), not unavailable.may_recover)
+    is_final = not any(unknown.cause in _MAY_RECOVER for unknown in unavailable.records())
+    return Topology(links, tuple(properties), unavailable.records(), is_final)
 
 
 def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:

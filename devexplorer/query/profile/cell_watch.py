@@ -1,15 +1,15 @@
 """What each cell left on the GPUs. It runs after every cell, so it asks as little as it can."""
 
 from collections import deque
-from collections.abc import Callable
 from concurrent import futures
 from dataclasses import replace
 
-from devexplorer.frameworks import imported_adapters, own_device_backends
-from devexplorer.model.identity import valid_text
+from devexplorer.frameworks import imported_adapters
 from devexplorer.model.missing import known
+from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.work import CellRun, Usage
+from devexplorer.query.common import requests
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.state import initialized_driver
 from devexplorer.query.machine.helpers import RECORDER
@@ -18,9 +18,7 @@ from devexplorer.resolver.passive import driver_state
 
 _KEPT_CELLS = 10_000
 _LONGEST_SOURCE = 80
-_POSTED_WAIT_SECONDS, _CELL_WAIT_SECONDS = 0.01, 0.1  # a healthy helper takes a millisecond
-
-_Sizes = dict[str, int | None]  # by UUID
+_CELL_WAIT_SECONDS = 0.1  # a healthy helper takes a millisecond
 
 
 class CellWatch:
@@ -28,18 +26,17 @@ class CellWatch:
         self.runs: deque[CellRun] = deque(maxlen=_KEPT_CELLS)
         self.is_on = False
         self._unanswered: set[str] = set()
-        self._uuids: list[str] = []  # of the devices whose figure was last needed
         self._usage: tuple[Usage, ...] = ()
 
     def start(self) -> None:
         if not self.is_on:
-            futures.wait([RECORDER.submit_plain("watch", uuids=[])], timeout=WAIT_SECONDS)
+            futures.wait([RECORDER.submit(requests.ReadKernelBytes([]))], timeout=WAIT_SECONDS)
             self._usage = self._read()
             self.is_on = True
 
     def stop(self) -> None:
         if self.is_on and RECORDER.is_started():
-            RECORDER.submit_plain("unwatch")
+            RECORDER.submit(requests.StopWatching())
         self.is_on = False
 
     def after_cell(self, number: int | None, source: str) -> CellRun:
@@ -50,9 +47,8 @@ class CellWatch:
         return self.runs[-1]
 
     def _read(self) -> tuple[Usage, ...]:
-        pools = read_allocators(
-            list(own_device_backends()), None, UnavailableLog(), detailed=False
-        ).allocators
+        # With no contexts given, these are the allocators on other vendors' devices.
+        pools = read_allocators(imported_adapters(), None, detailed=False).allocators
         others = (
             Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
         )
@@ -61,14 +57,10 @@ class CellWatch:
     def _read_cuda(self) -> tuple[Usage, ...]:
         if not driver_state().context_active:
             return ()
-        # Asked before it is known to be needed, so that the answer is there by then.
-        posted = RECORDER.post_plain("watch", uuids=self._uuids)
         with initialized_driver(UnavailableLog()) as contexts:
             if contexts is None:
                 return ()
-            pools = read_allocators(
-                imported_adapters(), contexts, UnavailableLog(), detailed=False
-            ).allocators
+            pools = read_allocators(imported_adapters(), contexts, detailed=False).allocators
         last = {usage.place: usage for usage in self._usage}
         usages, unexplained = {}, {}
         for device, context in zip(contexts.devices, contexts.records, strict=True):
@@ -90,9 +82,7 @@ class CellWatch:
                 else:
                     unexplained[device.uuid or ""] = place
                 usages[place] = now
-        active = {device.uuid for device in contexts.devices if device.ordinal in contexts.active}
-        self._uuids = list(unexplained) or [uuid for uuid in self._uuids if uuid in active]
-        answers = _process_bytes(list(unexplained), posted)
+        answers = _process_bytes(list(unexplained))
         self._unanswered = {place for uuid, place in unexplained.items() if uuid not in answers}
         for uuid, size in answers.items():
             usages[unexplained[uuid]] = replace(usages[unexplained[uuid]], process_bytes=size)
@@ -100,21 +90,22 @@ class CellWatch:
 
 
 def _explained_growth(before: Usage, now: Usage) -> int | None:
-    """Where the card moved just as our allocators did, there is no need to ask whose it is."""
+    """The process's growth, if the card grew just as our allocators did: NVML need not be asked."""
     growth = now.reserved_bytes - before.reserved_bytes
     if before.card_bytes is None or now.card_bytes is None:
         return None
     return growth if now.card_bytes - before.card_bytes == growth else None
 
 
-def _process_bytes(uuids: list[str], posted: Callable[[float], _Sizes]) -> _Sizes:
-    sizes = posted(_POSTED_WAIT_SECONDS) if uuids else {}
-    if not all(uuid in sizes for uuid in uuids):
-        try:
-            asked = RECORDER.submit_plain("watch", uuids=uuids)
-            sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
-        except TimeoutError:
-            return {}
+def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
+    """The kernel's memory by UUID, on those of the devices for which the helper answers in time."""
+    if not uuids:
+        return {}
+    try:
+        asked = RECORDER.submit(requests.ReadKernelBytes(uuids))
+        sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
+    except TimeoutError:
+        return {}
     # With a context, zero means that the driver does not list the process.
     return {uuid: sizes[uuid] or None for uuid in uuids if uuid in sizes}
 

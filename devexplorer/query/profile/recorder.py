@@ -9,15 +9,16 @@ from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import replace
 
-from devexplorer.ipc.client import Answer
 from devexplorer.model.memory import Allocator
 from devexplorer.model.missing import Missing
-from devexplorer.model.records import NVML, WHOLE_DEVICE, Machine, Unavailable
+from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import NVML, WHOLE_DEVICE, Unavailable
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
+from devexplorer.query.common import requests
 from devexplorer.query.common.series import Series
 from devexplorer.query.kernel.state import read_allocators_only, read_kernel
 from devexplorer.query.machine.helpers import RECORDER
-from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, read_machine
+from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, as_machine, read_machine
 from devexplorer.query.profile.tracing import Tracer
 
 # A helper that dies in a driver call takes with it what has not been collected.
@@ -27,7 +28,7 @@ _keys = itertools.count()
 
 
 class Recorder:
-    """Starts when it is made. Both ends belong on the user's own thread."""
+    """One recording, which starts when it is made. Start and end it on the user's own thread."""
 
     def __init__(self, interval_seconds: float, tracer: Tracer | None) -> None:
         self._key, self._interval, self._tracer = next(_keys), interval_seconds, tracer
@@ -58,10 +59,8 @@ class Recorder:
         if self._tracer:
             self._tracer.switch_off()
 
-    def _ask(self, *, first: bool = False, last: bool = False) -> Future[Answer]:
-        return RECORDER.submit(
-            "record", key=self._key, interval_seconds=self._interval, first=first, last=last
-        )
+    def _ask(self, *, first: bool = False, last: bool = False) -> Future[Machine | Missing]:
+        return RECORDER.submit(requests.Record(self._key, self._interval, first, last))
 
     def _collect(self) -> None:
         self._take(self._first.result())
@@ -69,9 +68,8 @@ class Recorder:
             self._take(self._ask().result())
         self._take(self._ask(last=True).result())
 
-    def _take(self, answer: Answer) -> None:
-        if isinstance(answer, Missing):
-            answer = Machine(unavailable=(Unavailable(NVML, answer.reason),))
+    def _take(self, answer: Machine | Missing) -> None:
+        answer = as_machine(answer, NVML)
         with self._lock:
             self._series.add(answer.samples, answer.tallies)
             self._series.thinned |= bool(answer.span and answer.span.thinned)
@@ -80,7 +78,7 @@ class Recorder:
             }
 
     def wait(self) -> None:
-        """For a trace's queued work. It may take long, so `finish` must follow an interrupt too."""
+        """Wait for a trace's queued work. `finish` must follow, even after an interrupt."""
         if self._tracer and os.getpid() == self._pid:
             self._tracer.wait()
 
@@ -99,7 +97,7 @@ class Recorder:
         kernel = replace(kernel, allocator_changes=tuple(changes))
         machine = read_machine(self._tracer.with_lanes(kernel) if self._tracer else kernel)
         if self._thread.is_alive():
-            self._take(Machine(unavailable=(Unavailable(NVML, STILL_STARTING),)))
+            self._take(STILL_STARTING)
         with self._lock:
             span = Span(self._started_at, wall, self._interval, ending, self._series.thinned)
             return _without_false_zeros(self._attach(replace(machine, span=span)))
@@ -124,12 +122,12 @@ class Recorder:
 
 
 def _is_whole(tally: Tally) -> bool:
-    """Energy needs the counter at both ends, and no driver reload between them."""
+    """Whether a tally can be used. Energy needs both its ends, and no driver reload between."""
     return tally.measure != ENERGY or (tally.count == 2 and tally.total > 0)
 
 
 def _without_false_zeros(machine: Machine) -> Machine:
-    """A process with a context holds memory. If the driver lists none, it cannot tell."""
+    """The samples with our memory unknown where the driver lists none despite a context."""
     zero = {sample.device for sample in machine.samples if sample.process_memory_bytes == 0}
     seen = {sample.device for sample in machine.samples if sample.process_memory_bytes}
     unlisted = machine.with_context() & zero - seen

@@ -1,13 +1,13 @@
 """What ran on each stream of this process, under the notebook's names for them."""
 
 import os
-import sys
 import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
 
+from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.records import Machine, Stream
@@ -25,7 +25,7 @@ _INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
 _PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
 _NOT_RUN = "Nothing was run."
 _OURS = "another devexplorer trace"
-# Whose turn it is with CUPTI. `setdefault` takes it in one step, which no interrupt can split.
+# Who has CUPTI. `setdefault` takes it in one step, which no interrupt can split.
 _owner: dict[None, object] = {}
 
 
@@ -50,12 +50,12 @@ class Tracer:
         other_profilers.before_any_starts(self._stop_for_other_profiler)
 
     def _stop_for_other_profiler(self) -> None:
-        """Without waiting for queued work, which would hold up the user's code."""
+        """End the trace at once: waiting for queued work would hold up the user's code."""
         self._other_profiler_starts.set()
         self.stop()
 
     def wait(self) -> None:
-        """For queued work, unless its records would go to another profiler."""
+        """Wait for queued work, unless its records would go to another profiler."""
         with self._lock:
             if self._cupti.is_on and self._clock_rate() and not other_profilers.running():
                 self._cupti.wait(_MAX_WAIT_SECONDS, self._other_profiler_starts)
@@ -79,7 +79,7 @@ class Tracer:
         return rate if slowest < rate < fastest else 0
 
     def switch_off(self) -> None:
-        """However far `start` or `stop` got."""
+        """Switch CUPTI off, however far `start` or `stop` got."""
         with self._lock:
             self._has_stopped = True
             _switch_off(self._cupti, self)
@@ -126,7 +126,7 @@ def _lane_name(streams: tuple[Stream, ...], device: str, number: int) -> str:
 
 
 def _release(library: cupti.Cupti) -> cupti.Capture:
-    """While a profiler that started without notice runs, the switches are its own."""
+    """End the trace. CUPTI stays on while a profiler that started without notice runs."""
     if library.is_on and other_profilers.running():
         other_profilers.before_any_starts(library.stop)  # its next start may be impossible to see
         return library.abandon()
@@ -153,20 +153,20 @@ def switch_off_abandoned() -> None:
 
 
 def _has_other_subscriber(library: cupti.Cupti) -> bool:
-    """A subscriber other than torch's profiler, which stays subscribed after its end."""
-    may_be_torchs = "torch" in sys.modules and library.may_have_served_torch()
-    return not may_be_torchs and library.has_subscriber()
+    """Whether a profiler holds CUPTI, other than a framework's that has ended and not let go."""
+    may_be_left_over = any(adapter.keeps_cupti for adapter in imported_adapters())
+    return not (may_be_left_over and library.may_have_other_clock()) and library.has_subscriber()
 
 
 def _taken_by(other: str) -> DevExplorerError:
     return DevExplorerError(
-        f"Cannot trace while {other} is running, since CUPTI serves one at a time. "
+        f"Cannot trace while {other} is running, since CUPTI allows only one profiler at a time. "
         f"{_NOT_RUN} Stop it first, or record without a trace."
     )
 
 
 def tracer_for(most_records: int) -> Tracer | None:
-    """None without a GPU. Refuses where it could not trace, or would disturb another profiler."""
+    """A tracer, or None without a GPU. It raises if it cannot trace safely."""
     kernel = read_kernel(scan_budget=0)
     if not (kernel.numbered() or read_machine(kernel).nvidia_only().devices):
         return None
@@ -196,7 +196,7 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
 
 
 def _built_for_older_cuda(kernel: Machine) -> str | None:
-    """A framework that is only installed counts too: the cell may import it."""
+    """Which framework needs an older CUDA, if any. The cell may import one that is installed."""
     imported = [build for build in kernel.frameworks if build.imported and build.cuda_version]
     for build in imported or kernel.frameworks:
         major = (build.cuda_version or "").partition(".")[0]

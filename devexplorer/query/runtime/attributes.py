@@ -7,8 +7,9 @@ still shows, as a plain number.
 import re
 from collections.abc import Callable
 
-from devexplorer.model.records import CUDA, Property
-from devexplorer.query.nvml.fields import COMPUTE_MODES
+from devexplorer.model.records import Property
+from devexplorer.model.unavailable import CUDA
+from devexplorer.query.common.modes import COMPUTE_MODES
 
 # The first pattern that is found in the name wins.
 _GROUPS = {

@@ -1,4 +1,4 @@
-"""Times copies by CUDA events and checks what arrives. Helper side, as it makes contexts."""
+"""Times copies by CUDA events and checks what arrives. It makes contexts."""
 
 import ctypes
 import math
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from devexplorer.model.missing import Cause
+from devexplorer.model.missing import Cause, StepFailed
 from devexplorer.model.work import Transfer
-from devexplorer.resolver.cuda import NOT_READY, Cuda, StepFailed
+from devexplorer.resolver.cuda import NOT_READY, Cuda
 
 MIB = 2**20
 _PORTABLE = 1
@@ -35,7 +35,7 @@ class _Gpu(NamedTuple):
 
 
 class Copier:
-    """Devices are this process's ordinals, and None is the host. Buffers last until it ends."""
+    """Measures copies between this process's ordinals, where None is the host."""
 
     def __init__(self, cuda: Cuda, max_bytes: int) -> None:
         self._cuda, self._call = cuda, cuda.require
@@ -154,7 +154,7 @@ class Copier:
         return ctypes.addressof(self._pageable)
 
     def _cleared(self, gpu: _Gpu | None, route: str, size: int) -> int:
-        """Or a copy that silently did nothing would pass on an earlier one's bytes."""
+        """A zeroed destination, or a copy that did nothing would pass on an earlier one's bytes."""
         if gpu:
             self._do(gpu, partial(self._call, "cuMemsetD8", gpu.target, 0, size))
             return gpu.target
@@ -185,7 +185,7 @@ class Copier:
         return self._elapsed(gpu) / repeats
 
     def _latency(self, gpu: _Gpu, copy: _Copy) -> float | None:
-        """Small copies end faster than Python queues them, so they wait behind large ones."""
+        """The time of one small copy. They end faster than Python queues them, so they wait."""
         self._call("cuCtxSetCurrent", gpu.context)
         hold_up = partial(self._copy, gpu.target, gpu.source)
         needed = math.ceil(_HEAD_START_SECONDS / self._seconds(gpu, hold_up, gpu.size, 4))

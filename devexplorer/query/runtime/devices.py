@@ -1,4 +1,4 @@
-"""The devices as CUDA sees them under the present environment. Helper side."""
+"""The devices as CUDA sees them under the present environment."""
 
 from dataclasses import replace
 from itertools import permutations
@@ -6,16 +6,14 @@ from typing import Any
 
 from devexplorer.model.identity import cuda_version
 from devexplorer.model.missing import Missing, known
-from devexplorer.model.records import CUDA, Device, Host, Link, Machine, Property, Telemetry
-from devexplorer.model.unavailable import UnavailableLog
-from devexplorer.query.common.entry_points import cuda_entry_points
+from devexplorer.model.records import Device, Host, Link, Machine, Property, Telemetry
+from devexplorer.model.unavailable import CUDA, NOTHING_VISIBLE, UnavailableLog
 from devexplorer.query.common.libraries import driver_files
 from devexplorer.query.common.ordinals import c_text, read_ordinals
 from devexplorer.query.runtime.attributes import attribute_property
+from devexplorer.query.runtime.entry_points import cuda_entry_points
 from devexplorer.resolver.cuda import NO_DEVICE, Cuda
 
-# Set when CUDA works but is shown no device, as opposed to being broken.
-NOTHING_VISIBLE = "visible devices"
 _REFUSED_LIST = (NO_DEVICE, 101)  # 101: a device is named twice
 _PREFIX = "CU_DEVICE_ATTRIBUTE_"
 
@@ -24,9 +22,7 @@ def read_cuda_devices(cuda: Cuda) -> Machine:
     unavailable = UnavailableLog()
     count = cuda.call("cuInit", 0) or cuda.call("cuDeviceGetCount")
     if isinstance(count, Missing):
-        unavailable.add(
-            NOTHING_VISIBLE if count.code in _REFUSED_LIST else CUDA, count.reason, code=count.code
-        )
+        unavailable.take(count, NOTHING_VISIBLE if count.code in _REFUSED_LIST else CUDA)
         count = 0
     version = known(cuda.call("cuDriverGetVersion"))
     opened = read_ordinals(cuda, count, unavailable)

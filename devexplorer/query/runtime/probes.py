@@ -1,6 +1,6 @@
 """The deep checks: doing each thing, since an attribute that says "supported" is no proof.
 
-Helper side, as they make a context on each device.
+They make a context on each device.
 """
 
 import ctypes
@@ -10,11 +10,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from devexplorer.model.missing import Cause, Missing
+from devexplorer.model.missing import Cause, Missing, StepFailed
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Probe
 from devexplorer.query.runtime.devices import read_cuda_devices
-from devexplorer.resolver.cuda import Cuda, StepFailed
+from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.nvrtc import compile_kernel
 
 _PATTERN = bytes(range(256)) * 4096

@@ -1,4 +1,4 @@
-"""SYCL's devices, each once. Helper side."""
+"""SYCL's devices, each once."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from typing import Any
 
 from devexplorer.model.identity import sycl_id
 from devexplorer.model.missing import known
-from devexplorer.model.records import SYCL, Device, Link, Machine, Telemetry
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.records import Device, Link, Machine, Telemetry
+from devexplorer.model.unavailable import SYCL, UnavailableLog
 from devexplorer.model.vendors import vendor_named
 from devexplorer.model.xpu import xpu_property
 from devexplorer.resolver.sycl import Sycl
@@ -43,7 +43,7 @@ class _Found:
     values: dict[str, Any]
 
     def model(self) -> tuple[object, ...]:
-        """dpctl has no UUID, and two back ends may name one GPU differently."""
+        """What identifies its model: dpctl has no UUID, and back ends name one GPU differently."""
         is_gpu = self.device.kind == "gpu"
         return (
             self.device.kind,
@@ -108,7 +108,7 @@ def _read(sycl: Sycl, handle: Any, key: str, unavailable: UnavailableLog) -> _Fo
 
 
 def _once_each(found: list[_Found]) -> list[_Found]:
-    """Platforms list devices in one order, so the nth of a model is the same in each."""
+    """Each device once. Platforms list them in one order, so the nth of a model is the same."""
     kept: dict[tuple[object, ...], _Found] = {}
     counts: defaultdict[tuple[object, ...], int] = defaultdict(int)
     for each in sorted(found, key=lambda each: each.device.backend != _PREFERRED):
@@ -121,7 +121,7 @@ def _once_each(found: list[_Found]) -> list[_Found]:
 
 
 def _with_cards(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> list[_Found]:
-    """By default Level Zero lists each tile as a device, and its card only behind it."""
+    """The devices with each tile's card, which Level Zero by default does not list."""
     cards: list[_Found] = []
     result = []
     for each in found:
@@ -143,8 +143,8 @@ def _links(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> Iter
         key, peer = ours.device.id, theirs.device.id
         if ours.values["platform_name"] == theirs.values["platform_name"]:
             access, atomics = (
-                unavailable.take(
-                    sycl.can_access(ours.handle, theirs.handle, what, key), f"{what} to {peer}", key
+                unavailable.take_link(
+                    sycl.can_access(ours.handle, theirs.handle, what, key), what, key, peer
                 )
                 for what in ("access", "atomics")
             )

@@ -3,84 +3,52 @@
 from markupsafe import Markup
 
 from devexplorer.analysis import fleet
-from devexplorer.analysis.peers import KINDS, MEASURED
 from devexplorer.model.records import Machine
-from devexplorer.render.html import templating as html
-from devexplorer.render.views.fleet import METRICS
-from devexplorer.render.views.properties import PropertyGrid
+from devexplorer.render import formatting
+from devexplorer.render.html import devices, header
+from devexplorer.render.html.templating import fill, stylesheet
+from devexplorer.render.sections import HOSTS, Output, Section, sections_for, sections_of
 
-_MOST_WHOLE_HOSTS = 16  # each takes some 200 kB
-
-Tabs = dict[str, str]
+_MAX_WHOLE_HOSTS = 16  # each takes some 200 kB
 
 
 def page(machine: Machine) -> str:
-    body = _cluster(machine) if machine.members else _tabs(_host(machine), "tab")
-    styles = Markup(html.stylesheet() + html.stylesheet("page"))
-    return html.pane("page", machine, styles=styles, body=Markup(body))
-
-
-def _tabs(tabs: Tabs, group: str) -> str:
-    pages = {title: Markup(markup) for title, markup in tabs.items()}
-    return html.pane("tabs", Machine(), pages=pages, group=group)
-
-
-def _host(machine: Machine, group: str = "tab") -> Tabs:
-    def pane(name: str, **context: object) -> str:
-        return html.pane(name, machine, motion=None, **context)
-
-    def inner(title: str, tabs: Tabs) -> str:
-        return _tabs(tabs, f"{group}-{title}")
-
-    kinds = [kind for kind in KINDS if machine.transfers or kind not in MEASURED]
-    peers = {kind.capitalize(): pane("heatmap", kind=kind) for kind in kinds}
-    peers |= {"Copies": pane("transfers")} if machine.transfers else {}
-    groups = PropertyGrid(machine).groups(machine.devices)
-    facts = ("findings", "initialisation", "frameworks", "libraries", "entry_points")
-    tabs = {
-        "Overview": pane("overview") + pane("identity"),
-        "Properties": pane("properties", groups=groups, only_differences=False),
-        "Peers": inner("peers", peers | {"Affinity": pane("affinity")}) + pane("measured_notes"),
-        "Memory": inner(
-            "memory",
-            {
-                "Ledger": pane("memory"),
-                "Holders": pane("holders"),
-                "Allocators": pane("allocators"),
-            },
-        ),
-        "Streams": pane("streams"),
-        "Processes": pane("processes"),
-        "Doctor": inner(
-            "doctor", {name.replace("_", " ").capitalize(): pane(name) for name in facts}
-        ),
-    }
-    if machine.span:
-        tabs = {"Recording": html.recording(machine), **tabs}
-    return tabs | ({"Cells": html.cells(machine)} if machine.cells else {})
-
-
-def _cluster(cluster: Machine) -> str:
-    """Of a large one, only the odd hosts have every tab."""
-    names = list(map(fleet.host_name, cluster.members))
-    odd = [outlier.host for outlier in fleet.outliers(cluster)]
-    whole = (
-        names if len(names) <= _MOST_WHOLE_HOSTS else list(dict.fromkeys(odd))[:_MOST_WHOLE_HOSTS]
+    return fill(
+        "page",
+        title=" · ".join([formatting.source_name(machine), *formatting.host_facts(machine)]),
+        styles=stylesheet() + stylesheet("page"),
+        header=header.header(machine, formatting.as_of(machine)),
+        notice=header.notice(None, machine),
+        body=_tabs(sections_of(machine), machine, "tab"),
     )
-    hosts = {}
-    for position, (name, host) in enumerate(zip(names, cluster.members, strict=True)):
-        group = f"host{position}"
-        hosts[name] = Markup(
-            _tabs(_host(host, group), group) if name in whole else html.pane("overview", host)
-        )
-    maps = {
-        metric.title: html.pane("fleet_map", cluster, metric=name)
-        for name, metric in METRICS.items()
+
+
+def _tabs(sections: tuple[Section, ...], machine: Machine, group: str) -> Markup:
+    """One row of tabs. `group` names its radio buttons, and is unique on the page."""
+    pages = {
+        section.title: _content(section, machine, f"{group}.{position}")
+        for position, section in enumerate(sections_for(Output.PAGE, sections, machine))
     }
-    tabs = {
-        "Fleet": html.pane("oddities", cluster) + _tabs(maps, "metric"),
-        "Hosts": html.pane("host_list", cluster, hosts=hosts),
-        "Workers": html.pane("workers", cluster),
-        "Doctor": html.pane("findings", cluster),
+    return fill("tabs", pages=pages, group=group) if pages else Markup()
+
+
+def _content(section: Section, machine: Machine, group: str) -> Markup:
+    if section is HOSTS:
+        return _hosts(machine)
+    above, below = ([pane(machine) for pane in panes] for panes in (section.panes, section.notes))
+    return Markup().join([*above, _tabs(section.subsections, machine, group), *below])
+
+
+def _hosts(cluster: Machine) -> Markup:
+    """Each host with its own tabs. In a large cluster, only the outliers have more than one."""
+    whole = names = list(map(fleet.host_name, cluster.members))
+    if len(names) > _MAX_WHOLE_HOSTS:
+        odd = dict.fromkeys(outlier.host for outlier in fleet.outliers(cluster))
+        whole = list(odd)[:_MAX_WHOLE_HOSTS]
+    hosts = {
+        name: _tabs(sections_of(host), host, f"host{n}")
+        if name in whole
+        else devices.overview(host)
+        for n, (name, host) in enumerate(zip(names, cluster.members, strict=True))
     }
-    return _tabs(tabs, "tab")
+    return fill("host_list", hosts=hosts)

@@ -5,13 +5,11 @@ import io
 import warnings
 from typing import Any, NamedTuple
 
-from devexplorer.model.interrupts import uninterrupted
-from devexplorer.render.views.heatmap import Heatmap, cell_texts
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
-with uninterrupted():
-    from matplotlib.colors import to_rgb
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
+from devexplorer.render.views.heatmap import Heatmap, cell_texts
 
 _INK = "#14202b"
 # Text from outside stays text: no mathtext, no TeX.
@@ -23,7 +21,7 @@ _LARGEST_INCHES = 24.0
 
 
 class Theme(NamedTuple):
-    """A figure inside a page needs no title, since the page names the source."""
+    """A figure's colours, and whether it has a title: inside a page it needs none."""
 
     ink: str
     paper: str
@@ -72,7 +70,7 @@ def draw_message(figure: Figure, why_empty: str, theme: Theme) -> Figure:
 
 
 def _extent(cells: int) -> float:
-    """In inches: roomy for a few, and then as tight as their labels allow."""
+    """The inches for some cells: roomy for a few, and then as tight as their labels allow."""
     return min(max(cells, 3) * _CELL_INCHES, max(cells * _LABEL_INCHES, 10), _LARGEST_INCHES)
 
 

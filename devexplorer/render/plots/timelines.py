@@ -5,19 +5,17 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
 from devexplorer.analysis.profile import cells, trace
 from devexplorer.analysis.profile.summary import devices_of_interest
-from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import PROCESS_MEMORY, Activity
 from devexplorer.render import formatting
 from devexplorer.render.plots.figures import PLAIN, Theme, blank_figure, draw_message
-
-with uninterrupted():
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
-    from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 _GIB = 2**30
 _BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
@@ -135,7 +133,7 @@ def _draw_panel(
 
 
 def _stroke(field: str) -> dict[str, Any]:
-    """A total is broad and pale, so that it still shows where its part lies on top of it."""
+    """A line's style. A total is broad and pale, so that it shows under its part."""
     is_total = field in ("memory_used_bytes", "card_bytes", "reserved_bytes")
     return {"linewidth": 4.5, "alpha": 0.45} if is_total else {"linewidth": 1.4}
 

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
+
 from devexplorer.analysis.profile.cells import SIZES, total
-from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
 from devexplorer.render.tables.frames import INTEGER, TEXT, table
 from devexplorer.render.views.cells import footer
-
-with uninterrupted():
-    import pandas as pd
 
 
 class _Plot(pd.plotting.PlotAccessor):
@@ -24,7 +22,7 @@ class _Plot(pd.plotting.PlotAccessor):
 
 
 class CellTable(pd.DataFrame):
-    """What is taken from it is a plain DataFrame."""
+    """A DataFrame whose `plot()` is the staircase. Whatever is taken from it is a plain one."""
 
     _metadata = ["_machine"]  # noqa: RUF012 (pandas' own way to declare an attribute)
     _machine: Machine
@@ -53,7 +51,7 @@ def cell_table(machine: Machine) -> pd.DataFrame:
 
     sizes = dict.fromkeys((*changes, *changes.values()), INTEGER)
     columns = {"cell": INTEGER, "source": TEXT, **sizes, "change": TEXT}
-    plain = table(machine, columns, ((run, computed(run)) for run in machine.cells))
+    plain = table(machine, columns, machine.cells, computed)
     frame = CellTable(plain)
     frame._machine, frame.attrs = machine, plain.attrs
     return frame

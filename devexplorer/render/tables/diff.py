@@ -5,21 +5,20 @@ from collections import defaultdict
 from itertools import groupby
 from typing import NamedTuple
 
+import pandas as pd
+
 from devexplorer.analysis.diff import UNITS, Comparison, compare
 from devexplorer.model import units
-from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine, Property
+from devexplorer.model.text import printable
 from devexplorer.render import formatting
-from devexplorer.render.html import templating as html
+from devexplorer.render.html.templating import fill, standalone
 from devexplorer.render.tables.frames import ANYTHING, TEXT, table
-from devexplorer.render.text import machine as text
-
-with uninterrupted():
-    import pandas as pd
+from devexplorer.render.text.columns import columns
 
 
 class Row(NamedTuple):
-    """Devices that changed alike share one."""
+    """One row of the view. Devices that changed alike share it."""
 
     section: str
     devices: str
@@ -29,7 +28,7 @@ class Row(NamedTuple):
 
 
 class DiffTable(pd.DataFrame):
-    """What is taken from it is a plain DataFrame."""
+    """A DataFrame that shows itself as a diff. Whatever is taken from it is a plain one."""
 
     _metadata = ["_sides", "_comparison", "_original"]  # noqa: RUF012 (pandas' own way to declare attributes)
     _sides: tuple[str, str]
@@ -43,10 +42,10 @@ class DiffTable(pd.DataFrame):
         if not self._is_as_made():
             return super().__repr__()
         heading = [
-            text.printable(f"{side}: {name}") for side, name in zip("ab", self._sides, strict=True)
+            printable(f"{side}: {name}") for side, name in zip("ab", self._sides, strict=True)
         ]
         rows = _rows(self._comparison)
-        body = [text.columns(("Section", "Device", "Field", "a", "b"), rows)] if rows else []
+        body = [columns(("Section", "Device", "Field", "a", "b"), rows)] if rows else []
         return "\n".join([*heading, "", *body, _count(self._comparison)])
 
     def _repr_html_(self) -> str | None:
@@ -56,8 +55,8 @@ class DiffTable(pd.DataFrame):
             name: list(rows)
             for name, rows in groupby(_rows(self._comparison), key=lambda row: row.section)
         }
-        return html.standalone(
-            "diff", Machine(), sides=self._sides, sections=sections, count=_count(self._comparison)
+        return standalone(
+            fill("diff", sides=self._sides, sections=sections, count=_count(self._comparison))
         )
 
 
@@ -66,8 +65,8 @@ _COLUMNS = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": 
 
 def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
     comparison = compare(a, b, telemetry=telemetry)
-    rows = ((d, {"a": d.a.value, "b": d.b.value}) for d in comparison.differences)
-    frame = DiffTable(table(Machine(), _COLUMNS, rows))
+    rows = comparison.differences
+    frame = DiffTable(table(Machine(), _COLUMNS, rows, lambda d: {"a": d.a.value, "b": d.b.value}))
     frame._sides, frame._comparison = (_title(a), _title(b)), comparison
     frame._original = pd.DataFrame(frame, copy=True)
     frame.attrs = {"source": " against ".join(frame._sides)}
@@ -102,11 +101,11 @@ def _texts(a: Property, b: Property) -> tuple[str, str]:
 
 def _rows(comparison: Comparison) -> list[Row]:
     fields: defaultdict[tuple[str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
-    for section, device, field, a, b in comparison.differences:
-        if section == "link":  # or a change of wiring would take a row for each pair
-            field, _, peer = field.partition(" to ")
-            device = f"{device} → {peer}"
-        fields[section, field].setdefault(_texts(a, b), []).append(device or "")
+    for d in comparison.differences:
+        field, device = d.field, d.device or ""
+        if d.section == "link":  # or a change of wiring would take a row for each pair
+            field, device = d.name, f"{device} → {d.peer}"
+        fields[d.section, field].setdefault(_texts(d.a, d.b), []).append(device)
     return [
         Row(section, _devices(labels), _spelled(section, field), *texts)
         for (section, field), changes in fields.items()
@@ -115,7 +114,7 @@ def _rows(comparison: Comparison) -> list[Row]:
 
 
 def _devices(labels: list[str]) -> str:
-    """Three or more in a row are "GPU0–GPU7"."""
+    """Some labels in short: three or more in a row are "GPU0–GPU7"."""
     stem, digits = re.fullmatch(r"(?s)(.*?)([0-9]{0,6})", labels[0]).groups()  # type: ignore[union-attr]
     run = [f"{stem}{int(digits or 0) + step}" for step in range(len(labels))]
     return f"{labels[0]}–{labels[-1]}" if labels[2:] and labels == run else units.some(labels)

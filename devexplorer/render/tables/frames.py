@@ -1,28 +1,55 @@
 """Builds pandas tables from records. Every type is nullable, since unknown is not zero."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from types import NoneType
+from typing import Any, TypeVar
 
-from devexplorer.model.interrupts import uninterrupted
+import pandas as pd
+
+from devexplorer.model.fields import Mark, leaf_types, marks
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 
-with uninterrupted():
-    import pandas as pd
+T = TypeVar("T")
 
 TEXT, INTEGER, NUMBER, FLAG, ANYTHING = "string", "Int64", "Float64", "boolean", "object"
+LABEL = "label"  # text: a device's label, in place of its id
+_DTYPES = {str: TEXT, int: INTEGER, float: NUMBER, bool: FLAG}
+
+
+def columns_of(record: type, order: str = "", **others: str) -> dict[str, str]:
+    """A column and its type for each field of a record class, but those marked `NO_COLUMN`.
+
+    The columns in `order` come first. `others` are those that are no field, with their types.
+    """
+    columns = {}
+    for field in fields(record):
+        declared = marks(record)[field.name]
+        if Mark.NO_COLUMN not in declared:
+            columns[field.name] = LABEL if Mark.DEVICE_ID in declared else _dtype(field.type)
+    columns |= others
+    return {name: columns[name] for name in order.split()} | columns
+
+
+def _dtype(annotation: object) -> str:
+    kinds = leaf_types(annotation) - {NoneType} or {str}  # a `Literal` has only texts
+    return _DTYPES.get(kinds.pop(), ANYTHING) if len(kinds) == 1 else ANYTHING
 
 
 def table(
-    machine: Machine, columns: Mapping[str, str], rows: Iterable[tuple[Any, dict[str, Any]]]
+    machine: Machine,
+    columns: Mapping[str, str],
+    records: Iterable[T],
+    computed: Callable[[T], dict[str, Any]] = lambda _record: {},
 ) -> pd.DataFrame:
-    """Each row is a record, and the columns that do not come straight from its attributes."""
-    rows = list(rows)
+    """A row for each record. `computed` gives the cells that are not simply its attributes."""
+    rows = [(record, computed(record)) for record in records]
     labels = machine.labels()
 
-    def cell(name: str, record: object, computed: dict[str, Any]) -> Any:
-        value = computed[name] if name in computed else getattr(record, name)
-        if name in ("device", "parent"):
+    def cell(name: str, record: object, given: dict[str, Any]) -> Any:
+        value = given[name] if name in given else getattr(record, name)
+        if columns[name] == LABEL:
             value = labels.get(value, value)
         if isinstance(value, tuple) and columns[name] == TEXT:
             return ", ".join(value)
@@ -30,13 +57,11 @@ def table(
 
     frame = pd.DataFrame(
         {
-            name: pd.Series([cell(name, *row) for row in rows], dtype=dtype)
-            for name, dtype in columns.items()
+            name: pd.Series(
+                [cell(name, *row) for row in rows], dtype=TEXT if kind == LABEL else kind
+            )
+            for name, kind in columns.items()
         }
     )
     frame.attrs["source"] = formatting.source_name(machine)
     return frame
-
-
-def plain_table(machine: Machine, records: Iterable[object], **columns: str) -> pd.DataFrame:
-    return table(machine, columns, ((record, {}) for record in records))

@@ -2,16 +2,14 @@
 
 from typing import Any
 
+import pandas as pd
+
 from devexplorer.analysis.profile import trace as traces
 from devexplorer.analysis.profile.summary import summary as summary_figures
-from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.records import Machine
-from devexplorer.model.work import PROCESS_MEMORY, Lane
-from devexplorer.render.tables.frames import FLAG, INTEGER, NUMBER, TEXT, plain_table, table
+from devexplorer.model.work import PROCESS_MEMORY, Activity, Lane
+from devexplorer.render.tables.frames import INTEGER, LABEL, NUMBER, TEXT, columns_of, table
 from devexplorer.render.tables.snapshot import samples
-
-with uninterrupted():
-    import pandas as pd
 
 
 def recorded_samples(machine: Machine) -> pd.DataFrame:
@@ -24,21 +22,23 @@ def recorded_samples(machine: Machine) -> pd.DataFrame:
 
 def summary(machine: Machine) -> pd.DataFrame:
     figures = (f for device in machine.devices for f in summary_figures(machine, device))
-    columns = {"device": TEXT, "figure": TEXT, "value": NUMBER, "scope": TEXT, "method": TEXT}
-    frame = table(machine, columns, ((figure, {"figure": figure.name}) for figure in figures))
+    columns = {"device": LABEL, "figure": TEXT, "value": NUMBER, "scope": TEXT, "method": TEXT}
+    frame = table(machine, columns, figures, lambda figure: {"figure": figure.name})
     return frame.set_index(["device", "figure"])
 
 
 def trace(machine: Machine) -> pd.DataFrame:
-    rows = [
-        (activity, {"device": lane.device, "stream": lane.name, "stream_id": lane.stream_id})
-        for lane in machine.lanes
-        for activity in lane.activities
-    ]
-    rows.sort(key=lambda row: row[0].start_seconds)
-    columns = {"device": TEXT, "stream": TEXT, "stream_id": INTEGER, "kind": TEXT, "name": TEXT}
-    columns |= dict.fromkeys(("start_seconds", "end_seconds", "duration_seconds"), NUMBER)
-    return table(machine, {**columns, "bytes": INTEGER, "pageable": FLAG}, rows)
+    pairs = [(lane, activity) for lane in machine.lanes for activity in lane.activities]
+    pairs.sort(key=lambda pair: pair[1].start_seconds)
+    own = columns_of(Activity, "kind name start_seconds end_seconds", end_seconds=NUMBER)
+
+    def computed(pair: tuple[Lane, Activity]) -> dict[str, Any]:
+        lane, activity = pair
+        cells = {name: getattr(activity, name) for name in own}
+        return {"device": lane.device, "stream": lane.name, "stream_id": lane.stream_id, **cells}
+
+    columns = {"device": LABEL, "stream": TEXT, "stream_id": INTEGER, **own}
+    return table(machine, columns, pairs, computed)
 
 
 def lanes(machine: Machine) -> pd.DataFrame:
@@ -57,16 +57,16 @@ def lanes(machine: Machine) -> pd.DataFrame:
         }
 
     columns = {
-        "device": TEXT,
+        "device": LABEL,
         "stream": TEXT,
         **dict.fromkeys(("stream_id", "kernels", "copies"), INTEGER),
     }
     columns |= dict.fromkeys(("kernel_seconds", "busy_seconds", "busy_percent"), NUMBER)
-    return table(machine, columns, ((lane, computed(lane)) for lane in machine.lanes))
+    return table(machine, columns, machine.lanes, computed)
 
 
 def top_kernels(machine: Machine) -> pd.DataFrame:
     figures = dict.fromkeys(("total_seconds", "mean_seconds", "share_percent"), NUMBER)
-    return plain_table(
-        machine, traces.top_kernels(machine.lanes), name=TEXT, calls=INTEGER, **figures
+    return table(
+        machine, {"name": TEXT, "calls": INTEGER, **figures}, traces.top_kernels(machine.lanes)
     )

@@ -4,209 +4,159 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
+import pandas as pd
+
 from devexplorer.analysis.fleet import Outlier, host_name, outliers, qualified
 from devexplorer.analysis.memory.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
-from devexplorer.model.interrupts import uninterrupted
-from devexplorer.model.records import Machine, Telemetry
-from devexplorer.model.setup import BUILD_FIELDS
+from devexplorer.model.memory import Allocator, AllocatorStat, Holder, Segment, Share
+from devexplorer.model.records import (
+    Context,
+    Device,
+    Machine,
+    Process,
+    Property,
+    Stream,
+    Telemetry,
+    Worker,
+)
+from devexplorer.model.setup import BUILD_FIELDS, EntryPoint, Framework, InitState, Library, Probe
+from devexplorer.model.unavailable import ARRAYS, Unavailable
+from devexplorer.model.work import Transfer
 from devexplorer.render import formatting
 from devexplorer.render.tables.frames import (
     ANYTHING,
     FLAG,
     INTEGER,
+    LABEL,
     NUMBER,
     TEXT,
-    plain_table,
+    columns_of,
     table,
 )
 from devexplorer.render.views import fleet
 
-with uninterrupted():
-    import pandas as pd
-
-_DEVICE = {
-    "name": TEXT,
-    "ordinal": INTEGER,
-    "smi_index": INTEGER,
-    "uuid": TEXT,
-    "pci_bus_id": TEXT,
-    "hidden": FLAG,
-    "host": TEXT,
-    "vendor": TEXT,
-    "backend": TEXT,
-    "kind": TEXT,
-    "parent": TEXT,
-    "compute_capability": TEXT,
-    "cpu_affinity": TEXT,
-    "numa_affinity": TEXT,
-    "unified_memory": FLAG,
-}
-_TELEMETRY = {
-    name: {int | None: INTEGER, float | None: NUMBER}.get(kind, TEXT)
-    for name, kind in Telemetry.__annotations__.items()
-}
-
-
-def _telemetry(values: Telemetry) -> dict[str, Any]:
-    return {name: getattr(values, name) for name in _TELEMETRY}
+_TELEMETRY = columns_of(Telemetry)
 
 
 def devices(machine: Machine) -> pd.DataFrame:
-    rows = ((d, {"device": d.id, **_telemetry(d.telemetry)}) for d in machine.devices)
-    return table(machine, {"device": TEXT, **_DEVICE, **_TELEMETRY}, rows).set_index("device")
+    def computed(device: Device) -> dict[str, Any]:
+        return {
+            "device": device.id,
+            **{name: getattr(device.telemetry, name) for name in _TELEMETRY},
+        }
+
+    order = "device name ordinal smi_index uuid pci_bus_id hidden"
+    columns = columns_of(Device, order, device=LABEL) | _TELEMETRY
+    return table(machine, columns, machine.devices, computed).set_index("device")
 
 
 def properties(machine: Machine) -> pd.DataFrame:
-    columns = dict.fromkeys(("device", "group", "name", "value", "unit", "text", "source"), TEXT)
-    rows = (
-        (fact, {"text": None if fact.value is None else formatting.property_text(fact)})
-        for fact in machine.properties
-    )
-    return table(machine, {**columns, "value": ANYTHING}, rows)
+    def computed(fact: Property) -> dict[str, Any]:
+        return {"text": None if fact.value is None else formatting.property_text(fact)}
+
+    columns = columns_of(Property, "device group name value unit text", text=TEXT)
+    return table(machine, columns, machine.properties, computed)
 
 
 def processes(machine: Machine) -> pd.DataFrame:
-    columns = {
-        "device": TEXT,
-        "pid": INTEGER,
-        "user": TEXT,
-        "command": TEXT,
-        "memory_bytes": INTEGER,
-        "kind": TEXT,
-        "this_kernel": FLAG,
-        "origin": TEXT,
-        "notebook": TEXT,
-    }
-    rows = ((p, {"this_kernel": p.origin == "this kernel"}) for p in machine.processes)
-    return table(machine, columns, rows)
+    order = "device pid user command memory_bytes kind this_kernel"
+    columns = columns_of(Process, order, this_kernel=FLAG)
+    return table(
+        machine, columns, machine.processes, lambda p: {"this_kernel": p.origin == "this kernel"}
+    )
 
 
 def contexts(machine: Machine) -> pd.DataFrame:
-    columns = {
-        "device": TEXT,
-        "driver_initialized": FLAG,
-        "state": TEXT,
-        "current": FLAG,
-        "scheduling": TEXT,
-        "note": TEXT,
-    }
     cuda = machine.kernel and machine.kernel.driver_initialized
-    # Other vendors' devices have a row only once torch has initialised their back end.
+    # Other vendors' devices have a row only once torch has initialized their back end.
     others = {device.id for device in machine.other_devices()}
-    rows = ((c, {"driver_initialized": c.device in others or cuda}) for c in machine.contexts)
-    return table(machine, columns, rows)
+
+    def computed(context: Context) -> dict[str, Any]:
+        return {"driver_initialized": context.device in others or cuda}
+
+    columns = columns_of(Context, "device driver_initialized", driver_initialized=FLAG)
+    return table(machine, columns, machine.contexts, computed)
 
 
 def streams(machine: Machine) -> pd.DataFrame:
-    columns = {
-        "device": TEXT,
-        "names": TEXT,
-        "framework": TEXT,
-        "roles": TEXT,
-        "id": INTEGER,
-        "priority": INTEGER,
-        "flags": TEXT,
-        "state": TEXT,
-        "handle": INTEGER,
-        "note": TEXT,
-    }
-    return plain_table(machine, machine.streams, **columns)
+    order = "device names framework roles id priority flags state handle"
+    return table(machine, columns_of(Stream, order), machine.streams)
 
 
 def memory(machine: Machine) -> pd.DataFrame:
-    rows = ((entry, {"device": d.id}) for d in machine.devices for entry in ledger(machine, d))
-    return table(machine, {"device": TEXT, "part": TEXT, "bytes": INTEGER}, rows)
-
-
-def _sizes(*names: str) -> dict[str, str]:
-    return {f"{name}_bytes": INTEGER for name in names}
+    entries = ((device, entry) for device in machine.devices for entry in ledger(machine, device))
+    columns = {"device": LABEL, "part": TEXT, "bytes": INTEGER}
+    return table(
+        machine, columns, entries, lambda pair: {"device": pair[0].id, **pair[1]._asdict()}
+    )
 
 
 def allocators(machine: Machine) -> pd.DataFrame:
-    sizes = _sizes("allocated", "reserved", "cached", "releasable", "fragmented", "limit")
-    return plain_table(machine, machine.allocators, device=TEXT, framework=TEXT, **sizes)
+    order = "device framework allocated_bytes reserved_bytes cached_bytes"
+    return table(machine, columns_of(Allocator, order, cached_bytes=INTEGER), machine.allocators)
 
 
 def allocator_stats(machine: Machine) -> pd.DataFrame:
-    names = dict.fromkeys(("device", "framework", "measure", "pool"), TEXT)
-    sizes = _sizes("current", "peak", "total_allocated", "total_freed")
-    return plain_table(machine, machine.allocator_stats, **names, **sizes)
+    return table(machine, columns_of(AllocatorStat), machine.allocator_stats)
 
 
 def segments(machine: Machine) -> pd.DataFrame:
-    names = dict.fromkeys(("device", "framework", "pool"), TEXT)
-    return plain_table(
-        machine, machine.segments, **names, stream_handle=INTEGER, **_sizes("size", "cached")
-    )
+    columns = columns_of(Segment, "device framework pool", size_bytes=INTEGER, cached_bytes=INTEGER)
+    return table(machine, columns, machine.segments)
 
 
 def holders(machine: Machine) -> pd.DataFrame:
-    names = dict.fromkeys(("device", "root", "variable", "framework"), TEXT)
-    flags = dict.fromkeys(("small_view", "keeps_graph", "hidden"), FLAG)
-    return plain_table(
-        machine,
-        machine.holders,
-        path=TEXT,
-        bytes=INTEGER,
-        **names,
-        shape=ANYTHING,
-        dtype=TEXT,
-        **flags,
-    )
+    columns = columns_of(Holder, "path bytes", shape=ANYTHING)
+    return _with_unreadable(machine, columns, machine.holders)
 
 
 def shares(machine: Machine) -> pd.DataFrame:
-    names = dict.fromkeys(("variable", "root", "device"), TEXT)
-    return plain_table(
-        machine, machine.shares, **names, **_sizes("alone", "shared"), storages=INTEGER
-    )
+    return _with_unreadable(machine, columns_of(Share, "variable root"), machine.shares)
+
+
+def _with_unreadable(
+    machine: Machine, columns: dict[str, str], records: Iterable[object]
+) -> pd.DataFrame:
+    """A table of holders, led by a row of unknown size for each framework that cannot be read."""
+
+    def computed(row: object) -> dict[str, Any]:
+        if not isinstance(row, Unavailable):
+            return {}
+        name = f"({row.field} are unknown: {row.reason})"
+        return dict.fromkeys(columns) | {"path": name, "variable": name, "root": "other"}
+
+    return table(machine, columns, (*machine.unavailable_about(ARRAYS), *records), computed)
 
 
 def libraries(machine: Machine) -> pd.DataFrame:
-    columns = dict.fromkeys(("name", "family", "version", "origin", "path", "built_with"), TEXT)
-    rows = (
-        (library, {"built_with": built_with(machine, library)}) for library in machine.libraries
+    columns = columns_of(Library, "name family version origin path built_with", built_with=TEXT)
+    return table(
+        machine, columns, machine.libraries, lambda file: {"built_with": built_with(machine, file)}
     )
-    return table(machine, {**columns, "deleted": FLAG}, rows)
 
 
 def frameworks(machine: Machine) -> pd.DataFrame:
-    names = (*BUILD_FIELDS, "architectures", "configuration")
-    return plain_table(
-        machine,
-        machine.frameworks,
-        name=TEXT,
-        version=TEXT,
-        imported=FLAG,
-        **dict.fromkeys(names, TEXT),
-    )
+    order = " ".join(("name version imported", *BUILD_FIELDS))
+    return table(machine, columns_of(Framework, order), machine.frameworks)
 
 
 def capabilities(machine: Machine) -> pd.DataFrame:
-    return plain_table(
-        machine, support(machine), device=TEXT, framework=TEXT, feature=TEXT, value=ANYTHING
-    )
+    columns = {"device": LABEL, "framework": TEXT, "feature": TEXT, "value": ANYTHING}
+    return table(machine, columns, support(machine))
 
 
 def entry_points(machine: Machine) -> pd.DataFrame:
-    names = dict.fromkeys(("name", "library", "feature", "status", "via", "version"), TEXT)
-    return plain_table(machine, machine.entry_points, **names, required=FLAG)
+    return table(machine, columns_of(EntryPoint, "name library feature"), machine.entry_points)
 
 
 def initialization(machine: Machine) -> pd.DataFrame:
-    return plain_table(
-        machine, machine.init_states, name=TEXT, value=FLAG, cell=INTEGER, imports=TEXT
-    )
+    return table(machine, columns_of(InitState), machine.init_states)
 
 
 def checks(machine: Machine) -> pd.DataFrame:
-    return plain_table(
-        machine,
-        machine.probes,
-        **dict.fromkeys(("device", "check", "outcome", "step", "detail"), TEXT),
-    )
+    return table(machine, columns_of(Probe), machine.probes)
 
 
 def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFrame:
@@ -216,7 +166,7 @@ def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFram
 
 
 def samples(machine: Machine) -> pd.DataFrame:
-    """Column by column, since a week's log has millions of rows."""
+    """The telemetry over time, built column by column: a week's log has millions of rows."""
     frame, labels = table(machine, {}, ()), machine.labels()
     frame["time"] = pd.Series([sample.time for sample in machine.samples], dtype="float64")
     frame["device"] = pd.Series([labels[sample.device] for sample in machine.samples], dtype=TEXT)
@@ -239,30 +189,33 @@ def samples(machine: Machine) -> pd.DataFrame:
 
 def transfers(machine: Machine) -> pd.DataFrame:
     labels = {**machine.labels(), None: HOST_LABEL}
-    columns = {"source": TEXT, "target": TEXT, "route": TEXT, "advertised": FLAG, "outcome": TEXT}
-    columns |= dict.fromkeys(("bandwidth_gb_per_second", "latency_microseconds"), NUMBER)
-    rows = ((t, {"source": labels[t.device], "target": labels[t.peer]}) for t in machine.transfers)
-    return table(machine, {**columns, "size_bytes": INTEGER, "note": TEXT}, rows)
+
+    def computed(transfer: Transfer) -> dict[str, Any]:
+        return {"source": labels[transfer.device], "target": labels[transfer.peer]}
+
+    columns = columns_of(Transfer, "source target route advertised", source=TEXT, target=TEXT)
+    return table(machine, columns, machine.transfers, computed)
 
 
 def hosts(machine: Machine) -> pd.DataFrame:
     versions = dict.fromkeys(("driver_version", "cuda_version", "problem"), TEXT)
-    return plain_table(machine, fleet.host_rows(machine), host=TEXT, gpus=INTEGER, **versions)
+    return table(machine, {"host": TEXT, "gpus": INTEGER, **versions}, fleet.host_rows(machine))
 
 
 def workers(machine: Machine) -> pd.DataFrame:
     seen = fleet.worker_devices(machine)
-    rows = ((w, {"worker": w.name, "devices": seen[w.name]}) for w in machine.workers)
-    return table(machine, dict.fromkeys(("host", "worker", "devices", "problem"), TEXT), rows)
+    columns = columns_of(Worker, "host worker devices", worker=TEXT, devices=TEXT)
+    return table(
+        machine, columns, machine.workers, lambda w: {"worker": w.name, "devices": seen[w.name]}
+    )
 
 
 def odd_ones(machine: Machine) -> pd.DataFrame:
-    return plain_table(machine, outliers(machine), **dict.fromkeys(Outlier._fields, TEXT))
+    return table(machine, dict.fromkeys(Outlier._fields, TEXT), outliers(machine))
 
 
 def unavailable(machine: Machine) -> pd.DataFrame:
-    columns = dict.fromkeys(("device", "field", "reason"), TEXT)
-    return plain_table(machine, machine.unavailable, **columns)
+    return table(machine, columns_of(Unavailable, "device"), machine.unavailable)
 
 
 def peers(machine: Machine, kind: str) -> pd.DataFrame:

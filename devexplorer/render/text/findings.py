@@ -11,9 +11,9 @@ from dataclasses import replace
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.redaction import homes_and_users, scrub
 from devexplorer.model.records import Machine
+from devexplorer.model.text import printable
 from devexplorer.model.units import count
 from devexplorer.render import formatting
-from devexplorer.render.text.machine import printable
 
 _SHELL_FORMS: dict[str, Callable[[re.Match[str]], str]] = {
     r"^%gpu demo ": lambda _match: "devexplorer --demo ",
@@ -43,7 +43,7 @@ def needs(finding: Finding) -> list[str]:
 
 
 def for_a_shell(finding: Finding) -> Finding:
-    """With a notebook's magics in its fix written as a terminal takes them."""
+    """The finding with the magics in its fix rewritten as shell commands."""
     fix = finding.fix
     for magic, command in _SHELL_FORMS.items():
         fix = re.sub(magic, command, fix, flags=re.MULTILINE)
@@ -76,7 +76,7 @@ def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
 
 
 def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
-    """Without user names, home paths or secrets. Outside text goes in code blocks, as text."""
+    """A bug report without user names, home paths or secrets. Outside text is in code blocks."""
     setting = [f"{d.label}: {d.name} ({formatting.cuda_name(d)})" for d in machine.devices]
     setting += [
         f"driver {h.driver_version}, CUDA {h.cuda_version}" for h in machine.hosts if h.cuda_version

@@ -1,36 +1,20 @@
 """A machine as plain text, for terminals."""
 
-from collections.abc import Sequence
-
 from devexplorer.analysis.fleet import outliers
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model import units
 from devexplorer.model.records import Device, Machine, as_value
+from devexplorer.model.text import printable
 from devexplorer.render import formatting
+from devexplorer.render.text.columns import columns
 from devexplorer.render.views import fleet, measurement
 from devexplorer.render.views.allocators import remarks
 from devexplorer.render.views.cells import footer
+from devexplorer.render.views.heatmap import why_too_large
 from devexplorer.render.views.overview import problems
 
 _LONGEST_COMMAND = 70
-
-
-def printable(text: str) -> str:
-    """Control characters from outside are spelled out, so that they cannot drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
-def columns(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    cells = [
-        [units.DASH if c is None else printable(str(c)) for c in row] for row in (header, *rows)
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def report(machine: Machine) -> str:
@@ -60,8 +44,7 @@ def report(machine: Machine) -> str:
             ("Device", "PCI address", "UUID"),
             [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
         ),
-        _links(machine),
-        _access(machine),
+        _peers(machine),
         transfers(machine),
         _processes(machine),
         _streams(machine),
@@ -132,24 +115,20 @@ def _load_row(device: Device) -> tuple[object, ...]:
     )
 
 
-def _links(machine: Machine) -> str:
-    ends, rows = peer_matrix(machine, "link")
-    if len(ends) < 2 or not any(link.kind for link in machine.links):
+def _peers(machine: Machine) -> str:
+    """The table of links, or where their types are unknown, that of peer access."""
+    if not machine.links:
+        return ""
+    if reason := why_too_large(machine):
+        return reason
+    has_types = any(link.kind for link in machine.links)
+    ends, rows = peer_matrix(machine, "link" if has_types else "access")
+    if not has_types:
+        rows = [list(map(measurement.ADVERTISED.get, row)) for row in rows]
+    elif len(ends) < 2:
         return ""
     labelled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
-    return columns(("Links", *(end.label for end in ends)), labelled)
-
-
-def _access(machine: Machine) -> str:
-    """Only where there is no table of links to show instead."""
-    if any(link.kind for link in machine.links) or not machine.links:
-        return ""
-    ends, rows = peer_matrix(machine, "access")
-    labelled = [
-        (end.label, *map(measurement.ADVERTISED.get, row))
-        for end, row in zip(ends, rows, strict=True)
-    ]
-    return columns(("Access", *(end.label for end in ends)), labelled)
+    return columns(("Links" if has_types else "Access", *(end.label for end in ends)), labelled)
 
 
 def _cluster(cluster: Machine) -> list[str]:

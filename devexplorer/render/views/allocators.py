@@ -23,7 +23,7 @@ def segments_of(machine: Machine, pool: Allocator) -> list[Segment]:
 
 
 def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
-    """To scale. First those whose cache is stranded beside memory in use, then the largest."""
+    """Segments to scale: first those with cache stuck beside memory in use, then the largest."""
     ranked = sorted(
         segments,
         key=lambda s: (s.cached_bytes if s.cached_bytes < s.size_bytes else 0, s.size_bytes),
@@ -46,7 +46,7 @@ def _slices(segment: Segment) -> tuple[Slice, ...]:
 
 
 def cache_by_stream(machine: Machine, pool: Allocator) -> dict[str, int]:
-    """A cached block serves only the stream that it was allocated on."""
+    """The cached bytes by stream, since a block serves only the stream that allocated it."""
     names = {s.handle: s.names[0] for s in machine.streams if s.names and s.device == pool.device}
     cached: Counter[str] = Counter()
     for segment in segments_of(machine, pool):
@@ -68,6 +68,6 @@ def remarks(holder: Holder) -> list[tuple[str, str]]:
             "keeps a graph",
             "Its autograd graph stays alive; use .item() or .detach()",
         ): holder.keeps_graph,
-        ("hidden", "Only the notebook holds it; %gpu free lets it go"): holder.hidden,
+        ("hidden", "Only old outputs or tracebacks hold it; %gpu free frees it"): holder.hidden,
     }
     return [remark for remark, applies in flags.items() if applies]

@@ -9,14 +9,14 @@ from devexplorer.render import formatting
 
 
 def footer(run: CellRun) -> str:
-    """Empty if the cell changed nothing."""
+    """What a cell changed, on one line; empty if it changed nothing."""
     return " | ".join(
         f"{formatting.place_name(place)}: {_describe(change)}" for place, change in changes(run)
     )
 
 
 def footer_bundle(run: CellRun) -> dict[str, str] | None:
-    """It needs no template or stylesheet, which would take much of a cell's allowance."""
+    """The footer to display. It uses no template, which would take much of the watch's time."""
     line = footer(run)
     markup = f'<div style="font-size:12px;opacity:0.7">GPU {escape(line)}</div>'
     return {"text/plain": f"GPU {line}", "text/html": markup} if line else None

@@ -12,7 +12,8 @@ from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import MEASURED, End, peer_matrix
 from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.records import NVML, Machine
+from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import NVML, link_field
 from devexplorer.model.work import ARRIVED, Transfer
 from devexplorer.render import formatting
 from devexplorer.render.views import measurement
@@ -92,12 +93,28 @@ _ANSWERS = {
 }
 
 
+def why_too_large(machine: Machine) -> str | None:
+    """Why a machine's pairs are not drawn, if they are too many."""
+    hosts = machine.members or (machine,)
+    count = max(sum(len(host.devices) for host in hosts), sum(len(host.nics) for host in hosts))
+    if count <= _MOST_DRAWN:
+        return None
+    advice = "Take one host: snapshot.host(name)." if machine.members else "Use snapshot.peers()."
+    return f"{count} devices are too many for one heatmap. {advice}"
+
+
+def shown_heatmap(machine: Machine, kind: str) -> Heatmap:
+    """`peer_heatmap` for a view, which must say that one is too large and not raise."""
+    if reason := why_too_large(machine):
+        return Heatmap(_TITLES[kind], formatting.source_name(machine), [], [], [], reason)
+    return peer_heatmap(machine, kind)
+
+
 def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
+    """One kind of peer table, with a colour and a tooltip for each pair."""
+    if reason := why_too_large(machine):
+        raise DevExplorerError(reason)
     machine = flat(machine)
-    if (count := len(machine.devices)) > _MOST_DRAWN:
-        raise DevExplorerError(
-            f"{count} devices are too many for one heatmap. Take one host: snapshot.host(name)."
-        )
     matrix = peer_matrix(machine, kind)
     if kind in MEASURED:
         return _measured_heatmap(machine, kind, matrix.ends)
@@ -109,7 +126,7 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
         if a is b:
             return Cell(_SELF, f"{a.label}: {a.name or _SELF.meaning}")
         swatch = swatches.get(value, UNKNOWN)
-        reason = reasons.get((a.id, f"{kind} to {b.id}")) or reasons.get((None, NVML))
+        reason = reasons.get((a.id, link_field(kind, b.id))) or reasons.get((None, NVML))
         detail = f" ({reason})" if value is None and reason else ""
         return Cell(swatch, f"{a.label} → {b.label}: {swatch.meaning}{detail}")
 
@@ -127,15 +144,14 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
             "For an example, see the demo dgx1-v100."
         )
     elif not present and (machine.kernel or machine.source.demo) and machine.other_devices():
-        why_empty = (
-            f"SYCL and torch do not tell {'the links; see Access' if kind == 'link' else 'this'}."
-        )
+        what = "link types; see Access" if kind == "link" else "this"
+        why_empty = f"SYCL and torch do not report {what}."
         why_empty += " You can also paste xpu-smi topology -m, or rocm-smi --showtopo." * (
             kind == "link"
         )
     elif not present and machine.source.kind == "report":
         command = "topo -m" if kind == "link" else f"topo -p2p {'r' if kind == 'access' else 'a'}"
-        why_empty = f"The report does not tell this. On NVIDIA's GPUs, nvidia-smi {command} does."
+        why_empty = f"The report does not include this. On NVIDIA GPUs, nvidia-smi {command} does."
     return Heatmap(_TITLES[kind], formatting.source_name(machine), labels, rows, legend, why_empty)
 
 
@@ -159,7 +175,7 @@ def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
 
 
 def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatch, str]:
-    """Its place in the legend, its entry there, and the cell's own text."""
+    """A measured cell's rank in the legend, its entry there, and its own text."""
     value = getattr(transfer, MEASURED[kind], None)
     if transfer is None or (value is None and transfer.outcome in ARRIVED):
         return math.inf, UNKNOWN._replace(meaning="not measured"), units.DASH
@@ -185,7 +201,7 @@ def graded(rank: int, bounds: Sequence[float], value: float) -> Swatch:
 
 
 def cell_texts(row: Sequence[Cell], dense: bool) -> list[str]:
-    """Where cells are too small for their text, it stands once at the start of each long run."""
+    """A row's texts. In a `dense` one, a text stands only at the start of each long run."""
     texts = [cell.swatch.text for cell in row]
     if not dense:
         return texts
@@ -195,6 +211,12 @@ def cell_texts(row: Sequence[Cell], dense: bool) -> list[str]:
         for text, length in runs
         for position in range(length)
     ]
+
+
+def labelled_rows(heatmap: Heatmap, *, dense: bool) -> list[tuple[str, list[Cell], list[str]]]:
+    """Each row's label, cells and the texts that fit in them."""
+    rows = zip(heatmap.labels, heatmap.rows, strict=True)
+    return [(label, row, cell_texts(row, dense)) for label, row in rows]
 
 
 def _link_swatches(present: set[str]) -> dict[Any, Swatch]:

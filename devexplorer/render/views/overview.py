@@ -7,16 +7,8 @@ from typing import NamedTuple
 
 from devexplorer.analysis.memory import ledger
 from devexplorer.analysis.profile.load import Reading, read_instant
-from devexplorer.model.records import (
-    CUDA,
-    GPM_FIELDS,
-    NVML,
-    SYCL,
-    TORCH,
-    WHOLE_DEVICE,
-    Device,
-    Machine,
-)
+from devexplorer.model.records import GPM_FIELDS, Device, Machine
+from devexplorer.model.unavailable import CUDA, NVML, SYCL, TORCH, WHOLE_DEVICE
 from devexplorer.model.units import size
 from devexplorer.render.formatting import cuda_name, gpm_line, process_name
 
@@ -25,22 +17,24 @@ SPARK_SAMPLES = 60
 _ACROSS = [f"{x}," for x in range(SPARK_SAMPLES + 1)]
 _HEIGHTS: dict[int | None, str] = {percent: str(100 - percent) for percent in range(101)}
 
+_CACHED = "kept for reuse"
+# Each part of the ledger has a colour and an explanation.
 _PARTS = {
-    ledger.RESERVE: ("#8b949e", "kept by the driver, whatever runs"),
+    ledger.RESERVE: ("#8b949e", "always kept by the driver"),
     ledger.OTHERS: ("#e69f00", ""),
     ledger.THIS_PROCESS: ("#2a7de1", ""),
     ledger.LIVE: ("#2a7de1", "what Python objects hold; see Holders"),
     ledger.ALLOCATED: ("#2a7de1", "arrays, autograd's saved tensors and workspaces"),
     ledger.UNREACHABLE: ("#d55e00", "autograd's saved tensors and libraries' workspaces"),
     ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded kernels and unknown allocators"),
-    ledger.UNLISTED: ("#b58bc4", "the driver does not say whose it is"),
+    ledger.UNLISTED: ("#b58bc4", "the driver does not say which process has it"),
     ledger.HOST: ("#b58bc4", "one pool, shared with the host; page cache counts as free"),
     ledger.FREE: ("transparent", ""),
-    ledger.cache_part("torch"): ("#7ccbe8", ""),
-    ledger.cache_part("cupy"): ("#009e73", ""),
+    ledger.cache_part("torch"): ("#7ccbe8", _CACHED),
+    ledger.cache_part("cupy"): ("#009e73", _CACHED),
     ledger.cache_part("jax"): ("#d8cb3c", "JAX keeps its pool until the kernel ends"),
 }
-_OTHER_CACHE = ("#8fd3b6", "")
+_OTHER_CACHE = ("#8fd3b6", _CACHED)
 _NAMED_PROCESSES = 4
 _GPM, _NO_GPM = attrgetter(*GPM_FIELDS), (None,) * len(GPM_FIELDS)
 
@@ -71,8 +65,7 @@ def explain_part(machine: Machine, device: Device, part: str) -> str:
         others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
         named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
         return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
-    explanation = _PARTS.get(part, _OTHER_CACHE)[1]
-    return explanation or ("kept for reuse" if part.endswith(" cache") else "")
+    return _PARTS.get(part, _OTHER_CACHE)[1]
 
 
 def _sparklines(machine: Machine) -> dict[str, list[str]]:
@@ -97,7 +90,7 @@ def _sparklines(machine: Machine) -> dict[str, list[str]]:
 
 
 class Naming(NamedTuple):
-    """What a row's first cells show. It seldom changes, so their HTML is kept from tick to tick."""
+    """What a row's first cells show."""
 
     label: str
     uuid: str | None
@@ -110,11 +103,11 @@ class Naming(NamedTuple):
 
 
 class Row(NamedTuple):
-    """`memory` to `power` are each a macro's arguments."""
+    """One device's row. `memory` to `power` are each a macro's arguments."""
 
     naming: Naming
     memory: tuple[int | None, int | None, str | None, tuple[Slice, ...]]
-    utilisation: tuple[int | None, str, str | None]
+    utilization: tuple[int | None, str, str | None]
     temperature: tuple[int | None, str, str | None]
     power: tuple[float | None, str, str | None, float | None]
     sparkline: list[str] | None
@@ -123,7 +116,7 @@ class Row(NamedTuple):
 
 
 def rows(machine: Machine) -> list[Row]:
-    """Worked out here, since a template takes several times as long for each step."""
+    """The Overview's row for each device."""
     lines = _sparklines(machine)
     names: dict[str | None, str | None] = {device.id: device.name for device in machine.devices}
     return [_row(machine, d, lines.get(d.id, []), names.get(d.parent)) for d in machine.devices]
@@ -150,7 +143,7 @@ def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str 
             why((key, "memory_used_bytes")),
             memory_slices(machine, device, split=False),
         ),
-        utilisation=(now.utilization_percent, "%", why((key, "utilization_percent"))),
+        utilization=(now.utilization_percent, "%", why((key, "utilization_percent"))),
         temperature=(now.temperature_celsius, "°C", why((key, "temperature_celsius"))),
         power=(now.power_watts, "W", why((key, "power_watts")), now.power_limit_watts),
         sparkline=None if now.utilization_percent is None else sparkline,
@@ -160,7 +153,7 @@ def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str 
 
 
 def _slice_name(device: Device, card_name: str) -> str | None:
-    """Without the card's name, which stands in the row above."""
+    """A slice's name without its card's, which stands in the row above."""
     if device.name == card_name and not device.is_cuda:
         return "tile"
     return device.name and device.name.removeprefix(f"{card_name} ")
@@ -181,7 +174,7 @@ def legend(rows: list[Row]) -> dict[str, str]:
 
 
 def problems(machine: Machine) -> list[str]:
-    """What is broken, as opposed to merely unsupported."""
+    """A sentence for each thing that is broken, as opposed to merely unsupported."""
     labels, faults = machine.labels(), {SYCL, TORCH, WHOLE_DEVICE}
     if machine.nvidia_only().devices or (machine.system and machine.system.pci_gpus):
         faults |= {NVML, CUDA}  # or their absence is no fault

@@ -8,7 +8,8 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from devexplorer.model import units
-from devexplorer.model.records import CUDA, WHOLE_DEVICE, Device, Machine, Property
+from devexplorer.model.records import Device, Machine, Property
+from devexplorer.model.unavailable import CUDA, CUDA_ATTRIBUTES, WHOLE_DEVICE
 from devexplorer.render import formatting
 
 _GROUP_ORDER = (
@@ -34,7 +35,7 @@ _LONG_IDENTIFIER = re.compile(r"\S{12,}")
 
 
 class Cell(NamedTuple):
-    """Neighbours with the same value share one cell."""
+    """One value, which neighbouring devices that have it share."""
 
     text: str
     tooltip: str
@@ -49,7 +50,7 @@ class Row(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """A device with no property at all gets no column, and `notes` say what is missing."""
+    """The rows by group. A device with no property gets no column, and `notes` say why."""
 
     columns: list[Device]
     rows: dict[str, list[Row]]
@@ -57,7 +58,7 @@ class Groups(NamedTuple):
 
 
 class PropertyGrid:
-    """Words every value once, so that each keystroke of a search only has to filter."""
+    """Formats every value once, so that each keystroke of a search only has to filter."""
 
     def __init__(self, machine: Machine) -> None:
         self._reasons = machine.reasons()
@@ -99,20 +100,20 @@ class PropertyGrid:
         for device in devices:
             if device.id not in self._described:
                 reason = self._reasons.get((device.id, WHOLE_DEVICE)) or (
-                    f"see the card's {'slices' if device.is_cuda else 'tiles'}, which have them"
+                    f"its {'slices' if device.is_cuda else 'tiles'} have them"
                     if device.id in self._parents
                     else "the source gives none"
                 )
                 lacking["properties", reason].append(device.label)
-            elif hidden := self._reasons.get((device.id, "CUDA attributes")):
-                lacking["CUDA attributes", hidden.removeprefix("hidden: ")].append(device.label)
+            elif hidden := self._reasons.get((device.id, CUDA_ATTRIBUTES)):
+                lacking[CUDA_ATTRIBUTES, hidden].append(device.label)
         return [
-            f"No {what} for {', '.join(labels)}: {reason}."
+            f"No {what} for {', '.join(labels)} ({reason})."
             for (what, reason), labels in lacking.items()
         ]
 
     def _absent(self, device: Device, source: str) -> tuple[str, str]:
-        reason = self._reasons.get((device.id, "CUDA attributes")) if source == CUDA else None
+        reason = self._reasons.get((device.id, CUDA_ATTRIBUTES)) if source == CUDA else None
         return units.DASH, reason or "not reported for this device"
 
 

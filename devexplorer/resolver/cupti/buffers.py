@@ -6,41 +6,43 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache
 
-from devexplorer.resolver.cupti.callbacks import BUFFER_BYTES, MOST_BUFFERS, Loan, State
+from devexplorer.resolver.cupti.callbacks import Callbacks, Slot
 
 _RECORD_BYTES = 256  # a kernel's, the largest, takes a little over 200
 _SPARE_BUFFERS = 1024  # each thread that launches leaves one partly filled
 
 
 class Buffers:
-    """One trace's allowance, past which CUPTI drops records.
+    """One trace's buffers. Once they are used up, CUPTI drops records.
 
     Only a buffer that came back is ever read or freed. Any other may be another profiler's by now.
     """
 
-    def __init__(self, state: State, most_records: int) -> None:
-        self._state, self.some_lost = state, False
+    def __init__(self, callbacks: Callbacks, max_records: int) -> None:
+        self._callbacks, self.some_lost = callbacks, False
         self._returned: deque[tuple[int, int]] = deque()
         # For a trace that is never read. Not at exit, when a thread may be reading it.
         weakref.finalize(self, _free_all, self._returned).atexit = False
-        ctypes.memset(state.loans, 0, min(state.asked, MOST_BUFFERS) * ctypes.sizeof(Loan))
-        state.asked = 0
-        wanted = most_records * _RECORD_BYTES // BUFFER_BYTES + _SPARE_BUFFERS
-        state.most = min(wanted, MOST_BUFFERS)
+        used = min(callbacks.requested.value, len(callbacks.slots))
+        ctypes.memset(callbacks.slots, 0, used * ctypes.sizeof(Slot))
+        callbacks.requested.value = 0
+        wanted = max_records * _RECORD_BYTES // callbacks.buffer_bytes + _SPARE_BUFFERS
+        callbacks.allowed.value = min(wanted, len(callbacks.slots))
 
-    def _loans(self) -> list[tuple[int, int]]:
-        loans = self._state.loans[: self._state.asked]
-        return [(loan.address, loan.returned) for loan in loans if loan.address]
+    def _given(self) -> list[tuple[int, int]]:
+        slots = self._callbacks.slots[: self._callbacks.requested.value]
+        return [(slot.address, slot.returned) for slot in slots if slot.address]
 
-    def any_lent(self) -> bool:
-        return not all(returned for _, returned in self._loans())
+    def any_out(self) -> bool:
+        """Whether CUPTI still has one of them."""
+        return not all(returned for _, returned in self._given())
 
     def close(self) -> None:
-        """Call it once. Nothing more is lent or taken back."""
-        self._state.most = 0
-        loans = self._loans()
-        self._returned += ((address, returned - 1) for address, returned in loans if returned)
-        self.some_lost = len(self._returned) < len(loans)
+        """Give no more buffers, and take none back. Call it once."""
+        self._callbacks.allowed.value = 0
+        given = self._given()
+        self._returned += ((address, returned - 1) for address, returned in given if returned)
+        self.some_lost = len(self._returned) < len(given)
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         """The address and used bytes of each that came back. Asking for the next one frees it."""

@@ -13,7 +13,7 @@ def _runtime() -> ctypes.CDLL | None:
 
 
 def demangle(name: bytes) -> str:
-    """A name that is not mangled, or cannot be read, stays as it is."""
+    """A kernel's name in C++. One that is not mangled, or cannot be read, stays as it is."""
     runtime = _runtime()
     if runtime and name.startswith(b"_Z"):  # it would read a kernel called "f" as "float"
         function = runtime["__cxa_demangle"]

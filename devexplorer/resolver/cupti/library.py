@@ -17,10 +17,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from devexplorer import log
 from devexplorer.model.missing import Cause, Missing
-from devexplorer.resolver.cupti import callbacks as trace_callbacks
 from devexplorer.resolver.cupti.buffers import Buffers
-from devexplorer.resolver.cupti.callbacks import BUFFER_BYTES
+from devexplorer.resolver.cupti.callbacks import Callbacks
 
 CUDA_MAJOR = 13
 _NAME = f"libcupti.so.{CUDA_MAJOR}"
@@ -34,11 +34,11 @@ _PAGEABLE = 1
 _FORCED = 1
 _OTHER_SUBSCRIBER = 39
 
-_Address, _Size, _Buffer = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char * BUFFER_BYTES
+_Address, _Size = ctypes.c_void_p, ctypes.c_size_t
 
 
 class Event(NamedTuple):
-    """Times are on CUPTI's clock. `name` is a kernel's, mangled; `direction` is a copy's."""
+    """A kernel, copy or memset, timed on CUPTI's clock. A kernel's `name` is mangled."""
 
     kind: int
     start: int
@@ -59,11 +59,10 @@ class Capture(NamedTuple):
 
 
 class Cupti:
-    """One for the life of the process, since CUPTI keeps the callbacks that it is given."""
+    """The loaded library. There is one for the life of the process."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
-        self._callbacks: tuple[trace_callbacks.State, list[ctypes.c_void_p]] | None = None
         self._buffers: Buffers | None = None
         self.is_on = False
 
@@ -72,6 +71,7 @@ class Cupti:
             text = ctypes.c_char_p()
             self._library.cuptiGetResultString(code, ctypes.byref(text))
             name = (text.value or b"").decode(errors="replace") or f"error {code}"
+            log.debug("%s failed: %s", function, name)
             return Missing(Cause.OTHER, f"{function} gave {name}", code)
         return None
 
@@ -84,38 +84,36 @@ class Cupti:
         return False
 
     def clock(self) -> int:
-        """Nanoseconds, until torch's profiler puts the processor's cycle counter in their place."""
+        """CUPTI's time: nanoseconds, until torch's profiler swaps in the processor's cycles."""
         now = ctypes.c_uint64()
         self._call("cuptiGetTimestamp", ctypes.byref(now))
         return now.value
 
-    def may_have_served_torch(self) -> bool:
-        """On x86, torch's profiler leaves its own clock behind."""
+    def may_have_other_clock(self) -> bool:
+        """Whether a profiler may have put its own clock in. Only on x86 does that show."""
         return platform.machine() != "x86_64" or abs(self.clock() - time.time_ns()) > 3600e9
 
     def start(self, most_events: int) -> Missing | None:
-        """After a failure or an interrupt, too, it needs `stop`."""
-        if (processor := platform.machine()) not in trace_callbacks.LISTINGS:
-            return Missing(Cause.NOT_SUPPORTED, f"it is not built for {processor} processors")
+        """Start a trace, and give the failure if any. It needs `stop` even after a failure."""
         self.stop()  # any trace that was abandoned, or whose end was interrupted
         self._dropped()  # another profiler's
         try:
-            self._callbacks = self._callbacks or trace_callbacks.install(processor)
+            callbacks = Callbacks()
         except OSError as error:
-            return Missing(Cause.OTHER, f"the system refused the memory for it ({error})")
-        state, callbacks = self._callbacks
+            reason = f"devexplorer's compiled part cannot be loaded, so reinstall it ({error})"
+            return Missing(Cause.NO_LIBRARY, reason)
         self.is_on = True
-        self._buffers = Buffers(state, most_events)
-        failure = self._call("cuptiActivityRegisterCallbacks", *callbacks)
+        self._buffers = Buffers(callbacks, most_events)
+        failure = self._call("cuptiActivityRegisterCallbacks", *callbacks.functions)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)
         return failure
 
     def wait(self, max_seconds: float, cancelled: threading.Event) -> None:
-        """For the work that is queued, without synchronising, which could break a graph capture."""
+        """Wait for the queued work, without synchronizing, which could break a graph capture."""
         self._disable()
         deadline = time.monotonic() + max_seconds
-        while self._flush() and self._buffers and self._buffers.any_lent():
+        while self._flush() and self._buffers and self._buffers.any_out():
             if time.monotonic() >= deadline or cancelled.is_set():
                 break
             time.sleep(0.01)
@@ -131,7 +129,7 @@ class Cupti:
         return capture
 
     def abandon(self) -> Capture:
-        """The switches stay on until `stop`. A profiler that uses CUPTI gets what is still out."""
+        """End the trace, but leave CUPTI on for the profiler that took it over, until `stop`."""
         if self._buffers:
             self._flush()
         return Capture(self._close())
@@ -164,7 +162,7 @@ class Cupti:
 
     def _records(self, address: int, used: int) -> Iterator[tuple[memoryview, int, int]]:
         """One buffer's memory, with the kind and offset of each record in it."""
-        memory, record = memoryview(_Buffer.from_address(address)), _Address()
+        memory, record = memoryview((ctypes.c_char * used).from_address(address)), _Address()
         arguments = _Address(address), _Size(used), ctypes.byref(record)
         while used and not self._library.cuptiActivityGetNextRecord(*arguments):
             offset = (record.value or 0) - address
@@ -187,7 +185,10 @@ _loaded: list[Cupti] = []
 
 
 def load_cupti() -> Cupti | None:
-    """The copy that is mapped already, or else pip's, which PyTorch would also choose."""
+    """Load the copy of CUPTI that is mapped already, or else pip's, as PyTorch would.
+
+    `cuda.pathfinder` cannot be asked for one major version: it loads whichever it finds first.
+    """
     from_pip = (Path(site, "nvidia/cu13/lib", _NAME) for site in sys.path if site)
     choices = [
         (_NAME, os.RTLD_NOLOAD),

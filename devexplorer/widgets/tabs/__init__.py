@@ -1,12 +1,19 @@
-"""The explorer's tabs, one a file."""
+"""The widgets for the tabs of `render/sections.py`. A tab with controls has a file of its own."""
 
+from devexplorer.render import sections
+from devexplorer.render.sections import Output, Section, sections_for
 from devexplorer.widgets.tabs.base import Tab
-from devexplorer.widgets.tabs.doctor import Doctor
-from devexplorer.widgets.tabs.memory import Memory
-from devexplorer.widgets.tabs.overview import Overview
-from devexplorer.widgets.tabs.peers import Peers
-from devexplorer.widgets.tabs.processes import Processes
-from devexplorer.widgets.tabs.properties import Properties
-from devexplorer.widgets.tabs.streams import Streams
+from devexplorer.widgets.tabs.memory import MemoryTab
+from devexplorer.widgets.tabs.peers import PeersTab
+from devexplorer.widgets.tabs.properties import PropertiesTab
 
-TABS: tuple[type[Tab], ...] = (Overview, Properties, Peers, Memory, Streams, Processes, Doctor)
+_WITH_CONTROLS: dict[Section, type[Tab]] = {
+    sections.PROPERTIES: PropertiesTab,
+    sections.PEERS: PeersTab,
+    sections.MEMORY: MemoryTab,
+}
+
+
+def make_tabs(listed: tuple[Section, ...]) -> list[Tab]:
+    """A tab for each of these sections that the widget has."""
+    return [_WITH_CONTROLS.get(each, Tab)(each) for each in sections_for(Output.WIDGET, listed)]

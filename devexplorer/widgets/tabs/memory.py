@@ -7,39 +7,37 @@ from typing import Any
 
 import ipywidgets as w
 
+from devexplorer import log
 from devexplorer.api.sources import KERNEL_STATE, DataSource, LiveSource
-from devexplorer.model.errors import describe_error
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
 from devexplorer.query.kernel import actions
-from devexplorer.render.html import templating as html
+from devexplorer.render.html import header
+from devexplorer.render.html.memory import ledger
+from devexplorer.render.sections import Pane, Section
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
-_NOTHING = "Nothing to do: no framework in this kernel has that on a GPU."
+_NOTHING = "Nothing to do: no framework that offers this is using a GPU in this kernel."
 _SIZES = attrgetter(*(f"memory_{part}_bytes" for part in ("total", "reserved", "used", "free")))
 _DONE = "done"
 _PLANS = "{0[0]} of at most {0[1]} plans".format
 
 
-class Memory(Tab):
-    title = "Memory"
-    templates = ("holders", "allocators", "age")
-    ticking = ("age",)
-
-    def __init__(self) -> None:
-        super().__init__()
+class MemoryTab(Tab):
+    def __init__(self, section: Section) -> None:
+        super().__init__(section)
         self._last_read = Machine()
         self._ledger_basis: object = None
-        self._ledger, self._outcome = w.HTML(), w.HTML()
+        self._outcome = w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
         act, plans = partial(actions.perform, place=None), partial(actions.plan_caches, None)
         self._buttons = w.VBox(
             [
                 parts.controls(
-                    self._button("Synchronise", lambda: act("synchronize")),
+                    self._button("Synchronize", lambda: act("synchronize")),
                     self._button(
                         "Empty cache", lambda: act("empty_cache"), lambda n: f"freed {size(n[0])}"
                     ),
@@ -55,12 +53,7 @@ class Memory(Tab):
                 self._outcome,
             ]
         )
-        pages = {
-            "Ledger": self._ledger,
-            "Holders": self.panes["holders"],
-            "Allocators": self.panes["allocators"],
-        }
-        self.widget.children = (parts.tabs(pages), self.panes["age"], self._buttons)
+        self.widget.children = (*self.widget.children, self._buttons)
 
     def show(self, data_source: DataSource) -> None:
         self._last_read, self._ledger_basis = data_source.machine, None
@@ -68,29 +61,31 @@ class Memory(Tab):
         self._buttons.layout.display = None if usable else "none"
         super().show(data_source)
 
-    def tick(self, data_source: DataSource) -> None:
-        super().tick(data_source)
+    def draw(self, pane: Pane, data_source: DataSource) -> None:
+        if pane is not ledger:
+            super().draw(pane, data_source)
+            return
         machine = data_source.machine
         sizes = [_SIZES(device.telemetry) for device in machine.devices]
         if (basis := (sizes, machine.processes, machine.unavailable)) != self._ledger_basis:
             self._ledger_basis = basis
-            self._ledger.value = html.pane("memory", machine, last_read=self._last_read)
+            self.panes[pane].value = ledger(machine, self._last_read)
 
     def _button(
         self,
         label: str,
         action: Callable[[], list[actions.ActionResult]],
-        word: Callable[[tuple[int, ...]], str] = lambda _figures: _DONE,
+        describe: Callable[[tuple[int | None, ...]], str] = lambda _figures: _DONE,
     ) -> Any:
         def run() -> None:
             try:
-                results = [f"{d.framework} on {d.place}: {word(d.figures)}" for d in action()]
+                results = [f"{d.framework} on {d.place}: {describe(d.figures)}" for d in action()]
                 outcome = f"{label}: {'; '.join(results)}." if results else _NOTHING
                 KERNEL_STATE.refresh(explicit=True)
                 TICKER.wake()
             except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)
-                outcome = describe_error(error)
-            self._outcome.value = html.pane("notice", Machine(), notice=outcome)
+                outcome = log.caught(error, label)
+            self._outcome.value = header.notice(outcome)
 
         button = w.Button(description=label)
         button.on_click(lambda _button: on_user_thread(run))

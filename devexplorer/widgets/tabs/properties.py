@@ -6,7 +6,8 @@ import ipywidgets as w
 
 from devexplorer.api.sources import DataSource
 from devexplorer.model.records import Device, Machine
-from devexplorer.render.html import templating as html
+from devexplorer.render.html.devices import properties
+from devexplorer.render.sections import Section
 from devexplorer.render.views.properties import PropertyGrid
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
@@ -15,11 +16,9 @@ from devexplorer.widgets.tabs.base import Tab
 _MOST_DEVICE_PAGES = 16
 
 
-class Properties(Tab):
-    title = "Properties"
-
-    def __init__(self) -> None:
-        super().__init__()
+class PropertiesTab(Tab):
+    def __init__(self, section: Section) -> None:
+        super().__init__(Section(section.title))  # its pages take the place of the section's pane
         self._machine = Machine()
         self._grid = PropertyGrid(self._machine)
         self._choices: dict[str, tuple[Device, ...]] = {}
@@ -52,6 +51,4 @@ class Properties(Tab):
         for page, devices in zip(self._pages.children, self._choices.values(), strict=False):
             narrowed = self._differences.value and len(devices) > 1
             groups = self._grid.groups(devices, self._search.value, narrowed)
-            page.value = html.pane(
-                "properties", self._machine, groups=groups, only_differences=narrowed
-            )
+            page.value = properties(self._machine, groups, only_differences=narrowed)

@@ -14,7 +14,7 @@ typedef struct { int device, users, id, sticky; } Context;
 typedef struct { Context *context; int alive, flags, priority, busy, capturing, broken; } Stream;
 
 static Unit visible[MOST_GPUS * SLICES];
-static int visible_count, initialised_by, contexts_made, streams_made;
+static int visible_count, initialized_by, contexts_made, streams_made;
 static Context primaries[MOST_GPUS * SLICES];
 static Stream streams[MOST_STREAMS];
 static __thread Context *stack[16];
@@ -22,7 +22,7 @@ static __thread int depth, capture_mode;
 
 #define CURRENT (depth ? stack[depth - 1] : NULL)
 #define ALWAYS(gpu) do { int code = enter(__func__, gpu); if (code) return code; } while (0)
-#define ENTER(gpu) do { ALWAYS(gpu); if (initialised_by != getpid()) return NOT_INITIALIZED; } while (0)
+#define ENTER(gpu) do { ALWAYS(gpu); if (initialized_by != getpid()) return NOT_INITIALIZED; } while (0)
 #define ON(device) do { ENTER(visible[device].gpu); if (device >= visible_count) return INVALID_DEVICE; } while (0)
 
 static int choose_devices(void) {
@@ -54,9 +54,9 @@ static int choose_devices(void) {
 
 int cuInit(unsigned flags) {
     ALWAYS(-1);
-    if (initialised_by) return initialised_by == getpid() ? 0 : NOT_INITIALIZED;
+    if (initialized_by) return initialized_by == getpid() ? 0 : NOT_INITIALIZED;
     int code = choose_devices();
-    if (!code) initialised_by = getpid();
+    if (!code) initialized_by = getpid();
     return code;
 }
 

@@ -113,6 +113,7 @@ def fake_numba():
                 weakref.finalize(self, lambda: frees.append(handle))
 
     state = SimpleNamespace(is_initialized=True, devices=devices)
+    install("numba.cuda")
     return install("numba.cuda.cudadrv.driver", Stream=Stream, driver=state)
 
 

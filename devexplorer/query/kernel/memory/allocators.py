@@ -2,45 +2,35 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
-from devexplorer.frameworks.base import Adapter, MemoryRecord
-from devexplorer.model.errors import describe_error
-from devexplorer.model.memory import HOST, Allocator, AllocatorStat, LiveArrays, Segment
-from devexplorer.model.records import HOLDERS, Machine, Unavailable
-from devexplorer.model.setup import Seed
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer import log
+from devexplorer.frameworks.base import Adapter
+from devexplorer.model.identity import HOST
+from devexplorer.model.memory import LiveArrays
+from devexplorer.model.missing import Cause
+from devexplorer.model.records import Machine, machine_with
+from devexplorer.model.unavailable import ARRAYS, HOLDERS, Unavailable
 from devexplorer.query.kernel.contexts import Contexts, on_each_device
 from devexplorer.query.kernel.memory.graph import TooLarge
 from devexplorer.query.kernel.memory.scan import scan
 
 _KEPT_ROWS = 50
-_NOT_SEARCHED = Unavailable(HOLDERS, "they were not looked for; %gpu who names them")
+_NOT_SEARCHED = Unavailable(
+    HOLDERS, "they were not searched for; %gpu who names them", cause=Cause.NOT_SEARCHED
+)
 
 
 def read_allocators(
-    adapters: list[Adapter],
-    contexts: Contexts | None,
-    unavailable: UnavailableLog,
-    *,
-    detailed: bool = True,
+    adapters: list[Adapter], contexts: Contexts | None, *, detailed: bool = True
 ) -> Machine:
-    def read(adapter: Adapter, ordinal: int) -> list[MemoryRecord]:
-        try:
-            return list(adapter.read_allocator(ordinal, detailed=detailed))
-        except Exception as error:  # noqa: BLE001 (a broken context, or an unfamiliar release)
-            unavailable.add(
-                f"{adapter.name} allocator", describe_error(error), adapter.place(ordinal)
-            )
-            return []
+    """A machine with only what the adapters tell of their allocators."""
 
-    records = on_each_device(adapters, contexts, read)
-    return Machine(
-        allocators=tuple(record for record in records if isinstance(record, Allocator)),
-        allocator_stats=tuple(record for record in records if isinstance(record, AllocatorStat)),
-        segments=tuple(record for record in records if isinstance(record, Segment)),
-        seeds=tuple(record for record in records if isinstance(record, Seed)),
-    )
+    def read(adapter: Adapter, ordinal: int) -> Iterable[object]:
+        return adapter.read_allocator(ordinal, detailed=detailed)
+
+    return machine_with(on_each_device(adapters, contexts, read))
 
 
 def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
@@ -52,9 +42,9 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
     try:
         found = scan(None, budget)
     except TooLarge:
-        reason = "the kernel has too many objects for a quick look; %gpu who goes through them all"
+        reason = "the kernel has too many objects for a quick search; %gpu who searches them all"
     except Exception as error:  # noqa: BLE001 (the rest of the snapshot is still good)
-        reason = describe_error(error)
+        reason = log.caught(error, "the search for holders")
     else:
         totals = {a.device: LiveArrays(a.device, time.time()) for a in kernel.allocators}
         totals |= {total.device: total for total in found.totals}
@@ -63,6 +53,7 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
             live_arrays=tuple(totals.values()),
             holders=tuple(h for h in found.holders if h.device != HOST)[:_KEPT_ROWS],
             shares=tuple(found.shares[:_KEPT_ROWS]),
+            unavailable=(*kernel.unavailable, *found.unavailable),
         )
     return replace(kernel, unavailable=(*kernel.unavailable, Unavailable(HOLDERS, reason)))
 
@@ -70,17 +61,19 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
 def keep_holders(kernel: Machine, earlier: Machine) -> Machine:
     """`kernel` with an earlier scan's findings, unless the allocators have moved on since."""
     before, now = ([pool.allocated_bytes for pool in m.allocators] for m in (earlier, kernel))
-    unavailable = [unknown for unknown in earlier.unavailable if unknown.field == HOLDERS]
+    unavailable = earlier.unavailable_about(HOLDERS, ARRAYS)
     if before != now:
         earlier = Machine()
-        unavailable = [Unavailable(HOLDERS, "they changed in the last cells; Refresh looks again")]
+        unavailable = [
+            Unavailable(HOLDERS, "they changed in the last cells; Refresh searches again")
+        ]
     return replace(
         kernel,
         live_arrays=earlier.live_arrays,
         holders=earlier.holders,
         shares=earlier.shares,
         unavailable=(
-            *(unknown for unknown in kernel.unavailable if unknown != _NOT_SEARCHED),
+            *(unknown for unknown in kernel.unavailable if unknown.cause != Cause.NOT_SEARCHED),
             *unavailable,
         ),
     )

@@ -12,7 +12,7 @@ from itertools import count
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from devexplorer.frameworks.base import Adapter, ArrayRef, Step
+from devexplorer.frameworks.base import Adapter, ArrayRef
 from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.query.kernel.memory.roots import Root
 from devexplorer.query.kernel.namespace import CONTAINER_IDS, follow, steps
@@ -29,9 +29,12 @@ class TooLarge(Exception):
 
 
 class Route(NamedTuple):
+    """The best way from a root to an object. It `is_named` if each of its steps can be typed."""
+
     cost: tuple[int, int, int]
     root: Root
     path: str
+    is_named: bool = True
 
 
 class _TypeKinds(dict[int, Any]):
@@ -52,13 +55,13 @@ class _TypeKinds(dict[int, Any]):
             else:
                 adapters = (adapter for adapter, types in self.types if is_a(kind, *types))
                 self[id(kind)] = next(adapters, _PLAIN)
-            if not isinstance(self[id(kind)], Adapter):
+            if self[id(kind)] in (_PLAIN, _SKIPPED):
                 self.not_arrays.add(id(kind))
         return self[id(kind)]
 
 
 class Graph:
-    """It holds the user's objects, so it must not outlive the scan."""
+    """The references from roots to arrays. It holds the user's objects, so never keep it."""
 
     def __init__(self, adapters: list[Adapter], *, with_host: bool) -> None:
         self._type_kinds = _TypeKinds(adapters)
@@ -71,20 +74,17 @@ class Graph:
 
     def adapter_for(self, kind: type) -> Adapter | None:
         type_kind = self._type_kinds.classify(kind)
-        return type_kind if isinstance(type_kind, Adapter) else None
+        return None if type_kind in (_PLAIN, _SKIPPED) else type_kind
 
-    def array_types(self) -> list[type]:
-        """With all their subclasses."""
-        found = [kind for _, types in self._type_kinds.types for kind in types]
+    def tracked_types(self) -> list[type]:
+        """The array types, with their subclasses, whose instances count even if unreachable."""
+        found: list[type] = []
+        for adapter, types in self._type_kinds.types:
+            untracked = adapter.untracked_types()
+            found += (kind for kind in types if kind not in untracked)
         for kind in found:  # which grows meanwhile
             found += type.__subclasses__(kind)
         return found
-
-    def describe(self, array: object, adapter: Adapter) -> list[ArrayRef]:
-        try:
-            return adapter.describe_array(array)
-        except (RuntimeError, ValueError, AttributeError):  # it has no memory that can be read
-            return []
 
     def build(self, roots: list[Root], stop_ids: set[int], budget: float) -> None:
         """Fill `arrays`, `routes` and `roots`, which keeps those that lead to an array."""
@@ -157,15 +157,10 @@ class Graph:
                 yield from run
 
     def _visit_array(self, array: object, adapter: Adapter) -> list[object]:
-        if (self._with_host or adapter.name != "numpy") and (refs := self.describe(array, adapter)):
+        is_wanted = self._with_host or not adapter.has_only_host_arrays
+        if is_wanted and (refs := adapter.describe_array(array)):
             self.arrays[id(array)], self._relevant[id(array)] = refs, array
-        return [held for _, held in self._array_steps(array, adapter)]
-
-    def _array_steps(self, array: object, adapter: Adapter) -> list[Step]:
-        try:
-            return adapter.array_steps(array)
-        except RuntimeError:  # torch, for a view whose history was overwritten
-            return []
+        return [held for _, held in adapter.array_steps(array)]
 
     def _name_edges(self, obj: object) -> list[tuple[str, int]]:
         relevant = self._relevant
@@ -177,29 +172,29 @@ class Graph:
         onward = relevant.keys() & held_ids
         found = list(steps(obj, only=relevant)) if onward else []
         if adapter := self.adapter_for(type(obj)):
-            found += self._array_steps(obj, adapter)
+            found += adapter.array_steps(obj)
         edges = [(way, id(held)) for way, held in found if id(held) in relevant]
         return edges + [(_UNNAMED_STEP, key) for key in onward - {key for _, key in edges}]
 
     def _find_routes(self) -> None:
-        """The best root first, then the fewest steps, then the fewest characters."""
+        """Fill `routes`: the best root first, then the fewest steps, then the fewest characters."""
         order = count()
-        heap = [
-            ((r.rank, 0, len(r.path)), next(order), id(r.target), r, r.path) for r in self.roots
-        ]
+        starts = ((Route((r.rank, 0, len(r.path)), r, r.path), id(r.target)) for r in self.roots)
+        heap = [(route.cost, next(order), key, route, False) for route, key in starts]
         heapq.heapify(heap)
         while heap:
-            cost, _, key, root, path = heapq.heappop(heap)
+            _, _, key, route, after_unnamed = heapq.heappop(heap)
             if key in self.routes:
                 continue
-            self.routes[key] = Route(cost, root, path)
+            self.routes[key] = route
             for template, child in self._edges[key]:
                 if child not in self.routes:
                     unnamed = template is _UNNAMED_STEP
-                    onward = path if unnamed and path.endswith("<…>") else follow(path, template)
-                    length = cost[1] + (_UNNAMED_COST if unnamed else 1)
-                    entry = ((root.rank, length, len(onward)), next(order), child, root, onward)
-                    heapq.heappush(heap, entry)
+                    path = route.path if unnamed and after_unnamed else follow(route.path, template)
+                    length = route.cost[1] + (_UNNAMED_COST if unnamed else 1)
+                    cost = (route.root.rank, length, len(path))
+                    onward = Route(cost, route.root, path, route.is_named and not unnamed)
+                    heapq.heappush(heap, (cost, next(order), child, onward, unnamed))
 
     def roots_by_array(self) -> dict[int, frozenset[int]]:
         """For each array's id, the positions in `roots` of all that keep it alive."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.memory import HOST, Allocator
-from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.model.identity import HOST
+from devexplorer.model.memory import Allocator
+from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.memory.roots import HANDLED_ERROR, LAST_ERROR
@@ -16,6 +17,8 @@ from devexplorer.query.kernel.state import initialized_driver
 
 
 class Freed(NamedTuple):
+    """What a release freed, or in a dry run would free."""
+
     reference_bytes: int
     cache_bytes: int
     dropped: tuple[str, ...]
@@ -24,6 +27,7 @@ class Freed(NamedTuple):
     handled_bytes: int
     problem: str | None = None
     predicted_bytes: int = 0
+    unavailable: tuple[Unavailable, ...] = ()  # what these figures leave out
 
 
 def release(place: str | None, *, dry_run: bool) -> Freed:
@@ -37,7 +41,9 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
         handled_bytes=sum(s.alone_bytes for s in found.shares if s.variable == HANDLED_ERROR),
         unnamed_bytes=sum(s.alone_bytes for s in found.shares if s.variable == NO_NAME),
     )
-    before = _allocators(place, detailed=dry_run)
+    unavailable = UnavailableLog()
+    before = _allocators(place, unavailable, detailed=dry_run)
+    freed = freed._replace(unavailable=(*found.unavailable, *unavailable.records()))
     if dry_run:
         return freed._replace(cache_bytes=sum(pool.releasable_bytes or 0 for pool in before))
     for reference in references:
@@ -48,7 +54,10 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
         perform("empty_cache", place)
     except DevExplorerError as error:  # the references are gone all the same, so report them
         problem = str(error)
-    after = {(pool.device, pool.framework): pool for pool in _allocators(place, detailed=False)}
+    after = {
+        (pool.device, pool.framework): pool
+        for pool in _allocators(place, unavailable, detailed=False)
+    }
     deallocated = uncached = 0
     for old in before:
         new = after.get(
@@ -71,12 +80,13 @@ def _total_bytes(found: Scan) -> int:
     return sum(total.bytes for total in found.totals)
 
 
-def _allocators(place: str | None, *, detailed: bool) -> list[Allocator]:
-    unavailable = UnavailableLog()
+def _allocators(
+    place: str | None, unavailable: UnavailableLog, *, detailed: bool
+) -> list[Allocator]:
     with initialized_driver(unavailable) as contexts:
         if place == HOST:
             return []
         pools = read_allocators(
-            imported_adapters(), contexts, unavailable, detailed=detailed
+            imported_adapters(unavailable), contexts, detailed=detailed
         ).allocators
     return [pool for pool in pools if place in (None, pool.device)]

@@ -35,7 +35,7 @@ class Root(NamedTuple):
 
 
 def notebook_roots(tracebacks: Iterable[TracebackType]) -> list[Root]:
-    """`tracebacks` are all that exist: IPython leaves each replaced one behind as garbage."""
+    """The variables, outputs and errors. IPython leaves old `tracebacks` behind as garbage."""
     variables = [Root("variable", name, name, value) for name, value in user_variables().items()]
     return [*variables, *_outputs(), *_errors(tracebacks)]
 

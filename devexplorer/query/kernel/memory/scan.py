@@ -1,4 +1,4 @@
-"""Each storage once, with who holds it."""
+"""Finds each storage once, with who holds it."""
 
 import gc
 import math
@@ -13,10 +13,12 @@ from itertools import compress
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from devexplorer import log
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
-from devexplorer.model.identity import is_device_place
-from devexplorer.model.memory import HIDDEN_ROOTS, HOST, Holder, LiveArrays, RootKind, Share
+from devexplorer.model.identity import HOST, is_device_place
+from devexplorer.model.memory import HIDDEN_ROOTS, Holder, LiveArrays, RootKind, Share
+from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.memory import roots
 from devexplorer.query.kernel.memory.graph import Graph, Route
 from devexplorer.query.kernel.memory.roots import LAST_ERROR, Root
@@ -26,6 +28,7 @@ _UNREACHED = Route(
     (99, 0, 0),
     Root("other", NO_NAME, "", None),
     "(no name: a running function, a library, or garbage not yet collected)",
+    is_named=False,
 )
 _SMALL_VIEW_RATIO, _SMALL_VIEW_WASTE = 4, 2**20
 
@@ -39,12 +42,13 @@ class HiddenReference(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """Plain records, on devices known as "cuda:N" or "cpu". It keeps no array alive."""
+    """What a scan found, on devices known as "cuda:N" or "cpu". It keeps no array alive."""
 
     holders: list[Holder]
     shares: list[Share]
     totals: list[LiveArrays]
     hidden_references: list[HiddenReference]
+    unavailable: tuple[Unavailable, ...]  # the frameworks whose arrays may be missing
 
 
 @dataclass(slots=True)
@@ -61,9 +65,9 @@ class _Storage:
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """No collection meanwhile, which would cost time and run the user's finalisers.
+    """Pause the garbage collector, which would cost time and run the user's finalizers.
 
-    And no frames left holding the user's objects in the traceback of an interrupt.
+    An interrupt's traceback is cleared too, or its frames would keep the user's objects alive.
     """
     was_enabled = gc.isenabled()
     gc.disable()
@@ -79,7 +83,7 @@ def gc_paused() -> Iterator[None]:
 
 def scan(place: str | tuple[str, ...] | None, budget: float = math.inf) -> Scan:
     """What lives in these places, or with None on any GPU. `TooLarge` past `budget` references."""
-    with gc_paused():
+    with gc_paused(), log.timed("the search for holders"):
         return _scan((place,) if isinstance(place, str) else place, budget)
 
 
@@ -87,12 +91,13 @@ def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
     def counts(ref: ArrayRef) -> bool:
         return is_device_place(ref.place) if places is None else ref.place in places
 
-    graph = Graph(imported_adapters(), with_host=HOST in (places or ()))
+    unavailable = UnavailableLog()
+    graph = Graph(imported_adapters(unavailable), with_host=HOST in (places or ()))
     tracebacks, loose = _tracked_objects(graph)
     starts = [*roots.notebook_roots(tracebacks), *roots.library_roots()]
     graph.build(starts, roots.root_container_ids(), budget)
     arrays = dict(graph.arrays)
-    arrays |= {id(a): graph.describe(a, adapter) for a, adapter in loose if id(a) not in arrays}
+    arrays |= {id(a): adapter.describe_array(a) for a, adapter in loose if id(a) not in arrays}
 
     # A value on the host can keep a whole graph of GPU tensors alive, so list those beside them.
     beside = places is None and any(counts(ref) for refs in arrays.values() for ref in refs)
@@ -116,15 +121,15 @@ def _scan(places: tuple[str, ...] | None, budget: float) -> Scan:
     holders = [_holder(storage, graph.routes) for storage in storages]
     holders.sort(key=lambda holder: (-holder.bytes, len(holder.path), holder.path))  # [2], [10]
     counted = [storage for storage in storages if counts(storage.ref)]
-    return Scan(holders, _shares(counted), _totals(counted), hidden_references)
+    return Scan(
+        holders, _shares(counted), _totals(counted), hidden_references, unavailable.records()
+    )
 
 
 def _tracked_objects(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any, Any]]]:
     """Every traceback and array that the collector tracks, reachable or not."""
     everything = gc.get_objects()
-    # Not torch's storage objects: once we have looked at one, it lives as long as its memory.
-    kinds = (kind for kind in graph.array_types() if kind.__name__ != "UntypedStorage")
-    wanted = set(map(id, (TracebackType, *kinds)))
+    wanted = set(map(id, (TracebackType, *graph.tracked_types())))
     found = list(compress(everything, map(wanted.__contains__, map(id, map(type, everything)))))
     tracebacks = [obj for obj in found if type(obj) is TracebackType]
     return tracebacks, [
@@ -133,7 +138,7 @@ def _tracked_objects(graph: Graph) -> tuple[list[TracebackType], list[tuple[Any,
 
 
 def _merge(views: Iterator[tuple[int, ArrayRef]]) -> list[_Storage]:
-    """Overlapping ranges are one storage, even where two frameworks share it."""
+    """The storages behind these arrays. Overlapping ranges are one, even across frameworks."""
     storages: list[_Storage] = []
     real = (view for view in views if view[1].storage_address and view[1].storage_bytes)
     for key, ref in sorted(
@@ -158,7 +163,7 @@ def _holder(storage: _Storage, routes: dict[int, Route]) -> Holder:
         views, key=lambda view: (view[0].cost[:2], -view[1].bytes, view[0].cost, view[1].address)
     )
     # A view's base is alive because of the view, so only what the user can name counts as in use.
-    named = [other for way, other in views if way is not _UNREACHED and "<…>" not in way.path]
+    named = [other for way, other in views if way.is_named]
     used = sum(size for _, size in {(other.address, other.bytes) for other in named or [ref]})
     return Holder(
         device=ref.place,

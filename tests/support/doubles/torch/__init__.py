@@ -30,8 +30,10 @@ class Stream:
 
 
 class UntypedStorage:
-    def __init__(self, size):
-        self._size, self._address = size, next(_addresses)
+    __slots__ = ("_address", "_size", "device")
+
+    def __init__(self, size, place):
+        self._size, self._address, self.device = size, next(_addresses), device(place)
 
     def nbytes(self):
         return self._size
@@ -49,7 +51,7 @@ class Tensor:
     grad = property(lambda self: None)
 
     def __init__(self, size, place):
-        self.device, self._storage = device(place), UntypedStorage(size)
+        self.device, self._storage = device(place), UntypedStorage(size, place)
         self._pool = _backend.pool(ordinal := int(place.partition(":")[2]))
         self._blocks = _backend.state.blocks
         self._blocks[self._storage.data_ptr()] = (ordinal, size)

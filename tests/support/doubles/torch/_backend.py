@@ -197,4 +197,5 @@ def module(name, base):
     made.memory_snapshot = memory_snapshot if name == "xpu" else cuda_snapshot
     made.default_generators = [SimpleNamespace(initial_seed=lambda: 7)] * 8
     made.device, made._initialized = type("device", (), {}), False
+    made._is_in_bad_fork = lambda: False
     return made

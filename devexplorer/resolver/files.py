@@ -1,10 +1,10 @@
-"""Small files of the system and of installed packages, any of which may be absent."""
+"""Reads small files of the system and of installed packages, in any process."""
 
 from pathlib import Path
 
 
 def text_of(path: Path) -> str:
-    """Empty if it cannot be read."""
+    """A file's text, or nothing if it cannot be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -1,0 +1,81 @@
+"""The one guard round the adapters, which lean on private names that any release may drop.
+
+When an adapter's method fails, its caller gets what a framework without that feature would give,
+and the reason is noted. So that framework's facts are unknown, and the rest works.
+"""
+
+from collections.abc import Callable
+from types import GeneratorType
+from typing import Any, cast
+
+from devexplorer import log
+from devexplorer.frameworks.base import Adapter, StreamRef
+from devexplorer.model.errors import describe_error
+from devexplorer.model.missing import Cause, Missing, StepFailed
+from devexplorer.model.unavailable import (
+    ALLOCATOR,
+    ARRAYS,
+    BUILD,
+    DEVICES,
+    INITIALIZATION,
+    PROFILER,
+    STREAMS,
+    UnavailableLog,
+)
+
+# Each method that reads the framework, by what is unknown if it fails. The explicit changes are
+# not here: their failure is an error for the user who asked.
+_READS = {
+    ALLOCATOR: "own_ordinals changeable_ordinals read_allocator owns_cuda_pools",
+    ARRAYS: "array_types untracked_types describe_array describe_foreign array_steps place_at",
+    BUILD: "refine_build",
+    DEVICES: "device_name has_own_devices uses_own_devices read_devices",
+    INITIALIZATION: "initialization",
+    PROFILER: "profiler profiler_start",
+    STREAMS: "stream_types describe_stream builtin_streams",
+}
+SUBJECTS = {method: subject for subject, methods in _READS.items() for method in methods.split()}
+
+
+def guarded(adapter: Adapter, unavailable: UnavailableLog | None) -> Adapter:
+    """The adapter, but with reading methods that never raise."""
+    return cast("Adapter", _Guarded(adapter, unavailable or UnavailableLog()))
+
+
+class _Guarded:
+    def __init__(self, adapter: Adapter, unavailable: UnavailableLog) -> None:
+        self._adapter, self._unavailable = adapter, unavailable
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in SUBJECTS:
+            return getattr(self._adapter, name)
+        method = vars(self)[name] = _guard(self._adapter, name, self._unavailable)
+        return method
+
+
+def _guard(adapter: Adapter, name: str, unavailable: UnavailableLog) -> Callable[..., Any]:
+    method = getattr(adapter, name)
+    has_failed = False
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        nonlocal has_failed
+        try:
+            result = method(*arguments, **options)
+            return list(result) if type(result) is GeneratorType else result
+        except StepFailed as stop:
+            failure = Missing(stop.failure.cause, str(stop), stop.failure.code)
+        except Exception as error:  # noqa: BLE001 (a new release, or a broken context)
+            if not has_failed:  # or the log would have a traceback for each array
+                log.caught(error, f"{adapter.name}'s {name}")
+            has_failed, failure = True, Missing(Cause.OTHER, describe_error(error))
+        if name == "describe_stream":  # it keeps its row, which has the reason
+            return StreamRef(None, unsafe_reason=f"its handle could not be read ({failure.reason})")
+        subject = SUBJECTS[name]
+        if subject == DEVICES:  # as when the framework's helper fails
+            unavailable.take(failure, adapter.name)
+        else:
+            place = adapter.place(arguments[0]) if name == "read_allocator" else None
+            unavailable.take(failure, f"{adapter.name} {subject}", place, topic=subject)
+        return getattr(Adapter, name)(adapter, *arguments, **options)
+
+    return call

@@ -1,0 +1,74 @@
+"""What passes between the user's process and a helper: one line of JSON each way, and a status.
+
+It is used on both sides.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
+
+from devexplorer.model.missing import Cause, Missing
+
+A = TypeVar("A")
+
+STATUS_BYTES = 256
+
+
+class Request(Generic[A]):
+    """The base of each request, a dataclass of JSON values. `A` is a `Machine`, or a JSON value."""
+
+    @classmethod
+    def handled_by(cls, function: Callable[[Self], A]) -> "Handler":
+        """This request with the helper's function for it, so that mypy holds the two together."""
+        return Handler(cls, function)
+
+
+class Handler(NamedTuple):
+    request: type[Request[Any]]
+    function: Callable[[Any], Any]
+
+
+class FailedCall(NamedTuple):
+    """A call that ended a helper, and that the next helper is to skip."""
+
+    target: str
+    function: str
+    reason: str
+    hung: bool = False
+
+    def as_missing(self, prefix: str = "") -> Missing:
+        return Missing(Cause.HUNG if self.hung else Cause.CRASHED, prefix + self.reason)
+
+
+class Envelope(TypedDict):
+    """A request as it is sent. `request` is the name of its class."""
+
+    request: str
+    fields: dict[str, Any]
+    failed_calls: list[FailedCall]
+
+
+class Reply(TypedDict, total=False):
+    """An answer as it is sent. It has one of these keys."""
+
+    machine: dict[str, Any]  # as its changes from the last answer to the same request
+    value: Any
+    error: str
+
+
+class CurrentCall(NamedTuple):
+    """The call that a helper is in. `target` is its device, or empty for the whole library."""
+
+    target: str
+    function: str
+    limit_seconds: float
+    serial: int
+
+
+def read_current_call(status_descriptor: int) -> CurrentCall | None:
+    """What a helper last wrote to the status file that it shares with the user's process."""
+    try:
+        return CurrentCall(*json.loads(os.pread(status_descriptor, STATUS_BYTES, 0)))
+    except ValueError:  # blank between calls, or caught half written
+        return None

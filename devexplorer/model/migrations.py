@@ -1,0 +1,46 @@
+"""Brings the JSON of a file that an earlier release saved up to today's records.
+
+Such a file says why a value is unknown only in words. The patterns here match those releases'
+wordings, and so must stay as they are when today's messages change.
+"""
+
+import re
+from typing import Any
+
+from devexplorer.model.missing import Cause
+from devexplorer.model.unavailable import ALLOCATOR, PROCESSES, REPORT, STREAMS
+
+# The first pattern that is found wins.
+_CAUSES = {
+    r" hung \(": Cause.HUNG,
+    r" crashed ": Cause.CRASHED,
+    r"^no NVIDIA driver is installed \(": Cause.NO_DRIVER,
+    r"^no answer yet: ": Cause.STARTING,
+    r"^GPM needs two readings": Cause.TOO_EARLY,
+    r"^torch's build for XPU or ROCm finds no|^SYCL lists no device": Cause.NONE_LISTED,
+}
+_TOPICS = {r" allocator$": ALLOCATOR, r" streams$": STREAMS, r"^processes [0-9]": PROCESSES}
+
+
+def migrate(document: dict[str, Any]) -> None:
+    """Edit a file's content in place. Anything of the wrong shape is left for `decode` to name."""
+    for machine in (document, *_objects(document, "members")):
+        for entry in _objects(machine, "unavailable"):
+            if "cause" not in entry:
+                _add_cause(entry)
+
+
+def _objects(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    items = parent.get(key)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _add_cause(entry: dict[str, Any]) -> None:
+    field, reason = str(entry.get("field")), str(entry.get("reason"))
+    entry["cause"] = next(
+        (c for sign, c in _CAUSES.items() if re.search(sign, reason)), Cause.OTHER
+    )
+    entry["topic"] = next((t for sign, t in _TOPICS.items() if re.search(sign, field)), None)
+    if field == REPORT:  # "FILE, line 3: ..." or "FORMAT (FILE, line 3) ..."
+        in_brackets = re.findall(r"\((.{1,4096}?), line [0-9]+\)", reason)
+        entry["files"] = in_brackets or re.findall(r"(?s)^(.+), line [0-9]", reason)

@@ -1,0 +1,101 @@
+"""Each request that a helper answers, with the type of its answer.
+
+A kernel's first numbers wait for this module on both sides, so it imports nothing slow.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from devexplorer.ipc.messages import Request
+
+if TYPE_CHECKING:
+    from devexplorer.model.records import Machine  # noqa: F401 (in the answers' types)
+    from devexplorer.model.work import Route
+
+# helpers/nvml.py
+
+
+class ReadQuickSummary(Request[dict[str, dict[str, Any]]]):
+    """The least that is worth showing of each device: its fields by name, by label."""
+
+
+class ReadInventory(Request["Machine"]):
+    """All that NVML knows."""
+
+
+@dataclass
+class Tick(Request["Machine"]):
+    """Fresh telemetry and processes, after the samples taken while the kernel was too busy."""
+
+    interval_seconds: float
+
+
+class StopTicks(Request[None]):
+    """Stop sampling between ticks, so that the helper can go idle and end."""
+
+
+@dataclass
+class ResolveFunction(Request["Machine"]):
+    """Whether the driver has a function. helpers/cuda.py answers this for libcuda's."""
+
+    name: str
+    version: int | None = None
+
+
+# helpers/recorder.py
+
+
+@dataclass
+class Record(Request["Machine"]):
+    """What was sampled for a recording since this was last asked."""
+
+    key: int
+    interval_seconds: float
+    first: bool = False
+    last: bool = False
+
+
+@dataclass
+class ReadKernelBytes(Request[dict[str, int | None]]):
+    """The kernel's memory on each of these devices. The helper then stays until `StopWatching`."""
+
+    uuids: list[str]
+
+
+class StopWatching(Request[None]):
+    """Let the helper end when it is idle."""
+
+
+# helpers/cuda.py
+
+
+class ReadCudaDevices(Request["Machine"]):
+    """The devices as CUDA sees them under the helper's environment."""
+
+
+class RunProbes(Request["Machine"]):
+    """The deep checks, on each visible device."""
+
+
+# helpers/copies.py
+
+
+@dataclass
+class MeasureCopy(Request["Machine"]):
+    """One timed and checked route. Its ends are the helper's ordinals, and None is the host."""
+
+    route: "Route"
+    source: int | None
+    target: int | None
+    max_bytes: int
+
+
+# helpers/vendors.py
+
+
+class ReadSyclDevices(Request["Machine"]):
+    """The devices that SYCL lists."""
+
+
+class ReadTorchDevices(Request["Machine"]):
+    """The devices of torch's XPU or ROCm build."""

@@ -1,0 +1,16 @@
+"""One card's `Telemetry`, from the rows of `FIELDS` that it names and from GPM."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from devexplorer.model.records import TELEMETRY_FIELDS, Telemetry
+from devexplorer.model.unavailable import UnavailableLog
+from devexplorer.query.nvml.cards import Card
+from devexplorer.query.nvml.fields import named
+
+_FIELDS = named(TELEMETRY_FIELDS)
+
+
+def read_telemetry(card: Card, gpm: Mapping[str, Any], unavailable: UnavailableLog) -> Telemetry:
+    """The card's values now, with GPM's, which its caller reads on a schedule of its own."""
+    return Telemetry(**unavailable.take_all({**card.read(_FIELDS), **gpm}, card.id))

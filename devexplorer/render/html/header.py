@@ -1,0 +1,42 @@
+"""What stands above and below the tabs: the source, the notices and the age of the facts."""
+
+from markupsafe import Markup
+
+from devexplorer.analysis.doctor import examine
+from devexplorer.model.records import Machine
+from devexplorer.render import formatting
+from devexplorer.render.html.templating import fill
+from devexplorer.render.text.findings import tally
+
+
+def source_badge(machine: Machine) -> tuple[str, str]:
+    """The text and tone of the badge that names a view's source."""
+    is_here = machine.source.kind == "live" and not machine.source.file
+    return formatting.source_name(machine), "accent" if is_here else "warn"
+
+
+def header(machine: Machine, status: str = "") -> Markup:
+    """The source, the host, the count of the doctor's findings and `status`, on one line."""
+    found = examine(machine)
+    return fill(
+        "header",
+        source=source_badge(machine),
+        facts=formatting.host_facts(machine),
+        tally=tally(found),
+        worst=found[0].severity if found else None,
+        status=status,
+    )
+
+
+def notice(text: str | None, machine: Machine | None = None) -> Markup:
+    """A message, and what a machine's source says of itself."""
+    machine = machine or Machine()
+    notes = formatting.report_notes(machine)
+    return fill("notice", notice=text, description=machine.source.description, notes=notes)
+
+
+def age(machine: Machine, *, is_live: bool) -> Markup:
+    """When the kernel's facts were read."""
+    read_at = machine.kernel.read_at if machine.kernel else None
+    ago = formatting.age(read_at) if read_at is not None and is_live else None
+    return fill("age", read_at=read_at, ago=ago)

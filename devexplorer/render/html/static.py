@@ -1,0 +1,37 @@
+"""The static output: a machine as HTML that stays in the notebook, and needs no kernel."""
+
+from collections.abc import Iterator
+
+from markupsafe import Markup
+
+from devexplorer.model.records import Machine
+from devexplorer.render import formatting
+from devexplorer.render.html import header
+from devexplorer.render.html.templating import fill, stylesheet
+from devexplorer.render.sections import Output, Section, sections_for, sections_of
+
+
+def static_html(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
+    """The first tab, with the others folded below it."""
+    sections = sections_for(Output.STATIC, sections_of(machine), machine)
+    if not (machine.devices or machine.members):  # the first says why; the rest would be empty
+        del sections[1:]
+    (_, first, _), *folded = (block for each in sections for block in _blocks(each, machine))
+    body = fill(
+        "static",
+        css_class=css_class,
+        header=header.header(machine, formatting.as_of(machine)),
+        notice=header.notice(notice, machine),
+        first=first,
+        folded=folded,
+    )
+    return str(stylesheet() + body)
+
+
+def _blocks(section: Section, machine: Machine) -> Iterator[tuple[str, Markup, object]]:
+    """A title, its HTML and whether it is unfolded. Each subsection but the first has its own."""
+    inner = sections_for(Output.STATIC, section.subsections, machine)
+    panes = (*section.panes, *(inner[0].panes if inner else ()))
+    yield section.title, Markup().join(pane(machine) for pane in panes), section.unfolded(machine)
+    for subsection in inner[1:]:
+        yield from _blocks(subsection, machine)

@@ -1,0 +1,141 @@
+"""The one list of tabs, for the widget, a notebook's static output and the saved page."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+from functools import partial
+
+from markupsafe import Markup
+
+from devexplorer.analysis.peers import KINDS, MEASURED
+from devexplorer.model.records import Machine
+from devexplorer.render.html import cluster, devices, doctor, memory, peers, recording, streams
+from devexplorer.render.views.fleet import METRICS
+
+Pane = Callable[[Machine], Markup]
+_Test = Callable[[Machine], object]
+
+
+class Output(Flag):
+    WIDGET = auto()
+    STATIC = auto()  # stays in the notebook's file, so it leaves out what is large
+    PAGE = auto()
+
+
+@dataclass(frozen=True)
+class Section:
+    """A tab, or a tab within a tab: its `panes`, then its `subsections`, then its `notes`."""
+
+    title: str
+    panes: tuple[Pane, ...] = ()
+    subsections: tuple["Section", ...] = ()
+    notes: tuple[Pane, ...] = ()  # about the subsections, which the static output takes apart
+    outputs: Output = Output.WIDGET | Output.STATIC | Output.PAGE
+    ticking: bool = False  # the widget draws its first pane every second
+    dated: bool = False  # it shows the kernel's facts, so the widget says how old they are
+    exists: _Test = lambda _machine: True  # the widget has it regardless, so that no tab moves
+    unfolded: _Test = lambda _machine: False  # in the static output
+
+
+def sections_for(
+    output: Output, sections: tuple[Section, ...], machine: Machine | None = None
+) -> list[Section]:
+    """Those of the sections that an output has, for this machine if one is given."""
+    return [s for s in sections if output in s.outputs and (machine is None or s.exists(machine))]
+
+
+def _is_measured(machine: Machine) -> bool:
+    return bool(machine.transfers)
+
+
+def _is_report_of_links(machine: Machine) -> bool:
+    return machine.source.kind == "report" and any(link.kind for link in machine.links)
+
+
+_NOT_STATIC = Output.WIDGET | Output.PAGE
+
+HEATMAPS = {
+    kind: Section(
+        kind.capitalize(),
+        (partial(peers.heatmap, kind=kind),),
+        outputs=_NOT_STATIC | Output.STATIC if kind == "link" else _NOT_STATIC,
+        exists=_is_measured if kind in MEASURED else Section.exists,
+    )
+    for kind in KINDS
+}
+
+# These have controls too, in widgets/tabs/.
+PROPERTIES = Section("Properties", (devices.properties,), outputs=_NOT_STATIC)
+PEERS = Section(
+    "Peers",
+    subsections=(
+        *HEATMAPS.values(),
+        Section("Copies", (peers.transfers,), outputs=_NOT_STATIC, exists=_is_measured),
+        Section("Affinity", (peers.affinity,), outputs=_NOT_STATIC),
+    ),
+    notes=(peers.measured_notes,),
+    unfolded=_is_report_of_links,
+)
+MEMORY = Section(
+    "Memory",
+    subsections=(
+        Section("Ledger", (memory.ledger,), ticking=True),
+        Section("Holders", (memory.holders,)),
+        Section("Allocators", (memory.allocators,), outputs=_NOT_STATIC),
+    ),
+    dated=True,
+)
+
+HOST_SECTIONS = (
+    Section("Recording", (recording.recording,), outputs=Output.PAGE, exists=lambda m: m.span),
+    Section("Overview", (devices.overview, devices.identity), ticking=True),
+    Section(
+        "Measured copies",
+        (peers.measured,),
+        outputs=Output.STATIC,
+        exists=_is_measured,
+        unfolded=lambda machine: not machine.source.demo,
+    ),
+    PROPERTIES,
+    PEERS,
+    MEMORY,
+    Section("Streams", (streams.streams,), dated=True),
+    Section("Processes", (devices.processes,), ticking=True),
+    Section(
+        "Doctor",
+        subsections=(
+            Section("Findings", (doctor.findings,)),
+            Section("Initialization", (doctor.initialization,), outputs=_NOT_STATIC),
+            Section("Frameworks", (doctor.frameworks,), outputs=_NOT_STATIC),
+            Section("Libraries", (doctor.libraries,), outputs=_NOT_STATIC),
+            Section("Entry points", (doctor.entry_points,), outputs=_NOT_STATIC),
+        ),
+    ),
+    Section("Cells", (recording.cells,), outputs=Output.PAGE, exists=lambda m: m.cells),
+)
+
+# The page fills this with each host's own tabs. The widget has a menu of hosts instead.
+HOSTS = Section("Hosts", outputs=Output.PAGE)
+
+CLUSTER_SECTIONS = (
+    Section(
+        "Fleet",
+        (cluster.outliers,),
+        tuple(
+            Section(
+                metric.title,
+                (partial(cluster.fleet_map, metric=name),),
+                outputs=_NOT_STATIC | Output.STATIC if name == "memory" else _NOT_STATIC,
+            )
+            for name, metric in METRICS.items()
+        ),
+    ),
+    HOSTS,
+    Section("Workers", (cluster.workers,)),
+    Section("Doctor", (doctor.findings,)),
+)
+
+
+def sections_of(machine: Machine) -> tuple[Section, ...]:
+    """A cluster's tabs, or one host's."""
+    return CLUSTER_SECTIONS if machine.members else HOST_SECTIONS

@@ -1,0 +1,50 @@
+"""A recording as plain text."""
+
+from devexplorer.analysis.lookup import why_no_devices
+from devexplorer.analysis.profile import trace
+from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.summary import devices_of_interest
+from devexplorer.model import units
+from devexplorer.model.records import Machine
+from devexplorer.model.text import printable
+from devexplorer.render import formatting
+from devexplorer.render.text.columns import columns
+from devexplorer.render.views import recording as view
+
+
+def as_text(machine: Machine) -> str:
+    lines = [f"{formatting.source_name(machine)} · {view.heading(machine)}"]
+    if not machine.devices:
+        lines.append(why_no_devices(machine))
+    sections = ["\n".join(map(printable, lines))]
+    for device in devices_of_interest(machine):
+        reading = read_recording(machine, device.id) or "its load is unknown"
+        table = columns(("Figure", "Value", "Of", "How"), view.rows(machine, device))
+        above, below = f"{device.label}: {reading}", view.counters(machine, device)
+        sections.append(f"{printable(above)}\n{table}\n{printable(below)}")
+    if machine.lanes:
+        labels = machine.labels()
+        lanes = [
+            (
+                labels[lane.device],
+                lane.name,
+                len(lane.activities),
+                units.duration(trace.busy_seconds(lane)),
+            )
+            for lane in machine.lanes
+        ]
+        kernels = [
+            (units.duration(total.total_seconds), total.calls, view.short_name(total.name)[:90])
+            for total in trace.top_kernels(machine.lanes)[: view.TOP_KERNELS]
+        ]
+        sections.append(columns(("Device", "Stream", "Records", "Busy"), lanes))
+        sections.append(columns(("Time", "Calls", "Kernel"), kernels))
+    elif machine.trace:
+        sections.append(view.EMPTY_TRACE)
+    remarks = (
+        *view.faults(machine),
+        *view.device_shares(machine),
+        *view.trace_warnings(machine),
+        *view.notes(machine),
+    )
+    return "\n\n".join(filter(None, [*sections, "\n".join(map(printable, remarks))]))

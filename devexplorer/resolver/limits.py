@@ -1,0 +1,19 @@
+"""Runs in a helper: how long each driver call may take before it counts as hung."""
+
+from devexplorer.ipc.guard import Guard
+
+# Without persistence mode these wake every card first, which takes seconds on a healthy machine.
+_LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0, "starting SYCL": 30.0, "starting torch": 120.0}
+_LIMITS |= dict.fromkeys(("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "NVRTC"), 20.0)
+_LIMITS |= dict.fromkeys(
+    ("cuMemHostAlloc", "cuCtxEnablePeerAccess", "cuCtxDisablePeerAccess"), 20.0
+)
+# These may queue behind others' work.
+_LIMITS |= dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData", "cuMemAlloc"), 10.0)
+_LIMITS |= dict.fromkeys(("cuCtxSynchronize", "cuMemcpyAsync", "cuMemcpyPeerAsync"), 5.0)
+_GATEWAYS = {"nvmlDeviceGetHandleByIndex", "cuDeviceGet"}
+
+
+def driver_guard(status_descriptor: int) -> Guard:
+    """The guard for a helper's driver calls."""
+    return Guard(status_descriptor, _LIMITS, _GATEWAYS)

@@ -1,0 +1,93 @@
+"""When a framework's private name is gone, its facts are unknown, and the rest works."""
+
+import importlib.util
+
+import pytest
+
+import devexplorer as dx
+from tests.support import simulated
+
+
+@pytest.mark.skipif(importlib.util.find_spec("jax") is None, reason="needs JAX")
+@pytest.mark.parametrize("gone", ["_arrays", "ArrayImpl", "xla_bridge"])
+def test_a_release_of_jax_that_lacks_a_name(gone, no_driver):
+    @no_driver.configure(GONE=gone).run
+    def _():
+        import os
+        import sys
+
+        import jax
+        import numpy as np
+        import pytest
+
+        theirs, ours = jax.numpy.zeros(2**20), np.zeros(2**20)
+        arrays, gone = sys.modules["jax._src.array"], os.environ["GONE"]
+        if gone == "_arrays":
+            del arrays.ArrayImpl._arrays
+        elif gone == "ArrayImpl":
+            del arrays.ArrayImpl
+        else:
+            del sys.modules["jax._src.xla_bridge"]
+
+        table = dx.holders("cpu")
+        assert "ours" in set(table.path)
+        assert dx.locate(ours).size_bytes == 2**23
+        if gone == "xla_bridge":  # which its arrays do not need
+            assert "theirs" in set(table.path)
+            reasons = dx.snapshot().unavailable.set_index("field").reason
+            assert gone in reasons["jax initialization"]
+            sys.exit()
+        for first in (table.iloc[0], dx.holders("cpu", by="variable").iloc[0]):
+            assert first.variable.startswith("(jax arrays are unknown: AttributeError")
+            assert gone in first.variable
+        assert table.bytes.isna().tolist().count(True) == 1
+        for result in (dx.release("cpu"), dx.locate([ours, theirs])):
+            assert "The jax arrays could not be read: AttributeError" in repr(result)
+        with pytest.raises(dx.DevExplorerError, match="The jax arrays could not be read"):
+            dx.locate([theirs])
+
+
+def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
+    @sim.run
+    def _():
+        import ctypes
+
+        from tests.support.simulated import user
+
+        user.use_device()
+        user.library.simFillPool(0, ctypes.c_uint64(2**31), ctypes.c_uint64(2**30))
+        user.fake_cupy()
+        import cupy
+
+        kept = cupy.ndarray(2**20)  # noqa: F841
+        assert dx.snapshot().allocators.framework.tolist() == ["cupy", "CUDA pool"]
+        simulated.set_faults("999 cuMemPoolGetAttribute -1")
+        snapshot = dx.snapshot()
+        assert snapshot.allocators.framework.tolist() == ["cupy"]
+        reasons = snapshot.unavailable.set_index(["device", "field"]).reason
+        assert "cuMemPoolGetAttribute" in reasons["GPU0", "CUDA pool allocator"]
+        assert "The CUDA pool allocator could not be read" in snapshot.save("x.html").read_text()
+        assert dx.actions.empty_cache().framework.tolist() == ["cupy"]
+
+
+def test_arrays_that_cannot_be_read_are_not_called_unreachable(sim):
+    @sim.run
+    def _():
+        import os
+
+        from tests.support.simulated import user
+
+        user.use_device()
+        simulated.set_processes((0, os.getpid(), 2**31))
+        module = user.fake_cupy()
+        import cupy
+
+        kept = cupy.ndarray(2**30)  # noqa: F841
+        del module.MemoryPointer, module.stream._BaseStream
+        snapshot = dx.snapshot()
+        parts = snapshot.memory.set_index("part").bytes
+        assert parts["allocated"] == 2**30
+        assert "allocated, not reachable" not in parts
+        assert "cupy arrays are unknown" in snapshot.holders.path[0]
+        for note in ("The cupy arrays could not be read", "Some cupy streams may be missing"):
+            assert note in snapshot._repr_html_()
