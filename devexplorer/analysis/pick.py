@@ -11,7 +11,7 @@ from devexplorer.model.records import Device, Machine
 from devexplorer.model.unavailable import WHOLE_DEVICE
 
 _PCIE_RANKS = {"SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
-_MOST_SETS = 20_000
+_MAX_SETS = 20_000
 # Free memory within this share of the freest card's is as good, and lets the links decide.
 _STEP = 0.1
 _BUSY_PERCENT = 50
@@ -31,7 +31,7 @@ def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
         )
     usable.sort(key=_free_bytes, reverse=True)
     most = max(_free_bytes(usable[0]), 1)
-    while math.comb(len(usable), count) > _MOST_SETS:
+    while math.comb(len(usable), count) > _MAX_SETS:
         usable.pop()
     ranks = {(link.device, link.peer): _link_rank(link.kind) for link in machine.links}
     freeness = {

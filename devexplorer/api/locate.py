@@ -14,7 +14,7 @@ from devexplorer.query.kernel.pointers import MemoryLocation, find_locations
 from devexplorer.render.formatting import cuda_name, unreadable
 from devexplorer.render.text.columns import columns
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -74,10 +74,10 @@ class Location:
             for parts in self.groups.values()
         ]
         lines = [
-            f"Odd one out: {part.path} is on {_where(part)}." for part in self.odd[:_MOST_NAMED]
+            f"Odd one out: {part.path} is on {_where(part)}." for part in self.odd[:_MAX_NAMED]
         ]
-        if len(self.odd) > _MOST_NAMED:
-            lines.append(f"... and {len(self.odd) - _MOST_NAMED} more.")
+        if len(self.odd) > _MAX_NAMED:
+            lines.append(f"... and {len(self.odd) - _MAX_NAMED} more.")
         table = columns(("Where", "Memory", "Arrays", "Size"), rows)
         return "\n".join([table, *map(printable, (*lines, *self._notes))])
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-DEFAULT_HZ, MOST_RECORDS = 20, 100_000
+DEFAULT_HZ, MAX_RECORDS = 20, 100_000
 _SLOWEST_HZ, _FASTEST_HZ = 0.5, 200
 _FOLDER = "recordings"
 _latest: list["Recording"] = []
@@ -39,15 +39,15 @@ class Recording:
     """
 
     def __init__(
-        self, _machine: Machine | None = None, /, *, _interval: float = 0, _most_records: int = 0
+        self, _machine: Machine | None = None, /, *, _interval: float = 0, _max_records: int = 0
     ) -> None:
-        self._result, self._interval, self._most_records = _machine, _interval, _most_records
+        self._result, self._interval, self._max_records = _machine, _interval, _max_records
         self._recorder: Recorder | None = None
 
     def __enter__(self) -> Self:
         if self._recorder or self._result:
             raise DevExplorerError("A recording runs only once. Call dx.record() again.")
-        tracer = tracer_for(self._most_records) if self._most_records else None
+        tracer = tracer_for(self._max_records) if self._max_records else None
         self._recorder = Recorder(self._interval, tracer)
         return self
 
@@ -199,7 +199,7 @@ def _table(machine: Machine, name: str) -> "pd.DataFrame":
 
 
 def record(
-    *, hz: float = DEFAULT_HZ, trace: bool = False, max_records: int = MOST_RECORDS
+    *, hz: float = DEFAULT_HZ, trace: bool = False, max_records: int = MAX_RECORDS
 ) -> Recording:
     """A context manager that samples every GPU `hz` times a second, from a helper process.
 
@@ -214,7 +214,7 @@ def record(
         raise DevExplorerError(f"hz must be from {_SLOWEST_HZ} to {_FASTEST_HZ}, not {hz!r}.")
     if not isinstance(max_records, int) or max_records < 1:
         raise DevExplorerError(f"max_records must be a positive integer, not {max_records!r}.")
-    return Recording(_interval=1 / hz, _most_records=max_records if trace else 0)
+    return Recording(_interval=1 / hz, _max_records=max_records if trace else 0)
 
 
 def recording(source: Snapshot | StrPath | None = None) -> Recording:

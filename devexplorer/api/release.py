@@ -8,7 +8,7 @@ from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.release import release as drop_hidden
 from devexplorer.render.formatting import unreadable
 
-_MOST_NAMED = 9
+_MAX_NAMED = 9
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -26,7 +26,7 @@ class Released:
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        names = some(self.dropped, _MOST_NAMED)
+        names = some(self.dropped, _MAX_NAMED)
         lines = [
             (
                 f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from devexplorer.model.errors import DevExplorerError
 
 StrPath = str | os.PathLike[str]
-MOST_BYTES = 2 * 2**30
+MAX_BYTES = 2 * 2**30
 
 
 def as_path(path: StrPath) -> Path:
@@ -47,9 +47,9 @@ def read_stream(file: BinaryIO, name: str) -> str:
 
 
 def check_size(name: str, size: int) -> None:
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise DevExplorerError(
-            f"{name} is larger than the limit of {MOST_BYTES / 2**30:g} GiB. Split it, or keep"
+            f"{name} is larger than the limit of {MAX_BYTES / 2**30:g} GiB. Split it, or keep"
             " fewer columns."
         )
 

@@ -1,4 +1,4 @@
-"""cuda.core. It has a default stream, but no current one."""
+"""cuda.core: its devices and streams. It has a default stream, but no current one."""
 
 import sys
 from collections.abc import Iterator

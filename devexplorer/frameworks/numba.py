@@ -1,4 +1,4 @@
-"""Numba's CUDA target. It has a default stream, but no current one."""
+"""Numba's CUDA target: its devices and streams. It has a default stream, but no current one."""
 
 import sys
 import weakref

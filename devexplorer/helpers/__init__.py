@@ -1,1 +1,1 @@
-"""The programs that run in helper processes, one a file. Its `start` gives its server."""
+"""The programs that run in helper processes, one a file. Each has a `start` function."""

@@ -1,4 +1,4 @@
-"""A helper process's first lines. It is run by path, so that the working folder plays no part."""
+"""Runs in a helper: its first lines. It is run by path, so the working folder plays no part."""
 
 import importlib
 import importlib.util

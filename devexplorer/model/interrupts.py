@@ -17,8 +17,8 @@ _Action = ctypes.c_uint64 * 32  # room for any system's `struct sigaction`
 
 
 @contextmanager
-def uninterrupted(most_held: float = math.inf) -> Iterator[None]:
-    """An interrupt comes after the block, unless it is one more than `most_held`."""
+def uninterrupted(max_held: float = math.inf) -> Iterator[None]:
+    """Hold interrupts back until the block ends. One more than `max_held` gets through."""
     previous = signal.getsignal(signal.SIGINT)
     if not callable(previous) or threading.current_thread() is not threading.main_thread():
         yield
@@ -27,7 +27,7 @@ def uninterrupted(most_held: float = math.inf) -> Iterator[None]:
 
     def hold(number: int, frame: FrameType | None) -> None:
         held.append(frame)
-        if len(held) > most_held:
+        if len(held) > max_held:
             previous(number, frame)
 
     native = _Action()  # a library may have put its own handler in front of Python's

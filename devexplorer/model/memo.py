@@ -1,4 +1,4 @@
-"""Two small caches."""
+"""Caches for a function's last result, and for a function of a class."""
 
 from collections.abc import Callable
 from functools import cache, wraps

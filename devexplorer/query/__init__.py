@@ -1,1 +1,1 @@
-"""Questions about the machine and this process, answered as model records."""
+"""Reads the machine and this process as records. Each folder names the process that runs it."""

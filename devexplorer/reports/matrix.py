@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from devexplorer.reports.lines import Lines, excerpt
-from devexplorer.reports.report import MOST_DEVICES
+from devexplorer.reports.report import MAX_DEVICES
 
 CPU_LIST = re.compile(r"[0-9]{1,5}(?:-[0-9]{1,5})?+(?:,[0-9]{1,5}(?:-[0-9]{1,5})?+)*+")
 
@@ -21,7 +21,7 @@ def read_rows(
 
     The cursor is on a row while it is given. Rows past the first `needed` may be absent.
     """
-    if len(labels) > MOST_DEVICES or len(set(labels)) < len(labels):
+    if len(labels) > MAX_DEVICES or len(set(labels)) < len(labels):
         raise lines.error("the header above names a device twice, or too many")
     is_cell = re.compile(cell).fullmatch
     for position, label in enumerate(labels):

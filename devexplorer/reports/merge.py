@@ -24,7 +24,7 @@ from devexplorer.model.unavailable import PROCESSES, REPORT, Unavailable
 from devexplorer.model.vendors import VENDORS, device_label
 from devexplorer.model.work import Transfer
 from devexplorer.reports.placement import Card, Placement, agree, contradiction, place
-from devexplorer.reports.report import MOST_DEVICES, Entry, Key, Report, Values
+from devexplorer.reports.report import MAX_DEVICES, Entry, Key, Report, Values
 
 _ORDER = {"tool": 0, "none": 1, "runtime": 2}
 _CHANGING = frozenset(TELEMETRY_FIELDS) - {"memory_total_bytes"}
@@ -42,7 +42,7 @@ _EXPECTED = (
     *TELEMETRY_FIELDS,
 )
 _NOT_GIVEN = "the report does not give it"
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 
 End = Card | str
 
@@ -87,9 +87,9 @@ class _Merger:
         self._notes: dict[str, None] = {}
 
     def add(self, report: Report) -> None:
-        if len(report.devices) > MOST_DEVICES:
+        if len(report.devices) > MAX_DEVICES:
             raise DevExplorerError(
-                f"{report} lists more than {MOST_DEVICES} devices, which no machine has."
+                f"{report} lists more than {MAX_DEVICES} devices, which no machine has."
             )
         self._notes |= dict.fromkeys(report.notes)
         for build in report.frameworks:
@@ -135,9 +135,9 @@ class _Merger:
                 )
             if report.complete:
                 self._complete.setdefault(report.vendor, report)
-        if count > MOST_DEVICES:
+        if count > MAX_DEVICES:
             raise DevExplorerError(
-                f"With {report} there are more than {MOST_DEVICES} GPUs, which no machine has."
+                f"With {report} there are more than {MAX_DEVICES} GPUs, which no machine has."
             )
         ends: dict[Key, End] = {}
         cards = {}
@@ -229,7 +229,7 @@ class _Merger:
         ]
         samples.sort(key=lambda sample: sample.time)
         versions = {name: value for (_, name), (value, _) in reversed(self._host.items())}
-        notes = list(self._notes)[:_MOST_NOTES]
+        notes = list(self._notes)[:_MAX_NOTES]
         if not devices:
             notes.append("the report lists no GPU")
         return Machine(

@@ -8,7 +8,7 @@ from devexplorer.model.setup import Framework
 from devexplorer.model.vendors import NVIDIA
 from devexplorer.model.work import Transfer
 
-MOST_DEVICES = 256
+MAX_DEVICES = 256
 # The vendor's tool and its programming interface each have an order of their own.
 Numbering = Literal["tool", "runtime", "none"]
 # A device's number in the report, and that of its slice or tile; or a NIC's label.

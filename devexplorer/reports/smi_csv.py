@@ -10,7 +10,7 @@ from typing import Any
 from devexplorer.model.records import TELEMETRY_FIELDS, Telemetry
 from devexplorer.reports.csv_rows import COMMAND, Row, Rows, find_start, read_header
 from devexplorer.reports.lines import Format, Lines, excerpt
-from devexplorer.reports.report import MOST_DEVICES, Report
+from devexplorer.reports.report import MAX_DEVICES, Report
 from devexplorer.reports.rounds import devices_in_a_round
 from devexplorer.reports.smi_fields import BY_NAME, FIELDS, fill
 from devexplorer.reports.values import LogClock, whole
@@ -76,13 +76,13 @@ class _Table:
                 raise self._lines.error(str(error)) from None
             if identity is None:
                 rows[len(readings) - 1] = self._lines.number, row
-                rows.pop(len(readings) - 1 - MOST_DEVICES, None)
+                rows.pop(len(readings) - 1 - MAX_DEVICES, None)
             else:
                 key = row[identity].strip()
                 rows[key] = self._lines.number, row
                 keys.append(sys.intern(key))
-                if len(rows) > MOST_DEVICES:
-                    raise self._lines.error(f"it names more than {MOST_DEVICES} GPUs")
+                if len(rows) > MAX_DEVICES:
+                    raise self._lines.error(f"it names more than {MAX_DEVICES} GPUs")
         if not readings:
             if expected:
                 raise self._lines.cut_short("the CSV has no row under its header")
@@ -157,7 +157,7 @@ class _Table:
             )
         else:
             count = None
-        if count is None or count > MOST_DEVICES:
+        if count is None or count > MAX_DEVICES:
             raise self._lines.error(
                 "it cannot be told which rows are of which GPU. Add index to --query-gpu",
                 self._first_line,

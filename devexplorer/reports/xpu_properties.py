@@ -10,7 +10,7 @@ from devexplorer.reports.report import Entry, Report
 _START = r"(?:\* )?(?:\[([0-9]{1,4})\]:? ?)?_XpuDeviceProperties\("
 _PAIR = re.compile(r"(\w{1,60})=('[^']{0,200}'|\[[^\]]{0,100}\]|[^ ,)'[]{1,60})(?:\)|,? ?)")
 _SCALES = {"KB": 2**10, "MB": 2**20, "MHz": 1, "-bit": 1, "": 1}
-_MOST_LINES = 40
+_MAX_LINES = 40
 
 
 def _read(lines: Lines) -> Report:
@@ -18,7 +18,7 @@ def _read(lines: Lines) -> Report:
     while re.search(_START, lines.text):
         first, text = lines.number, lines.text
         lines.advance()
-        for _ in range(_MOST_LINES):  # documentation wraps it
+        for _ in range(_MAX_LINES):  # documentation wraps it
             if not text.endswith((",", "\\")) or re.search(_START, lines.text):
                 break
             text = " ".join((text.rstrip("\\ "), lines.text))

@@ -1,4 +1,4 @@
-"""The driver functions that may be called in the user's process."""
+"""Runs in the user's process: the list of driver functions that may be called there."""
 
 # docs/safety.md lists them for users.
 KERNEL_CALLS = frozenset(

@@ -13,7 +13,7 @@ from devexplorer.query.kernel.namespace import shell
 from devexplorer.query.machine.reader import stop_sampling
 
 # A page reload hides from us which views are gone, so their number needs a bound.
-MOST_OPEN = 8
+MAX_OPEN = 8
 
 
 class View(Protocol):
@@ -41,7 +41,7 @@ class Ticker:
         if previous := self._views.get(slot):
             previous.close()
         self._views[slot] = view
-        for oldest in list(self._views.values())[:-MOST_OPEN]:
+        for oldest in list(self._views.values())[:-MAX_OPEN]:
             oldest.close()
         if self._hooked is None and (ipython := shell()):
             ipython.events.register("post_run_cell", self._after_cell)

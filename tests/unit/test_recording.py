@@ -10,7 +10,7 @@ from devexplorer.analysis.profile.load import read_recording
 from devexplorer.analysis.profile.summary import summary
 from devexplorer.model.records import Device, Machine, Sample, Telemetry
 from devexplorer.model.work import AllocatorChange, Span
-from devexplorer.query.common.series import MOST_SAMPLES, Series
+from devexplorer.query.common.series import MAX_SAMPLES, Series
 
 GIB = 2**30
 
@@ -80,7 +80,7 @@ def test_hours_stay_bounded_and_keep_their_peaks_and_means():
             largest = max(largest, len(series.samples()))
     kept = {round(sample.time * 20) for sample in series.samples()}
     assert series.thinned
-    assert largest <= MOST_SAMPLES
+    assert largest <= MAX_SAMPLES
     assert {0, *odd, count - 1} <= kept
     means = {tally.measure: tally.total / tally.count for tally in series.tallies()}
     assert (means["utilization_percent"], means["throttled"]) == (25, 1 / count)

@@ -436,7 +436,7 @@ def test_past_the_size_limit_nothing_is_read(tmp_path, monkeypatch):
         file.truncate(2**40)
     with pytest.raises(dx.DevExplorerError, match="larger than the limit of 2 GiB"):
         dx.load(huge)
-    monkeypatch.setattr(storage, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(storage, "MAX_BYTES", 2**20)
     for attempt in (lambda: dx.load("/dev/zero"), lambda: dx.parse("x" * 2**21)):
         with pytest.raises(dx.DevExplorerError, match="larger than the limit"):
             attempt()

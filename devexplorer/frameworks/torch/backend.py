@@ -1,4 +1,4 @@
-"""PyTorch's device back ends. CUDA, ROCm and XPU share one interface, and so one adapter."""
+"""The base of PyTorch's adapters: CUDA, ROCm and XPU share one interface."""
 
 import sys
 from collections.abc import Callable, Iterator

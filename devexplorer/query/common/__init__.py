@@ -1,1 +1,1 @@
-"""Queries and bookkeeping that run both in the user's process and in helpers."""
+"""What several folders of `query` share, in the user's process and in helpers."""

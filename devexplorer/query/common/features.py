@@ -1,4 +1,4 @@
-"""The driver's functions, grouped by the feature that they serve."""
+"""Runs in a helper: the driver's functions, grouped by the feature that they serve."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Hours of samples in bounded memory, with every peak and every mean intact."""
+"""Keeps hours of a recording's samples in bounded memory, with every peak and mean intact."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from operator import itemgetter
 from devexplorer.model.records import GPM_FIELDS, Sample
 from devexplorer.model.work import PROCESS_MEMORY, THROTTLED, Tally
 
-MOST_SAMPLES = 6000  # for each device: five minutes at 20 Hz
+MAX_SAMPLES = 6000  # for each device: five minutes at 20 Hz
 _AVERAGED = ("utilization_percent", "power_watts", *GPM_FIELDS)
 _BOTH_EXTREMES = (
     "memory_used_bytes",
@@ -39,7 +39,7 @@ class Series:
         for sample in samples:
             kept = self._samples[sample.device]
             kept.append(sample)
-            if len(kept) > MOST_SAMPLES:
+            if len(kept) > MAX_SAMPLES:
                 kept[:], self.thinned = _thin(kept), True
         for tally in tallies:
             total, count = self._sums.get((tally.device, tally.measure), (0, 0))

@@ -1,4 +1,4 @@
-"""The explicit changes, each made through the framework that owns the thing changed."""
+"""The changes behind `dx.actions`, each made through the framework that owns the thing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from devexplorer.model.unavailable import UnavailableLog
 
 _STICKY = re.compile(r"device-side assert|illegal memory access|ILLEGAL_ADDRESS|cudaErrorAssert")
-_MOST_IMPORTS = 4
+_MAX_IMPORTS = 4
 
 # For each state that is true: the cell that made it so (None: before we watched), and its imports.
 _since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
@@ -100,7 +100,7 @@ def _new_imports(source: str) -> tuple[str, ...]:
         name for name in loaded if "." not in name and name[0] != "_" and name not in ignored
     ]
     words = set(re.findall(r"\w+", source))
-    return tuple(([name for name in packages if name in words] or packages)[:_MOST_IMPORTS])
+    return tuple(([name for name in packages if name in words] or packages)[:_MAX_IMPORTS])
 
 
 def history(state: str) -> tuple[int | None, tuple[str, ...]]:

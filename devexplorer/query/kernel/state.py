@@ -38,7 +38,7 @@ def initialized_driver(unavailable: UnavailableLog) -> Iterator[Contexts | None]
         yield None
         return
     # A second interrupt gets through, since a framework may be waiting for its GPU.
-    with uninterrupted(most_held=1), relaxed_capture_mode(cuda) as relaxed:
+    with uninterrupted(max_held=1), relaxed_capture_mode(cuda) as relaxed:
         yield Contexts(cuda, read_ordinals(cuda, count, unavailable), unavailable, relaxed=relaxed)
 
 

@@ -1,4 +1,4 @@
-"""Who is on each GPU. Even reading /proc of a stuck process can hang."""
+"""Which processes are on each GPU, and whose they are."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""What the operating system says of the driver. A stuck driver blocks these reads."""
+"""What the operating system says of the driver, from /proc, /sys and /dev."""
 
 import os
 import re

@@ -10,7 +10,7 @@ from devexplorer.model.records import Device, Link, Property
 from devexplorer.model.unavailable import NVML, Unavailable, UnavailableLog
 from devexplorer.query.nvml.cards import Card
 
-_MOST_NVLINKS = 36
+_MAX_NVLINKS = 36
 _NO_SUCH_LINK = 2  # "invalid argument"
 _NOT_A_SWITCH = (0, 1)  # remote device types: a GPU, a POWER CPU
 _PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
@@ -57,7 +57,7 @@ def read_topology(cards: list[Card], devices: dict[str, Device]) -> Topology:
 
 def _nvlink_ends(card: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:
     """How many active NVLinks end at each GPU, at switches, and elsewhere (None)."""
-    states = [card.call("NvLinkState", link) for link in range(_MOST_NVLINKS)]
+    states = [card.call("NvLinkState", link) for link in range(_MAX_NVLINKS)]
     failures = [state for state in states if isinstance(state, Missing)]
     failures.sort(key=_means_no_link)
     if failures and (len(failures) == len(states) or not _means_no_link(failures[0])):

@@ -30,10 +30,8 @@ _owner: dict[None, object] = {}
 
 
 class Tracer:
-    def __init__(
-        self, library: cupti.Cupti, most_records: int, streams: tuple[Stream, ...]
-    ) -> None:
-        self._cupti, self._most = library, most_records
+    def __init__(self, library: cupti.Cupti, max_records: int, streams: tuple[Stream, ...]) -> None:
+        self._cupti, self._most = library, max_records
         self._streams = streams  # as at the start: the cell may delete a stream's variable
         self._capture, self._has_stopped = cupti.Capture(), False
         # Any thread may start another profiler.
@@ -165,12 +163,12 @@ def _taken_by(other: str) -> DevExplorerError:
     )
 
 
-def tracer_for(most_records: int) -> Tracer | None:
+def tracer_for(max_records: int) -> Tracer | None:
     """A tracer, or None without a GPU. It raises if it cannot trace safely."""
     kernel = read_kernel(scan_budget=0)
     if not (kernel.numbered() or read_machine(kernel).nvidia_only().devices):
         return None
-    return Tracer(_usable_cupti(kernel), most_records, kernel.streams)
+    return Tracer(_usable_cupti(kernel), max_records, kernel.streams)
 
 
 def _usable_cupti(kernel: Machine) -> cupti.Cupti:

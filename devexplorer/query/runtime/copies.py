@@ -18,7 +18,7 @@ MIB = 2**20
 _PORTABLE = 1
 _PEERS_REFUSED = (217, 711)  # not supported; too many peers
 _PATTERN_BYTES = MIB + 7  # no power of two, so that a page in the wrong place shows
-_BATCHES, _BATCH_SECONDS, _MOST_COPIES = 5, 0.02, 200
+_BATCHES, _BATCH_SECONDS, _MAX_COPIES = 5, 0.02, 200
 _SMALL_BYTES, _SMALL_COPIES, _HEAD_START_SECONDS = 4, 100, 0.01
 
 _Copy = Callable[[int], object]
@@ -119,7 +119,7 @@ class Copier:
             copy = lambda count: self._call("cuMemcpyPeerAsync", *ends, count, 0)  # noqa: E731
         self._call("cuCtxSetCurrent", gpus[0].context)
         first = self._seconds(gpus[0], copy, size, 1)
-        repeats = min(math.ceil(_BATCH_SECONDS / first), _MOST_COPIES)
+        repeats = min(math.ceil(_BATCH_SECONDS / first), _MAX_COPIES)
         best = min(self._seconds(gpus[0], copy, size, repeats) for _ in range(_BATCHES))
         plan = replace(plan, size_bytes=size)
         if not self._arrived(target, destination, size):
@@ -191,7 +191,7 @@ class Copier:
         needed = math.ceil(_HEAD_START_SECONDS / self._seconds(gpu, hold_up, gpu.size, 4))
         timings = []
         for _ in range(_BATCHES):
-            for _ in range(min(needed, _MOST_COPIES)):
+            for _ in range(min(needed, _MAX_COPIES)):
                 hold_up(gpu.size)
             self._enqueue(gpu, copy, _SMALL_BYTES, _SMALL_COPIES)
             status = self._cuda.call("cuEventQuery", gpu.began)

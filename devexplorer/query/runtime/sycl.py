@@ -1,4 +1,4 @@
-"""SYCL's devices, each once."""
+"""Reads SYCL's devices, and lists each once even if several back ends have it."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -41,10 +41,10 @@ class Heatmap(NamedTuple):
     columns: list[str] | None = None  # unless they are the same as the rows
 
     def is_dense(self) -> bool:
-        return len(self.columns or self.labels) > _MOST_WITH_TEXT
+        return len(self.columns or self.labels) > _MAX_WITH_TEXT
 
 
-_MOST_WITH_TEXT, _MOST_DRAWN = 24, 256
+_MAX_WITH_TEXT, _MAX_DRAWN = 24, 256
 _DARK, _LIGHT = "#14202b", "#ffffff"
 _SELF = Swatch("X", "the device itself", "#8b949e", _DARK)
 UNKNOWN = Swatch(units.DASH, "unknown", "#d9dde1", _DARK)
@@ -97,7 +97,7 @@ def why_too_large(machine: Machine) -> str | None:
     """Why a machine's pairs are not drawn, if they are too many."""
     hosts = machine.members or (machine,)
     count = max(sum(len(host.devices) for host in hosts), sum(len(host.nics) for host in hosts))
-    if count <= _MOST_DRAWN:
+    if count <= _MAX_DRAWN:
         return None
     advice = "Take one host: snapshot.host(name)." if machine.members else "Use snapshot.peers()."
     return f"{count} devices are too many for one heatmap. {advice}"

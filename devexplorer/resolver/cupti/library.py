@@ -93,7 +93,7 @@ class Cupti:
         """Whether a profiler may have put its own clock in. Only on x86 does that show."""
         return platform.machine() != "x86_64" or abs(self.clock() - time.time_ns()) > 3600e9
 
-    def start(self, most_events: int) -> Missing | None:
+    def start(self, max_events: int) -> Missing | None:
         """Start a trace, and give the failure if any. It needs `stop` even after a failure."""
         self.stop()  # any trace that was abandoned, or whose end was interrupted
         self._dropped()  # another profiler's
@@ -103,7 +103,7 @@ class Cupti:
             reason = f"devexplorer's compiled part cannot be loaded, so reinstall it ({error})"
             return Missing(Cause.NO_LIBRARY, reason)
         self.is_on = True
-        self._buffers = Buffers(callbacks, most_events)
+        self._buffers = Buffers(callbacks, max_events)
         failure = self._call("cuptiActivityRegisterCallbacks", *callbacks.functions)
         for kind in _KINDS:
             failure = failure or self._call("cuptiActivityEnable", kind)

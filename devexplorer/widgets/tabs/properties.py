@@ -13,7 +13,7 @@ from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
 
 # Each page is sent in full on every search, so a large machine has only the side-by-side one.
-_MOST_DEVICE_PAGES = 16
+_MAX_DEVICE_PAGES = 16
 
 
 class PropertiesTab(Tab):
@@ -36,7 +36,7 @@ class PropertiesTab(Tab):
         self._grid = PropertyGrid(machine)
         several = len(machine.devices) > 1
         choices = {"Side by side": machine.devices} if len(machine.devices) != 1 else {}
-        if len(machine.devices) <= _MOST_DEVICE_PAGES:
+        if len(machine.devices) <= _MAX_DEVICE_PAGES:
             choices |= {device.label: (device,) for device in machine.devices}
         if list(choices) != list(self._choices):
             old = self._pages.children

@@ -1,1 +1,1 @@
-"""Who keeps each array alive: roots, the graph from them to the arrays, and its summary."""
+"""Runs in the user's process: the allocators, who keeps each array alive, and release."""
