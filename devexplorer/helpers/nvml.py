@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -54,10 +53,9 @@ class NvmlServer(Server):
     def _tick(self, request: requests.Tick) -> "Machine":
         self._interval = request.interval_seconds
         self._due = time.monotonic() + request.interval_seconds * _GRACE_INTERVALS
-        fresh = self._inventory.read_telemetry_and_processes()
-        missed = [sample for samples in self._buffer for sample in samples]
+        missed = tuple(sample for samples in self._buffer for sample in samples)
         self._buffer.clear()
-        return replace(fresh, samples=(*missed, *fresh.samples))
+        return self._inventory.read_telemetry_and_processes(missed)
 
     def _stop_ticks(self, _request: requests.StopTicks) -> None:
         self._interval = None

@@ -6,7 +6,7 @@ It is used on both sides.
 import json
 import os
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar, dataclass_transform
 
 from devexplorer.model.missing import Cause, Missing
 
@@ -15,8 +15,15 @@ A = TypeVar("A")
 STATUS_BYTES = 256
 
 
+@dataclass_transform(kw_only_default=True)
 class Request(Generic[A]):
-    """The base of each request, a dataclass of JSON values. `A` is a `Machine`, or a JSON value."""
+    """The base of each request, whose fields are JSON values. `A` is the type of its answer.
+
+    An answer is a `Machine`, a dict of JSON values, or None.
+    """
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
 
     @classmethod
     def handled_by(cls, function: Callable[[Self], A]) -> "Handler":

@@ -1,6 +1,5 @@
 """A failed call as a value, with a cause for code to test and a reason for people to read."""
 
-from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TypeVar
 
@@ -33,13 +32,15 @@ class Cause(StrEnum):
         return self in (Cause.HUNG, Cause.CRASHED)
 
 
-@dataclass(frozen=True, slots=True)
 class Missing:
     """What a call gives instead of its answer. `code` is the library's own, if it gave one."""
 
-    cause: Cause
-    reason: str
-    code: int | None = None
+    # No dataclass: a helper's first answer would wait 10 ms for that module's imports.
+    def __init__(self, cause: Cause, reason: str, code: int | None = None) -> None:
+        self.cause, self.reason, self.code = cause, reason, code
+
+    def __repr__(self) -> str:
+        return f"Missing({self.cause}: {self.reason})"
 
 
 class StepFailed(Exception):

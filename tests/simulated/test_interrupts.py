@@ -38,7 +38,7 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
                 assert arrived, fatal
                 assert user.current_ordinal() == 0, fatal
                 assert driver.cuThreadExchangeStreamCaptureMode(usual)[1] == usual, fatal
-                assert RECORDER.submit(ReadKernelBytes([])).result(10) == {}, fatal
+                assert RECORDER.submit(ReadKernelBytes(uuids=[])).result(10) == {}, fatal
             assert fatal > 40
         assert RECORDER._child is helper
 

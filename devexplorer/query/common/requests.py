@@ -3,7 +3,6 @@
 A kernel's first numbers wait for this module on both sides, so it imports nothing slow.
 """
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from devexplorer.ipc.messages import Request
@@ -23,7 +22,6 @@ class ReadInventory(Request["Machine"]):
     """All that NVML knows."""
 
 
-@dataclass
 class Tick(Request["Machine"]):
     """Fresh telemetry and processes, after the samples taken while the kernel was too busy."""
 
@@ -34,7 +32,6 @@ class StopTicks(Request[None]):
     """Stop sampling between ticks, so that the helper can go idle and end."""
 
 
-@dataclass
 class ResolveFunction(Request["Machine"]):
     """Whether the driver has a function. helpers/cuda.py answers this for libcuda's."""
 
@@ -45,7 +42,6 @@ class ResolveFunction(Request["Machine"]):
 # helpers/recorder.py
 
 
-@dataclass
 class Record(Request["Machine"]):
     """What was sampled for a recording since this was last asked."""
 
@@ -55,7 +51,6 @@ class Record(Request["Machine"]):
     last: bool = False
 
 
-@dataclass
 class ReadKernelBytes(Request[dict[str, int | None]]):
     """The kernel's memory on each of these devices. The helper then stays until `StopWatching`."""
 
@@ -80,7 +75,6 @@ class RunProbes(Request["Machine"]):
 # helpers/copies.py
 
 
-@dataclass
 class MeasureCopy(Request["Machine"]):
     """One timed and checked route. Its ends are the helper's ordinals, and None is the host."""
 

@@ -53,8 +53,13 @@ def run(
             if skip_reason or (remaining := deadline - time.monotonic()) <= 0:
                 yield replace(step, note=skip_reason or _OUT_OF_TIME)
                 continue
-            ends = ordinals.get(step.device), ordinals.get(step.peer)
-            asked = helper.submit(requests.MeasureCopy(step.route, *ends, max_bytes))
+            request = requests.MeasureCopy(
+                route=step.route,
+                source=ordinals.get(step.device),
+                target=ordinals.get(step.peer),
+                max_bytes=max_bytes,
+            )
+            asked = helper.submit(request)
             if not futures.wait([asked], timeout=remaining).done:
                 helper.stop()  # no fault of the link's: the helper itself reports a call that hangs
                 yield replace(step, note=_OUT_OF_TIME)

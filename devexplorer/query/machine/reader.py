@@ -143,7 +143,7 @@ def selected_uuids() -> tuple[str, ...] | None:
 
 def read_tick(interval_seconds: float) -> Machine:
     """Fresh telemetry and processes. The helper samples for late ticks until `stop_sampling`."""
-    return as_machine(NVML_HELPER.ask(requests.Tick(interval_seconds)), NVML)
+    return as_machine(NVML_HELPER.ask(requests.Tick(interval_seconds=interval_seconds)), NVML)
 
 
 def with_probes(machine: Machine) -> Machine:
@@ -165,9 +165,9 @@ def with_probes(machine: Machine) -> Machine:
 
 def read_entry_point(name: str, version: int | None) -> EntryPoint:
     if is_nvml(name):
-        answer = NVML_HELPER.submit(requests.ResolveFunction(name)).result()
+        answer = NVML_HELPER.submit(requests.ResolveFunction(name=name)).result()
     else:
-        answer = _ask_once(cuda_variables(), requests.ResolveFunction(name, version))
+        answer = _ask_once(cuda_variables(), requests.ResolveFunction(name=name, version=version))
     if isinstance(answer, Missing):
         raise DevExplorerError(f"Cannot look up {name}: {answer.reason}. Run %gpu doctor.")
     return next(

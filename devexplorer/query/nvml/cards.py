@@ -1,7 +1,6 @@
 """NVML's devices and MIG slices, as handles that can be asked for fields."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from devexplorer.model.missing import Cause, Missing, known
@@ -13,15 +12,19 @@ _NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "the driver does not report it")
 _ONLY_FOR_CARD = Missing(Cause.NOT_SUPPORTED, "reported for the whole card, not for a MIG slice")
 
 
-@dataclass(slots=True)
 class Card:
     """A device or a MIG slice. `handle` is `Missing` if it could not be opened, or was lost."""
 
-    nvml: Nvml
-    handle: Any
-    id: str
-    index: int
-    parent: str | None = None
+    def __init__(
+        self, nvml: Nvml, handle: Any, label: str, index: int, parent: str | None = None
+    ) -> None:
+        self.nvml, self.handle, self.id, self.index, self.parent = (
+            nvml,
+            handle,
+            label,
+            index,
+            parent,
+        )
 
     def call(self, function: str, *arguments: object) -> Any:
         """`nvmlDeviceGet<function>` on this device."""

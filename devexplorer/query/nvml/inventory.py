@@ -87,8 +87,8 @@ class Inventory:
             unavailable=(*unavailable.records(), *topology.unavailable),
         )
 
-    def read_telemetry_and_processes(self) -> Machine:
-        """A machine with only a sample of each device, and the processes."""
+    def read_telemetry_and_processes(self, earlier: tuple[Sample, ...] = ()) -> Machine:
+        """A machine with only the processes, and a sample of each device after the `earlier`."""
         if not self._cards and (failure := self._find_cards()):
             return failure
         now, unavailable = time.time(), UnavailableLog()
@@ -99,7 +99,10 @@ class Inventory:
         processes = read_processes(self._cards, unavailable)
         self._note_unreachable(unavailable)
         return Machine(
-            taken_at=now, samples=samples, processes=processes, unavailable=unavailable.records()
+            taken_at=now,
+            samples=earlier + samples,
+            processes=processes,
+            unavailable=unavailable.records(),
         )
 
     def _find_cards(self) -> Machine | None:

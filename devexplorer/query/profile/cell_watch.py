@@ -30,7 +30,9 @@ class CellWatch:
 
     def start(self) -> None:
         if not self.is_on:
-            futures.wait([RECORDER.submit(requests.ReadKernelBytes([]))], timeout=WAIT_SECONDS)
+            futures.wait(
+                [RECORDER.submit(requests.ReadKernelBytes(uuids=[]))], timeout=WAIT_SECONDS
+            )
             self._usage = self._read()
             self.is_on = True
 
@@ -102,7 +104,7 @@ def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
     if not uuids:
         return {}
     try:
-        asked = RECORDER.submit(requests.ReadKernelBytes(uuids))
+        asked = RECORDER.submit(requests.ReadKernelBytes(uuids=uuids))
         sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
     except TimeoutError:
         return {}

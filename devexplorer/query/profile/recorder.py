@@ -60,7 +60,9 @@ class Recorder:
             self._tracer.switch_off()
 
     def _ask(self, *, first: bool = False, last: bool = False) -> Future[Machine | Missing]:
-        return RECORDER.submit(requests.Record(self._key, self._interval, first, last))
+        return RECORDER.submit(
+            requests.Record(key=self._key, interval_seconds=self._interval, first=first, last=last)
+        )
 
     def _collect(self) -> None:
         self._take(self._first.result())
