@@ -45,11 +45,10 @@ def of_saved(saved: Sequence[Machine]) -> Machine:
             f" ({twice[0] or 'one has no name'}). To compare two, use dx.diff."
         )
     demos = [machine.source for machine in saved if machine.source.demo]
-    source = (
-        Source(demos[0].kind, ", ".join(s.demo or "" for s in demos))
-        if demos
-        else Source("cluster")
-    )
+    source = Source("cluster")
+    if demos:  # recorded only if all of it was
+        kind = next((demo.kind for demo in demos if demo.kind == "modelled"), demos[0].kind)
+        source = Source(kind, ", ".join(demo.demo or "" for demo in demos))
     workers = tuple(worker for machine in saved for worker in machine.workers)
     return replace(cluster_of(members, source), workers=workers)
 

@@ -121,7 +121,8 @@ def variable_name(word: str) -> str:
 
 
 def without_comment(line: str) -> str:
-    return re.sub(r"""(^|\s)#[^'"]*$""", "", line)
+    """The line up to the first "#" that begins a word outside quotes."""
+    return re.sub(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""", lambda found: found[1] or "", line)
 
 
 @contextmanager

@@ -74,3 +74,8 @@ def test_every_release_finds_a_workers_answers_under_the_same_names():
 
     assert "devexplorer.query.worker" in remote_call().__code__.co_consts
     assert {"visible_uuids", "host_snapshot"} <= set(vars(worker))
+
+
+def test_a_cluster_with_a_modelled_demo_is_not_called_recorded(tmp_path):
+    files = [dx.demo(name).save(tmp_path / f"{name}.json") for name in ("h100", "hgx-h100")]
+    assert "Demo h100, hgx-h100 (modelled)" in repr(dx.load(*files))

@@ -229,7 +229,11 @@ def test_an_earlier_files_reasons_get_their_causes(tmp_path):
         {"field": "report", "reason": "/data/ada/a.txt, line 3: this line is no row"},
         {"field": "report", "reason": "nvidia-smi (/data/ada/b, line 1) and x (bob.txt, line 2)"},
         {"field": "fans", "reason": "from a later release", "cause": "no such cause yet"},
+        {"field": "ecc", "reason": "not supported by this device or driver"},
     )
+    saved = json.loads(snapshot.save(tmp_path / "x.json").read_text())["unavailable"]
+    causes = {entry["field"]: entry["cause"] for entry in saved}
+    assert (causes["fans"], causes["ecc"]) == ("other", "not_supported")
     assert f"{hung}." in [f.evidence for f in dx.doctor(snapshot) if f.code == "driver-fault"]
     page = snapshot.save(tmp_path / "x.html", redact=True).read_text()
     assert "The torch allocator could not be read" in page

@@ -156,7 +156,9 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
         "CUDA and nvidia-smi number the GPUs differently",
         ", ".join(f"cuda:{d.ordinal} is nvidia-smi's {d.label}" for d in differing or whole)
         + (
-            ". CUDA puts the fastest first." if surprise else f". {_NAME} counts from cuda:0 again."
+            ". CUDA puts the fastest first."
+            if surprise
+            else ". CUDA numbers only the devices that it sees, from 0."
         ),
         (
             "# Before anything starts CUDA:\n%env CUDA_DEVICE_ORDER=PCI_BUS_ID"

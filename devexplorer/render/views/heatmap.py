@@ -96,11 +96,14 @@ _ANSWERS = {
 def why_too_large(machine: Machine) -> str | None:
     """Why a machine's pairs are not drawn, if they are too many."""
     hosts = machine.members or (machine,)
-    count = max(sum(len(host.devices) for host in hosts), sum(len(host.nics) for host in hosts))
+    count, things = max(
+        (sum(len(host.devices) for host in hosts), "devices"),
+        (sum(len(host.nics) for host in hosts), "NICs"),
+    )
     if count <= _MAX_DRAWN:
         return None
     advice = "Take one host: snapshot.host(name)." if machine.members else "Use snapshot.peers()."
-    return f"{count} devices are too many for one heatmap. {advice}"
+    return f"{count} {things} are too many for one heatmap. {advice}"
 
 
 def shown_heatmap(machine: Machine, kind: str) -> Heatmap:
