@@ -110,8 +110,8 @@ def _compare_with_torch():
             ends[1].record(), ends[1].synchronize()
             rates.append(10 * size / ends[0].elapsed_time(ends[1]) / 1e6)
         print(row.source, row.target, row.bandwidth_gb_per_second, statistics.median(rates))
-        assert 0.95 <= row.bandwidth_gb_per_second / statistics.median(rates) < 1.5
-        assert 0.3 < row.latency_microseconds < 30
+        assert 0.95 <= row.bandwidth_gb_per_second / statistics.median(rates) < 1.5, (row, rates)
+        assert 0.3 < row.latency_microseconds < 30, row
 
 
 def test_the_watch_follows_any_library(kernel):
