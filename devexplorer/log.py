@@ -63,6 +63,8 @@ def problem() -> str | None:
 
 def _logger() -> "logging.Logger | None":
     """None if nobody can be listening: importing `logging` would slow a helper's first answer."""
+    if file_handler():
+        _configured_logger().disabled = False  # any library's `dictConfig` disables other loggers
     return _configured_logger() if file_handler() or "logging" in sys.modules else None
 
 

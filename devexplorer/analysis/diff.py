@@ -144,7 +144,7 @@ def _facts(
     labels = _labels(machine, other, relabel)
     shared_uuids = {d.uuid for d in machine.devices if d.uuid} & {d.uuid for d in other.devices}
     same_host = bool(shared_uuids) or host_name(machine) == host_name(other) != ""
-    may_lack_some = any(unknown.field == REPORT for unknown in machine.unavailable)
+    may_lack_some = any(unknown.subject == REPORT for unknown in machine.unavailable)
     theirs = _labels(other, machine, not relabel)
     if (machine.devices and not may_lack_some) or machine.system:
         yield from (

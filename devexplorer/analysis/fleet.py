@@ -27,7 +27,8 @@ def host_name(member: Machine) -> str:
 def why_no_answer(member: Machine) -> str | None:
     """Why a host gave no answer."""
     return next(
-        (unknown.reason for unknown in member.unavailable[:1] if unknown.field == WHOLE_HOST), None
+        (unknown.reason for unknown in member.unavailable[:1] if unknown.subject == WHOLE_HOST),
+        None,
     )
 
 

@@ -113,7 +113,8 @@ class _Redactor:
             return self._stand_ins[how].get(value, value and "other")
         if how is Privacy.MESSAGE:
             for file in sorted(getattr(record, "files", ()), key=len, reverse=True):
-                value = re.sub(rf"(?<!\w){re.escape(file)}(?!\w)", "A report", value)
+                # Only before its line's number: a file may be called "table", or any word of ours.
+                value = re.sub(rf"(?<!\w){re.escape(file)}(?=, line [0-9])", "A report", value)
             value = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), value)
         return self._text(value, how in (Privacy.PROSE, Privacy.MESSAGE))
 

@@ -8,10 +8,13 @@ The functions' examples need PyTorch at work on a GPU. Without one, there is not
 0
 """
 
+import warnings
 from typing import TYPE_CHECKING
 
 from devexplorer.api.devices import devices_at, place_of
 from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.text import printable_lines
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel import actions
 
 if TYPE_CHECKING:
@@ -39,7 +42,7 @@ def synchronize(device: object = None) -> "pd.DataFrame":
       device framework
     0   GPU0     torch
     """
-    return _table(actions.perform("synchronize", place_of(device)))
+    return _perform("synchronize", device)
 
 
 def empty_cache(device: object = None) -> "pd.DataFrame":
@@ -51,7 +54,7 @@ def empty_cache(device: object = None) -> "pd.DataFrame":
       device framework  freed_bytes
     0   GPU0     torch   1073741824
     """
-    return _table(actions.perform("empty_cache", place_of(device)), "freed_bytes")
+    return _perform("empty_cache", device, "freed_bytes")
 
 
 def reset_peak_stats(device: object = None) -> "pd.DataFrame":
@@ -61,7 +64,7 @@ def reset_peak_stats(device: object = None) -> "pd.DataFrame":
     >>> torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()  # doctest: +SKIP
     True
     """
-    return _table(actions.perform("reset_peak_stats", place_of(device)))
+    return _perform("reset_peak_stats", device)
 
 
 def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
@@ -71,7 +74,7 @@ def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
     >>> torch.cuda.memory_stats()["allocated_bytes.all.freed"]  # doctest: +SKIP
     0
     """
-    return _table(actions.perform("reset_accumulated_stats", place_of(device)))
+    return _perform("reset_accumulated_stats", device)
 
 
 def fft_plan_cache(device: object = None) -> "pd.DataFrame":
@@ -118,6 +121,17 @@ def set_stream(stream: object) -> None:
     >>> dx.actions.set_stream(torch.cuda.Stream())  # doctest: +SKIP
     """
     actions.set_stream(stream)
+
+
+def _perform(action: str, device: object, *columns: str) -> "pd.DataFrame":
+    from devexplorer.render.formatting import unreadable
+
+    left_out = UnavailableLog()
+    table = _table(actions.perform(action, place_of(device), left_out), *columns)
+    for unknown in left_out.records():
+        message = printable_lines(f"{unreadable(unknown)} That framework was left out.")
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return table
 
 
 def _table(done: "Sequence[actions.ActionResult]", *columns: str) -> "pd.DataFrame":

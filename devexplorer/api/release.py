@@ -65,7 +65,7 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
             f"{size(kept)} stayed, since something outside Python holds it, such as an autograd"
             " graph."
         )
-    notes += map(unreadable, freed.unavailable)
+    notes += dict.fromkeys(map(unreadable, freed.unavailable))  # each device has the same
     if freed.problem:
         notes.append(freed.problem)
     return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes))

@@ -59,6 +59,14 @@ class PlanCache(NamedTuple):
     clear: Callable[[], object]
 
 
+class ProfilerStart(NamedTuple):
+    """The call with which a framework's profiler takes CUPTI, and where it is kept."""
+
+    owner: object
+    name: str
+    call: Callable[..., object]
+
+
 class Adapter:
     """Reads one framework without importing, initializing or changing it.
 
@@ -184,8 +192,7 @@ class Adapter:
         """The name of the framework's profiler, if it is running."""
         return None
 
-    def profiler_start(self) -> tuple[object, str] | None:
-        """The module and the name of the call with which that profiler takes CUPTI."""
+    def profiler_start(self) -> ProfilerStart | None:
         return None
 
     # The rest change things, and run only when the user says so.

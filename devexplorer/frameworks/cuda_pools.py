@@ -48,10 +48,7 @@ class CudaPools(Adapter):
             yield AllocatorStat(device, self.name, name, "all", now[name], peak)
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
-        try:
-            pools = self._pools(ordinal)
-            if not self._total(pools, "RESERVED_MEM_CURRENT"):
-                return {}
-        except StepFailed:  # which must not stop the frameworks' own actions
+        pools = self._pools(ordinal)
+        if not self._total(pools, "RESERVED_MEM_CURRENT"):
             return {}
         return {"empty_cache": lambda: [self._cuda.call("cuMemPoolTrimTo", p, 0) for p in pools]}

@@ -5,6 +5,7 @@ and the reason is noted. So that framework's facts are unknown, and the rest wor
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from types import GeneratorType
 from typing import Any, cast
 
@@ -12,7 +13,9 @@ from devexplorer import log
 from devexplorer.frameworks.base import Adapter, StreamRef
 from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing, StepFailed
+from devexplorer.model.setup import Framework
 from devexplorer.model.unavailable import (
+    ACTIONS,
     ALLOCATOR,
     ARRAYS,
     BUILD,
@@ -23,9 +26,10 @@ from devexplorer.model.unavailable import (
     UnavailableLog,
 )
 
-# Each method that reads the framework, by what is unknown if it fails. The explicit changes are
-# not here: their failure is an error for the user who asked.
+# Each method that reads the framework, by what is unknown if it fails. `actions` only looks them
+# up. The changes themselves are not guarded: their failure is an error for the user who asked.
 _READS = {
+    ACTIONS: "actions",
     ALLOCATOR: "own_ordinals changeable_ordinals read_allocator owns_cuda_pools",
     ARRAYS: "array_types untracked_types describe_array describe_foreign array_steps place_at",
     BUILD: "refine_build",
@@ -40,6 +44,18 @@ SUBJECTS = {method: subject for subject, methods in _READS.items() for method in
 def guarded(adapter: Adapter, unavailable: UnavailableLog | None) -> Adapter:
     """The adapter, but with reading methods that never raise."""
     return cast("Adapter", _Guarded(adapter, unavailable or UnavailableLog()))
+
+
+def guarded_build(
+    kind: type[Adapter], package: Path, site_folders: list[Path], unavailable: UnavailableLog
+) -> Framework | None:
+    """`read_build`, which needs no imported framework. If it fails, only the name is known."""
+    try:
+        return kind.read_build(package, site_folders)
+    except Exception as error:  # noqa: BLE001 (a new release's files)
+        reason = log.caught(error, f"{kind.name}'s read_build")
+        unavailable.add(f"{kind.name} {BUILD}", reason, topic=BUILD)
+        return Framework(kind.name)
 
 
 class _Guarded:

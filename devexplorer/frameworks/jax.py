@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from devexplorer.frameworks.base import Adapter, ArrayRef
+from devexplorer.frameworks.base import Adapter, ArrayRef, ProfilerStart
 from devexplorer.frameworks.inert import is_a
 from devexplorer.frameworks.installed import distributions, version_of
 from devexplorer.model.identity import cuda_id
@@ -84,11 +84,12 @@ class Jax(Adapter):
             )
 
     def profiler(self) -> str | None:
-        state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
-        return "jax.profiler" if getattr(state, "profile_session", None) is not None else None
+        state = sys.modules["jax._src.profiler"]._profile_state
+        return None if state.profile_session is None else "jax.profiler"
 
-    def profiler_start(self) -> tuple[object, str]:
-        return getattr(sys.modules.get("jax._src.profiler"), "_profiler", None), "ProfilerSession"
+    def profiler_start(self) -> ProfilerStart:
+        owner = sys.modules["jax._src.profiler"]._profiler
+        return ProfilerStart(owner, "ProfilerSession", owner.ProfilerSession)
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         if (device := self._device(ordinal)) is None:

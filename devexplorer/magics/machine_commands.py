@@ -94,9 +94,17 @@ def _pick(_shell: Any, count: int = 1, min_free: float = 0) -> None:
     print(printable_lines(pick_and_set(count, min_free * 2**30)))
 
 
-def gibibytes(word: str) -> float:
-    """A number that may end in its unit. argparse names this function in its error."""
-    return float(word.rstrip("GiB"))
+def _gibibytes(word: str) -> float:
+    found = re.fullmatch(rf"([0-9]+\.?[0-9]*|\.[0-9]+)(?:{'|'.join(_GIB_SPELLINGS)})?", word)
+    if not found:
+        raise MagicUsageError(f"{word!r} is not a number of GiB, such as 30 or 0.5")
+    return float(found[1])
+
+
+def _gpu_count(word: str) -> int:
+    if not re.fullmatch("[0-9]{1,6}", word):
+        raise MagicUsageError(f"{word!r} is not a number of GPUs")
+    return int(word)
 
 
 _FILES = "saved snapshots, or files with other tools' output"
@@ -134,12 +142,12 @@ COMMANDS = {
     "pick": Command(
         "use the freest, best linked GPUs",
         _pick,
-        Option("count", "how many GPUs; 1 by default", "N", "?", convert=int),
+        Option("count", "how many GPUs; 1 by default", "N", "?", convert=_gpu_count),
         Option(
             "--min-free",
             "the free memory that each must have, in GiB",
             "GIB",
-            convert=gibibytes,
+            convert=_gibibytes,
             units=_GIB_SPELLINGS,
         ),
     ),

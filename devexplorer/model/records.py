@@ -62,12 +62,12 @@ class Source:
 class Host:
     """One computer. `selected_uuids` are the devices, in order, that a new process would get."""
 
-    name: HostName
-    driver_version: Text | None = None
-    cuda_version: Text | None = None
-    visible_devices: Text | None = None
-    device_order: Text | None = None
-    selected_uuids: tuple[Text, ...] | None = None
+    name: Annotated[HostName, Origin.KERNEL]
+    driver_version: Annotated[Text | None, Origin.NVML] = None
+    cuda_version: Annotated[Text | None, Origin.CUDA, Origin.NVML] = None
+    visible_devices: Annotated[Text | None, Origin.KERNEL] = None
+    device_order: Annotated[Text | None, Origin.KERNEL] = None
+    selected_uuids: Annotated[tuple[Text, ...] | None, Origin.DERIVED] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,11 +169,11 @@ def as_value(value: Value | tuple[str, ...]) -> Value:
 class Link:
     """The path from `device` to `peer`. Either end may be a NIC."""
 
-    device: DeviceId
-    peer: DeviceId
-    kind: Text | None = None
-    access: bool | None = None
-    atomics: bool | None = None
+    device: Annotated[DeviceId, Origin.DERIVED]
+    peer: Annotated[DeviceId, Origin.DERIVED]
+    kind: Annotated[Text | None, Origin.NVML] = None
+    access: Annotated[bool | None, Origin.CUDA, Origin.NVML] = None
+    atomics: Annotated[bool | None, Origin.CUDA, Origin.NVML] = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ CUDA_ATTRIBUTES = "CUDA attributes"
 NOTHING_VISIBLE = "visible devices"  # CUDA works, but is shown no device
 # The subjects that each framework has.
 ALLOCATOR, ARRAYS, STREAMS, BUILD = "allocator", "arrays", "streams", "build"
-DEVICES, INITIALIZATION, PROFILER = "devices", "initialization", "profiler"
+ACTIONS, DEVICES, INITIALIZATION, PROFILER = "actions", "devices", "initialization", "profiler"
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from devexplorer.model.fields import (
     DeviceId,
     Keyword,
     Mark,
+    Message,
     Private,
     Prose,
     Text,
@@ -106,11 +107,12 @@ class Usage:
     """The memory in use on one "cuda:N": by frameworks' allocators, the process and the card."""
 
     place: Text
-    allocated_bytes: int = 0
-    reserved_bytes: int = 0
+    allocated_bytes: int | None = 0
+    reserved_bytes: int | None = 0
     process_bytes: int | None = 0
     card_bytes: int | None = None
     failed: bool = False
+    problem: Message | None = None  # why the allocators' sizes are unknown
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,7 +108,7 @@ def as_of(machine: Machine) -> str:
 
 def report_notes(machine: Machine) -> list[str]:
     """What a reader had to leave out or to infer."""
-    notes = (unknown.reason for unknown in machine.unavailable if unknown.field == REPORT)
+    notes = (unknown.reason for unknown in machine.unavailable if unknown.subject == REPORT)
     return [f"{note}." for note in notes] if machine.devices else []
 
 
@@ -167,4 +167,4 @@ def unreadable(unknown: Unavailable) -> str:
 
 def all_unreadable(machine: Machine, subject: str) -> list[str]:
     """That sentence for each framework whose allocator, arrays or the like are unknown."""
-    return list(map(unreadable, machine.unavailable_about(subject)))
+    return list(dict.fromkeys(map(unreadable, machine.unavailable_about(subject))))

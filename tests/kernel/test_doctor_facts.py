@@ -1,4 +1,4 @@
-"""The doctor's facts, collected from real processes on the simulated driver."""
+"""The doctor's facts that come from a notebook's cells."""
 
 import pytest
 

@@ -68,3 +68,11 @@ def test_a_file_that_cannot_be_written_costs_only_the_log(path, said, sim, start
     assert kernel.run("%load_ext devexplorer").stderr.startswith(said)
     outputs = kernel.run("print(len(dx.snapshot().devices))")
     assert (outputs.stdout, outputs.stderr) == ("1\n", "")
+
+
+def test_another_librarys_logging_setup_does_not_silence_the_file(sim, start_kernel):
+    kernel = start_kernel(sim.configure(DEVEXPLORER_LOG=sim.folder / "dx.log"))
+    kernel.run("dx.snapshot()\nimport logging.config\nlogging.config.dictConfig({'version': 1})")
+    before = (sim.folder / "dx.log").read_text().count("reading the kernel took")
+    kernel.run("dx.snapshot();")
+    assert (sim.folder / "dx.log").read_text().count("reading the kernel took") > before

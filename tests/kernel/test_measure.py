@@ -1,4 +1,4 @@
-"""`dx.measure()`. The simulated driver moves its clock by the figures that are expected here."""
+"""`dx.measure()` in a notebook, on the simulated driver."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""The ledger, actions and locate, on the simulated driver with a stand-in for CuPy."""
+"""Memory in a notebook, on the simulated driver with a stand-in for CuPy."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Each kind of out-of-memory error gets its own cause and next step."""
+"""The note under an out-of-memory error in a cell."""
 
 from tests.support import simulated
 from tests.support.samples import CUPY_ERROR

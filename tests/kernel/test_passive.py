@@ -1,4 +1,4 @@
-"""Looking changes nothing."""
+"""Looking from a notebook changes nothing."""
 
 from tests.support import simulated
 

@@ -1,4 +1,4 @@
-"""Streams, on a simulated driver that crashes and breaks captures as the real one does."""
+"""Streams in a notebook, on a simulated driver that crashes as the real one does."""
 
 
 def test_the_explorer_reads_streams_after_each_cell_on_the_users_thread(sim, start_kernel):

@@ -1,4 +1,4 @@
-"""A trace beside other profilers, on the simulated CUPTI."""
+"""`%%gpu --trace` beside other profilers, on the simulated CUPTI."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Intel's and AMD's devices, through doubles of torch and dpctl."""
+"""Intel's and AMD's devices in a notebook, through doubles of torch and dpctl."""
 
 import pytest
 

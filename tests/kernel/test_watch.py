@@ -95,3 +95,15 @@ def test_a_leak_is_a_staircase_with_cell_numbers(kernel):
         assert type(table[["cell"]]) is pd.DataFrame
 
     assert "# &lt;b&gt;leak" in kernel.run("%gpu cells").shown("text/html")[0]
+
+
+def test_an_allocator_that_cannot_be_read_is_unknown_and_not_empty(kernel):
+    kernel.run(f"user.use_device(); user.fake_cupy(); import cupy; {hold(1)}")
+    kernel.run("a = cupy.ndarray(2**30); getter = cupy.get_default_memory_pool")
+    lost = footer(kernel, "del cupy.get_default_memory_pool")
+    assert lost.startswith("GPU cuda:0: the cupy allocator could not be read: AttributeError")
+    assert kernel.value("bool(dx.cells().allocated_bytes.isna().iloc[-1])")
+    assert footer(kernel, hold(2)) == "GPU cuda:0: this process +1.0 GiB → 2.0 GiB"
+    kernel.run("dx.cells().plot()\n%gpu cells")
+    found = footer(kernel, "cupy.get_default_memory_pool = getter")
+    assert found == "GPU cuda:0: the allocators can be read again"

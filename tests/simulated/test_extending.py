@@ -168,3 +168,32 @@ def test_a_tab_is_a_template_and_one_row(sim, copy):
         assert "<p>Fan of GPU0</p>" in views.markup(views.tab(dx.explore(), "Fans"))
         assert "<summary>Fans</summary><p>Fan of GPU0</p>" in snapshot._repr_html_()
         assert ">Fans</label>\n<div><p>Fan of GPU0</p>" in snapshot.save("page.html").read_text()
+
+
+def test_a_build_that_cannot_be_read_has_a_reason(sim, copy):
+    copy.add_framework()
+    copy.insert(
+        "frameworks/toy.py", 'open(package / "gone.txt")\n        ', before="return Framework"
+    )
+
+    @sim.run
+    def _():
+        snapshot = dx.snapshot()
+        assert snapshot.frameworks.set_index("name").version.isna()["toy"]
+        assert "gone.txt" in snapshot.unavailable.set_index("field").reason["toy build"]
+
+
+def test_a_field_of_a_host_or_a_link_is_joined_from_its_origin(sim, copy):
+    field = "    rank: Annotated[int | None, Origin.{}] = None\n"
+    copy.insert("model/records.py", field.format("NVML"), before="    device_order: ")
+    copy.insert("model/records.py", field.format("CUDA"), before="    atomics: ")
+    copy.insert("query/nvml/inventory.py", "rank=7, ", before="driver_version=driver")
+    copy.insert("query/runtime/devices.py", "rank=8, ", before="atomics=")
+
+    @sim.configure(gpus=2).run
+    def _():
+        import json
+
+        saved = json.loads(dx.snapshot().save("saved.json").read_text())
+        assert [host["rank"] for host in saved["hosts"]] == [7]
+        assert [link["rank"] for link in saved["links"]] == [8, 8]

@@ -51,6 +51,8 @@ def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
     @sim.run
     def _():
         import ctypes
+        import io
+        from contextlib import redirect_stderr
 
         from tests.support.simulated import user
 
@@ -67,7 +69,9 @@ def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
         reasons = snapshot.unavailable.set_index(["device", "field"]).reason
         assert "cuMemPoolGetAttribute" in reasons["GPU0", "CUDA pool allocator"]
         assert "The CUDA pool allocator could not be read" in snapshot.save("x.html").read_text()
-        assert dx.actions.empty_cache().framework.tolist() == ["cupy"]
+        with redirect_stderr(io.StringIO()) as warned:
+            assert dx.actions.empty_cache().framework.tolist() == ["cupy"]
+        assert "The CUDA pool actions could not be read: cuMemPoolGetAttribute" in warned.getvalue()
 
 
 def test_arrays_that_cannot_be_read_are_not_called_unreachable(sim):
@@ -91,3 +95,85 @@ def test_arrays_that_cannot_be_read_are_not_called_unreachable(sim):
         assert "cupy arrays are unknown" in snapshot.holders.path[0]
         for note in ("The cupy arrays could not be read", "Some cupy streams may be missing"):
             assert note in snapshot._repr_html_()
+
+
+@pytest.mark.skipif(importlib.util.find_spec("jax") is None, reason="needs JAX")
+def test_the_others_are_released_and_acted_on_all_the_same(sim):
+    @sim.configure(gpus=2).run
+    def _():
+        import ctypes
+        import io
+        import sys
+        from contextlib import redirect_stderr
+
+        import ipywidgets as w
+        import jax  # noqa: F401
+        import pytest
+
+        from tests.support import views
+        from tests.support.simulated import user
+
+        user.use_device(1), user.use_device(0), user.fake_cupy()
+        import cupy
+
+        cupy.ndarray(2**30)
+        user.library.simFillPool(0, ctypes.c_uint64(2**31), ctypes.c_uint64(2**30))
+        del sys.modules["jax._src.xla_bridge"]
+        released = dx.release()
+        assert released.cache_bytes == 2**31
+        assert repr(released).count("The jax allocator could not be read") == 1
+        with redirect_stderr(io.StringIO()) as warned:
+            assert dx.actions.synchronize().framework.tolist() == ["cupy", "cupy"]
+        assert warned.getvalue().count("RuntimeWarning: The jax actions could not be read") == 1
+
+        user.library.simFillPool(0, ctypes.c_uint64(2**31), ctypes.c_uint64(2**30))
+        del cupy.get_default_memory_pool  # so that the action itself fails, before the pool's turn
+        with pytest.raises(dx.DevExplorerError, match="cupy could not empty cache"):
+            dx.actions.empty_cache()
+        assert dx.snapshot().allocators.reserved_bytes.tolist() == [2**30]
+        tab = views.tab(dx.explore(), "Memory")
+        views.find(tab, w.Button, "Synchronize").click()
+        assert "cupy on cuda:1: done. The jax actions could not be read" in views.markup(tab)
+
+
+def test_a_recording_does_not_take_an_unreadable_allocator_for_an_empty_one(sim):
+    @sim.run
+    def _():
+        from tests.support.simulated import user
+
+        user.use_device(), user.fake_cupy()
+        import cupy
+
+        kept, getter = cupy.ndarray(2**30), cupy.get_default_memory_pool  # noqa: F841
+        with dx.record() as lost:
+            del cupy.get_default_memory_pool
+        with dx.record() as found:
+            cupy.get_default_memory_pool = getter
+        with dx.record() as whole:
+            pass
+        assert "cupy_net_allocated_bytes" in whole.summary.value["GPU0"]
+        for recording in (lost, found):
+            assert "cupy_net_allocated_bytes" not in recording.summary.value["GPU0"]
+            assert "The cupy allocator could not be read" in repr(recording)
+
+
+@pytest.mark.skipif(importlib.util.find_spec("jax") is None, reason="needs JAX")
+@pytest.mark.parametrize("gone", ["_profile_state", "_profiler"])
+def test_a_trace_says_if_it_cannot_see_a_frameworks_profiler(gone, sim):
+    @sim.configure(GONE=gone).run
+    def _():
+        import os
+        import sys
+
+        import jax  # noqa: F401
+
+        from tests.support.simulated import user
+
+        user.use_device()
+        with dx.record(trace=True) as before:
+            pass
+        assert "could not be read" not in repr(before)
+        delattr(sys.modules["jax._src.profiler"], os.environ["GONE"])
+        with dx.record(trace=True) as after:
+            pass
+        assert "The jax profiler could not be read: AttributeError" in repr(after)

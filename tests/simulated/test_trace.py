@@ -1,4 +1,4 @@
-"""`%%gpu --trace`, on the simulated CUPTI."""
+"""`dx.record(trace=True)`, on the simulated CUPTI."""
 
 import devexplorer as dx
 from tests.support import simulated

@@ -12,7 +12,7 @@ from devexplorer.frameworks.base import Adapter
 from devexplorer.magics.commands import COMMANDS
 from devexplorer.magics.machine_commands import PASTE
 from devexplorer.model.fields import Origin, leaf_types, marked, origins, privacy
-from devexplorer.model.records import GPM_FIELDS, Device, Machine, Telemetry
+from devexplorer.model.records import GPM_FIELDS, Device, Host, Link, Machine, Telemetry
 from devexplorer.query.nvml import gpm
 from devexplorer.query.nvml.fields import FIELDS
 from devexplorer.render.html import templating
@@ -31,7 +31,9 @@ def test_each_text_field_says_whether_it_identifies_someone(kind):
     assert not undecided, "use one of the aliases in model/fields.py in place of `str`"
 
 
-@pytest.mark.parametrize("kind", [Machine, Device, Telemetry], ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [Machine, Host, Device, Telemetry, Link], ids=lambda kind: kind.__name__
+)
 def test_each_joined_field_says_where_it_comes_from(kind):
     assert [field.name for field in fields(kind) if not origins(kind, field.name)] == []
 
@@ -44,7 +46,7 @@ def test_what_comes_from_nvml_or_gpm_is_read():
 
 def test_each_method_of_an_adapter_is_guarded_or_an_explicit_change():
     methods = {name for name, member in vars(Adapter).items() if inspect.isfunction(member)}
-    changes = {"actions", "plan_cache", "set_device", "set_stream"}
+    changes = {"plan_cache", "set_device", "set_stream"}
     assert methods - changes - {"__init__", "place"} == set(guard.SUBJECTS)
 
 

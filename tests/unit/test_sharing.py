@@ -130,3 +130,11 @@ def test_redaction_takes_a_reports_path_out_of_its_notes(tmp_path):
     saved = snapshot.save(tmp_path / "shared.json", redact=True).read_text()
     assert "A report, line 7" in saved
     assert "zebra" not in saved
+
+
+def test_redaction_spares_our_words_when_a_file_is_named_like_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table").write_text(SAMPLES["pair-table.txt"][:1500])
+    saved = dx.load("table").save("shared.json", redact=True).read_text()
+    assert "A report, line" in saved
+    assert "the table ends early" in saved

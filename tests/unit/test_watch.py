@@ -1,4 +1,4 @@
-"""`%gpu watch` and `dx.cells()`."""
+"""`dx.cells()` on saved cells."""
 
 import devexplorer as dx
 

@@ -39,7 +39,8 @@ def _install(machine: Machine, name: str) -> str:
         ),
         "cupy": f"{pip} uninstall -y cupy-cuda12x cupy-cuda13x\n{pip} install cupy-cuda{major}x",
         "jax": f'{pip} install --upgrade "jax[cuda{major}]"',
-    }.get(name, f"{pip} install --upgrade {shlex.quote(name + '[and-cuda]')}")
+        "tensorflow": f"{pip} install --upgrade 'tensorflow[and-cuda]'",
+    }.get(name, f"# Install a build of it for CUDA {major}.")
 
 
 def _severity(machine: Machine, build: Framework) -> Severity:

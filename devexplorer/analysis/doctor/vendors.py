@@ -164,7 +164,7 @@ def _failures(machine: Machine) -> list[str]:
     return [
         f"{unknown.field}: {unknown.reason}"
         for unknown in machine.unavailable
-        if unknown.device is None and unknown.field in (SYCL, TORCH)
+        if unknown.device is None and unknown.subject in (SYCL, TORCH)
     ]
 
 

@@ -22,6 +22,8 @@ class Change(NamedTuple):
         """Whether to show it. The card's figure counts only where ours is unknown."""
         if self.before is None or self.after is None or self.before.failed != self.after.failed:
             return True
+        if self.before.problem != self.after.problem:
+            return True
         ours = self.difference("process_bytes")
         rest = self.difference("card_bytes") if ours is None else ours
         return bool(rest or self.difference("allocated_bytes") or self.difference("reserved_bytes"))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from devexplorer.frameworks.base import (
     ArrayRef,
     PlanCache,
+    ProfilerStart,
     Step,
 )
 from devexplorer.frameworks.inert import class_attribute, is_a
@@ -161,12 +162,13 @@ class Torch(TorchBackend):
         return [] if grad is None else [("{}.grad", grad)]
 
     def profiler(self) -> str | None:
-        module = vars(sys.modules.get("torch.autograd.profiler", self.module))
-        is_on = module.get("_is_profiler_enabled") or _is_profiler_warming_up(module)
+        module = vars(sys.modules["torch.autograd.profiler"])
+        is_on = module["_is_profiler_enabled"] or _is_profiler_warming_up(module)
         return "torch.profiler" if is_on else None
 
-    def profiler_start(self) -> tuple[object, str]:
-        return sys.modules.get("torch.autograd.profiler"), "_prepare_profiler"
+    def profiler_start(self) -> ProfilerStart:
+        owner = sys.modules["torch.autograd.profiler"]
+        return ProfilerStart(owner, "_prepare_profiler", owner._prepare_profiler)
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
         if not self.is_initialized():
@@ -179,7 +181,7 @@ class Torch(TorchBackend):
 
 def _is_profiler_warming_up(module: dict[str, Any]) -> bool:
     """Whether a profiler with a schedule has taken CUPTI. It sets no flag until it records."""
-    if "ProfilerStep" not in getattr(module.get("KinetoStepTracker"), "_step_dict", ()):
+    if "ProfilerStep" not in module["KinetoStepTracker"]._step_dict:
         return False  # each that is made or stepped adds it; the search walks the whole heap
     kind = module["profile"]
     found = (vars(each) for each in gc.get_referrers(kind) if type(each) is kind)

@@ -22,8 +22,11 @@ class ActionResult(NamedTuple):
     figures: tuple[int | None, ...] = ()
 
 
-def perform(action: str, place: str | None) -> list[ActionResult]:
-    """Run one of the adapters' `actions`. Its figure is the bytes that went back to the driver."""
+def perform(action: str, place: str | None, left_out: UnavailableLog) -> list[ActionResult]:
+    """Run one of the adapters' `actions`. Its figure is the bytes that went back to the driver.
+
+    A framework whose actions cannot be looked up is noted in `left_out`.
+    """
 
     def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
         if (function := adapter.actions(ordinal).get(action)) is None:
@@ -45,7 +48,9 @@ def perform(action: str, place: str | None) -> list[ActionResult]:
         return max(before.get(key, 0) - after.get(key, 0), 0)
 
     what, unavailable = action.replace("_", " "), UnavailableLog()
-    before, acted, after = all_reserved(), _on_each_device(place, what, act), all_reserved()
+    before = all_reserved()
+    acted = _on_each_device(imported_adapters(left_out), place, what, act)
+    after = all_reserved()
     return [result._replace(figures=(freed(result),)) for result in acted]
 
 
@@ -62,7 +67,7 @@ def plan_caches(
         after = adapter.plan_cache(ordinal)
         return (after.plans, after.max_plans) if after else None
 
-    return _on_each_device(place, "read its cuFFT plans", act)
+    return _on_each_device(imported_adapters(), place, "read its cuFFT plans", act)
 
 
 def set_device(place: str) -> list[ActionResult]:
@@ -93,17 +98,31 @@ def set_stream(stream: object) -> None:
 
 
 def _on_each_device(
-    place: str | None, what: str, act: Callable[[Adapter, int], tuple[int, ...] | None]
+    adapters: list[Adapter],
+    place: str | None,
+    what: str,
+    act: Callable[[Adapter, int], tuple[int, ...] | None],
 ) -> list[ActionResult]:
+    """Every framework has its turn before the first failure is raised."""
+    failures = []
+
     def work(adapter: Adapter, ordinal: int) -> Iterator[ActionResult]:
-        if place in (None, here := adapter.place(ordinal)):
+        if place not in (None, here := adapter.place(ordinal)):
+            return
+        try:
             with _explained(adapter, f"{what} on {here}"):
                 figures = act(adapter, ordinal)
+        except DevExplorerError as error:
+            failures.append(error)
+        else:
             if figures is not None:
                 yield ActionResult(here, adapter.name, figures)
 
     with initialized_driver(UnavailableLog()) as contexts:
-        return on_each_device(imported_adapters(), contexts, work, to_change=True)
+        done = on_each_device(adapters, contexts, work, to_change=True)
+    if failures:
+        raise failures[0]
+    return done
 
 
 @contextmanager

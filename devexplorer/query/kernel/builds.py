@@ -7,14 +7,16 @@ from functools import lru_cache
 from pathlib import Path
 
 from devexplorer.frameworks import adapter_types
+from devexplorer.frameworks.guard import guarded_build
 from devexplorer.model.setup import Framework
+from devexplorer.model.unavailable import Unavailable, UnavailableLog
 
 
-def installed_frameworks() -> tuple[Framework, ...]:
-    found = _on_disk(tuple((folder, _changed_at(folder)) for folder in site_folders()))
-    return tuple(
-        replace(build, imported=sys.modules.get(build.name) is not None) for build in found
-    )
+def installed_builds() -> tuple[tuple[Framework, ...], tuple[Unavailable, ...]]:
+    """Each installed framework's build, and the reason for any that could not be read."""
+    found, unavailable = _on_disk(tuple((folder, _changed_at(folder)) for folder in site_folders()))
+    builds = (replace(each, imported=sys.modules.get(each.name) is not None) for each in found)
+    return tuple(builds), unavailable
 
 
 def has_sycl() -> bool:
@@ -38,13 +40,15 @@ def _changed_at(folder: str) -> float:
 
 
 @lru_cache(maxsize=1)
-def _on_disk(stamped: tuple[tuple[str, float], ...]) -> tuple[Framework, ...]:
+def _on_disk(
+    stamped: tuple[tuple[str, float], ...],
+) -> tuple[tuple[Framework, ...], tuple[Unavailable, ...]]:
     """The builds in these folders, read again only when pip has changed one."""
     folders = [Path(folder) for folder, _ in stamped]
-    found = []
+    found, unavailable = [], UnavailableLog()
     for adapter in adapter_types():
         packages = (folder / adapter.name for folder in folders)
         package = next((p for p in packages if os.path.isfile(p / "__init__.py")), None)
-        if package and (build := adapter.read_build(package, folders)):
+        if package and (build := guarded_build(adapter, package, folders, unavailable)):
             found.append(build)
-    return tuple(found)
+    return tuple(found), unavailable.records()

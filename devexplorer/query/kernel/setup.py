@@ -17,7 +17,7 @@ from devexplorer.model.states import CONTEXT_BROKEN
 from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.libraries import mapped_libraries, shadowing
-from devexplorer.query.kernel.builds import has_sycl, installed_frameworks, site_folders
+from devexplorer.query.kernel.builds import has_sycl, installed_builds, site_folders
 from devexplorer.query.kernel.initialization import current_states, history, selectors
 from devexplorer.resolver.files import text_of
 from devexplorer.resolver.variables import VISIBLE_DEVICES
@@ -41,7 +41,8 @@ def with_setup(kernel: Machine) -> Machine:
     """`kernel` with its environment, frameworks, libraries and initialization."""
     unavailable = UnavailableLog()
     adapters, frameworks = imported_adapters(unavailable), []
-    for build in installed_frameworks():
+    builds, unread = installed_builds()
+    for build in builds:
         its = (adapter for adapter in adapters if adapter.name == build.name)
         frameworks.append(reduce(lambda known, adapter: adapter.refine_build(known), its, build))
     broken = any(context.state == "failed" for context in kernel.contexts)
@@ -54,7 +55,7 @@ def with_setup(kernel: Machine) -> Machine:
         init_states=tuple(
             InitState(name, on, *(history(name) if on else ())) for name, on in states.items()
         ),
-        unavailable=(*kernel.unavailable, *unavailable.records()),
+        unavailable=(*kernel.unavailable, *unread, *unavailable.records()),
     )
 
 

@@ -53,7 +53,8 @@ def read_allocators_only() -> Machine:
     """Just the allocators' totals."""
     unavailable = UnavailableLog()
     with initialized_driver(unavailable) as contexts:
-        return read_allocators(imported_adapters(unavailable), contexts, detailed=False)
+        found = read_allocators(imported_adapters(unavailable), contexts, detailed=False)
+    return replace(found, unavailable=unavailable.records())
 
 
 @log.timed("reading the kernel")
@@ -83,7 +84,7 @@ def _with_basics(
     machine: Machine, contexts: Contexts | None, unavailable: UnavailableLog
 ) -> Machine:
     """`machine` with this process, its devices and its contexts."""
-    is_unknown = any(each.field == "driver_initialized" for each in unavailable.records())
+    is_unknown = any(each.subject == "driver_initialized" for each in unavailable.records())
     adapters = (each for each in imported_adapters(unavailable) if each.uses_own_devices())
     others = next(filter(None, (each.read_devices(in_kernel=True) for each in adapters)), Machine())
     initialized = None if is_unknown else bool(contexts)

@@ -30,7 +30,7 @@ from devexplorer.model.unavailable import (
 from devexplorer.resolver.cuda import NO_DEVICE
 
 R = TypeVar("R")
-D = TypeVar("D", Device, Telemetry)
+D = TypeVar("D", Device, Telemetry, Host, Link)
 
 
 def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
@@ -77,7 +77,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
     cuda_properties, links = _unchanging(nvml.links, cuda.properties, cuda.links, cuda_ids)
     # These need more than their parts' rows one after the other.
     joined: dict[str, Any] = {
-        "hosts": (_with_versions(host, _gathered("hosts", parts)),),
+        "hosts": (_joined_host(host, nvml, cuda),),
         "devices": tuple(devices.values()),
         "properties": (*nvml.properties, *cuda_properties),
         "links": links,
@@ -160,7 +160,8 @@ def filled(device: Device, other: Device) -> Device:
 
 
 def _filled(record: D, other: D) -> D:
-    lacking = (name for name in marked(type(record), Origin.CUDA) if getattr(record, name) is None)
+    runtimes = (*marked(type(record), Origin.CUDA), *marked(type(record), Origin.KERNEL))
+    lacking = (name for name in runtimes if getattr(record, name) is None)
     return replace(record, **{name: getattr(other, name) for name in lacking})
 
 
@@ -178,23 +179,22 @@ def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tup
     links = {(link.device, link.peer): link for link in from_tool}
     for link in from_runtime:
         base = links.get((link.device, link.peer), link)
-        links[link.device, link.peer] = replace(
-            base,
-            access=base.access if link.access is None else link.access,
-            atomics=base.atomics if link.atomics is None else link.atomics,
-        )
+        links[link.device, link.peer] = _overlaid(base, link, Origin.CUDA)
     return tuple(links.values())
 
 
-def _with_versions(host: Host, parts: tuple[Host, ...]) -> Host:
-    """The host with its versions. libcuda's beats NVML's: a compatibility package changes it."""
-    for part in parts:
-        host = replace(
-            host,
-            driver_version=part.driver_version or host.driver_version,
-            cuda_version=part.cuda_version or host.cuda_version,
-        )
+def _joined_host(host: Host, nvml: Machine, cuda: Machine) -> Host:
+    """libcuda has the last word on its version, since a compatibility package changes it."""
+    for origin, machine in ((Origin.NVML, nvml), (Origin.CUDA, cuda)):
+        for part in machine.hosts:
+            host = _overlaid(host, part, origin)
     return host
+
+
+def _overlaid(record: D, other: D, origin: Origin) -> D:
+    """`record` with the values that `other` knows, of the fields that come from `origin`."""
+    values = {name: getattr(other, name) for name in marked(type(record), origin)}
+    return replace(record, **{name: value for name, value in values.items() if value is not None})
 
 
 def _under(host: Host) -> str:

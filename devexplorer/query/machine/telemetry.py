@@ -80,7 +80,7 @@ def with_shared_pool(machine: Machine) -> Machine:
         for device in machine.devices
     )
     unavailable = [
-        g for g in machine.unavailable if not (g.device in unified and g.field in shared)
+        g for g in machine.unavailable if not (g.device in unified and g.subject in shared)
     ]
     reason = "the GPU shares the host's memory"
     unavailable += [Unavailable("memory_reserved_bytes", reason, key) for key in sorted(unified)]

@@ -10,7 +10,7 @@ from devexplorer.model.missing import Missing
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import SYCL, TORCH
 from devexplorer.query.common import requests
-from devexplorer.query.kernel.builds import has_sycl, installed_frameworks
+from devexplorer.query.kernel.builds import has_sycl, installed_builds
 from devexplorer.query.kernel.initialization import selectors_as_read
 from devexplorer.query.machine.helpers import VENDORS_PROGRAM
 
@@ -43,7 +43,7 @@ def ask_vendors(kernel: Machine) -> dict[str, VendorQuery]:
     if has_sycl():
         libraries.append(SYCL)
     has_build = any(
-        b.name == "torch" and b.backend in ("xpu", "rocm") for b in installed_frameworks()
+        b.name == "torch" and b.backend in ("xpu", "rocm") for b in installed_builds()[0]
     )
     if has_build and not kernel.other_devices():
         libraries.append(TORCH)

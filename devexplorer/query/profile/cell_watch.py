@@ -10,6 +10,7 @@ from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.work import CellRun, Usage
 from devexplorer.query.common import requests
+from devexplorer.query.kernel.contexts import Contexts
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.state import initialized_driver
 from devexplorer.query.machine.helpers import RECORDER
@@ -50,11 +51,8 @@ class CellWatch:
 
     def _read(self) -> tuple[Usage, ...]:
         # With no contexts given, these are the allocators on other vendors' devices.
-        pools = read_allocators(imported_adapters(), None, detailed=False).allocators
-        others = (
-            Usage(pool.device, pool.allocated_bytes, pool.reserved_bytes, None) for pool in pools
-        )
-        return *self._read_cuda(), *others
+        others = _allocators_by_place(None)
+        return *self._read_cuda(), *others.values()
 
     def _read_cuda(self) -> tuple[Usage, ...]:
         if not driver_state().context_active:
@@ -62,7 +60,7 @@ class CellWatch:
         with initialized_driver(UnavailableLog()) as contexts:
             if contexts is None:
                 return ()
-            pools = read_allocators(imported_adapters(), contexts, detailed=False).allocators
+            allocators = _allocators_by_place(contexts)
         last = {usage.place: usage for usage in self._usage}
         usages, unexplained = {}, {}
         for device, context in zip(contexts.devices, contexts.records, strict=True):
@@ -70,9 +68,10 @@ class CellWatch:
             if context.state == "failed":
                 usages[place] = replace(before or Usage(place, process_bytes=None), failed=True)
             elif context.state == "active":
-                here = [pool for pool in pools if pool.device == place]
-                sizes = sum(p.allocated_bytes for p in here), sum(p.reserved_bytes for p in here)
-                now = Usage(place, *sizes, None, contexts.used_bytes.get(device.ordinal or 0))
+                now = replace(
+                    allocators.get(place, Usage(place, process_bytes=None)),
+                    card_bytes=contexts.used_bytes.get(device.ordinal or 0),
+                )
                 if (
                     before
                     and place not in self._unanswered
@@ -91,11 +90,29 @@ class CellWatch:
         return tuple(usages.values())
 
 
+def _allocators_by_place(contexts: Contexts | None) -> dict[str, Usage]:
+    """The allocators' sums, which are unknown on a device where one could not be read."""
+    unavailable = UnavailableLog()
+    pools = read_allocators(imported_adapters(unavailable), contexts, detailed=False).allocators
+    usages = {}
+    for place in dict.fromkeys(pool.device for pool in pools):
+        here = [pool for pool in pools if pool.device == place]
+        sizes = sum(p.allocated_bytes for p in here), sum(p.reserved_bytes for p in here)
+        usages[place] = Usage(place, *sizes, None)
+    for unknown in unavailable.records():
+        if unknown.device:
+            problem = f"the {unknown.field} could not be read: {unknown.reason}"
+            usages[unknown.device] = Usage(unknown.device, None, None, None, problem=problem)
+    return usages
+
+
 def _explained_growth(before: Usage, now: Usage) -> int | None:
     """The process's growth, if the card grew just as our allocators did: NVML need not be asked."""
-    growth = now.reserved_bytes - before.reserved_bytes
     if before.card_bytes is None or now.card_bytes is None:
         return None
+    if before.reserved_bytes is None or now.reserved_bytes is None:
+        return None
+    growth = now.reserved_bytes - before.reserved_bytes
     return growth if now.card_bytes - before.card_bytes == growth else None
 
 

@@ -10,11 +10,13 @@ from functools import wraps
 from typing import Any
 
 from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.base import ProfilerStart
+from devexplorer.model.unavailable import Unavailable, UnavailableLog
 
 
 class _Wrapped:
-    def __init__(self, owner: object, name: str, notify: Callable[[], object]) -> None:
-        self._owner, self._name, self._original = owner, name, getattr(owner, name)
+    def __init__(self, start: ProfilerStart, notify: Callable[[], object]) -> None:
+        self._owner, self._name, self._original = start
         pid = os.getpid()
 
         @wraps(self._original, updated=())
@@ -41,12 +43,21 @@ def running() -> str | None:
     return next(filter(None, (adapter.profiler() for adapter in imported_adapters())), None)
 
 
+def unreadable() -> tuple[Unavailable, ...]:
+    """Why we cannot tell, for some framework, whether its profiler runs or when it starts."""
+    unavailable = UnavailableLog()
+    for adapter in imported_adapters(unavailable):
+        adapter.profiler()
+        adapter.profiler_start()
+    return unavailable.records()
+
+
 def before_any_starts(notify: Callable[[], object]) -> None:
     """Once, unless `unwrap` comes first. It covers the frameworks that are imported by now."""
     unwrap()
     for adapter in imported_adapters():
-        if (start := adapter.profiler_start()) and hasattr(*start):
-            _wrapped.append(wrapped := _Wrapped(*start, notify))
+        if start := adapter.profiler_start():
+            _wrapped.append(wrapped := _Wrapped(start, notify))
             wrapped.install()
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from devexplorer.model.memory import Allocator
 from devexplorer.model.missing import Missing
 from devexplorer.model.records import Machine
-from devexplorer.model.unavailable import NVML, WHOLE_DEVICE, Unavailable
+from devexplorer.model.unavailable import ALLOCATOR, NVML, WHOLE_DEVICE, Unavailable
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
 from devexplorer.query.common import requests
 from devexplorer.query.common.series import Series
@@ -95,8 +95,11 @@ class Recorder:
             self.end()
         self._thread.join(WAIT_SECONDS)
         kernel = read_kernel(explicit=self._tracer is not None, scan_budget=0)
-        changes = _changes(self._before.allocators, kernel.allocators)
-        kernel = replace(kernel, allocator_changes=tuple(changes))
+        kernel = replace(
+            kernel,
+            allocator_changes=tuple(_changes(self._before, kernel)),
+            unavailable=(*kernel.unavailable, *self._before.unavailable_about(ALLOCATOR)),
+        )
         machine = read_machine(self._tracer.with_lanes(kernel) if self._tracer else kernel)
         if self._thread.is_alive():
             self._take(STILL_STARTING)
@@ -118,7 +121,8 @@ class Recorder:
             unavailable=tuple(
                 unknown
                 for key, unknown in unavailable.items()
-                if unknown.device in ids and (key not in measured or unknown.field == WHOLE_DEVICE)
+                if unknown.device in ids
+                and (key not in measured or unknown.subject == WHOLE_DEVICE)
             ),
         )
 
@@ -143,11 +147,12 @@ def _without_false_zeros(machine: Machine) -> Machine:
     )
 
 
-def _changes(
-    before: tuple[Allocator, ...], after: tuple[Allocator, ...]
-) -> Iterator[AllocatorChange]:
-    old, new = ({(a.device, a.framework): a for a in side} for side in (before, after))
+def _changes(before: Machine, after: Machine) -> Iterator[AllocatorChange]:
+    old, new = ({(a.device, a.framework): a for a in side.allocators} for side in (before, after))
+    unread = {u.device for side in (before, after) for u in side.unavailable_about(ALLOCATOR)}
     for key in old | new:
+        if key[0] in unread and not (key in old and key in new):  # it is unknown, not unused
+            continue
         unused = Allocator(*key, 0, 0, peak_bytes=0)
         start, end = old.get(key, unused), new.get(key, replace(unused, peak_bytes=None))
         yield AllocatorChange(

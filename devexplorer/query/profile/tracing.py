@@ -103,7 +103,8 @@ class Tracer:
             for (device, number), name in names.items()
         )
         trace = Trace(dropped, len(events) - len(finished), self._disturbed)
-        return replace(kernel, trace=trace, lanes=tuple(lanes))
+        unavailable = (*kernel.unavailable, *other_profilers.unreadable())
+        return replace(kernel, trace=trace, lanes=tuple(lanes), unavailable=unavailable)
 
     def _activity(self, event: cupti.Event, name: str) -> Activity:
         start = round((event.start - self._began[0]) / self._ticks_per_second, 9)

@@ -50,5 +50,5 @@ def processes(machine: Machine) -> Markup:
         (p, *(why((p.device, process_field(p.pid, name))) for name in ("command", "memory_bytes")))
         for p in machine.processes
     ]
-    unlisted = [unknown for unknown in machine.unavailable if unknown.field == PROCESSES]
+    unlisted = [unknown for unknown in machine.unavailable if unknown.subject == PROCESSES]
     return fill("processes", machine, rows=rows, unlisted=unlisted)

@@ -36,4 +36,6 @@ def _describe(change: Change) -> str:
         if difference := change.difference(f"{name}_bytes"):
             now = units.size(getattr(after, f"{name}_bytes"))
             parts.append(f"{title} {units.size(difference, signed=True)} → {now}")
+    if (before and before.problem) != after.problem:
+        parts.append(after.problem or "the allocators can be read again")
     return " · ".join(parts) or "context works again"

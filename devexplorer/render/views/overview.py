@@ -181,5 +181,5 @@ def problems(machine: Machine) -> list[str]:
     return [
         f"{labels[unknown.device] if unknown.device else unknown.field}: {unknown.reason}"
         for unknown in machine.unavailable
-        if unknown.field in faults
+        if unknown.subject in faults
     ]

@@ -8,8 +8,10 @@ from devexplorer.analysis.profile import trace
 from devexplorer.analysis.profile.summary import devices_of_interest, summary
 from devexplorer.model import units
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
+from devexplorer.model.unavailable import ALLOCATOR, PROFILER
 from devexplorer.model.work import MISSED_SAMPLES
 from devexplorer.render import formatting
+from devexplorer.render.formatting import all_unreadable
 from devexplorer.render.views.overview import problems
 
 EMPTY_TRACE = "No kernel or copy was traced: this process ran none, or another profiler took them."
@@ -60,6 +62,8 @@ def heading(machine: Machine) -> str:
 
 
 def notes(machine: Machine) -> Iterator[str]:
+    for subject in (ALLOCATOR, PROFILER):
+        yield from all_unreadable(machine, subject)
     if machine.span and machine.span.thinned:
         yield (
             "This recording is long, so the plot keeps only each interval's highs and lows. The"

@@ -10,8 +10,10 @@ import ipywidgets as w
 from devexplorer import log
 from devexplorer.api.sources import KERNEL_STATE, DataSource, LiveSource
 from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.units import size
 from devexplorer.query.kernel import actions
+from devexplorer.render.formatting import unreadable
 from devexplorer.render.html import header
 from devexplorer.render.html.memory import ledger
 from devexplorer.render.sections import Pane, Section
@@ -23,6 +25,7 @@ from devexplorer.widgets.user_thread import on_user_thread
 _NOTHING = "Nothing to do: no framework that offers this is using a GPU in this kernel."
 _SIZES = attrgetter(*(f"memory_{part}_bytes" for part in ("total", "reserved", "used", "free")))
 _DONE = "done"
+_Action = Callable[[UnavailableLog], list[actions.ActionResult]]
 _PLANS = "{0[0]} of at most {0[1]} plans".format
 
 
@@ -33,21 +36,31 @@ class MemoryTab(Tab):
         self._ledger_basis: object = None
         self._outcome = w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
-        act, plans = partial(actions.perform, place=None), partial(actions.plan_caches, None)
+
+        def act(name: str) -> _Action:
+            return partial(actions.perform, name, None)
+
+        def plans(_left_out: UnavailableLog, **change: Any) -> list[actions.ActionResult]:
+            return actions.plan_caches(None, **change)
+
         self._buttons = w.VBox(
             [
                 parts.controls(
-                    self._button("Synchronize", lambda: act("synchronize")),
+                    self._button("Synchronize", act("synchronize")),
                     self._button(
-                        "Empty cache", lambda: act("empty_cache"), lambda n: f"freed {size(n[0])}"
+                        "Empty cache", act("empty_cache"), lambda n: f"freed {size(n[0])}"
                     ),
-                    self._button("Reset peaks", lambda: act("reset_peak_stats")),
-                    self._button("Reset totals", lambda: act("reset_accumulated_stats")),
+                    self._button("Reset peaks", act("reset_peak_stats")),
+                    self._button("Reset totals", act("reset_accumulated_stats")),
                 ),
                 parts.controls(
                     self._button("Show FFT plans", plans, _PLANS),
-                    self._button("Clear FFT plans", lambda: plans(clear=True), _PLANS),
-                    self._button("Limit FFT plans to", lambda: plans(limit=limit.value), _PLANS),
+                    self._button("Clear FFT plans", partial(plans, clear=True), _PLANS),
+                    self._button(
+                        "Limit FFT plans to",
+                        lambda left_out: plans(left_out, limit=limit.value),
+                        _PLANS,
+                    ),
                     limit,
                 ),
                 self._outcome,
@@ -74,13 +87,15 @@ class MemoryTab(Tab):
     def _button(
         self,
         label: str,
-        action: Callable[[], list[actions.ActionResult]],
+        action: _Action,
         describe: Callable[[tuple[int | None, ...]], str] = lambda _figures: _DONE,
     ) -> Any:
         def run() -> None:
             try:
-                results = [f"{d.framework} on {d.place}: {describe(d.figures)}" for d in action()]
-                outcome = f"{label}: {'; '.join(results)}." if results else _NOTHING
+                done = action(left_out := UnavailableLog())
+                results = [f"{d.framework} on {d.place}: {describe(d.figures)}" for d in done]
+                said = [f"{label}: {'; '.join(results)}."] if results else []
+                outcome = " ".join([*said, *map(unreadable, left_out.records())]) or _NOTHING
                 KERNEL_STATE.refresh(explicit=True)
                 TICKER.wake()
             except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)

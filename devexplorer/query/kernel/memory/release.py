@@ -51,7 +51,7 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
     gc.collect()
     problem = None
     try:
-        perform("empty_cache", place)
+        perform("empty_cache", place, unavailable)
     except DevExplorerError as error:  # the references are gone all the same, so report them
         problem = str(error)
     after = {
@@ -72,6 +72,7 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
         reference_bytes=reference_bytes,
         cache_bytes=uncached,
         problem=problem,
+        unavailable=(*found.unavailable, *unavailable.records()),
         predicted_bytes=freed.reference_bytes,
     )
 
