@@ -11,7 +11,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from enum import Enum
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,9 +23,23 @@ _FORMAT = "%(asctime)s pid %(process)d %(levelname)s %(message)s"
 
 
 def debug(message: str, *arguments: object) -> None:
-    """Log something that is part of ordinary work, such as a call that a driver refuses."""
+    """Log something that is part of ordinary work, such as a helper's start."""
     if logger := _logger():
         logger.debug(message, *arguments)
+
+
+def failed_call(function: str, card: str, arguments: tuple[object, ...], reason: str) -> None:
+    """Log a driver's refusal, once: most come again on every tick."""
+    if logger := _logger():
+        numbers = (getattr(a, "name", a) for a in arguments if isinstance(a, int | Enum))
+        shown = ", ".join(filter(None, [card, *map(str, numbers)]))
+        _once(logger, tuple(logger.handlers), f"{function}({shown}) failed: {reason}")
+
+
+@lru_cache(maxsize=4096)
+def _once(logger: "logging.Logger", _handlers: tuple[object, ...], line: str) -> None:
+    """Once for these handlers, so that a new file has the line too."""
+    logger.debug("%s", line)
 
 
 def warning(message: str, *arguments: object) -> None:
@@ -57,8 +72,11 @@ def file_handler() -> "logging.FileHandler | None":
 
 
 def problem() -> str | None:
-    """Why the file that `DEVEXPLORER_LOG` names cannot be written, if so."""
-    return _log_file().problem
+    """Why the file that `DEVEXPLORER_LOG` names cannot be written, if so. It tries again first."""
+    with _lock:
+        if (file := _log_file()).problem:
+            file.open()
+        return file.problem
 
 
 def _logger() -> "logging.Logger | None":
@@ -87,9 +105,9 @@ class _LogFile:
         self.handler: logging.FileHandler | None = None
         self.problem: str | None = None
         if path:
-            self._open()
+            self.open()
 
-    def _open(self) -> None:
+    def open(self) -> None:
         import logging
 
         class Handler(logging.FileHandler):
@@ -101,6 +119,7 @@ class _LogFile:
         except OSError as error:
             self.problem = f"Cannot write {VARIABLE}'s file {self.path!r}: {error.strerror}."
         else:
+            self.problem = None
             self.handler.setFormatter(logging.Formatter(_FORMAT))
             _configured_logger().addHandler(self.handler)
 

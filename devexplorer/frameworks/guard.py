@@ -79,7 +79,8 @@ def _guard(adapter: Adapter, name: str, unavailable: UnavailableLog) -> Callable
             result = method(*arguments, **options)
             return list(result) if type(result) is GeneratorType else result
         except StepFailed as stop:
-            failure = Missing(stop.failure.cause, str(stop), stop.failure.code)
+            reason = stop.failure.reason if stop.step in stop.failure.reason else str(stop)
+            failure = Missing(stop.failure.cause, reason, stop.failure.code)
         except Exception as error:  # noqa: BLE001 (a new release, or a broken context)
             if not has_failed:  # or the log would have a traceback for each array
                 log.caught(error, f"{adapter.name}'s {name}")

@@ -144,7 +144,7 @@ class Helper:
         child, self._child = self._child, None
         if child is None or (failed_call := child.end()) is None:
             return None
-        log.warning("%s (%s)", failed_call.reason, failed_call.target or "no one device")
+        log.warning("%s, for %s", failed_call.reason, failed_call.target or "the whole machine")
         until = time.monotonic() + _RETRY_AFTER_SECONDS
         self._skip_entries.append(_SkipEntry(failed_call, until, child))
         return failed_call

@@ -50,7 +50,9 @@ def _measure(_shell: Any, **options: Any) -> None:
 
 COMMANDS = {
     "record": Command(
-        "as %%gpu, for the rest of the cell", recorded_cell.record_the_rest, *recorded_cell.OPTIONS
+        "show what the rest of the cell does to the GPUs",
+        recorded_cell.record_the_rest,
+        *recorded_cell.OPTIONS,
     ),
     "watch": Command(
         "add a footer to each cell that changes a GPU",

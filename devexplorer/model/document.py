@@ -57,7 +57,7 @@ def loads(text: str, name: str) -> Machine:
         migrate(document)
         machine = decode(Machine, document)
         for part in (machine, *machine.members):
-            _check_size(part)
+            _check_size(part, name)
             _check_references(part)
             _check_times(part)
         _check_members(machine)
@@ -70,10 +70,12 @@ def _damaged(name: str, cause: object) -> DevExplorerError:
     return DevExplorerError(f"{name} is damaged: {cause}. Save or copy it again.")
 
 
-def _check_size(machine: Machine) -> None:
-    for name in ("devices", "nics"):
-        if (count := len(getattr(machine, name))) > MAX_DEVICES:
-            raise DecodeError(f"has {count:,} entries, and the limit is {MAX_DEVICES:,}", name)
+def _check_size(machine: Machine, name: str) -> None:
+    for things, count in (("devices", len(machine.devices)), ("NICs", len(machine.nics))):
+        if count > MAX_DEVICES:
+            raise DevExplorerError(
+                f"{name} has {count:,} {things} on one host, and the limit is {MAX_DEVICES:,}."
+            )
 
 
 def _check_references(machine: Machine) -> None:

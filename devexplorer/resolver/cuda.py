@@ -98,7 +98,7 @@ class Cuda:
         else:
             answer = self._guard.run(card, function, _invoke, bindings, function, arguments)
         if isinstance(answer, Missing):
-            log.debug("%s(%s) failed: %s", function, card, answer.reason)
+            log.failed_call(function, card, arguments, answer.reason)
         return answer
 
     def require(self, function: str, *arguments: object, card: str = "") -> Any:

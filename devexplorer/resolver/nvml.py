@@ -57,7 +57,7 @@ class Nvml:
         """The answer of one of nvidia-ml-py's functions, or `Missing`."""
         answer = self._call(function, arguments, card)
         if isinstance(answer, Missing):
-            log.debug("%s(%s) failed: %s", function, card, answer.reason)
+            log.failed_call(function, card, arguments, answer.reason)
         return answer
 
     def _call(self, function: str, arguments: tuple[object, ...], card: str) -> Any:

@@ -76,3 +76,15 @@ def test_another_librarys_logging_setup_does_not_silence_the_file(sim, start_ker
     before = (sim.folder / "dx.log").read_text().count("reading the kernel took")
     kernel.run("dx.snapshot();")
     assert (sim.folder / "dx.log").read_text().count("reading the kernel took") > before
+
+
+def test_a_failed_call_is_logged_once_with_its_arguments(sim, start_kernel):
+    kernel = start_kernel(sim.configure(faults=["999 cuDeviceGetAttribute 0"]))
+    kernel.run("%env DEVEXPLORER_LOG=logs/dx.log")
+    assert "No such file" in kernel.run("%load_ext devexplorer").stderr
+    assert kernel.run("import os; os.mkdir('logs')\n%reload_ext devexplorer").stderr == ""
+    kernel.run("dx.snapshot(); dx.snapshot();")
+    text = (sim.folder / "0/logs/dx.log").read_text()
+    assert text.count("ReadInventory in the nvml helper took") >= 2
+    assert text.count("nvmlDeviceGetFanSpeed(GPU0) failed") == 1
+    assert "cuDeviceGetAttribute(cuda:0, CU_DEVICE_ATTRIBUTE_WARP_SIZE" in text

@@ -43,8 +43,9 @@ def test_a_release_of_jax_that_lacks_a_name(gone, no_driver):
         assert table.bytes.isna().tolist().count(True) == 1
         for result in (dx.release("cpu"), dx.locate([ours, theirs])):
             assert "The jax arrays could not be read: AttributeError" in repr(result)
-        with pytest.raises(dx.DevExplorerError, match="The jax arrays could not be read"):
-            dx.locate([theirs])
+        for given in (theirs, [theirs]):
+            with pytest.raises(dx.DevExplorerError, match="The jax arrays could not be read"):
+                dx.locate(given)
 
 
 def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
@@ -68,6 +69,7 @@ def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
         assert snapshot.allocators.framework.tolist() == ["cupy"]
         reasons = snapshot.unavailable.set_index(["device", "field"]).reason
         assert "cuMemPoolGetAttribute" in reasons["GPU0", "CUDA pool allocator"]
+        assert snapshot.memory.set_index("part").bytes.isna()["CUDA pool allocator"]
         assert "The CUDA pool allocator could not be read" in snapshot.save("x.html").read_text()
         with redirect_stderr(io.StringIO()) as warned:
             assert dx.actions.empty_cache().framework.tolist() == ["cupy"]

@@ -76,7 +76,7 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
         survived.clear()
         # The first call is for other vendors' devices, and the second is inside the contexts.
         steps = iter([lambda: None, interrupt_twice])
-        cell_watch.imported_adapters = lambda: next(steps)() or []
+        cell_watch.imported_adapters = lambda _unavailable: next(steps)() or []
         with pytest.raises(KeyboardInterrupt):
             cell_watch.WATCH.after_cell(1, "")
         assert survived == [1]

@@ -172,7 +172,9 @@ def with_devices(count, path):
 
 
 def test_a_file_has_a_limit_on_devices_and_no_view_draws_all_their_pairs(tmp_path):
-    with pytest.raises(dx.DevExplorerError, match="has 5,000 entries, and the limit is 4,096"):
+    with pytest.raises(
+        dx.DevExplorerError, match="has 5,000 devices on one host, and the limit is 4,096"
+    ):
         dx.load(with_devices(5000, tmp_path / "huge.json"))
     large = dx.load(with_devices(300, tmp_path / "large.json"))
     for view in (repr(large), large._repr_html_(), large.save(tmp_path / "x.html").read_text()):

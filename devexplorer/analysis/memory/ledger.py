@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devexplorer.model.memo import remember_last
 from devexplorer.model.records import Device, Machine, Process
-from devexplorer.model.unavailable import ARRAYS, PROCESSES
+from devexplorer.model.unavailable import ALLOCATOR, ARRAYS, PROCESSES
 
 RESERVE = "driver reserve"
 OTHERS = "other processes"
@@ -89,8 +89,14 @@ def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
     live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
     if machine.unavailable_about(ARRAYS):  # that framework's would pass for unreachable
         live = None
+    unread = [
+        Entry(u.field, None) for u in machine.unavailable_about(ALLOCATOR) if u.device == device.id
+    ]
+    if unread and not pools:
+        return unread
     if live is None and allocated:
         parts = [Entry(ALLOCATED, allocated)]
     else:
         parts = [Entry(LIVE, live or 0), Entry(UNREACHABLE, max(allocated - (live or 0), 0))]
-    return parts + [Entry(cache_part(pool.framework), pool.cached_bytes) for pool in pools]
+    caches = [Entry(cache_part(pool.framework), pool.cached_bytes) for pool in pools]
+    return [*parts, *caches, *unread]

@@ -42,8 +42,14 @@ def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[U
     initialized = is_loaded() and not isinstance(Cuda().call("cuDeviceGetCount"), Missing)
     unavailable = UnavailableLog()
     adapters = imported_adapters(unavailable)
-    with gc_paused():
-        locations = _find(obj, name, adapters, initialized)
+    try:
+        with gc_paused():
+            locations = _find(obj, name, adapters, initialized)
+    except DevExplorerError as error:
+        if not unavailable.records():
+            raise
+        log.caught(error, "locating")  # which may be only a result of the reason that we give
+        locations = []
     if initialized:
         locations = [_ask_driver(location) for location in locations]
     locations = [

@@ -65,6 +65,8 @@ def explain_part(machine: Machine, device: Device, part: str) -> str:
         others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
         named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
         return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
+    if reason := machine.reasons().get((device.id, part)):
+        return f"could not be read, so its bytes count as unattributed: {reason}"
     return _PARTS.get(part, _OTHER_CACHE)[1]
 
 
