@@ -107,8 +107,8 @@ class Usage:
     """The memory in use on one "cuda:N": by frameworks' allocators, the process and the card."""
 
     place: Text
-    allocated_bytes: int | None = 0
-    reserved_bytes: int | None = 0
+    allocated_bytes: int | None = None
+    reserved_bytes: int | None = None
     process_bytes: int | None = 0
     card_bytes: int | None = None
     failed: bool = False

@@ -66,10 +66,10 @@ class CellWatch:
         for device, context in zip(contexts.devices, contexts.records, strict=True):
             place, before = context.device, last.get(context.device)
             if context.state == "failed":
-                usages[place] = replace(before or Usage(place, process_bytes=None), failed=True)
+                usages[place] = replace(before or Usage(place, 0, 0, None), failed=True)
             elif context.state == "active":
                 now = replace(
-                    allocators.get(place, Usage(place, process_bytes=None)),
+                    allocators.get(place, Usage(place, 0, 0, None)),
                     card_bytes=contexts.used_bytes.get(device.ordinal or 0),
                 )
                 if (
