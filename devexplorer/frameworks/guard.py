@@ -7,13 +7,12 @@ and the reason is noted. So that framework's facts are unknown, and the rest wor
 from collections.abc import Callable
 from pathlib import Path
 from types import GeneratorType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from devexplorer import log
 from devexplorer.frameworks.base import Adapter, StreamRef
 from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing, StepFailed
-from devexplorer.model.setup import Framework
 from devexplorer.model.unavailable import (
     ACTIONS,
     ALLOCATOR,
@@ -25,6 +24,9 @@ from devexplorer.model.unavailable import (
     STREAMS,
     UnavailableLog,
 )
+
+if TYPE_CHECKING:
+    from devexplorer.model.setup import Framework
 
 # Each method that reads the framework, by what is unknown if it fails. `actions` only looks them
 # up. The changes themselves are not guarded: their failure is an error for the user who asked.
@@ -48,8 +50,10 @@ def guarded(adapter: Adapter, unavailable: UnavailableLog | None) -> Adapter:
 
 def guarded_build(
     kind: type[Adapter], package: Path, site_folders: list[Path], unavailable: UnavailableLog
-) -> Framework | None:
+) -> "Framework | None":
     """`read_build`, which needs no imported framework. If it fails, only the name is known."""
+    from devexplorer.model.setup import Framework  # `%load_ext` has no need of it
+
     try:
         return kind.read_build(package, site_folders)
     except Exception as error:  # noqa: BLE001 (a new release's files)
