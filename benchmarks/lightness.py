@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks import workloads
 from tests.support import simulated
-from tests.support.kernel import Kernel
+from tests.support.kernel import kernel_in_new_folder
 
 RUNS = int(os.environ.get("RUNS", 7))
 HEAVY = {"pandas", "matplotlib", "ipywidgets", "cuda", "pynvml"}
@@ -32,18 +32,13 @@ def show(title, values, unit="ms"):
 
 @contextmanager
 def fresh_kernel(libraries=None, **settings):
-    with tempfile.TemporaryDirectory(prefix="dx") as name:
-        path = os.pathsep.join(filter(None, [str(simulated.ROOT), os.environ.get("PYTHONPATH")]))
-        environment = {**os.environ, "PYTHONPATH": path}
-        if libraries:  # without the files of faults and calls, which would slow each call
-            environment["LD_LIBRARY_PATH"] = str(libraries)
-            environment |= {f"SIM_{key.upper()}": str(value) for key, value in settings.items()}
-        kernel = Kernel(environment, Path(name))
-        try:
-            kernel.run("import time")
-            yield kernel
-        finally:
-            kernel.stop()
+    environment = simulated.with_our_path(os.environ)
+    if libraries:  # without the files of faults and calls, which would slow each call
+        environment["LD_LIBRARY_PATH"] = str(libraries)
+        environment |= {f"SIM_{key.upper()}": str(value) for key, value in settings.items()}
+    with kernel_in_new_folder(lambda _folder: environment) as kernel:
+        kernel.run("import time")
+        yield kernel
 
 
 def timed(kernel, statement):
@@ -99,6 +94,40 @@ def slowdown():
         show("a second dx.snapshot() beside torch's tensors", kernel.value("snapshots"))
 
 
+def beside_a_model():
+    with fresh_kernel() as kernel:
+        kernel.run(workloads.TRAINING)
+        kernel.run("%load_ext devexplorer")
+        print(f"  the first %gpu who: {timed(kernel, '%gpu who'):.0f} ms")
+        for statement in ("%gpu who", "%gpu free", "gc.collect()"):
+            show(statement, [timed(kernel, statement) for _ in range(RUNS)])
+        kernel.run(workloads.history_slowdown)
+        show("a step under --memory, slower by", kernel.value("slowdowns"), "%")
+    with fresh_kernel() as kernel:
+        kernel.run(workloads.TRAINING)
+        kernel.run("%load_ext devexplorer")
+        show("a trivial cell", trivial_cells(kernel))
+        print(f"  the first %gpu: {timed(kernel, '%gpu'):.0f} ms")
+        show("a trivial cell, with the explorer open", trivial_cells(kernel))
+
+
+def trivial_cells(kernel):
+    times = []
+    for pause in (0, 0.05, 0.5) * RUNS:  # as under Run All, and as typed
+        time.sleep(pause)
+        start = time.perf_counter()
+        kernel.run("pass")
+        times.append((time.perf_counter() - start) * 1000)
+    return times
+
+
+def chain():
+    with fresh_kernel() as kernel:
+        kernel.run(workloads.chain)
+        for title, values in kernel.value("times").items():
+            show(title, values)
+
+
 def ticks(libraries):
     for gpus in (8, 16, 160):
         with fresh_kernel(libraries, gpus=gpus, gpm=1, nvlink="switch") as kernel:
@@ -121,11 +150,20 @@ def main():
     with tempfile.TemporaryDirectory() as libraries:
         simulated.build("cc", Path(libraries))
         has_gpu = shutil.which("nvidia-smi")
-        parts = {"start-up": start_up, "sample": one_sample, "slowdown": slowdown}
+        parts = {
+            "start-up": start_up,
+            "sample": one_sample,
+            "slowdown": slowdown,
+            "model": beside_a_model,
+        }
         if not has_gpu:
             print("There is no GPU, so start-up is timed on the simulated driver.")
             parts = {"start-up": lambda: start_up(libraries)}
-        parts |= {"ticks": lambda: ticks(libraries), "growth": lambda: growth(libraries)}
+        parts |= {
+            "chain": chain,
+            "ticks": lambda: ticks(libraries),
+            "growth": lambda: growth(libraries),
+        }
         for name in sys.argv[1:] or parts:
             print(name)
             parts[name]()

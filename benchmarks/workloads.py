@@ -8,6 +8,52 @@ FIRST_SNAPSHOTS = {
         "subprocess.run([sys.executable, '-c', 'import pynvml; pynvml.nvmlInit()'], check=True)"
     ),
 }
+TRAINING = """
+import gc
+from tests.support.training import *
+model, batch = llama(), tokens(2, 2048)
+opt = torch.optim.AdamW(model.parameters())
+def step():
+    opt.zero_grad()
+    with torch.autocast("cuda", torch.bfloat16):
+        model(batch, labels=batch).loss.backward()
+    opt.step()
+    torch.cuda.synchronize()
+step()
+"""
+
+
+def history_slowdown():
+    import time
+    from contextlib import nullcontext
+
+    import devexplorer as dx
+
+    def seconds(watcher):
+        with watcher:
+            start = time.perf_counter()
+            step(), step()  # noqa: F821
+            return time.perf_counter() - start
+
+    seconds(nullcontext())
+    pairs = [(seconds(nullcontext()), seconds(dx.record(memory=True))) for _ in range(5)]
+    slowdowns = [100 * (watched / plain - 1) for plain, watched in pairs]  # noqa: F841
+
+
+def chain():
+    """Each variable holds an array, and the variable before it."""
+    import timeit
+
+    import numpy
+
+    import devexplorer as dx
+
+    times = {}
+    for count in (2000, 4000, 8000):
+        for n in range(count):
+            globals()[f"v{n}"] = [numpy.ones(8), globals().get(f"v{n - 1}")]
+        runs = timeit.repeat(lambda: dx.holders("cpu"), number=1, repeat=5)
+        times[f"dx.holders, {count:,} variables"] = [1000 * seconds for seconds in runs]
 
 
 def samples():

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from devexplorer.api.holders import holders
     from devexplorer.api.local import device, snapshot
     from devexplorer.api.locate import Location, locate
+    from devexplorer.api.max_batch import MaxBatch, max_batch
     from devexplorer.api.measure import measure
     from devexplorer.api.pick import pick
     from devexplorer.api.recording import Recording, record, recording
@@ -40,6 +41,7 @@ __all__ = [
     "Finding",
     "Findings",
     "Location",
+    "MaxBatch",
     "Reading",
     "Recording",
     "Released",
@@ -56,6 +58,7 @@ __all__ = [
     "holders",
     "load",
     "locate",
+    "max_batch",
     "measure",
     "parse",
     "pick",
@@ -73,6 +76,7 @@ _HOMES = {
     "Finding": "analysis.doctor.finding",
     "Findings": "api.doctor",
     "Location": "api.locate",
+    "MaxBatch": "api.max_batch",
     "Reading": "analysis.profile.load",
     "Recording": "api.recording",
     "Released": "api.release",
@@ -89,6 +93,7 @@ _HOMES = {
     "holders": "api.holders",
     "load": "api.files",
     "locate": "api.locate",
+    "max_batch": "api.max_batch",
     "measure": "api.measure",
     "parse": "api.files",
     "pick": "api.pick",

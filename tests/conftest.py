@@ -10,6 +10,8 @@ import pytest
 from tests.support import simulated
 from tests.support.kernel import Kernel
 
+pytest.register_assert_rewrite("tests.support.training_cases", "tests.support.notebook")
+
 
 @pytest.fixture(scope="session")
 def driver_libraries(tmp_path_factory):
@@ -47,8 +49,7 @@ def start_kernel(folder):
     kernels = []
 
     def start(simulation=None, **variables):
-        path = os.pathsep.join(filter(None, [str(simulated.ROOT), os.environ.get("PYTHONPATH")]))
-        environment = simulation.environment if simulation else {**os.environ, "PYTHONPATH": path}
+        environment = simulation.environment if simulation else simulated.with_our_path(os.environ)
         home = folder / str(len(kernels))
         home.mkdir()
         kernels.append(Kernel(environment | variables, home))

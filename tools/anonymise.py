@@ -1,7 +1,10 @@
 """Replaces what identifies the machine that a demo was recorded on."""
 
 from dataclasses import replace
+from pathlib import Path
 
+import devexplorer as dx
+from devexplorer.api.snapshot import machine_of
 from devexplorer.model.records import Source
 from devexplorer.model.setup import Setup
 
@@ -10,6 +13,7 @@ STAND_INS = {
     "uuid": "GPU-b1a2c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d",
     "serial_number": "0000000000000",
 }
+UNNEEDED = ("properties", "entry_points", "libraries", "segments", "allocator_stats", "frameworks")
 COMMANDS = {"this kernel": "python train.py", "this machine": "python serve.py"}
 
 
@@ -36,3 +40,10 @@ def anonymised(machine, name, description):
         libraries=tuple(map(moved, machine.libraries)),
         driver_files=tuple(map(moved, machine.driver_files)),
     )
+
+
+def save_recording(recording, name, description, folder):
+    machine = anonymised(machine_of(recording.snapshot), name, description)
+    parts = (replace(part, file=part.file and Path(part.file).name) for part in machine.peak_parts)
+    machine = replace(machine, peak_parts=tuple(parts), **dict.fromkeys(UNNEEDED, ()))
+    dx.Snapshot(machine).save(Path(folder, f"{name}.json"))

@@ -2,17 +2,12 @@
 
 import sys
 import time
-from dataclasses import replace
-from pathlib import Path
 
 import cupy
 import torch
-from anonymise import anonymised
+from anonymise import save_recording
 
 import devexplorer as dx
-from devexplorer.api.snapshot import machine_of
-
-UNNEEDED = ("properties", "entry_points", "libraries", "segments", "allocator_stats", "frameworks")
 
 a = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
 b = a @ a
@@ -77,7 +72,4 @@ for name, (description, load) in LOADS.items():
     with dx.record(trace=name == "streams") as recording:
         load()
     print(recording)
-    machine = anonymised(machine_of(recording.snapshot), name, description)
-    dx.Snapshot(replace(machine, **dict.fromkeys(UNNEEDED, ()))).save(
-        Path(sys.argv[1], f"{name}.json")
-    )
+    save_recording(recording, name, description, sys.argv[1])

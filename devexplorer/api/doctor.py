@@ -5,6 +5,7 @@ from typing import overload
 
 from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.api.out_of_memory import last_failure, with_failure
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
@@ -58,6 +59,7 @@ class Findings(Sequence[Finding]):
 def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
     """What is wrong with this kernel, or with the snapshot `source`, worst first.
 
+    After a cell ran out of GPU memory, the finding that was shown under it comes first.
     Each finding has a `code`, `severity`, `summary`, `evidence`, `fix`, `needs_restart` and
     `needs_admin`. With `deep`, a helper process also puts each visible GPU to work for a moment.
 
@@ -74,5 +76,5 @@ def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
 
 
 def examine_here(deep: bool, wait_seconds: float) -> Findings:
-    machine = reread(read_kernel(scan_budget=0), wait_seconds)
+    machine = with_failure(reread(read_kernel(scan_budget=0), wait_seconds), last_failure())
     return Findings(with_probes(machine) if deep else machine)

@@ -1,20 +1,15 @@
 """The note under an out-of-memory traceback."""
 
-from devexplorer.analysis.memory.out_of_memory import diagnose, read_failure
-from devexplorer.model.text import printable
-from devexplorer.query.kernel.state import read_kernel
-from devexplorer.query.machine.reader import read_machine
-from devexplorer.render.html.templating import fill, standalone
-from devexplorer.render.views.out_of_memory import note
+from devexplorer.analysis.doctor.out_of_memory import out_of_memory
+from devexplorer.api.out_of_memory import examine_error
+from devexplorer.render.html import doctor, templating
+from devexplorer.render.text.findings import finding_text
 
 
-def out_of_memory_note(message: str) -> dict[str, str] | None:
-    """The note for an error's text, as a display bundle; None if it is another kind of error."""
-    if (failure := read_failure(message)) is None:
+def out_of_memory_note(error: BaseException, cell: int | None) -> dict[str, str] | None:
+    """An error's finding as a display bundle; None if it is another kind of error."""
+    if (machine := examine_error(error, cell)) is None:
         return None
-    machine = read_machine(read_kernel(explicit=False))
-    if (diagnosis := diagnose(machine, failure)) is None:
-        return None
-    lines = note(machine, diagnosis)
-    plain = "\n".join(map(printable, filter(None, lines)))
-    return {"text/plain": plain, "text/html": standalone(fill("out_of_memory", note=lines))}
+    (finding,) = out_of_memory(machine)
+    markup = templating.standalone(doctor.note(machine, finding))
+    return {"text/plain": finding_text(finding), "text/html": markup}

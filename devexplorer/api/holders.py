@@ -5,20 +5,23 @@ from typing import TYPE_CHECKING
 
 from devexplorer.api.devices import devices_at, places_of
 from devexplorer.model.errors import unknown_choice
+from devexplorer.model.identity import HOST
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel.memory.scan import scan
+from devexplorer.query.kernel.state import read_allocators_only
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_GROUPINGS = ("storage", "variable")
+_GROUPINGS = ("storage", "variable", "role")
 
 
 def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
     """What keeps memory alive on every GPU, on one, or with "cpu" on the host. Largest first.
 
-    A row for each storage, with the shortest `path` to it; or `by="variable"`, a row for each
-    variable, output and error, with the bytes that it holds alone and those that it shares.
+    A row for each storage, or for all that one graph saved, with its `role` and the shortest `path`
+    to it. `by="variable"` gives a row for each variable, output and error, with the bytes that it
+    holds alone and those that it shares. `by="role"` counts each byte once, under its role.
 
     >>> import torch  # doctest: +SKIP
     >>> batch = {"images": torch.zeros(2**28, device="cuda")}  # doctest: +SKIP
@@ -33,17 +36,12 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
     found = read_holders(device)
     from devexplorer.render.tables import snapshot as tables
 
-    return tables.holders(found) if by == "storage" else tables.shares(found)
+    return {"storage": tables.holders, "variable": tables.shares, "role": tables.roles}[by](found)
 
 
 def read_holders(device: object) -> Machine:
     """A machine with only its holders, whose devices' ids are the kernel's places."""
-    found = scan(None if device is None else places_of(device, with_tiles=True))
+    places = None if device is None else places_of(device, with_tiles=True)
+    found = scan(places, Machine() if places == (HOST,) else read_allocators_only(detailed=True))
     devices = devices_at(holder.device for holder in found.holders)
-    return Machine(
-        devices=tuple(replace(known, id=place) for place, known in devices.items()),
-        holders=tuple(found.holders),
-        shares=tuple(found.shares),
-        live_arrays=tuple(found.totals),
-        unavailable=found.unavailable,
-    )
+    return replace(found, devices=tuple(replace(its, id=place) for place, its in devices.items()))

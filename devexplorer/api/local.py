@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.lookup import find_device
 from devexplorer.api.devices import device_name
+from devexplorer.api.out_of_memory import last_failure, with_failure
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel, read_ordinals_only
@@ -25,7 +26,8 @@ def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Sna
     'This machine'
     """
     kernel = read_kernel(scan_budget=SCAN_BUDGET if holders else 0)
-    return Snapshot(read_machine(kernel, checked_wait(wait_seconds)))
+    machine = read_machine(kernel, checked_wait(wait_seconds))
+    return Snapshot(with_failure(machine, last_failure() if holders else None))
 
 
 def checked_wait(seconds: float) -> float:

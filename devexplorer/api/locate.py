@@ -10,11 +10,17 @@ from devexplorer.model.records import Device
 from devexplorer.model.text import printable
 from devexplorer.model.units import size
 from devexplorer.query.kernel.namespace import user_variables
-from devexplorer.query.kernel.pointers import MemoryLocation, find_locations
+from devexplorer.query.kernel.pointers import MemoryLocation, Registration, find_locations
 from devexplorer.render.formatting import cuda_name, unreadable
 from devexplorer.render.text.columns import columns
 
 _MAX_NAMED = 5
+_WHY_MISSED = {
+    "plain tensor": ".to() and .cuda() miss a tensor that is a plain attribute: add it with"
+    " register_buffer, or make it an nn.Parameter.",
+    "plain container": ".to() and .cuda() miss what is in a plain list or dict: use nn.ModuleList,"
+    " nn.ModuleDict or nn.ParameterList.",
+}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -36,10 +42,11 @@ class Location:
     parts: tuple["Location", ...] = ()
     _numbered: str | None = None
     _notes: tuple[str, ...] = ()
+    _registration: Registration | None = None
 
     @property
     def groups(self) -> dict[str, tuple["Location", ...]]:
-        """The arrays by device, the most numerous first.
+        """The arrays by device: first where a model's registered ones are, or else where most are.
 
         >>> import numpy
         >>> list(dx.locate([numpy.zeros(4), numpy.ones(4)]).groups)
@@ -48,12 +55,12 @@ class Location:
         found = defaultdict(list)
         for part in self.parts or (self,):
             found[str(part.device)].append(part)
-        ranked = sorted(found.items(), key=lambda item: (-len(item[1]), -_bytes(item[1])))
+        ranked = sorted(found.items(), key=lambda item: _weight(item[1]), reverse=True)
         return {device: tuple(parts) for device, parts in ranked}
 
     @property
     def odd(self) -> tuple["Location", ...]:
-        """The arrays that are not on the device where most are.
+        """The arrays that are not on the first device of `groups`.
 
         >>> import numpy
         >>> dx.locate([numpy.zeros(4), numpy.ones(4)]).odd
@@ -78,6 +85,8 @@ class Location:
         ]
         if len(self.odd) > _MAX_NAMED:
             lines.append(f"... and {len(self.odd) - _MAX_NAMED} more.")
+        kinds = {part._registration for part in self.odd}
+        lines += [why for kind, why in _WHY_MISSED.items() if kind in kinds]
         table = columns(("Where", "Memory", "Arrays", "Size"), rows)
         return "\n".join([table, *map(printable, (*lines, *self._notes))])
 
@@ -93,6 +102,10 @@ class Location:
 
 def _bytes(parts: "list[Location] | tuple[Location, ...]") -> int:
     return sum(part.size_bytes or 0 for part in parts)
+
+
+def _weight(parts: list[Location]) -> tuple[int, int, int]:
+    return sum(part._registration == "registered" for part in parts), len(parts), _bytes(parts)
 
 
 def _where(part: Location) -> str:
@@ -156,4 +169,5 @@ def _location(location: MemoryLocation, device: Device | None) -> Location:
         allocation_address=location.allocation_address,
         allocation_bytes=location.allocation_bytes,
         _numbered=cuda_name(device) if device else None,
+        _registration=location.registration,
     )

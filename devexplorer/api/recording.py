@@ -12,9 +12,11 @@ from devexplorer.api.storage import StrPath
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.records import Machine
 from devexplorer.model.work import Ending
+from devexplorer.query.profile.allocations import AllocationRecorder
 from devexplorer.query.profile.recorder import Recorder
 from devexplorer.query.profile.tracing import tracer_for
 from devexplorer.render.text.recording import as_text
+from devexplorer.render.views.peak import no_history
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,16 +41,25 @@ class Recording:
     """
 
     def __init__(
-        self, _machine: Machine | None = None, /, *, _interval: float = 0, _max_records: int = 0
+        self,
+        _machine: Machine | None = None,
+        /,
+        *,
+        _interval: float = 0,
+        _max_records: int = 0,
+        _memory: bool = False,
     ) -> None:
         self._result, self._interval, self._max_records = _machine, _interval, _max_records
+        self._memory = _memory
         self._recorder: Recorder | None = None
 
     def __enter__(self) -> Self:
         if self._recorder or self._result:
             raise DevExplorerError("A recording runs only once. Call dx.record() again.")
         tracer = tracer_for(self._max_records) if self._max_records else None
-        self._recorder = Recorder(self._interval, tracer)
+        self._recorder = Recorder(
+            self._interval, tracer, AllocationRecorder() if self._memory else None
+        )
         return self
 
     def __exit__(
@@ -148,6 +159,30 @@ class Recording:
         """
         return _table(self._traced(), "top_kernels")
 
+    @property
+    def peak(self) -> "pd.DataFrame":
+        """What was alive at the exact peak, by role and by the line that allocated it.
+
+        A device's rows add up to its peak. A row without a line was allocated before the recording,
+        or by no code of yours.
+
+        >>> dx.recording("peak").peak["role"][0]
+        'activation'
+        """
+        return _table(self._with_history(), "peak")
+
+    def _with_history(self) -> Machine:
+        machine = self._machine
+        if machine.memory_timelines or not machine.devices:
+            return machine
+        if not (reasons := list(no_history(machine))):
+            raise DevExplorerError(
+                "This recording has no allocations. Use %%gpu --memory or dx.record(memory=True)."
+            )
+        if any(pool.reserved_bytes for pool in machine.allocators):  # its peak is unknown, not 0
+            raise DevExplorerError(f"{' '.join(reasons)} `summary` has the sampled peak.")
+        return machine
+
     def _traced(self) -> Machine:
         if self._machine.trace is None and self._machine.devices:
             raise DevExplorerError(
@@ -163,6 +198,15 @@ class Recording:
         from devexplorer.render.plots import figures, timelines
 
         return timelines.timeline_figure(self._machine, figures.PAPER)
+
+    def plot_memory(self) -> "Figure":
+        """The allocated bytes over time, stacked by role.
+
+        >>> dx.recording("peak").plot_memory().savefig("memory.png")
+        """
+        from devexplorer.render.plots import allocations, figures
+
+        return allocations.allocations_figure(self._with_history(), figures.PAPER)
 
     def plot_trace(self) -> "Figure":
         """A lane for each stream.
@@ -199,11 +243,16 @@ def _table(machine: Machine, name: str) -> "pd.DataFrame":
 
 
 def record(
-    *, hz: float = DEFAULT_HZ, trace: bool = False, max_records: int = MAX_RECORDS
+    *,
+    hz: float = DEFAULT_HZ,
+    trace: bool = False,
+    max_records: int = MAX_RECORDS,
+    memory: bool = False,
 ) -> Recording:
     """A context manager that samples every GPU `hz` times a second, from a helper process.
 
-    With `trace`, it also keeps this process's first `max_records` kernels and copies.
+    With `trace`, it also keeps this process's first `max_records` kernels and copies. With
+    `memory`, it finds PyTorch's exact peak, and what was alive then.
 
     >>> with dx.record() as r:
     ...     total = sum(range(1000))
@@ -214,7 +263,9 @@ def record(
         raise DevExplorerError(f"hz must be from {_SLOWEST_HZ} to {_FASTEST_HZ}, not {hz!r}.")
     if not isinstance(max_records, int) or max_records < 1:
         raise DevExplorerError(f"max_records must be a positive integer, not {max_records!r}.")
-    return Recording(_interval=1 / hz, _max_records=max_records if trace else 0)
+    return Recording(
+        _interval=1 / hz, _max_records=max_records if trace else 0, _memory=bool(memory)
+    )
 
 
 def recording(source: Snapshot | StrPath | None = None) -> Recording:

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+from devexplorer.analysis.memory.remains import what_remains
 from devexplorer.api.devices import place_of
+from devexplorer.api.out_of_memory import forget_failure
+from devexplorer.model.identity import HOST
 from devexplorer.model.text import printable
 from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.release import release as drop_hidden
 from devexplorer.render.formatting import unreadable
 
 _MAX_NAMED = 9
+_EXPECTED_ERROR, _LEAST_BYTES = 0.02, 2**20
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -35,19 +39,21 @@ class Released:
             f"{'Would drop' if self.dry_run else 'Dropped'}: {names}." if names else "",
             *self.notes,
         ]
-        return "\n".join(map(printable, filter(None, lines)))
+        return "\n".join(printable(row) for line in lines if line for row in line.split("\n"))
 
 
 def release(device: object = None, *, dry_run: bool = False) -> Released:
     """Drop the outputs and tracebacks that hold GPU memory, collect, and empty the caches.
 
     `device` narrows it to one GPU, or with "cpu" turns it to host arrays. Your own variables are
-    never touched. A dry run predicts the bytes and changes nothing.
+    never touched: the result says what they keep. A dry run only predicts the bytes.
 
     >>> dx.release(dry_run=True).reference_bytes
     0
     """
-    freed = drop_hidden(place_of(device), dry_run=dry_run)
+    freed = drop_hidden(place := place_of(device), dry_run=dry_run)
+    if not dry_run and place != HOST:
+        forget_failure()
     notes = []
     if freed.ends_debugging:
         notes.append(f"%debug for the last error {'would be' if dry_run else 'is'} gone.")
@@ -60,11 +66,14 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
             f"The error being handled holds {size(freed.handled_bytes)}: call this after the"
             " `except` block."
         )
-    if (kept := freed.predicted_bytes - freed.reference_bytes) > 0:
+    kept = freed.predicted_bytes - freed.reference_bytes
+    if kept > max(freed.predicted_bytes * _EXPECTED_ERROR, _LEAST_BYTES):
         notes.append(
-            f"{size(kept)} stayed, since something outside Python holds it, such as an autograd"
-            " graph."
+            f"Another {size(kept)} did not come back: a running thread or C code holds it too"
+            + (", or it was never resident." if place == HOST else ".")
         )
+    # After an error the user will try again, and still needs the model.
+    notes += what_remains(*freed.remains, may_delete=not freed.ends_debugging)
     notes += dict.fromkeys(map(unreadable, freed.unavailable))  # each device has the same
     if freed.problem:
         notes.append(freed.problem)

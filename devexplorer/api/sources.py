@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from itertools import groupby
 
+from devexplorer.api.out_of_memory import last_failure, with_failure
+from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import Transfer
@@ -62,18 +64,26 @@ class KernelState:
     def __init__(self) -> None:
         self.latest = Machine()
         self.transfers: tuple[Transfer, ...] = ()  # the last measurement's
+        self.failure: MemoryFailure | None = None
         self._next_scan = 0.0
+        self._took = {True: 0.0, False: 0.0}  # the last refresh with a scan, and without
+
+    def expected_seconds(self) -> float:
+        """How long a refresh after a cell would take now."""
+        return self._took[time.monotonic() >= self._next_scan]
 
     def refresh(self, *, explicit: bool) -> None:
         """Read the kernel again, on the user's thread only. `catch_up` then asks the helpers."""
+        self.failure = last_failure()
         started = time.monotonic()
-        if explicit or started >= self._next_scan:
+        if scans := explicit or started >= self._next_scan:
             budget = SCAN_BUDGET if explicit else _QUICK_SCAN_BUDGET
             self.latest = read_kernel(explicit=explicit, scan_budget=budget)
             if not explicit:
                 self._next_scan = started + (time.monotonic() - started) / _SCAN_SHARE
         else:
             self.latest = keep_holders(read_kernel(explicit=False, scan_budget=0), self.latest)
+        self._took[scans] = time.monotonic() - started
 
 
 KERNEL_STATE = KernelState()
@@ -88,7 +98,7 @@ class LiveSource(DataSource):
         KERNEL_STATE.refresh(explicit=True)
         self._kernel = KERNEL_STATE.latest
         self._lock = threading.Lock()
-        super().__init__(_with_transfers(read_machine(self._kernel)))
+        super().__init__(_with_earlier_results(read_machine(self._kernel)))
 
     def catch_up(self) -> bool:
         """Read everything again if the kernel was refreshed, or a helper's answer is still due."""
@@ -100,7 +110,7 @@ class LiveSource(DataSource):
 
     def reread(self, wait_seconds: float = TICK_SECONDS) -> Machine:
         self._kernel = KERNEL_STATE.latest
-        fresh = _with_transfers(read_machine(self._kernel, wait_seconds))
+        fresh = _with_earlier_results(read_machine(self._kernel, wait_seconds))
         with self._lock:
             self.machine = replace(fresh, samples=self._history(fresh, ()) or fresh.samples)
             return self.machine
@@ -118,10 +128,10 @@ class LiveSource(DataSource):
         return (samples + new)[-_KEPT_ROUNDS * len(ids) :]
 
 
-def _with_transfers(machine: Machine) -> Machine:
+def _with_earlier_results(machine: Machine) -> Machine:
     ends = {None, *machine.labels()}
     transfers = (t for t in KERNEL_STATE.transfers if t.device in ends and t.peer in ends)
-    return replace(machine, transfers=tuple(transfers))
+    return with_failure(replace(machine, transfers=tuple(transfers)), KERNEL_STATE.failure)
 
 
 def source_for(machine: Machine) -> DataSource:

@@ -20,6 +20,7 @@ _ADAPTERS = {
     "jax": "jax:Jax",
     "tensorflow": "tensorflow:TensorFlow",
     "numba.cuda": "numba:Numba",
+    "rmm.mr": "rmm:Rmm",
     "numpy": "numpy:NumPy",
     "cuda.core": "cuda_core:CudaCore",
     "cuda.bindings.driver": "cuda_pools:CudaPools",  # imported by the time a context is entered

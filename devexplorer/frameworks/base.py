@@ -3,7 +3,7 @@
 from __future__ import annotations  # the records are slow to import, and cells use adapters
 
 from collections.abc import Callable, Iterable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from devexplorer.model.identity import CUDA_PREFIX
@@ -11,6 +11,9 @@ from devexplorer.model.identity import CUDA_PREFIX
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from devexplorer.frameworks.history import History
+    from devexplorer.model.failure import Phase
+    from devexplorer.model.memory import Role
     from devexplorer.model.records import Machine
     from devexplorer.model.setup import Framework
 
@@ -20,6 +23,7 @@ BORROWED = "it wraps another library's stream, which may have been destroyed"
 
 # A template in which "{}" stands for the holder's path, and what the step leads to.
 Step = tuple[str, object]
+GRADIENT_STEP = "{}.grad"
 
 
 class StreamRef(NamedTuple):
@@ -48,6 +52,16 @@ class ArrayRef(NamedTuple):
     dtype: str | None = None
     keeps_graph: bool = False
     kind: str | None = None  # of its memory, where the framework knows
+    role: Role | None = None  # if the array alone tells
+    is_trainable: bool = False
+
+
+class Progress(NamedTuple):
+    """How far a failed call had come: its phase, the share of it done, and its optimizer."""
+
+    phase: Phase
+    share_done: float | None = None
+    optimizer: object = None
 
 
 class PlanCache(NamedTuple):
@@ -82,6 +96,9 @@ class Adapter:
     selectors: ClassVar[dict[str, tuple[str, ...]]] = {}
     # An object that has all of these dicts offers their entries as its own attributes.
     attribute_tables: ClassVar[tuple[str, ...]] = ()
+    # For each pattern of a class's full name, the role of the arrays under each attribute of its
+    # instances; or with "", of all that they hold.
+    roles: ClassVar[dict[str, dict[str, Role]]] = {}
     # The attribute by which other libraries' arrays offer themselves to `describe_foreign`.
     array_protocol: ClassVar[str | None] = None
     has_only_host_arrays: ClassVar[bool] = False
@@ -174,6 +191,26 @@ class Adapter:
         """What an array holds that the garbage collector cannot see."""
         return []
 
+    def is_graph_node(self, kind: type) -> bool:
+        """Whether this is the type of a node of an autograd graph."""
+        return False
+
+    def graph_steps(self, obj: Any) -> list[object]:
+        """The graph that an array keeps; or the nodes that follow a node, and what it saved."""
+        return []
+
+    def may_run_backward(self, frame: FrameType) -> bool:
+        """Whether a thread that is in this frame may free a graph while we read it."""
+        return False
+
+    def caches(self) -> list[tuple[str, str, object]]:
+        """Where it keeps arrays of its own: a name, an expression, and the object."""
+        return []
+
+    def progress(self, frames: list[FrameType]) -> Progress | None:
+        """How far a call had come, from the finished frames of its error, outermost first."""
+        return None
+
     def place_at(self, address: int) -> str | None:
         """The place of an address, if it is in this framework's memory on its own devices."""
         return None
@@ -196,6 +233,10 @@ class Adapter:
         return None
 
     # The rest change things, and run only when the user says so.
+
+    def start_history(self, max_events: int) -> History | None:
+        """Record its allocations from now on, or from when it starts its runtime."""
+        return None
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         """Those of `dx.actions` that the framework has on this device, by name."""

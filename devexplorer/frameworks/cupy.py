@@ -9,7 +9,7 @@ from devexplorer.frameworks.base import BORROWED, Adapter, ArrayRef, PlanCache, 
 from devexplorer.frameworks.inert import instance_dict, is_a, native
 from devexplorer.frameworks.installed import distributions, first_match
 from devexplorer.model.identity import cuda_id
-from devexplorer.model.memory import Allocator
+from devexplorer.model.memory import FFT_PLANS, Allocator
 from devexplorer.model.setup import Framework
 
 
@@ -65,6 +65,10 @@ class CuPy(Adapter):
                 self.name, cuda_id(pointer.device_id), pointer.ptr, size, *storage, shape, dtype
             )
         ]
+
+    def caches(self) -> list[tuple[str, str, object]]:
+        plans = sys.modules["cupy"].fft.config.get_plan_cache()
+        return [(FFT_PLANS, "cupy.fft.config.get_plan_cache()", plans)]
 
     def _pools(self) -> list[Any]:
         """The default pool, and the one that the user put in its place."""

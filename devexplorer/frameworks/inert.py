@@ -5,11 +5,19 @@ from typing import Any
 
 _MRO = type.__dict__["__mro__"].__get__
 _CLASS_DICT = type.__dict__["__dict__"].__get__
+_NAME = type.__dict__["__qualname__"].__get__
 
 
 def class_dicts(kind: type) -> list[Any]:
     """The namespaces of a class and its bases, past any metaclass."""
     return [_CLASS_DICT(base) for base in _MRO(kind)]
+
+
+def class_names(kind: type) -> list[str]:
+    """The full names of a class and its bases."""
+    modules = (_CLASS_DICT(base).get("__module__") for base in _MRO(kind))
+    names = zip(modules, map(_NAME, _MRO(kind)), strict=True)
+    return [f"{module}.{name}" for module, name in names if type(module) is str]
 
 
 def class_attribute(kind: type, name: str) -> Any:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, ProfilerStart
 from devexplorer.frameworks.inert import is_a
@@ -20,6 +20,18 @@ _MEASURES = {"allocated": "bytes_in_use", "reserved": "pool_bytes"}
 class Jax(Adapter):
     name = "jax"
     gpu_packages = ("jax",)
+    # Only a library's types tell. A plain dict of weights is "other".
+    roles: ClassVar = {
+        r"flax\.training\.train_state\.TrainState": {
+            "params": "parameter",
+            "batch_stats": "buffer",
+            "opt_state": "optimizer state",
+        },
+        r"flax\.nnx\.\w+\.Param": {"": "parameter"},
+        r"flax\.nnx\.\w+\.BatchStat": {"": "buffer"},
+        r"flax\.nnx\.\w+\.Cache": {"": "kv cache"},
+        r"optax\..*State|flax\.nnx\..*\.OptState": {"": "optimizer state"},
+    }
 
     @classmethod
     def read_build(cls, package: Path, site_folders: list[Path]) -> Framework:

@@ -1,13 +1,14 @@
-"""Numba's CUDA target: its devices and streams. It has a default stream, but no current one."""
+"""Numba's CUDA target: its devices, streams and arrays."""
 
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from devexplorer.frameworks.base import BORROWED, Adapter, StreamRef
+from devexplorer.frameworks.base import BORROWED, Adapter, ArrayRef, StreamRef
 from devexplorer.frameworks.inert import instance_dict
 from devexplorer.model.identity import cuda_id
+from devexplorer.model.memory import Allocator
 
 
 class Numba(Adapter):
@@ -49,13 +50,55 @@ class Numba(Adapter):
             for cell in getattr(entry[1], "__closure__", None) or ()
         ]
         held = {id(cell.cell_contents) for cell in cells}
-        for ordinal, device in instance_dict(self._driver.driver).get("devices", {}).items():
-            if (context := device.primary_context) is not None and id(
-                context.deallocations
-            ) in held:
-                return int(ordinal)
-        return None
+        contexts = self._contexts().items()
+        return next((n for n, context in contexts if id(context.deallocations) in held), None)
+
+    def _contexts(self) -> dict[int, Any]:
+        """The contexts that it has, by ordinal. Asking Numba for one would make it."""
+        devices = instance_dict(self._driver.driver).get("devices", {}).items()
+        return {int(n): d.primary_context for n, d in devices if d.primary_context is not None}
 
     def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
+        """It has a default stream, but no current one."""
         if instance_dict(self._driver.driver).get("is_initialized"):
             yield "default", StreamRef(0, ordinal)
+
+    def array_types(self) -> tuple[type, ...]:
+        return (sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArray,)
+
+    def describe_array(self, array: Any) -> list[ArrayRef]:
+        state = instance_dict(array)
+        if not state.get("alloc_size"):
+            return []
+        pointer = state["gpu_data"]
+        try:
+            whole, place = pointer.owner, cuda_id(pointer.context.device.id)
+            extents = (_address(pointer), state["alloc_size"], _address(whole), whole.size)
+        except ReferenceError:  # its context was reset
+            return []
+        return [ArrayRef(self.name, place, *extents, tuple(state["shape"]), state["dtype"].name)]
+
+    def _manager(self, ordinal: int) -> Any:
+        """Its own memory manager. One that is plugged in, such as RMM's, counts for itself."""
+        context = self._contexts().get(ordinal)
+        manager = context and context.memory_manager
+        return manager if type(manager) is self._driver.NumbaCUDAMemoryManager else None
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
+        if manager := self._manager(ordinal):
+            blocks = list(manager.allocations.values())
+            used = sum(
+                block.size for block in blocks if type(block) is self._driver.AutoFreePointer
+            )
+            pending = manager.deallocations._size  # it frees in batches, so these are its cache
+            if used or pending:
+                yield Allocator(cuda_id(ordinal), self.name, used, used + pending, pending)
+
+    def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
+        manager = self._manager(ordinal)
+        return {"empty_cache": manager.deallocations.clear} if manager else {}
+
+
+def _address(pointer: Any) -> int:
+    address = pointer.device_pointer
+    return int(getattr(address, "value", address) or 0)  # ctypes in older releases

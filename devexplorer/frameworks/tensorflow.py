@@ -1,9 +1,13 @@
-"""TensorFlow. Only its build is read."""
+"""TensorFlow: its build, and its allocator's counters. Its tensors hide their addresses."""
 
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from devexplorer.frameworks.base import Adapter
 from devexplorer.frameworks.installed import first_match, version_of
+from devexplorer.model.identity import cuda_id
+from devexplorer.model.memory import Allocator
 from devexplorer.model.setup import Framework
 from devexplorer.resolver.files import text_of
 
@@ -21,3 +25,20 @@ class TensorFlow(Adapter):
         return Framework(
             cls.name, version_of(package), backend=backend, cuda_version=cuda, cudnn_version=cudnn
         )
+
+    def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
+        """It does not tell the size of its pool, so the unused part of that is unattributed."""
+        context = sys.modules["tensorflow.python.eager.context"].context_safe()
+        if context is None or not context._initialized:  # asking would initialize it
+            return
+        # It numbers its own devices, and may have split one card into several.
+        cards = [
+            card.name
+            for card in context.get_visible_devices("GPU")
+            for _ in context.get_logical_device_configuration(card) or [card]
+        ]
+        its = (n for n, card in enumerate(cards) if card.endswith(f":GPU:{ordinal}"))
+        counters = [context.get_memory_info(f"GPU:{number}") for number in its]
+        used, peak = (sum(each[name] for each in counters) for name in ("current", "peak"))
+        if peak:
+            yield Allocator(cuda_id(ordinal), self.name, used, used, 0, peak_bytes=peak)

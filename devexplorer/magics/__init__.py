@@ -37,6 +37,7 @@ def load(shell: Any) -> None:
     shell.events.register("post_run_cell", hooks.after_cell)
     if problem := log.problem():
         print(problem, file=sys.stderr)
+    hooks.after_loading(shell.last_execution_result)
 
 
 def unload(shell: Any) -> None:

@@ -14,14 +14,14 @@ from devexplorer.model.text import printable
 
 def _who(_shell: Any, device: str | None = None) -> None:
     from devexplorer.api.holders import read_holders
-    from devexplorer.model.unavailable import ARRAYS
+    from devexplorer.model.unavailable import ARRAYS, GRAPHS
     from devexplorer.render.formatting import all_unreadable
     from devexplorer.render.html import memory, templating
     from devexplorer.render.text import machine as text
 
     found = read_holders(device)
     nothing = f"No arrays were found on {device or 'any GPU. For the host, run %gpu who cpu'}."
-    lines = [*all_unreadable(found, ARRAYS), *([] if found.holders else [nothing])]
+    lines = [*all_unreadable(found, ARRAYS, GRAPHS), *([] if found.holders else [nothing])]
     plain = [*map(printable, lines), *([text.holders(found)] if found.holders else [])]
     markup = templating.standalone(memory.holders(found, nothing))
     publish_display_data({"text/plain": "\n".join(plain), "text/html": markup})

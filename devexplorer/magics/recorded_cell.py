@@ -17,6 +17,7 @@ from devexplorer import log
 from devexplorer.magics.options import Command, MagicUsageError, Option, variable_name
 
 OPTIONS = (
+    Option("--memory", "also show the exact peak of memory, by role and by line"),
     Option("--trace", "also show each stream's kernels and copies"),
     Option("--hz", "samples a second, from 0.5 to 200; 20 by default", "RATE", convert=float),
     Option(

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from devexplorer.model.codec import DecodeError, decode, encode
@@ -60,6 +60,7 @@ def loads(text: str, name: str) -> Machine:
             _check_size(part, name)
             _check_references(part)
             _check_times(part)
+            _check_timelines(part)
         _check_members(machine)
     except (DecodeError, RecursionError) as error:
         raise _damaged(name, error) from None
@@ -87,7 +88,9 @@ def _check_references(machine: Machine) -> None:
     for table in fields(Machine):
         rows = getattr(machine, table.name)
         known = machine.labels().keys() if table.name == "links" else devices
-        for index, row in enumerate(rows if isinstance(rows, tuple) else ()):
+        for index, row in enumerate(
+            rows if isinstance(rows, tuple) else filter(is_dataclass, [rows])
+        ):
             for key in marked(type(row), Mark.DEVICE_ID):
                 if (
                     key != "id"
@@ -104,6 +107,12 @@ def _check_members(machine: Machine) -> None:
     ]
     if len(set(names)) < len(machine.members):
         raise DecodeError("should each be one host, with a name of its own", "members")
+
+
+def _check_timelines(machine: Machine) -> None:
+    for index, timeline in enumerate(machine.memory_timelines):
+        if any(len(each.bytes) != len(timeline.seconds) for each in timeline.series):
+            raise DecodeError("should have a size for each time", f"memory_timelines[{index}]")
 
 
 def _check_times(machine: Machine) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from devexplorer.model.text import printable, printable_lines
 
+_LONGEST_CHAIN = 10
+
 
 class DevExplorerError(Exception):
     """Base of every error meant for users. The message names the cause and the next step.
@@ -39,3 +41,16 @@ def describe_error(error: BaseException) -> str:
     except Exception:  # noqa: BLE001 (its `__str__` may be the user's code)
         lines = []
     return f"{type(error).__name__}: {printable(lines[0])}" if lines else type(error).__name__
+
+
+def error_chain(error: BaseException | None) -> list[BaseException]:
+    """An error and its causes: libraries wrap the one that says what happened."""
+    chain: list[BaseException] = []
+    while error is not None and len(chain) < _LONGEST_CHAIN:
+        chain.append(error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return chain
+
+
+def chained_text(error: BaseException | None) -> str:
+    return "\n".join(map(str, error_chain(error)))

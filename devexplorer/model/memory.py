@@ -1,7 +1,7 @@
 """What the kernel's own memory is made of. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from devexplorer.model.fields import (
     DeviceId,
@@ -13,6 +13,12 @@ from devexplorer.model.fields import (
 
 RootKind = Literal["variable", "output", "traceback", "other"]
 HIDDEN_ROOTS = ("output", "traceback")
+Role = Literal[
+    "parameter", "gradient", "buffer", "optimizer state", "kv cache", "activation", "other"
+]
+# A storage that could have several, such as a weight that a graph saved, has the first.
+ROLES: tuple[Role, ...] = get_args(Role)
+FFT_PLANS = "cuFFT plan cache"  # a `Share.variable`
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +65,7 @@ class Segment:
     stream_handle: int
     pool: Keyword
     runs: Annotated[tuple[int, ...], Mark.NO_COLUMN] = ()
+    address: Annotated[int | None, Mark.NO_COLUMN] = None  # signed, as the framework gives it
 
     @property
     def size_bytes(self) -> int:
@@ -71,7 +78,10 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """One storage, and the best way to reach it. `hidden` means that only hidden roots do."""
+    """One storage, or all that one graph saved, and the best way to reach it.
+
+    `hidden` means that only hidden roots do.
+    """
 
     device: DeviceId
     path: Prose
@@ -84,6 +94,7 @@ class Holder:
     small_view: bool = False
     keeps_graph: bool = False
     hidden: bool = False
+    role: Role | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +107,16 @@ class Share:
     alone_bytes: int = 0
     shared_bytes: int = 0
     storages: int = 0
+    activation_bytes: int | None = None  # of those that it holds, alone or not
+
+
+@dataclass(frozen=True, slots=True)
+class RoleTotal:
+    """The bytes that have one role on one device."""
+
+    device: DeviceId
+    role: Role
+    bytes: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
+from devexplorer.model.allocations import MemoryTimeline, PeakPart
+from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.fields import (
     DeviceId,
     HostName,
@@ -28,7 +30,15 @@ from devexplorer.model.fields import (
 )
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memo import cache_by_class, remember_last
-from devexplorer.model.memory import Allocator, AllocatorStat, Holder, LiveArrays, Segment, Share
+from devexplorer.model.memory import (
+    Allocator,
+    AllocatorStat,
+    Holder,
+    LiveArrays,
+    RoleTotal,
+    Segment,
+    Share,
+)
 from devexplorer.model.setup import (
     EntryPoint,
     Framework,
@@ -263,6 +273,7 @@ class Machine:
     setup: Annotated[Setup | None, Origin.KERNEL] = None
     span: Annotated[Span | None, Origin.DERIVED] = None
     trace: Annotated[Trace | None, Origin.KERNEL] = None
+    memory_failure: Annotated[MemoryFailure | None, Origin.DERIVED] = None
     hosts: Annotated[tuple[Host, ...], Origin.NVML, Origin.CUDA] = ()
     devices: Annotated[tuple[Device, ...], Origin.NVML, Origin.CUDA] = ()
     nics: Annotated[tuple[Nic, ...], Origin.NVML] = ()
@@ -277,6 +288,7 @@ class Machine:
     live_arrays: Annotated[tuple[LiveArrays, ...], Origin.KERNEL] = ()
     holders: Annotated[tuple[Holder, ...], Origin.KERNEL] = ()
     shares: Annotated[tuple[Share, ...], Origin.KERNEL] = ()
+    roles: Annotated[tuple[RoleTotal, ...], Origin.KERNEL] = ()
     libraries: Annotated[tuple[Library, ...], Origin.KERNEL] = ()
     driver_files: Annotated[tuple[Library, ...], Origin.CUDA, Origin.NVML] = ()
     frameworks: Annotated[tuple[Framework, ...], Origin.KERNEL] = ()
@@ -287,6 +299,8 @@ class Machine:
     samples: Annotated[tuple[Sample, ...], Origin.DERIVED] = ()
     tallies: Annotated[tuple[Tally, ...], Origin.DERIVED] = ()
     allocator_changes: Annotated[tuple[AllocatorChange, ...], Origin.KERNEL] = ()
+    peak_parts: Annotated[tuple[PeakPart, ...], Origin.KERNEL] = ()
+    memory_timelines: Annotated[tuple[MemoryTimeline, ...], Origin.KERNEL] = ()
     lanes: Annotated[tuple[Lane, ...], Origin.KERNEL] = ()
     cells: Annotated[tuple[CellRun, ...], Origin.DERIVED] = ()
     transfers: Annotated[tuple[Transfer, ...], Origin.DERIVED] = ()

@@ -15,6 +15,7 @@ NOTHING_VISIBLE = "visible devices"  # CUDA works, but is shown no device
 # The subjects that each framework has.
 ALLOCATOR, ARRAYS, STREAMS, BUILD = "allocator", "arrays", "streams", "build"
 ACTIONS, DEVICES, INITIALIZATION, PROFILER = "actions", "devices", "initialization", "profiler"
+GRAPHS, HISTORY, FAILED_STEP = "graphs", "allocation history", "failed step"
 
 
 @dataclass(frozen=True, slots=True)

@@ -165,6 +165,6 @@ def unreadable(unknown: Unavailable) -> str:
     return f"The {unknown.field} could not be read: {unknown.reason}."
 
 
-def all_unreadable(machine: Machine, subject: str) -> list[str]:
+def all_unreadable(machine: Machine, *subjects: str) -> list[str]:
     """That sentence for each framework whose allocator, arrays or the like are unknown."""
-    return list(dict.fromkeys(map(unreadable, machine.unavailable_about(subject))))
+    return list(dict.fromkeys(map(unreadable, machine.unavailable_about(*subjects))))

@@ -4,16 +4,18 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 from devexplorer.api import sources
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel.namespace import shell
 from devexplorer.query.machine.reader import stop_sampling
+from devexplorer.widgets.user_thread import later_on_user_thread
 
 # A page reload hides from us which views are gone, so their number needs a bound.
 MAX_OPEN = 8
+_UNFELT_SECONDS, _UNFELT_SHARE, _PAUSE_SECONDS = 0.008, 0.25, 0.2
 
 
 class View(Protocol):
@@ -35,6 +37,7 @@ class Ticker:
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
         self._hooked: Any = None
+        self._cell_started, self._cells = 0.0, 0
 
     def add(self, view: View, slot: Hashable) -> None:
         """Close the view that had this slot, and the oldest if there are too many."""
@@ -44,6 +47,7 @@ class Ticker:
         for oldest in list(self._views.values())[:-MAX_OPEN]:
             oldest.close()
         if self._hooked is None and (ipython := shell()):
+            ipython.events.register("pre_run_cell", self._before_cell)
             ipython.events.register("post_run_cell", self._after_cell)
             self._hooked = ipython
         self.wake()
@@ -51,6 +55,7 @@ class Ticker:
     def remove(self, view: View) -> None:
         self._views = {slot: other for slot, other in self._views.items() if other is not view}
         if not self._views and self._hooked is not None:
+            self._hooked.events.unregister("pre_run_cell", self._before_cell)
             self._hooked.events.unregister("post_run_cell", self._after_cell)
             self._hooked = None
         self._wake.set()
@@ -67,8 +72,21 @@ class Ticker:
                 self._thread = threading.Thread(target=self._run, name="devexplorer", daemon=True)
                 self._thread.start()
 
+    def _before_cell(self, _info: object = None) -> None:
+        self._cell_started = time.monotonic()
+
     def _after_cell(self, _result: object = None) -> None:
-        if live := [view for view in self._moving() if view.mode() == sources.LiveSource.mode]:
+        """Read the kernel now if nobody will feel it, and otherwise once the cells have paused."""
+        allowed = max(_UNFELT_SECONDS, (time.monotonic() - self._cell_started) * _UNFELT_SHARE)
+        self._cells += 1
+        if sources.KERNEL_STATE.expected_seconds() <= allowed:
+            self._refresh(self._cells)
+        else:
+            later_on_user_thread(_PAUSE_SECONDS, partial(self._refresh, self._cells))
+
+    def _refresh(self, cells: int) -> None:
+        live = [view for view in self._moving() if view.mode() == sources.LiveSource.mode]
+        if live and cells == self._cells:
             live[0].refresh_kernel_state()  # the others share what it sees
 
     def _moving(self) -> list[View]:

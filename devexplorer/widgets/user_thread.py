@@ -2,14 +2,27 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from devexplorer.query.kernel.namespace import shell
 
 
+def _loop() -> Any:
+    return getattr(getattr(shell(), "kernel", None), "io_loop", None)
+
+
 def on_user_thread(work: Callable[[], None]) -> None:
     """Do it now, or else on the kernel's main thread as soon as that is free."""
-    loop = getattr(getattr(shell(), "kernel", None), "io_loop", None)
+    loop = _loop()
     if loop is None or threading.current_thread() is threading.main_thread():
         work()
     else:
         loop.add_callback(work)
+
+
+def later_on_user_thread(seconds: float, work: Callable[[], None]) -> None:
+    """Do it between cells, after this long. A terminal has no such time, so there it is now."""
+    if (loop := _loop()) is None:
+        work()
+    else:
+        loop.add_callback(loop.call_later, seconds, work)

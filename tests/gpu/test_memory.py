@@ -1,9 +1,10 @@
-"""Holders, the ledger, release, notes, locate and actions on a real, otherwise idle GPU."""
+"""Holders, the ledger, release, locate and actions on a real, otherwise idle GPU."""
 
 import pytest
 
 import devexplorer as dx
 from tests.gpu import smi
+from tests.support.notebook import next_step
 
 pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
@@ -40,6 +41,7 @@ def test_a_leak_found_after_the_failure(start_kernel):
         "Out[4]": [GIB, False, False],
         "view": [GIB, True, False],
         "grid": [GIB // 2, False, False],
+        "loss.grad_fn.<…>": [GIB // 2, False, False],
         "loss": [4, False, True],
     }
 
@@ -59,7 +61,7 @@ def test_a_leak_found_after_the_failure(start_kernel):
         "free": int(card["memory.free"]) * MIB,
     }
     assert {part: parts[part] for part in independent} == pytest.approx(independent, abs=2 * MIB)
-    assert parts["allocated, not reachable"] >= GIB // 4  # what `exp` saved
+    assert parts["allocated, not reachable"] < 64 * MIB  # the graph has what `exp` saved
     assert 0 < parts["context and unattributed"] < GIB
     assert sum(parts.values()) == pytest.approx(int(card["memory.total"]) * MIB, abs=MIB)
     assert "train.ipynb" in kernel.run("%gpu").shown("text/html")[0]
@@ -80,31 +82,6 @@ def test_a_leak_found_after_the_failure(start_kernel):
     returned = (by_pid[kernel.pid] - smi.mib_by_pid()[kernel.pid]) * MIB
     assert returned == pytest.approx(sum(freed), abs=4 * MIB)
     assert kernel.value("[view.item(), model[1].weight.isfinite().all().item()]") == [7, True]
-
-
-def test_each_kind_of_out_of_memory_error(kernel, start_kernel):
-    def note(code):
-        outputs = kernel.attempt(code)
-        assert "memory" in outputs.error
-        (text,) = outputs.shown("text/plain")
-        return text
-
-    kernel.run(SETUP + "import cupy")
-    assert "too large" in note("gib(1000)")
-    assert "too large" in note("def step():\n    held = leave_free(4)\n    gib(8)\nstep()")
-    assert "held by hidden references" in note("gib(8)")
-    kernel.run("%gpu free\nfloor = leave_free(12)")
-    kernel.run("gib(10)")
-    assert "10.0 GiB is held by hidden references" in note("gib(8)")
-    kernel.run("%gpu free\ncupy.empty(10 * 2**30, 'u1');")
-    assert "cupy caches 10.0 GiB" in note("gib(8)")
-    kernel.run("%gpu free\ngib(10);")
-    assert "torch caches 10.0 GiB" in note("cupy.empty(8 * 2**30, 'u1')")
-    kernel.run("pieces = [gib(1) for _ in range(10)][::2]")
-    assert "expandable_segments:True" in note("gib(3)")
-    kernel.run("del pieces\n%gpu free")
-    start_kernel(JPY_SESSION_NAME="old.ipynb").run(SETUP + "held = gib(9)")
-    assert "Shut down the kernel of old.ipynb" in note("gib(8)")
 
 
 def test_jax_and_cudas_own_pools(start_kernel):
@@ -143,7 +120,7 @@ def test_jax_and_cudas_own_pools(start_kernel):
     kernel.run("jax.numpy.ones(2**28)")
     assert kernel.value("dx.release().reference_bytes") == pytest.approx(GIB, rel=0.01)
     assert (
-        "jax's limit"
+        "jax reached its limit"
         in kernel.attempt("jax.numpy.ones(2**32).block_until_ready()").shown("text/plain")[0]
     )
 
@@ -219,3 +196,43 @@ def test_torchs_other_allocators_are_counted_once(start_kernel, setting):
     parts = kernel.value("dx.snapshot().memory.set_index('part')['bytes'].to_dict()")
     assert (parts["live arrays"], parts["allocated, not reachable"]) == (2 * GIB, 0)
     assert 0 < parts["context and unattributed"] < GIB
+    if "expandable" in setting:  # what is mapped, and not all the addresses that torch reserved
+        assert 2 * GIB <= kernel.value("dx.locate(held).allocation_bytes") < 3.1 * GIB
+
+
+def test_numba_s_arrays_and_cupy_s_fft_plans(kernel):
+    kernel.run("import cupy, numba.cuda; array = numba.cuda.device_array(2**28); array[5:]")
+    kernel.run("cupy.fft.fft(cupy.ones(2**26 + 2, 'complex64'));")
+    rows = kernel.value("dx.holders().set_index('variable').bytes.to_dict()")
+    assert rows["array"] == 2 * GIB
+    assert rows["cuFFT plan cache"] >= GIB // 2
+    report = kernel.run("del array\n%gpu free").stdout
+    assert "Freed 2.0 GiB of hidden references" in report
+    kernel.run(next_step(report))
+    assert kernel.value("cupy.get_default_memory_pool().total_bytes()") == 0
+
+
+def test_a_compiled_model_s_cuda_graphs_count_once_and_can_be_freed(kernel):
+    kernel.run("from tests.support.training import *\nmodel = mlp()[:4]; batch = inputs(0.1)")
+    kernel.run(
+        "fast = torch.compile(model, mode='reduce-overhead')\n"
+        "for _ in range(4): model.zero_grad(); fast(batch).mean().backward()\n"
+        "model.zero_grad()"
+    )
+    assert kernel.value("int(dx.holders().bytes.sum()) <= torch.cuda.memory_allocated()")
+    report = kernel.run("%gpu free").stdout
+    assert "torch.compiler.reset()" in report
+    kernel.run("torch.compiler.reset()\n%gpu free")
+    assert "private" not in kernel.value("dx.snapshot().segments.pool.tolist()")
+
+
+def test_the_history_waits_for_cuda_and_says_when_torch_keeps_none(start_kernel):
+    kernel = start_kernel()
+    kernel.run(SETUP + "from cuda.bindings import driver\nwith dx.record(memory=True): pass")
+    assert kernel.value("int(driver.cuDeviceGetCount()[0])") == 3
+    kernel.run("with dx.record(memory=True) as r: gib(1)")
+    assert kernel.value("[r.peak.bytes.sum(), torch._C._cuda_isHistoryEnabled()]") == [GIB, False]
+    other = start_kernel(PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
+    other.run(SETUP + "with dx.record(memory=True) as r: gib(1)\n%load_ext devexplorer")
+    assert "not available for torch: its cudaMallocAsync allocator" in other.value("repr(r)")
+    assert "[oom-too-large]" in other.attempt("gib(1000)").shown("text/plain")[0]

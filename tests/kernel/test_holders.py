@@ -73,8 +73,9 @@ def test_release_spares_whatever_else_holds_the_same(kernel):
     kernel.run("_ = mib(7)")
     assert kernel.value("dx.release('cpu', dry_run=True).reference_bytes") == 5 * MIB
     assert kernel.value("dx.release('cpu').reference_bytes") == 5 * MIB
-    expected = {"_": [7, "variable"], "json.stash['x']": [3, "other"], "kept": [2, "variable"]}
+    expected = {"_": [7, "variable"], "Out[5]": [3, "output"], "kept": [2, "variable"]}
     assert kernel.value("large()") == expected
+    assert kernel.value("[list(Out), len(json.stash)]") == [[4, 5], 1]
 
 
 def test_an_error_without_arrays_keeps_its_debugger(kernel):
@@ -280,14 +281,14 @@ def test_names_that_the_user_gave_to_history_are_variables(kernel):
     kernel.run("_ = a; del a")
     assert kernel.value("[dx.release('cpu').reference_bytes, len(_)]") == [0, 2**19]
     kernel.run("keep = Out; mib(3)")
-    assert kernel.value("[dx.release('cpu').reference_bytes, len(keep)]") == [0, 1]
+    assert kernel.value("[dx.release('cpu').reference_bytes, len(keep)]") == [0, 2]
 
 
 def test_looking_changes_neither_tensors_nor_the_next_answer(kernel):
     kernel.run("x = mib(4); y = x._lazy_clone(); h = mib(8).requires_grad_().exp(); loss = h.sum()")
     kernel.run("large(); del h")
     assert kernel.value("torch._C._is_cow_tensor(y)")
-    assert [row[0] for row in kernel.value("large()").values()] == [8, 4]  # the leaf, and x
+    assert [row[0] for row in kernel.value("large()").values()] == [16, 4]  # the graph, and x
 
 
 def test_the_error_being_handled_is_not_promised(kernel):

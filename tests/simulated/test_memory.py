@@ -155,3 +155,29 @@ def test_locate_addresses_and_interfaces(sim):
         with pytest.raises(dx.DevExplorerError, match="not an address"):
             dx.locate(-1)
         assert [user.library.simContextUsers(n) for n in (0, 1)] == [0, 0]
+
+
+def test_the_allocators_of_rmm_and_tensorflow(sim):
+    @sim.run
+    def _():
+        from tests.support.doubles import allocators
+        from tests.support.simulated import user
+
+        def pools():
+            snapshot = dx.snapshot()
+            assert not snapshot.unavailable.field.str.endswith("allocator").any()
+            table = snapshot.allocators.set_index("framework")
+            return {
+                name: (p.allocated_bytes / 2**30, p.reserved_bytes / 2**30)
+                for name, p in table.iterrows()
+            }
+
+        user.use_device()
+        context = allocators.fake_tensorflow()
+        allocators.fake_rmm(object())
+        assert pools() == {}
+        context._initialized = True
+        allocators.fake_rmm(allocators.PoolMemoryResource())
+        assert pools() == {"tensorflow": (1, 1), "rmm": (8, 8)}
+        allocators.fake_rmm(allocators.StatisticsResourceAdaptor())
+        assert pools()["rmm"] == (3, 8)

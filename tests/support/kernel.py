@@ -2,7 +2,10 @@
 
 import json
 import sys
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
@@ -70,5 +73,16 @@ class Kernel:
         )
 
     def stop(self):
-        self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+        if self.manager.has_kernel:
+            self.client.stop_channels()
+            self.manager.shutdown_kernel(now=True)
+
+
+@contextmanager
+def kernel_in_new_folder(environment_for):
+    with tempfile.TemporaryDirectory(prefix="dx") as name:  # short, for the sockets' names
+        kernel = Kernel(environment_for(Path(name)), Path(name))
+        try:
+            yield kernel
+        finally:
+            kernel.stop()

@@ -1,77 +1,211 @@
-"""Each kind of out-of-memory error gets its own cause and next step."""
+"""Out-of-memory errors as each library words them, and the finding for each state of a card."""
+
+from dataclasses import replace
 
 import pytest
 
-from devexplorer.analysis.memory.out_of_memory import diagnose, read_failure
-from devexplorer.model.memory import Allocator, LiveArrays
-from devexplorer.model.records import Context, Device, Machine, Process, Telemetry
-from devexplorer.render.views.out_of_memory import note
+import devexplorer as dx
+from devexplorer.model.failure import ErrorFigures, Keeper, MemoryFailure, Neighbour, Pin, Step
+from devexplorer.model.memory import Allocator, LiveArrays, RoleTotal
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.setup import Framework
+from devexplorer.reports.out_of_memory import read_figures
 from tests.support.samples import CUPY_ERROR
 
 GIB = 2**30
+# Each text, and its framework, device, and GiB requested, free, allocated, cached and allowed.
+WORDINGS = {
+    "CUDA out of memory. Tried to allocate 4.00 GiB. GPU 1 has a total capacity of 80.00 GiB of"
+    " which 1024.00 MiB is free. 60.00 GiB allowed; Of the allocated memory 9.00 GiB is allocated"
+    " by PyTorch, and 2.00 GiB is reserved by PyTorch but unallocated.": (
+        "torch",
+        1,
+        4,
+        1,
+        9,
+        2,
+        60,
+    ),
+    "HIP out of memory. Tried to allocate 4.00 GiB (GPU 0; 16.00 GiB total capacity; 9.00 GiB"
+    " already allocated; 0 bytes free; 12.00 GiB reserved in total by PyTorch)": (
+        "torch",
+        0,
+        4,
+        0,
+        9,
+        3,
+        None,
+    ),
+    "Allocation on device 5 would exceed allowed memory. (out of memory)\nCurrently allocated     :"
+    " 54.00 GiB\nRequested               : 2.00 GiB\nDevice limit            : 79.35 GiB\nFree"
+    " (according to CUDA): 1.00 GiB\nPyTorch limit (set by user-supplied memory fraction)\n     :"
+    " 70.00 GiB": ("torch", 5, 2, 1, 54, None, 70),
+    CUPY_ERROR: ("cupy", None, 4, None, None, None, None),
+    "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 7.00GiB.": (
+        "jax",
+        None,
+        7,
+        None,
+        None,
+        None,
+        None,
+    ),
+    "RESOURCE_EXHAUSTED: Failed to allocate request for 6.00GiB (6442450944B)"
+    " on device ordinal 2": ("jax", 2, 6, None, None, None, None),
+    "OOM when allocating tensor with shape[1024,1024,1024] and type half on /job:localhost"
+    "/replica:0/task:0/device:GPU:0 by allocator GPU_0_bfc": (
+        "tensorflow",
+        0,
+        2,
+        None,
+        None,
+        None,
+        None,
+    ),
+}
 
 
-def torch_error(request, free, cached=0.1, allowed=""):
-    return (
-        f"CUDA out of memory. Tried to allocate {request:.2f} GiB. GPU 0 has a total capacity of "
-        f"80.00 GiB of which {free:.2f} GiB is free. {allowed}Of the allocated memory 9.00 GiB is "
-        f"allocated by PyTorch, and {cached * 1024:.2f} MiB is reserved by PyTorch but unallocated."
+@pytest.mark.parametrize(("text", "expected"), WORDINGS.items(), ids=range(len(WORDINGS)))
+def test_the_figures_in_each_wording(text, expected):
+    framework, ordinal, *sizes = expected
+    sizes = [None if size is None else size * GIB for size in sizes]
+    assert read_figures(text) == ErrorFigures(framework, False, ordinal, *sizes)
+
+
+def test_other_errors_are_not_ours():
+    assert read_figures("Unable to allocate 9 TiB of memory for an array") is None
+    on_host = "OOM when allocating tensor with shape[9] and type float on /device:CPU:0"
+    assert read_figures(on_host) is None
+    assert read_figures("CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate`").is_indirect
+
+
+def machine(request, free, allocated, cached=0, framework="torch", rivals=(), **facts):
+    """An 80 GiB card. The sizes are in GiB, as are those of the roles among `facts`."""
+    request, free, allocated, cached = (int(n * GIB) for n in (request, free, allocated, cached))
+    roles = [RoleTotal("g", role, int(n * GIB)) for role, n in facts.pop("roles", {}).items()]
+    limit = facts.pop("limit", None)
+    stated = (free, allocated, cached) if framework == "torch" else ()
+    own = Allocator("g", framework, allocated, allocated + cached, limit_bytes=limit)
+    failure = MemoryFailure(
+        "g",
+        ErrorFigures(framework, False, 0, request, *stated),
+        80 * GIB,
+        free,
+        pools=(own, *rivals),
+        roles=tuple(roles),
+        **{"arrays": LiveArrays("g", 0), "others_bytes": 0} | facts,
     )
+    return Machine(devices=(Device("g", "GPU0", ordinal=0),), memory_failure=failure)
 
 
-def explain(
-    text, *, free=1, other=0, hidden=0, last_error=0, pools=(), user="me", expandable=False
-):
-    sizes = [int(n * GIB) for n in (80, 0, 80 - free, free)]
-    machine = Machine(
-        devices=(Device("g", "GPU0", ordinal=0, telemetry=Telemetry(*sizes)),),
-        contexts=(Context("g", "active"),),
-        processes=(
-            Process("g", 1, origin="this kernel", user="me", memory_bytes=GIB),
-            Process("g", 2, user=user, memory_bytes=int(other * GIB), notebook="old.ipynb"),
-        ),
-        allocators=(Allocator("g", "torch", 9 * GIB, 9 * GIB, expandable=expandable), *pools),
-        live_arrays=(LiveArrays("g", 0, 0, 0, (hidden + last_error) * GIB, last_error * GIB),),
-    )
-    failure = read_failure(text)
-    diagnosis = failure and diagnose(machine, failure)
-    return diagnosis and " ".join(note(machine, diagnosis))
+def neighbour(size, **more):
+    other = Neighbour(651, size * GIB, **{"is_own_user": True} | more)
+    return {"others_bytes": size * GIB, "neighbour": other}
 
 
-JAX = Allocator("g", "jax", 0, 60 * GIB, limit_bytes=60 * GIB)
-JAX_ERROR = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 70.00GiB."
-CUBLAS_ERROR = "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"
+def forward(share, activations):
+    return {"step": Step("forward", share), "roles": {"activation": activations}}
+
+
+RESULTS = Keeper("outs", "outs", "arrays", "torch", 70 * GIB, arrays=70, use="collected")
+CASES = {
+    "the request fits beside a neighbour, and the step does not": (
+        machine(2, 1.5, 76, **neighbour(1), **forward(0.6, 76)),
+        "oom-too-large",
+        "Divide the batch size by 3",
+    ),
+    "the step fits without the neighbour": (
+        machine(2, 1, 18, **neighbour(60), **forward(0.6, 18)),
+        "oom-other-process",
+        "!kill 651",
+    ),
+    "another's process": (
+        machine(4, 1, 18, **neighbour(60, is_own_user=False, user="lab")),
+        "oom-other-process",
+        "Ask lab",
+    ),
+    "cache and free together cover the request": (
+        machine(1.96, 1.08, 76, cached=1.83, pins=(Pin("*pieces", GIB, GIB),)),
+        "oom-fragmented",
+        "in [*pieces]",
+    ),
+    "fragments that would not have let generation finish": (
+        machine(1, 0.5, 66, 12, step=Step("generation", 0.45), roles={"kv cache": 61}),
+        "oom-too-large",
+        "the number of tokens",
+    ),
+    "cache in a CUDA graph's pool is not fragments": (
+        machine(4, 1, 66, cached=12, private_bytes=12 * GIB),
+        "oom-too-large",
+        "Divide",
+    ),
+    "JAX at its limit": (
+        machine(4, 19, 57, 2, "jax", limit=59 * GIB),
+        "oom-capped",
+        "%env XLA_PYTHON_CLIENT_MEM_FRACTION=0.95",
+    ),
+    "JAX asks for more than the card": (
+        machine(200, 19, 1, 58, "jax", limit=59 * GIB),
+        "oom-too-large",
+        "Divide",
+    ),
+    "JAX's pool": (
+        machine(4, 1, 18, rivals=[Allocator("g", "jax", 0, 60 * GIB, 0)]),
+        "oom-other-framework",
+        "PREALLOCATE=false",
+    ),
+    "TensorFlow's pool, whose size it does not tell": (
+        machine(4, 1, 2, rivals=[Allocator("g", "tensorflow", GIB, GIB, 0)]),
+        "oom-other-framework",
+        "TF_FORCE_GPU_ALLOW_GROWTH",
+    ),
+    "results that pile up": (
+        machine(1, 0.5, 78, keepers=(RESULTS,)),
+        "oom-leak",
+        "outs[:] = [t.detach().cpu() for t in outs]",
+    ),
+    "a data set that the code reads": (
+        machine(1, 0.5, 78, keepers=(replace(RESULTS, use="read"),)),
+        "oom-too-large",
+        "Divide",
+    ),
+    "weights that do not fit": (
+        machine(1, 0.5, 78, step=Step("loading", 0.5), roles={"parameter": 78}),
+        "oom-model-too-large",
+        "bfloat16",
+    ),
+    "memory of no known owner, as in a container": (
+        machine(4, 1, 9, others_bytes=None),
+        "out-of-memory",
+        "%gpu who",
+    ),
+    "holders that could not be searched for": (
+        machine(4, 1, 78, arrays=None),
+        "out-of-memory",
+        "%gpu who",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_finding_and_its_fix_survive_a_file(case, tmp_path):
+    state, code, fix = CASES[case]
+    finding = dx.doctor(dx.Snapshot(state))[0]
+    assert (finding.code, finding.severity) == (code, "error")
+    assert fix in finding.fix
+    assert dx.doctor(dx.load(dx.Snapshot(state).save(tmp_path / "s.json")))[0] == finding
 
 
 @pytest.mark.parametrize(
-    ("text", "state", "cause", "step"),
-    [
-        (torch_error(200, 1), {"other": 30, "hidden": 20}, "too large", "smaller batch"),
-        (torch_error(4, 1), {"last_error": 70}, "too large", "smaller batch"),
-        (torch_error(0.02, 0.01, cached=0.12), {"other": 0.5}, "too large", "smaller batch"),
-        (torch_error(4, 1), {"hidden": 20, "other": 5}, "20.0 GiB is held by hidden", "%gpu free"),
-        (torch_error(4, 1, cached=12), {}, "fragmented", "expandable_segments:True"),
-        (torch_error(4, 1, cached=12), {"expandable": True}, "fragmented", "%gpu who"),
-        (torch_error(4, 1), {"pools": [JAX]}, "jax caches 60.0 GiB", "PREALLOCATE=false"),
-        (torch_error(4, 1), {"other": 60}, "another process", "Shut down the kernel of old.ipynb"),
-        (torch_error(4, 1), {"other": 60, "user": "lab"}, "another process", "Ask lab"),
-        (
-            torch_error(4, 9, allowed="10.00 GiB allowed; "),
-            {"other": 60},
-            "too large",
-            "limit 10.0 GiB",
-        ),
-        (CUPY_ERROR, {"other": 60}, "another process", "asked for 4.0 GiB"),
-        (JAX_ERROR, {"pools": [JAX], "other": 15, "free": 4}, "too large", "jax's limit 60.0 GiB"),
-        (CUBLAS_ERROR, {"other": 70}, "Probably out of memory", "old.ipynb"),
-    ],
+    ("version", "call"), [("2.6.0+cu124", "cuda.memory._set_"), ("2.11.0", "_C._accelerator_set")]
 )
-def test_the_cause_and_the_next_step(text, state, cause, step):
-    words = explain(text, **state)
-    assert cause in words
-    assert step in words
+def test_the_allocator_is_set_as_that_release_does_it(version, call):
+    state = replace(machine(2, 1, 70, cached=8), frameworks=(Framework("torch", version),))
+    assert f"torch.{call}" in dx.doctor(dx.Snapshot(state))[0].fix
 
 
-def test_other_errors_get_no_note():
-    assert explain("Unable to allocate 9 TiB of memory for an array") is None
-    assert explain(CUBLAS_ERROR, free=40, other=30) is None
+def test_a_notebook_s_name_stays_a_comment_and_is_redacted(tmp_path):
+    state = dx.Snapshot(machine(4, 1, 18, **neighbour(60, notebook="a\n!rm <b>.ipynb")))
+    assert [line[0] for line in dx.doctor(state)[0].fix.splitlines()] == ["#", "%"]
+    assert "<b>.ipynb" not in dx.doctor(state)._repr_html_()
+    assert "ipynb" not in state.save(tmp_path / "s.json", redact=True).read_text()

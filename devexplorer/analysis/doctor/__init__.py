@@ -12,6 +12,7 @@ from devexplorer.analysis.doctor import (
     visibility,
 )
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.analysis.doctor.out_of_memory import out_of_memory
 from devexplorer.analysis.fleet import host_name
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import CUDA
@@ -47,4 +48,5 @@ def _examine_host(machine: Machine) -> list[Finding]:
     findings, rules = errors[:1] or low, (*process.RULES, *hardware.RULES)
     if not errors and (None, CUDA) not in cuda.reasons():  # or they would tell consequences
         rules = (*visibility.RULES, *builds.RULES, *rules)
-    return findings + others + [finding for rule in rules for finding in rule(cuda)]
+    later = [finding for rule in rules for finding in rule(cuda)]
+    return [*out_of_memory(machine), *findings, *others, *later]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devexplorer.model.memo import remember_last
 from devexplorer.model.records import Device, Machine, Process
-from devexplorer.model.unavailable import ALLOCATOR, ARRAYS, PROCESSES
+from devexplorer.model.unavailable import ALLOCATOR, ARRAYS, GRAPHS, PROCESSES
 
 RESERVE = "driver reserve"
 OTHERS = "other processes"
@@ -87,7 +87,7 @@ def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
     pools = [pool for pool in machine.allocators if pool.device == device.id]
     allocated = sum(pool.allocated_bytes for pool in pools)
     live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
-    if machine.unavailable_about(ARRAYS):  # that framework's would pass for unreachable
+    if machine.unavailable_about(ARRAYS, GRAPHS):  # that framework's would pass for unreachable
         live = None
     unread = [
         Entry(u.field, None) for u in machine.unavailable_about(ALLOCATOR) if u.device == device.id

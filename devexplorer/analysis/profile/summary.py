@@ -6,7 +6,7 @@ from typing import NamedTuple
 from devexplorer.analysis.profile.load import recorded_means
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import GPM_FIELDS, Device, Machine, Sample
-from devexplorer.model.unavailable import NVML, WHOLE_DEVICE
+from devexplorer.model.unavailable import NVML, TORCH, WHOLE_DEVICE
 from devexplorer.model.units import size
 from devexplorer.model.work import ENERGY, PROCESS_MEMORY, THROTTLED, AllocatorChange, Span
 
@@ -46,7 +46,7 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
     figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
     for change in machine.allocator_changes:
         if change.device == device.id:
-            figures += _allocator_figures(change)
+            figures += _allocator_figures(change, _replayed_peak(machine, change))
     is_sliced = any(other.parent == device.id for other in machine.devices)
     for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
         if is_sliced and scope == PROCESS:
@@ -59,7 +59,16 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
     return figures
 
 
-def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
+def _replayed_peak(machine: Machine, change: AllocatorChange) -> int | None:
+    """The peak in the allocator's history, if it has a whole one."""
+    whole = (t for t in machine.memory_timelines if not t.lost_allocations)
+    timeline = next((t for t in whole if t.device == change.device), None)
+    if timeline is None or change.framework != TORCH:
+        return None
+    return max(map(sum, zip(*(each.bytes for each in timeline.series), strict=False)), default=0)
+
+
+def _allocator_figures(change: AllocatorChange, replayed: int | None) -> Iterator[Figure]:
     """An allocator's peak and net. Its peak counter is never reset, so only a new peak shows."""
     before, after = change.peak_before_bytes, change.peak_after_bytes
     framework = change.framework.lower()
@@ -70,7 +79,9 @@ def _allocator_figures(change: AllocatorChange) -> Iterator[Figure]:
         if after < before:
             method = "exact since the cell reset the counter"
         elif after == before and after not in (change.before_bytes, change.after_bytes):
-            peak, method = None, f"not above its earlier peak of {size(after)}"
+            peak, method = replayed, "from the allocation history"
+            if replayed is None:
+                method = f"not above its earlier peak of {size(after)}"
         yield Figure(
             change.device,
             f"{name}_peak_allocated_bytes",

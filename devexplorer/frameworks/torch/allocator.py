@@ -37,7 +37,8 @@ def read_allocator(
         )
         for segment in segments:
             pool = "private" if _is_private(segment) else segment.get("segment_type", "all")
-            yield Segment(device, _NAME, segment.get("stream", 0), pool, _runs(segment))
+            stream, runs = segment.get("stream", 0), _runs(segment)
+            yield Segment(device, _NAME, stream, pool, runs, segment["address"])
     for measure in _MEASURES if detailed else ():
         for pool, key in _POOLS.items():
             row = stats[f"{measure}_bytes"][key]

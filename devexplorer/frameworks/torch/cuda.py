@@ -4,22 +4,29 @@ import gc
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from devexplorer.frameworks.base import (
+    GRADIENT_STEP,
     ArrayRef,
     PlanCache,
     ProfilerStart,
+    Progress,
     Step,
 )
 from devexplorer.frameworks.inert import class_attribute, is_a
+from devexplorer.frameworks.torch import autograd
 from devexplorer.frameworks.torch.backend import TorchBackend
 from devexplorer.frameworks.torch.build import read_build
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX
 from devexplorer.model.setup import Framework
 from devexplorer.model.states import BAD_FORK
+
+if TYPE_CHECKING:
+    from devexplorer.frameworks.history import History
 
 _ROWS, _COLUMNS = (
     ("values", "crow_indices", "col_indices"),
@@ -44,6 +51,14 @@ class Torch(TorchBackend):
         )
     }
     attribute_tables = ("_parameters", "_buffers", "_modules")  # of a torch.nn.Module
+    roles: ClassVar = {
+        r"torch\.nn\.modules\.module\.Module": {"_parameters": "parameter", "_buffers": "buffer"},
+        r"torch\.optim\.optimizer\.Optimizer": {
+            "param_groups": "parameter",
+            "state": "optimizer state",
+        },
+        r"transformers\.cache_utils\.(Cache|\w*CacheLayerMixin)": {"": "kv cache"},
+    }
     keeps_cupti = True
     device_type = 1
     handle_name = "cuda_stream"
@@ -120,9 +135,15 @@ class Torch(TorchBackend):
             if self._has_python_dispatch(array):
                 return []  # a wrapper: the tensors inside it are found as its attributes
             keeps_graph = not tensor.is_leaf.__get__(array)
+            is_parameter = is_a(type(array), self._torch.nn.Parameter)
+            facts = {
+                "keeps_graph": keeps_graph,
+                "role": "parameter" if is_parameter else "activation" if keeps_graph else None,
+                "is_trainable": not keeps_graph and tensor.requires_grad.__get__(array),
+            }
             names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
             parts = [getattr(tensor, name)(array) for name in names] if names else [array]
-            return [self._describe_dense(part, keeps_graph) for part in parts]
+            return [self._describe_dense(part, facts) for part in parts]
 
     def _has_python_dispatch(self, array: Any) -> bool:
         hook = "__torch_dispatch__"
@@ -131,7 +152,7 @@ class Torch(TorchBackend):
             tensor, hook
         )
 
-    def _describe_dense(self, array: Any, keeps_graph: bool) -> ArrayRef:
+    def _describe_dense(self, array: Any, facts: dict[str, Any]) -> ArrayRef:
         tensor = self._torch.Tensor
         storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
         # `data_ptr` would give a copy-on-write tensor its own copy.
@@ -147,7 +168,7 @@ class Torch(TorchBackend):
             storage_bytes=storage.nbytes(),
             shape=() if tensor.is_nested.__get__(array) else tuple(tensor.size(array)),
             dtype=str(tensor.dtype.__get__(array)).removeprefix("torch."),
-            keeps_graph=keeps_graph,
+            **facts,
         )
 
     def array_steps(self, array: Any) -> list[Step]:
@@ -159,7 +180,30 @@ class Torch(TorchBackend):
         with self._torch._C.DisableTorchFunction(), suppress(RuntimeError):
             may_have_one = tensor.is_leaf.__get__(array) or tensor.retains_grad.__get__(array)
             grad = tensor.grad.__get__(array) if may_have_one else None  # or torch would warn
-        return [] if grad is None else [("{}.grad", grad)]
+        return [] if grad is None else [(GRADIENT_STEP, grad)]
+
+    @cached_property
+    def _graphs(self) -> autograd.GraphReader:
+        return autograd.GraphReader(self._torch)
+
+    def is_graph_node(self, kind: type) -> bool:
+        return self._graphs.is_node(kind)
+
+    def graph_steps(self, obj: Any) -> list[object]:
+        return self._graphs.steps(obj)
+
+    def may_run_backward(self, frame: FrameType) -> bool:
+        return autograd.may_run_backward(frame)
+
+    def progress(self, frames: list[FrameType]) -> Progress | None:
+        from devexplorer.frameworks.torch.progress import progress  # seldom needed
+
+        return progress(self._torch, frames)
+
+    def start_history(self, max_events: int) -> "History | None":
+        from devexplorer.frameworks.torch.history import TorchHistory  # seldom needed
+
+        return TorchHistory(self._torch, self.place, max_events) if self.is_built() else None
 
     def profiler(self) -> str | None:
         module = vars(sys.modules["torch.autograd.profiler"])

@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache, partial
@@ -72,6 +73,17 @@ def user_variables() -> dict[str, object]:
     }
 
 
+def other_threads_frames() -> Iterator[FrameType]:
+    """Every frame that another thread is in."""
+    innermost = sys._current_frames()
+    del innermost[threading.get_ident()]
+    frame: FrameType | None
+    for frame in innermost.values():
+        while frame is not None:
+            yield frame
+            frame = frame.f_back
+
+
 def follow(path: str, template: str) -> str:
     """The path one step further. A very long one loses its middle, so deep nesting stays linear."""
     path = template.replace("{}", path, 1)
@@ -132,11 +144,14 @@ def _attribute_tables() -> list[tuple[str, ...]]:
     return [kind.attribute_tables for kind in adapter_types() if kind.attribute_tables]
 
 
+def tables_in(state: Container[str]) -> list[str]:
+    """Those of an object's attributes that are its tables, as a model's parameters and layers."""
+    return [n for names in _attribute_tables() if all(n in state for n in names) for n in names]
+
+
 def _attribute_steps(obj: Any) -> Iterator[Step]:
     state = class_dicts(obj)[0] if is_a(type(obj), type) else instance_dict(obj)
-    tables = [
-        name for names in _attribute_tables() if all(n in state for n in names) for name in names
-    ]
+    tables = tables_in(state)
     for name, value in list(state.items()):
         if name in tables and is_a(type(value), dict):
             # The object offers this table's entries as attributes, or by index.

@@ -3,19 +3,23 @@
 import ctypes
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from devexplorer import log
 from devexplorer.frameworks import adapter_types, imported_adapters
 from devexplorer.frameworks.base import Adapter, ArrayRef
-from devexplorer.frameworks.inert import class_attribute, instance_dict
+from devexplorer.frameworks.inert import class_attribute, instance_dict, is_a
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import CUDA_PREFIX, HOST, cuda_id, is_device_place
+from devexplorer.model.memory import Segment
 from devexplorer.model.missing import Missing
 from devexplorer.model.unavailable import Unavailable, UnavailableLog
-from devexplorer.query.kernel.memory.graph import Graph
+from devexplorer.query.kernel.memory.heap import gc_paused
+from devexplorer.query.kernel.memory.references import References
 from devexplorer.query.kernel.memory.roots import Root, root_container_ids
-from devexplorer.query.kernel.memory.scan import gc_paused
+from devexplorer.query.kernel.memory.routes import Route, find_routes, is_model
+from devexplorer.query.kernel.namespace import tables_in
+from devexplorer.query.kernel.state import read_allocators_only
 from devexplorer.resolver.cuda import Cuda
 from devexplorer.resolver.passive import has_sycl_started, is_loaded
 
@@ -23,6 +27,8 @@ _ASKED = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RA
 _HOST_TYPE = 1
 _CUDA_INTERFACE = "__cuda_array_interface__"
 _UNCLAIMED = "unclaimed"  # a bare address, until a runtime has been asked
+
+Registration = Literal["registered", "plain tensor", "plain container"]
 
 
 class MemoryLocation(NamedTuple):
@@ -35,6 +41,7 @@ class MemoryLocation(NamedTuple):
     size_bytes: int | None
     allocation_address: int | None = None
     allocation_bytes: int | None = None
+    registration: Registration | None = None  # how a model holds it
 
 
 def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[Unavailable]]:
@@ -51,7 +58,8 @@ def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[U
         log.caught(error, "locating")  # which may be only a result of the reason that we give
         locations = []
     if initialized:
-        locations = [_ask_driver(location) for location in locations]
+        segments = read_allocators_only(detailed=True).segments
+        locations = [_in_segment(_ask_driver(location), segments) for location in locations]
     locations = [
         _ask_other_runtimes(each) if each.kind == _UNCLAIMED else each for each in locations
     ]
@@ -61,17 +69,47 @@ def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[U
 def _find(
     obj: object, name: str, adapters: list[Adapter], initialized: bool
 ) -> list[MemoryLocation]:
-    graph = Graph(adapters, with_host=True)
-    adapter = graph.adapter_for(type(obj))
+    references = References(adapters, [], with_host=True)
+    adapter = references.adapter_for(type(obj))
     if adapter and (refs := adapter.describe_array(obj)):
         return [_from_array(name, ref) for ref in refs]
     if adapter is None and (location := _from_protocol(obj, name, initialized)):
         return [location]
-    graph.build([Root("variable", name, name, obj)], root_container_ids() - {id(obj)}, math.inf)
-    routes = {key: graph.routes[key] for key in graph.arrays if key in graph.routes}
+    stop_ids = root_container_ids() - {id(obj)}
+    references.build([Root("variable", name, name, obj)], stop_ids, math.inf)
+    routes = find_routes(references)
+    arrays = [key for key in references.arrays if key in routes]
     # What has no name is an array's own plumbing, such as the base of a view.
-    routes = {key: route for key, route in routes.items() if route.is_named} or routes
-    return [_from_array(r.path, ref) for key, r in routes.items() for ref in graph.arrays[key]]
+    arrays = [key for key in arrays if routes[key].is_named] or arrays
+    return [
+        _from_array(routes[key].path, ref)._replace(
+            registration=_registration(key, routes, references) if is_model(obj) else None
+        )
+        for key in arrays
+        for ref in references.arrays[key]
+    ]
+
+
+def _registration(array: int, routes: dict[int, Route], references: References) -> Registration:
+    """How a model holds an array. `.to()` follows only the tables of one layer after another."""
+    key = array
+    while (previous := routes[key].previous) is not None:
+        state = instance_dict(references.objects[previous])
+        tables = [state[name] for name in tables_in(state) if is_a(type(state[name]), dict)]
+        is_listed = any(id(entry) == key for table in tables for entry in dict.values(table))
+        if not is_listed and previous not in references.arrays:  # a gradient follows its weight
+            return "plain tensor" if key == array and tables else "plain container"
+        key = previous
+    return "registered"
+
+
+def _in_segment(location: MemoryLocation, segments: tuple[Segment, ...]) -> MemoryLocation:
+    """With the mapped size: for an expandable segment the driver gives the reserved addresses."""
+    for segment in segments if location.address else ():
+        start = (segment.address or 0) % 2**64
+        if start <= (location.address or 0) < start + segment.size_bytes:
+            return location._replace(allocation_address=start, allocation_bytes=segment.size_bytes)
+    return location
 
 
 def _from_array(path: str, ref: ArrayRef) -> MemoryLocation:

@@ -1,13 +1,10 @@
 """What only this process knows, read passively and on the user's own thread."""
 
 import os
-import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from types import FrameType
 
 from devexplorer import log
 from devexplorer.frameworks import adapter_types, imported_adapters
@@ -18,6 +15,7 @@ from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.ordinals import read_ordinals
 from devexplorer.query.kernel.contexts import Contexts, relaxed_capture_mode
 from devexplorer.query.kernel.memory.allocators import read_allocators, with_holders
+from devexplorer.query.kernel.namespace import other_threads_frames
 from devexplorer.query.kernel.setup import with_setup
 from devexplorer.query.kernel.stream_search import find_streams
 from devexplorer.query.kernel.streams import read_stream
@@ -49,11 +47,11 @@ def read_ordinals_only() -> Machine:
         return _with_basics(Machine(), contexts, unavailable)
 
 
-def read_allocators_only() -> Machine:
-    """Just the allocators' totals."""
+def read_allocators_only(*, detailed: bool = False) -> Machine:
+    """Just the allocators' totals; or if `detailed`, their segments too."""
     unavailable = UnavailableLog()
     with initialized_driver(unavailable) as contexts:
-        found = read_allocators(imported_adapters(unavailable), contexts, detailed=False)
+        found = read_allocators(imported_adapters(unavailable), contexts, detailed=detailed)
     return replace(found, unavailable=unavailable.records())
 
 
@@ -101,15 +99,6 @@ def _with_basics(
 
 def _another_thread_may_capture() -> bool:
     """Whether another thread runs GPU code: a query breaks a capture that began after our check."""
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]
     packages = {"__main__", *(name for kind in adapter_types() for name in kind.gpu_packages)}
-    return any(_runs_code_of(packages, frame) for frame in frames.values())
-
-
-def _runs_code_of(packages: set[str], frame: FrameType | None) -> bool:
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
-            return True
-        frame = frame.f_back
-    return False
+    modules = (str(frame.f_globals.get("__name__")) for frame in other_threads_frames())
+    return any(module.partition(".")[0] in packages for module in modules)

@@ -19,6 +19,7 @@ from devexplorer.query.common.series import Series
 from devexplorer.query.kernel.state import read_allocators_only, read_kernel
 from devexplorer.query.machine.helpers import RECORDER
 from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, as_machine, read_machine
+from devexplorer.query.profile.allocations import AllocationRecorder
 from devexplorer.query.profile.tracing import Tracer
 
 # A helper that dies in a driver call takes with it what has not been collected.
@@ -30,7 +31,10 @@ _keys = itertools.count()
 class Recorder:
     """One recording, which starts when it is made. Start and end it on the user's own thread."""
 
-    def __init__(self, interval_seconds: float, tracer: Tracer | None) -> None:
+    def __init__(
+        self, interval_seconds: float, tracer: Tracer | None, allocations: AllocationRecorder | None
+    ) -> None:
+        self._allocations = allocations
         self._key, self._interval, self._tracer = next(_keys), interval_seconds, tracer
         self._pid = os.getpid()
         self._series = Series()
@@ -44,6 +48,8 @@ class Recorder:
         self._thread.start()
         try:
             futures.wait([self._first], timeout=WAIT_SECONDS)
+            if allocations:
+                allocations.start()
             if tracer:
                 tracer.start()
             self._started_at, self._clock = time.time(), time.perf_counter()
@@ -52,10 +58,12 @@ class Recorder:
             raise
 
     def end(self) -> None:
-        """Stops sampling and tracing. It may be called again."""
+        """Stops all that it started. It may be called again."""
         if os.getpid() != self._pid:
             return
         self._ended.set()
+        if self._allocations:
+            self._allocations.stop()
         if self._tracer:
             self._tracer.switch_off()
 
@@ -91,6 +99,9 @@ class Recorder:
             if self._tracer:
                 self._tracer.stop()
             wall = time.perf_counter() - self._clock
+            if self._allocations:
+                self._ended.set()  # reading the history is no part of what is sampled
+                self._allocations.collect()
         finally:
             self.end()
         self._thread.join(WAIT_SECONDS)
@@ -100,6 +111,11 @@ class Recorder:
             allocator_changes=tuple(_changes(self._before, kernel)),
             unavailable=(*kernel.unavailable, *self._before.unavailable_about(ALLOCATOR)),
         )
+        if self._allocations:
+            has_failed = ending == "failed"
+            kernel = self._allocations.with_peaks(
+                kernel, self._started_at, wall, has_failed=has_failed
+            )
         machine = read_machine(self._tracer.with_lanes(kernel) if self._tracer else kernel)
         if self._thread.is_alive():
             self._take(STILL_STARTING)

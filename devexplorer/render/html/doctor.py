@@ -3,18 +3,34 @@
 from markupsafe import Markup
 
 from devexplorer.analysis.doctor import examine
+from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.analysis.doctor.out_of_memory import OUT_OF_MEMORY_CODES
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import BUILD, INITIALIZATION
 from devexplorer.render import formatting
 from devexplorer.render.html.templating import fill
 from devexplorer.render.text.findings import needs
+from devexplorer.render.views.overview import Slice
+from devexplorer.render.views.roles import role_slices
 
 
 def findings(machine: Machine) -> Markup:
     """What is wrong, and the outcome of any deep checks."""
-    rows = [(finding, [finding.code, *needs(finding)]) for finding in examine(machine)]
-    return fill("findings", machine, rows=rows)
+    rows = [_row(machine, finding) for finding in examine(machine)]
+    return fill("findings", machine, rows=rows, is_note=False)
+
+
+def note(machine: Machine, finding: Finding) -> Markup:
+    """One finding, to stand under a traceback."""
+    return fill("findings", machine, rows=[_row(machine, finding)], is_note=True)
+
+
+def _row(machine: Machine, finding: Finding) -> tuple[Finding, list[str], list[Slice]]:
+    """A finding, its tags, and for an out-of-memory error the bar of its roles."""
+    failure = machine.memory_failure if finding.code in OUT_OF_MEMORY_CODES else None
+    slices = role_slices(failure.roles).get(failure.device, []) if failure else []
+    return finding, [finding.code, *needs(finding)], slices
 
 
 def initialization(machine: Machine) -> Markup:

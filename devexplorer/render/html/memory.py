@@ -5,14 +5,16 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from devexplorer.analysis.memory.ledger import ALLOCATED, cache_part
+from devexplorer.model.identity import HOST
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.unavailable import ALLOCATOR, ARRAYS, HOLDERS
+from devexplorer.model.unavailable import ALLOCATOR, ARRAYS, GRAPHS, HOLDERS
 from devexplorer.render import formatting
 from devexplorer.render.html.templating import fill
 from devexplorer.render.views import allocators as view
 from devexplorer.render.views import overview
 from devexplorer.render.views.overview import Slice
+from devexplorer.render.views.roles import role_slices
 
 _MAX_HOLDERS = 20
 
@@ -52,14 +54,16 @@ def holders(machine: Machine, nothing: str | None = None) -> Markup:
         "holders",
         machine,
         failure=machine.failure_of(HOLDERS),
-        unreadable=formatting.all_unreadable(machine, ARRAYS),
+        unreadable=formatting.all_unreadable(machine, ARRAYS, GRAPHS),
         nothing=nothing,
+        bars=role_slices(machine.roles),
+        host="cpu" if totals and totals[0].device == HOST else "",
         shares=machine.shares[:_MAX_HOLDERS],
         holders=[(holder, view.remarks(holder)) for holder in machine.holders[:_MAX_HOLDERS]],
         total_bytes=sum(total.bytes for total in totals),
         hidden_bytes=sum(total.hidden_bytes for total in totals),
-        count=(count := sum(total.storages for total in totals)),
-        has_more=count > _MAX_HOLDERS,
+        count=sum(total.storages for total in totals),
+        has_more=len(machine.holders) > _MAX_HOLDERS,
         read_earlier_at=totals[0].read_at if is_old else None,
     )
 

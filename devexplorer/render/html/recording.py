@@ -13,12 +13,13 @@ from devexplorer.render.html.header import notice, source_badge
 from devexplorer.render.html.templating import fill
 from devexplorer.render.views import recording as view
 from devexplorer.render.views.cells import footer
+from devexplorer.render.views.peak import no_history, peaks
 
 _MAX_CELLS = 200
 
 
 def recording(machine: Machine) -> Markup:
-    """What limited each device, any trace, the timeline and the summary."""
+    """What limited each device, any peak and trace, the timeline and the summary."""
     devices = [
         {
             "label": device.label,
@@ -42,9 +43,18 @@ def recording(machine: Machine) -> Markup:
         why_no_devices=None if devices else why_no_devices(machine),
         devices=devices,
         trace=_trace(machine) if machine.trace and devices else None,
+        peak=_peak(machine) if machine.memory_timelines else None,
+        no_history=list(no_history(machine)),
         timeline=timeline,
         notes=list(view.notes(machine)),
     )
+
+
+def _peak(machine: Machine) -> Markup:
+    from devexplorer.render.plots import allocations, figures
+
+    image = figures.picture(allocations.allocations_figure(machine, figures.INLINE))
+    return fill("peak", peaks=list(peaks(machine)), image=image)
 
 
 def _trace(machine: Machine) -> Markup:

@@ -3,15 +3,18 @@
 import base64
 import io
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from devexplorer.render.views.heatmap import Heatmap, cell_texts
 
-_INK = "#14202b"
+_INK, _GRID = "#14202b", "#8b949e"
+WIDTH_INCHES = 7.5  # any wider, and a narrow window shrinks the text past reading
 # Text from outside stays text: no mathtext, no TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PICTURE_DPI, _SCREEN_DPI = 144, 96
@@ -67,6 +70,33 @@ def blank_figure(inches: tuple[float, float], title: str, theme: Theme) -> Figur
 def draw_message(figure: Figure, why_empty: str, theme: Theme) -> Figure:
     figure.text(0.5, 0.45, why_empty, ha="center", color=theme.ink, wrap=True, **PLAIN)
     return figure
+
+
+def style_axes(axes: Axes, unit: str, theme: Theme) -> None:
+    axes.set_facecolor("none")
+    axes.set_ylabel(unit, fontsize=8, color=theme.ink)
+    axes.tick_params(labelsize=8, colors=theme.ink, length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(color=_GRID, alpha=0.25, linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def add_legend(axes: Axes, theme: Theme, handles: Sequence[Patch] = ()) -> None:
+    found, labels = axes.get_legend_handles_labels()
+    entries = dict(zip(labels, found, strict=True)) | {str(h.get_label()): h for h in handles}
+    if entries:
+        legend = axes.legend(
+            entries.values(),
+            entries,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            fontsize=8,
+            labelcolor=theme.ink,
+            labelspacing=0.2,
+        )
+        for text in legend.get_texts():
+            text.set(**PLAIN)
 
 
 def _extent(cells: int) -> float:

@@ -1,7 +1,7 @@
 """Figures along time: a recording's telemetry, a trace's lanes and the watched cells."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -15,7 +15,15 @@ from devexplorer.analysis.profile.summary import devices_of_interest
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.work import PROCESS_MEMORY, Activity
 from devexplorer.render import formatting
-from devexplorer.render.plots.figures import PLAIN, Theme, blank_figure, draw_message
+from devexplorer.render.plots.figures import (
+    PLAIN,
+    WIDTH_INCHES,
+    Theme,
+    add_legend,
+    blank_figure,
+    draw_message,
+    style_axes,
+)
 
 _GIB = 2**30
 _BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
@@ -26,7 +34,6 @@ _BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
     "#d55e00",
     "#8b949e",
 )
-_WIDTH_INCHES = 7.5  # any wider, and a narrow window shrinks the text past reading
 _BARS_ACROSS = 1500  # about the pixels: bars closer than that are drawn as one
 
 
@@ -74,7 +81,7 @@ def timeline_figure(machine: Machine, theme: Theme) -> Figure:
     across = min(len(devices), 2) or 1
     down = math.ceil(len(devices) / across) or 1
     figure = blank_figure(
-        (_WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), formatting.source_name(machine), theme
+        (WIDTH_INCHES + 1.5 * (across - 1), 4.2 * down), formatting.source_name(machine), theme
     )
     if not (machine.span and machine.samples):
         return draw_message(figure, "Nothing was sampled.", theme)
@@ -92,7 +99,7 @@ def timeline_figure(machine: Machine, theme: Theme) -> Figure:
         for axes, panel in zip(stack, _PANELS, strict=True):
             _draw_panel(axes, panel, samples, machine.span.started_at, theme)
             if position == across - 1:
-                _legend(axes, theme)
+                add_legend(axes, theme)
         stack[0].set_title(
             devices[position].label, loc="left", fontsize=9, color=theme.ink, **PLAIN
         )
@@ -129,7 +136,7 @@ def _draw_panel(
         axes.axvspan(low - start, high - start, color=_ORANGE, alpha=0.15, linewidth=0, label=label)
     axes.set_ylim(0, highest * 1.08 or 1)
     axes.margins(x=0)
-    _style_axes(axes, panel.unit, theme)
+    style_axes(axes, panel.unit, theme)
 
 
 def _stroke(field: str) -> dict[str, Any]:
@@ -145,37 +152,10 @@ def _throttled(samples: list[Sample]) -> list[tuple[trace.Stretch, str]]:
     return [((run[0][0].time, run[-1][1]), reasons) for run, reasons in spans]
 
 
-def _style_axes(axes: Axes, unit: str, theme: Theme) -> None:
-    axes.set_facecolor("none")
-    axes.set_ylabel(unit, fontsize=8, color=theme.ink)
-    axes.tick_params(labelsize=8, colors=theme.ink, length=0)
-    axes.spines[:].set_visible(False)
-    axes.grid(color=_GREY, alpha=0.25, linewidth=0.6)
-    axes.set_axisbelow(True)
-
-
-def _legend(axes: Axes, theme: Theme, handles: Sequence[Patch] = ()) -> None:
-    found, labels = axes.get_legend_handles_labels()
-    entries = dict(zip(labels, found, strict=True)) | {str(h.get_label()): h for h in handles}
-    if entries:
-        legend = axes.legend(
-            entries.values(),
-            entries,
-            loc="center left",
-            bbox_to_anchor=(1, 0.5),
-            frameon=False,
-            fontsize=8,
-            labelcolor=theme.ink,
-            labelspacing=0.2,
-        )
-        for text in legend.get_texts():
-            text.set(**PLAIN)
-
-
 def lanes_figure(machine: Machine, theme: Theme) -> Figure:
     lanes, labels = machine.lanes, machine.labels()
     height = min(0.9 + 0.32 * max(len(lanes), 2), 30)
-    figure = blank_figure((_WIDTH_INCHES, height), formatting.source_name(machine), theme)
+    figure = blank_figure((WIDTH_INCHES, height), formatting.source_name(machine), theme)
     seconds = trace.concurrency(lanes).seconds
     if not seconds:
         return draw_message(figure, "No kernel or copy was traced.", theme)
@@ -194,15 +174,15 @@ def lanes_figure(machine: Machine, theme: Theme) -> Figure:
     axes.margins(x=0.005)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at * 1000:,.10g}"))
     axes.set_xlabel("Milliseconds", fontsize=8, color=theme.ink)
-    _style_axes(axes, "", theme)
+    style_axes(axes, "", theme)
     axes.grid(False, axis="y")
-    _legend(axes, theme, [drawn[title] for title in _BARS if title in drawn])
+    add_legend(axes, theme, [drawn[title] for title in _BARS if title in drawn])
     return figure
 
 
 def staircase_figure(machine: Machine, theme: Theme) -> Figure:
     runs = machine.cells
-    figure = blank_figure((_WIDTH_INCHES, 2.8), formatting.source_name(machine), theme)
+    figure = blank_figure((WIDTH_INCHES, 2.8), formatting.source_name(machine), theme)
     if not runs:
         return draw_message(figure, "No cell has been watched. Start with %gpu watch.", theme)
     axes = figure.subplots()
@@ -218,6 +198,6 @@ def staircase_figure(machine: Machine, theme: Theme) -> Figure:
     axes.set_xlabel("After cell", fontsize=8, color=theme.ink)
     axes.set_ylim(bottom=0)
     axes.margins(x=0)
-    _style_axes(axes, "Memory, GiB", theme)
-    _legend(axes, theme)
+    style_axes(axes, "Memory, GiB", theme)
+    add_legend(axes, theme)
     return figure

@@ -6,6 +6,7 @@ import pandas as pd
 
 from devexplorer.analysis.profile import trace as traces
 from devexplorer.analysis.profile.summary import summary as summary_figures
+from devexplorer.model.allocations import PeakPart
 from devexplorer.model.records import Machine
 from devexplorer.model.work import PROCESS_MEMORY, Activity, Lane
 from devexplorer.render.tables.frames import INTEGER, LABEL, NUMBER, TEXT, columns_of, table
@@ -70,3 +71,7 @@ def top_kernels(machine: Machine) -> pd.DataFrame:
     return table(
         machine, {"name": TEXT, "calls": INTEGER, **figures}, traces.top_kernels(machine.lanes)
     )
+
+
+def peak(machine: Machine) -> pd.DataFrame:
+    return table(machine, columns_of(PeakPart, "device role file line source"), machine.peak_parts)

@@ -10,7 +10,7 @@ from devexplorer.analysis.fleet import Outlier, host_name, outliers, qualified
 from devexplorer.analysis.memory.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
-from devexplorer.model.memory import Allocator, AllocatorStat, Holder, Segment, Share
+from devexplorer.model.memory import Allocator, AllocatorStat, Holder, RoleTotal, Segment, Share
 from devexplorer.model.records import (
     Context,
     Device,
@@ -22,7 +22,7 @@ from devexplorer.model.records import (
     Worker,
 )
 from devexplorer.model.setup import BUILD_FIELDS, EntryPoint, Framework, InitState, Library, Probe
-from devexplorer.model.unavailable import ARRAYS, Unavailable
+from devexplorer.model.unavailable import ARRAYS, GRAPHS, Unavailable
 from devexplorer.model.work import Transfer
 from devexplorer.render import formatting
 from devexplorer.render.tables.frames import (
@@ -116,6 +116,11 @@ def shares(machine: Machine) -> pd.DataFrame:
     return _with_unreadable(machine, columns_of(Share, "variable root"), machine.shares)
 
 
+def roles(machine: Machine) -> pd.DataFrame:
+    largest_first = sorted(machine.roles, key=lambda total: -total.bytes)
+    return _with_unreadable(machine, columns_of(RoleTotal), largest_first)
+
+
 def _with_unreadable(
     machine: Machine, columns: dict[str, str], records: Iterable[object]
 ) -> pd.DataFrame:
@@ -125,9 +130,10 @@ def _with_unreadable(
         if not isinstance(row, Unavailable):
             return {}
         name = f"({row.field} are unknown: {row.reason})"
-        return dict.fromkeys(columns) | {"path": name, "variable": name, "root": "other"}
+        named = {"path": name, "variable": name, "root": "other"}
+        return dict.fromkeys(columns) | (named if "root" in columns else {"role": name})
 
-    return table(machine, columns, (*machine.unavailable_about(ARRAYS), *records), computed)
+    return table(machine, columns, (*machine.unavailable_about(ARRAYS, GRAPHS), *records), computed)
 
 
 def libraries(machine: Machine) -> pd.DataFrame:

@@ -60,19 +60,22 @@ def check_lines(machine: Machine) -> list[str]:
 
 
 def as_text(machine: Machine, findings: Sequence[Finding]) -> str:
-    blocks = [printable(f"{formatting.source_name(machine)}: {tally(findings)}")]
-    for finding in findings:
-        tags = ", ".join([finding.code, *needs(finding)])
-        lines = [f"{finding.severity.upper()}: {finding.summary} [{tags}]"]
-        lines += [
-            f"  {line}"
-            for line in textwrap.wrap(
-                printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False
-            )
-        ]
-        lines += [f"    {line}" for line in finding.fix.splitlines()]
-        blocks.append("\n".join(map(printable, lines)))
-    return "\n\n".join(filter(None, [*blocks, "\n".join(map(printable, check_lines(machine)))]))
+    heading = printable(f"{formatting.source_name(machine)}: {tally(findings)}")
+    checks = "\n".join(map(printable, check_lines(machine)))
+    return "\n\n".join(filter(None, [heading, *map(finding_text, findings), checks]))
+
+
+def finding_text(finding: Finding) -> str:
+    tags = ", ".join([finding.code, *needs(finding)])
+    evidence = textwrap.wrap(
+        printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False
+    )
+    lines = [
+        f"{finding.severity.upper()}: {finding.summary} [{tags}]",
+        *(f"  {line}" for line in evidence),
+        *(f"    {line}" for line in finding.fix.splitlines()),
+    ]
+    return "\n".join(map(printable, lines))
 
 
 def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:

@@ -13,6 +13,7 @@ from devexplorer.render.views.allocators import remarks
 from devexplorer.render.views.cells import footer
 from devexplorer.render.views.heatmap import why_too_large
 from devexplorer.render.views.overview import problems
+from devexplorer.render.views.roles import in_words, role_slices
 
 _LONGEST_COMMAND = 70
 
@@ -58,22 +59,31 @@ def report(machine: Machine) -> str:
 
 def holders(machine: Machine, most: int = 20) -> str:
     labels = machine.labels()
+    roles = [
+        printable(f"{labels.get(device, device)}: {in_words(slices)}")
+        for device, slices in role_slices(machine.roles).items()
+    ]
     shares = [
         (
             s.variable,
             labels.get(s.device, s.device),
-            *map(units.size, (s.alone_bytes, s.shared_bytes)),
+            *map(units.size, (s.alone_bytes, s.shared_bytes, s.activation_bytes)),
         )
         for s in machine.shares[:most]
     ]
     storages = [
-        (h.path, units.size(h.bytes), h.shape, h.dtype, ", ".join(flag for flag, _ in remarks(h)))
+        (
+            *(h.path, units.size(h.bytes), h.role, h.shape if h.dtype else None, h.dtype),
+            ", ".join(flag for flag, _ in remarks(h)),
+        )
         for h in machine.holders[:most]
     ]
-    by_variable = columns(("By variable", "Device", "Alone", "Shared"), shares)
-    return (
-        f"{by_variable}\n\n{columns(('Largest storages', 'Size', 'Shape', 'Type', ''), storages)}"
+    blocks = (
+        "\n".join(roles),
+        columns(("By variable", "Device", "Alone", "Shared", "Activations"), shares),
+        columns(("Largest storages", "Size", "Role", "Shape", "Type", ""), storages),
     )
+    return "\n\n".join(filter(None, blocks))
 
 
 def transfers(machine: Machine) -> str:

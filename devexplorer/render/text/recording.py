@@ -10,13 +10,22 @@ from devexplorer.model.text import printable
 from devexplorer.render import formatting
 from devexplorer.render.text.columns import columns
 from devexplorer.render.views import recording as view
+from devexplorer.render.views.peak import no_history, peaks
+from devexplorer.render.views.roles import in_words
 
 
 def as_text(machine: Machine) -> str:
     lines = [f"{formatting.source_name(machine)} · {view.heading(machine)}"]
     if not machine.devices:
         lines.append(why_no_devices(machine))
+    else:
+        lines += no_history(machine)
     sections = ["\n".join(map(printable, lines))]
+    for peak in peaks(machine):
+        told = filter(None, (peak.headline, peak.warning, in_words(peak.slices)))
+        rows = [(units.size(row.bytes), row.role, row.place, row.source) for row in peak.rows]
+        table = columns(("Alive then", "Role", "Allocated at", ""), rows)
+        sections.append("\n".join([*map(printable, told), table]))
     for device in devices_of_interest(machine):
         reading = read_recording(machine, device.id) or "its load is unknown"
         table = columns(("Figure", "Value", "Of", "How"), view.rows(machine, device))

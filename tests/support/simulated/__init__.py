@@ -22,6 +22,12 @@ def build(compiler, folder):
         )
 
 
+def with_our_path(environment):
+    """An environment in which `tests` and `benchmarks` can be imported."""
+    path = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
+    return {**environment, "PYTHONPATH": path}
+
+
 def uuid(gpu, mig=None):
     prefix, second = ("GPU", 0xA2) if mig is None else ("MIG", 0xA3 + mig)
     return f"{prefix}-{0xB0 + gpu:02x}{second:02x}c3d4-0e5f-4a6b-8c7d-9e0f1a2b3c4d"
@@ -74,11 +80,10 @@ class Simulation:
     def __init__(self, libraries, folder):
         self.folder = folder
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")}
-        self.environment = inherited | {
+        self.environment = with_our_path(inherited) | {
             "LD_LIBRARY_PATH": os.pathsep.join(
                 filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")])
             ),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         }
         for name in ("faults", "processes", "load", "log"):
             (folder / name).touch()

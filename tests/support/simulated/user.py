@@ -84,7 +84,8 @@ def fake_cupy():
             pool.used -= self.nbytes
             pool.cached += self.nbytes
 
-    install("cupy", ndarray=ndarray, get_default_memory_pool=lambda: pool)
+    fft = SimpleNamespace(config=SimpleNamespace(get_plan_cache=lambda plans=[]: plans))
+    install("cupy", ndarray=ndarray, get_default_memory_pool=lambda: pool, fft=fft)
     Stream.null = object.__new__(Stream)
     BaseStream.__init__(Stream.null, 0)
     return install(
@@ -108,13 +109,19 @@ def fake_numba():
         def __init__(self, handle, external=False):
             self.handle, self.external = driver.CUstream(handle), external
             if not external:
-                device = SimpleNamespace(primary_context=SimpleNamespace(deallocations=[]))
+                device = SimpleNamespace(
+                    primary_context=SimpleNamespace(deallocations=[], memory_manager=None)
+                )
                 frees = devices.setdefault(current_ordinal(), device).primary_context.deallocations
                 weakref.finalize(self, lambda: frees.append(handle))
 
     state = SimpleNamespace(is_initialized=True, devices=devices)
     install("numba.cuda")
-    return install("numba.cuda.cudadrv.driver", Stream=Stream, driver=state)
+    install("numba.cuda.cudadrv.devicearray", DeviceNDArray=type("DeviceNDArray", (), {}))
+    manager = type("NumbaCUDAMemoryManager", (), {})
+    return install(
+        "numba.cuda.cudadrv.driver", Stream=Stream, driver=state, NumbaCUDAMemoryManager=manager
+    )
 
 
 def fake_torch():

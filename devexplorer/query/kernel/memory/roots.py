@@ -32,6 +32,7 @@ class Root(NamedTuple):
     rank: int = 0
     wording: str = "{}"
     drop: Callable[[], object] | None = None
+    function: str | None = None  # if it is a local of one of the user's own
 
 
 def notebook_roots(tracebacks: Iterable[TracebackType]) -> list[Root]:
@@ -156,14 +157,21 @@ def _frames(held: Any) -> Iterator[FrameType]:
             pending += [native(BaseException, link, item) for link in links]
 
 
-def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
-    # Only a finished frame shows the collector its code. Reading `f_locals` of a running one
-    # would leave a copy on it that keeps its variables alive.
+def has_readable_locals(frame: FrameType) -> bool:
+    """Whether it is a function's, and has finished.
+
+    Reading `f_locals` of a running frame would leave a copy on it that keeps its variables alive.
+    """
     finished = any(held is frame.f_code for held in gc.get_referents(frame))
-    if not finished or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a cell has only globals
+    return finished and bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
+    if not has_readable_locals(frame):
         return
     is_users = frame.f_globals is namespaces()[0]
     function = frame.f_code.co_name
     wording = f"local `{{}}` of `{function}()` in {owner}"
     for name, value in dict(frame.f_locals).items():
-        yield Root("traceback", owner, name, value, rank + (not is_users), wording)
+        users = function if is_users else None
+        yield Root("traceback", owner, name, value, rank + (not is_users), wording, function=users)

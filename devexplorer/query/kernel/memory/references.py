@@ -5,76 +5,79 @@ Only the few objects that lead to an array are then looked at again, to name the
 """
 
 import gc
-import heapq
-from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import count
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from devexplorer.frameworks.base import Adapter, ArrayRef
+from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.query.kernel.memory.roots import Root
-from devexplorer.query.kernel.namespace import CONTAINER_IDS, follow, steps
+from devexplorer.query.kernel.namespace import CONTAINER_IDS, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
 _PLAIN, _SKIPPED = object(), object()
 _SMALL, _RUN, _LONG = 16, 16, 1024
-_UNNAMED_STEP = "{}.<…>"
-_UNNAMED_COST = 1000
+UNNAMED_STEP, GRAPH_STEP = "{}.<…>", "{}.grad_fn.<…>"
 
 
 class TooLarge(Exception):
     """The scan passed its budget."""
 
 
-class Route(NamedTuple):
-    """The best way from a root to an object. It `is_named` if each of its steps can be typed."""
+class _GraphNode(NamedTuple):
+    """The kind of a type whose instances are nodes of this framework's autograd graphs."""
 
-    cost: tuple[int, int, int]
-    root: Root
-    path: str
-    is_named: bool = True
+    adapter: Adapter
 
 
 class _TypeKinds(dict[int, Any]):
     """What to do with each type's instances, by the type's id, since a metaclass may hash."""
 
-    def __init__(self, adapters: list[Adapter]) -> None:
+    def __init__(self, adapters: list[Adapter], graph_readers: list[Adapter]) -> None:
         self.types = [(adapter, adapter.array_types()) for adapter in adapters]
+        self.graph_readers = graph_readers
         self.skipped: set[int] = set()
         self.not_arrays: set[int] = set()
 
     def classify(self, kind: type) -> Any:
-        """`_SKIPPED`, `_PLAIN`, or an array's adapter."""
+        """`_SKIPPED`, `_PLAIN`, a `_GraphNode`, or an array's adapter."""
         if id(kind) not in self:
             # Modules and classes lead to the whole interpreter; those that matter are roots.
             if any(kind is atom for atom in _ATOMS) or is_a(kind, ModuleType, type):
                 self.skipped.add(id(kind))
                 self[id(kind)] = _SKIPPED
             else:
-                adapters = (adapter for adapter, types in self.types if is_a(kind, *types))
-                self[id(kind)] = next(adapters, _PLAIN)
-            if self[id(kind)] in (_PLAIN, _SKIPPED):
+                arrays = (adapter for adapter, types in self.types if is_a(kind, *types))
+                nodes = (_GraphNode(a) for a in self.graph_readers if a.is_graph_node(kind))
+                self[id(kind)] = next(arrays, None) or next(nodes, _PLAIN)
+            if self[id(kind)] is _PLAIN or self[id(kind)] is _SKIPPED:
                 self.not_arrays.add(id(kind))
         return self[id(kind)]
 
 
-class Graph:
-    """The references from roots to arrays. It holds the user's objects, so never keep it."""
+class References:
+    """The objects that lead from roots to arrays, by id. It holds them, so never keep it.
 
-    def __init__(self, adapters: list[Adapter], *, with_host: bool) -> None:
-        self._type_kinds = _TypeKinds(adapters)
+    It follows the autograd graphs of those adapters that are among `graph_readers`.
+    """
+
+    def __init__(
+        self, adapters: list[Adapter], graph_readers: list[Adapter], *, with_host: bool
+    ) -> None:
+        self._type_kinds = _TypeKinds(adapters, graph_readers)
         self._with_host = with_host
-        self._relevant: dict[int, object] = {}
-        self._edges: dict[int, list[tuple[str, int]]] = {}
+        self._unseen_steps: dict[int, list[Step]] = {}  # by the collector; kept to keep their ids
+        self.objects: dict[int, object] = {}
+        self.edges: dict[int, list[tuple[str, int]]] = {}
         self.arrays: dict[int, list[ArrayRef]] = {}
+        self.nodes: set[int] = set()
         self.roots: list[Root] = []
-        self.routes: dict[int, Route] = {}
 
     def adapter_for(self, kind: type) -> Adapter | None:
-        type_kind = self._type_kinds.classify(kind)
-        return None if type_kind in (_PLAIN, _SKIPPED) else type_kind
+        """The adapter of an array's type."""
+        found = self._type_kinds.classify(kind)
+        is_array = not (found is _PLAIN or found is _SKIPPED or type(found) is _GraphNode)
+        return found if is_array else None
 
     def tracked_types(self) -> list[type]:
         """The array types, with their subclasses, whose instances count even if unreachable."""
@@ -87,20 +90,17 @@ class Graph:
         return found
 
     def build(self, roots: list[Root], stop_ids: set[int], budget: float) -> None:
-        """Fill `arrays`, `routes` and `roots`, which keeps those that lead to an array."""
+        """Follow the roots. `self.roots` then has those that lead to an array."""
         starts = [root.target for root in roots]
         parents = self._crawl(starts, stop_ids, budget)
-        relevant = dict(self._relevant)
-        pending = list(relevant)
+        pending = list(self.objects)
         while pending:
             for parent in parents[pending.pop()]:
-                if id(parent) not in relevant and parent is not starts:
-                    relevant[id(parent)] = parent
+                if id(parent) not in self.objects and parent is not starts:
+                    self.objects[id(parent)] = parent
                     pending.append(id(parent))
-        self._relevant = relevant  # kept, so that no id is used twice while we go by ids
-        self._edges = {key: self._name_edges(obj) for key, obj in relevant.items()}
-        self.roots = [root for root in roots if id(root.target) in relevant]
-        self._find_routes()
+        self.edges = {key: self._name_edges(obj) for key, obj in self.objects.items()}
+        self.roots = [root for root in roots if id(root.target) in self.objects]
 
     def _crawl(
         self, starts: list[object], stop_ids: set[int], budget: float
@@ -131,7 +131,7 @@ class Graph:
                     continue
                 inner = referents(child)
                 if type_kind is not _PLAIN:
-                    inner += self._visit_array(child, type_kind)
+                    inner += self._visit(child, type_kind)
                 elif len(inner) <= _SMALL:
                     # Most objects hold only numbers and text, and are not worth remembering.
                     for item in inner:
@@ -156,66 +156,34 @@ class Graph:
             if not (leads_nowhere and plain.issuperset(map(id, map(type, run)))):
                 yield from run
 
-    def _visit_array(self, array: object, adapter: Adapter) -> list[object]:
-        is_wanted = self._with_host or not adapter.has_only_host_arrays
-        if is_wanted and (refs := adapter.describe_array(array)):
-            self.arrays[id(array)], self._relevant[id(array)] = refs, array
-        return [held for _, held in adapter.array_steps(array)]
+    def _visit(self, obj: object, type_kind: Any) -> list[object]:
+        """Note an array or a node, and give what it holds that the collector cannot see."""
+        found: list[Step] = []
+        if is_node := type(type_kind) is _GraphNode:
+            self.nodes.add(id(obj))
+            adapter = type_kind.adapter
+        else:
+            adapter = type_kind
+            is_wanted = self._with_host or not adapter.has_only_host_arrays
+            if is_wanted and (refs := adapter.describe_array(obj)):
+                self.arrays[id(obj)], self.objects[id(obj)] = refs, obj
+            found = adapter.array_steps(obj)
+        if is_node or adapter in self._type_kinds.graph_readers:
+            found = [*found, *((GRAPH_STEP, held) for held in adapter.graph_steps(obj))]
+        if found:
+            self._unseen_steps[id(obj)] = found
+        return [held for _, held in found]
 
     def _name_edges(self, obj: object) -> list[tuple[str, int]]:
-        relevant = self._relevant
+        known = self.objects
         if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
-            return [
-                (way, id(held)) for way, held in steps(obj, only=relevant) if id(held) in relevant
-            ]
-        held_ids = (id(held) for held in gc.get_referents(obj) if held is not type(obj))
-        onward = relevant.keys() & held_ids
-        found = list(steps(obj, only=relevant)) if onward else []
-        if adapter := self.adapter_for(type(obj)):
-            found += adapter.array_steps(obj)
-        edges = [(way, id(held)) for way, held in found if id(held) in relevant]
-        return edges + [(_UNNAMED_STEP, key) for key in onward - {key for _, key in edges}]
-
-    def _find_routes(self) -> None:
-        """Fill `routes`: the best root first, then the fewest steps, then the fewest characters."""
-        order = count()
-        starts = ((Route((r.rank, 0, len(r.path)), r, r.path), id(r.target)) for r in self.roots)
-        heap = [(route.cost, next(order), key, route, False) for route, key in starts]
-        heapq.heapify(heap)
-        while heap:
-            _, _, key, route, after_unnamed = heapq.heappop(heap)
-            if key in self.routes:
-                continue
-            self.routes[key] = route
-            for template, child in self._edges[key]:
-                if child not in self.routes:
-                    unnamed = template is _UNNAMED_STEP
-                    path = route.path if unnamed and after_unnamed else follow(route.path, template)
-                    length = route.cost[1] + (_UNNAMED_COST if unnamed else 1)
-                    cost = (route.root.rank, length, len(path))
-                    onward = Route(cost, route.root, path, route.is_named and not unnamed)
-                    heapq.heappush(heap, (cost, next(order), child, onward, unnamed))
-
-    def roots_by_array(self) -> dict[int, frozenset[int]]:
-        """For each array's id, the positions in `roots` of all that keep it alive."""
-        direct = defaultdict(set)
-        for position, root in enumerate(self.roots):
-            direct[id(root.target)].add(position)
-        reached_by = {key: frozenset(positions) for key, positions in direct.items()}
-        pending = deque(reached_by)
-        waiting = set(pending)
-        while pending:
-            waiting.discard(key := pending.popleft())
-            ours = reached_by[key]
-            for _, child in self._edges[key]:
-                theirs = reached_by.get(child)
-                if theirs is ours or (theirs is not None and ours <= theirs):
-                    continue
-                reached_by[child] = ours if theirs is None or theirs <= ours else ours | theirs
-                if child not in waiting:
-                    waiting.add(child)
-                    pending.append(child)
-        return {key: reached_by[key] for key in self.arrays if key in reached_by}
+            return [(way, id(held)) for way, held in steps(obj, only=known) if id(held) in known]
+        onward = known.keys() & (
+            id(held) for held in gc.get_referents(obj) if held is not type(obj)
+        )
+        found = [*(steps(obj, only=known) if onward else ()), *self._unseen_steps.get(id(obj), ())]
+        edges = [(way, id(held)) for way, held in found if id(held) in known]
+        return edges + [(UNNAMED_STEP, key) for key in onward - {key for _, key in edges}]
 
 
 def _is_users_class(obj: Any) -> bool:

@@ -1,0 +1,63 @@
+"""The finding for an out-of-memory error, under its traceback and from the doctor alike."""
+
+from collections.abc import Iterator
+
+from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.analysis.memory.budget import Budget
+from devexplorer.analysis.memory.causes import Setting, find_cause
+from devexplorer.analysis.memory.letting_go import PLURALS
+from devexplorer.model.records import Machine
+from devexplorer.model.units import size
+
+OUT_OF_MEMORY_CODES = (
+    "oom-leak",
+    "oom-hidden",
+    "oom-too-large",
+    "oom-model-too-large",
+    "oom-fragmented",
+    "oom-other-process",
+    "oom-other-framework",
+    "oom-capped",
+    "out-of-memory",
+)
+_PHASES = {
+    "loading": " while loading the model",
+    "forward": " in the forward pass",
+    "backward": " in the backward pass",
+    "optimizer step": " in the optimizer step",
+    "generation": " during generation",
+    None: "",
+}
+_LEAST_SHARE = 0.005  # of all the roles
+
+
+def out_of_memory(machine: Machine) -> Iterator[Finding]:
+    if (failure := machine.memory_failure) is None:
+        return
+    device = next(device for device in machine.devices if device.id == failure.device)
+    torch = next((build.version for build in machine.frameworks if build.name == "torch"), None)
+    budget = Budget(failure)
+    cause = find_cause(budget, Setting(device.ordinal or 0, torch))
+    opening = "Probably out of" if failure.figures.is_indirect else "Out of"
+    yield Finding(
+        cause.code,
+        "error",
+        f"{opening} memory on {device.label}{_PHASES[failure.step.phase]}: {cause.what}",
+        " ".join(filter(None, [cause.why, _figures(budget), _roles(budget)])),
+        "\n".join(cause.fix),
+        cause.needs_restart,
+    )
+
+
+def _figures(budget: Budget) -> str:
+    failure = budget.failure
+    who = "The code" if failure.cell is None else f"Cell {failure.cell}"
+    asked = f"asked for {size(budget.request)}" if budget.request else "failed"
+    limit = f", under a limit of {size(budget.limit)}" if budget.limit else ""
+    return f"{who} {asked}, with {size(budget.free)} of {size(failure.total_bytes)} free{limit}."
+
+
+def _roles(budget: Budget) -> str:
+    least = budget.roles.total() * _LEAST_SHARE
+    parts = [f"{PLURALS[role]} {size(n)}" for role, n in budget.roles.most_common() if n > least]
+    return f"In use: {', '.join(parts)}." if parts else ""

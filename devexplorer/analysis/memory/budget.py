@@ -1,0 +1,172 @@
+"""The arithmetic of an out-of-memory error: what the step had, and what more it needed.
+
+That the last request would have fitted proves nothing, since the step may have been half done.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from devexplorer.model.failure import Keeper, MemoryFailure, Phase
+from devexplorer.model.memory import Allocator, Role
+
+# The role that grows through each phase.
+_GROWING: dict[Phase | None, Role] = {
+    "loading": "parameter",
+    "forward": "activation",
+    "optimizer step": "optimizer state",
+    "generation": "kv cache",
+}
+# A call whose progress is unknown counts as half done. The first layers say little of the rest.
+_ASSUMED_SHARE, _LEAST_SHARE = 0.5, 0.1
+_CONTEXT_BYTES = 2**30  # at most, with its libraries' kernels
+
+
+@dataclass(frozen=True)
+class Budget:
+    failure: MemoryFailure
+
+    @cached_property
+    def roles(self) -> Counter[Role]:
+        return Counter({total.role: total.bytes for total in self.failure.roles})
+
+    @cached_property
+    def own_pool(self) -> Allocator | None:
+        """The allocator that failed."""
+        pools = self.failure.pools
+        return next((p for p in pools if p.framework == self.failure.figures.framework), None)
+
+    @property
+    def request(self) -> int:
+        return self.failure.figures.requested_bytes or 0
+
+    @property
+    def allocated(self) -> int:
+        """What the failed allocator had handed out, at the moment of failure if the error says."""
+        now = self.own_pool.allocated_bytes if self.own_pool else self.roles.total()
+        return self.failure.figures.allocated_bytes or now
+
+    @property
+    def free(self) -> int:
+        """What the card had free."""
+        stated = self.failure.figures.free_bytes
+        return self.failure.free_bytes if stated is None else stated
+
+    @cached_property
+    def limit(self) -> int | None:
+        """The framework's own limit, if it left less room than the card had."""
+        limit = self.failure.figures.limit_bytes or (self.own_pool and self.own_pool.limit_bytes)
+        return limit if limit and limit - self._reserved < self.free else None
+
+    @property
+    def _reserved(self) -> int:
+        cached = self.failure.figures.cached_bytes
+        if cached is None and self.own_pool:
+            cached = self.own_pool.cached_bytes
+        return self.allocated + (cached or 0)
+
+    @property
+    def room(self) -> int:
+        """What the allocator could still have had. A pool that JAX keeps counts too."""
+        fresh = self.free if self.limit is None else max(self.limit - self._reserved, 0)
+        is_kept = self.own_pool and self.own_pool.framework == "jax"
+        return fresh + (self._reserved - self.allocated if is_kept else 0)
+
+    @property
+    def fragments(self) -> int:
+        """The cache that could not serve the request. By now it also has what the call let go."""
+        return max((self.failure.figures.cached_bytes or 0) - self.failure.private_bytes, 0)
+
+    @property
+    def capacity(self) -> int:
+        """The most that the allocator could have, with the rest of the card as it is."""
+        return self.allocated + self.room + self.fragments
+
+    @property
+    def hidden(self) -> int:
+        """What only outputs and earlier errors held. The last error's was no leftover then."""
+        arrays = self.failure.arrays
+        return arrays.hidden_bytes - arrays.last_error_bytes if arrays else 0
+
+    @property
+    def unattributed(self) -> int:
+        """What neither a known allocator nor a listed process has, beyond a context."""
+        failure = self.failure
+        known = sum(pool.reserved_bytes for pool in failure.pools) + (failure.others_bytes or 0)
+        return max(failure.total_bytes - failure.free_bytes - known - 2 * _CONTEXT_BYTES, 0)
+
+    @cached_property
+    def leftovers(self) -> list[Keeper]:
+        """The keepers of graphs that are no part of the failed step."""
+        in_backward = self.failure.step.phase == "backward"
+        return [
+            keeper
+            for keeper in self.failure.keepers
+            if keeper.keeps_graph
+            and (keeper.use in ("unused", "stale") or is_growing(keeper, in_backward=in_backward))
+        ]
+
+    @cached_property
+    def made(self) -> int:
+        """What the failed step itself had allocated."""
+        failure, role = self.failure, _GROWING.get(self.failure.step.phase)
+        if failure.step.phase == "optimizer step":
+            return self.roles["optimizer state"]
+        # Temporaries, and the list of a comprehension, die as the error passes.
+        lost = self.allocated - self.own_pool.allocated_bytes if self.own_pool else 0
+        in_error = failure.arrays.last_error_bytes if failure.arrays else 0
+        in_error -= sum(keeper.bytes for keeper in self.leftovers if keeper.function)
+        earlier = self.hidden + sum(keeper.bytes for keeper in self.leftovers)
+        if role == "parameter" and failure.unused:
+            earlier += failure.unused.bytes
+        named = self.roles[role or "activation"] - earlier
+        return max(in_error, named, 0) + max(lost, 0)
+
+    @property
+    def missing_gradients(self) -> int:
+        return max(self.failure.trainable_bytes - self.roles["gradient"], 0)
+
+    @cached_property
+    def needed(self) -> int:
+        """An estimate of how much more the whole step needed."""
+        phase, share = self.failure.step.phase, self.failure.step.share_done
+        if phase == "backward":  # it frees activations as it goes
+            return 3 * self.request + self.missing_gradients
+        if phase in ("forward", "loading") and share:
+            share = max(share, _LEAST_SHARE)
+        rest = round(self.made * (1 / (share or _ASSUMED_SHARE) - 1))
+        if phase == "optimizer step":  # its fast path copies every weight once more
+            return (
+                self.request
+                + self.failure.trainable_bytes * (1 if share else 2)
+                + rest * bool(share)
+            )
+        if phase == "forward" and self.roles["activation"]:  # backward begins with temporaries
+            return 3 * self.request + rest
+        return self.request + rest
+
+    def is_enough(self, gain: int) -> bool:
+        """Whether this much more would plausibly have let the whole step finish."""
+        return self.room + gain >= self.needed
+
+    @property
+    def fixed(self) -> int:
+        """What training needs whatever the batch, as far as it has shown."""
+        roles, step = self.roles, self.failure.step
+        state = roles["optimizer state"]
+        if step.phase == "optimizer step" and step.share_done:
+            state = round(state / step.share_done)
+        is_training = step.phase in ("backward", "optimizer step") or state or roles["gradient"]
+        gradients = roles["gradient"] + (self.missing_gradients if is_training else 0)
+        return roles["parameter"] + roles["buffer"] + gradients + state
+
+
+def is_growing(keeper: Keeper, *, in_backward: bool = False) -> bool:
+    """Whether it has kept something of each pass of a loop."""
+    is_container = keeper.form in ("arrays", "container")
+    if not keeper.keeps_graph:
+        return keeper.use == "collected" and (keeper.arrays > 2 or keeper.form == "array")
+    if keeper.passes > 1:  # one pass may use its weights many times, as a recurrent net does
+        return keeper.use == "collected" or (is_container and keeper.arrays > 1)
+    # The graph of one pass is an earlier pass's, unless it is being backpropagated.
+    return keeper.use == "collected" and is_container and keeper.arrays == 1 and not in_backward

@@ -1,0 +1,135 @@
+"""Records PyTorch's own allocation history, and leaves it as it was found."""
+
+import time
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from devexplorer import log
+from devexplorer.frameworks.history import DeviceHistory, Event, Frames
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.memory import Role
+
+_ACTIONS: dict[str, Any] = {"alloc": "allocate", "free_requested": "free", "oom": "fail"}
+_BLOCK = 512  # the allocator rounds each request up to this
+_CLOCK_SLACK_SECONDS = 1.0
+# `_record_memory_history` looks these up on each call, however the user imported it.
+_STARTERS = ("_record_memory_history_impl", "_record_memory_history_legacy")
+# The innermost frame that matches decides: a part of its file's path, and its function if given.
+_ROLES: tuple[tuple[str, str | None, Role], ...] = (
+    ("/transformers/cache_utils.py", None, "kv cache"),
+    ("/torch/autograd/__init__.py", None, "gradient"),
+    ("/torch/nn/modules/module.py", "_call_impl", "activation"),
+    ("/torch/nn/functional.py", None, "activation"),
+    ("/torch/nn/modules/module.py", "_apply", "parameter"),
+    ("/torch/nn/modules/", "__init__", "parameter"),
+    ("/torch/optim/", None, "optimizer state"),
+    ("", "backward", "gradient"),
+    ("", "forward", "activation"),
+)
+
+
+class TorchHistory:
+    """A `History` of `torch.cuda`, which starts once torch has initialized CUDA.
+
+    Any sooner, starting it would initialize the driver, and asking whether it is on would crash.
+    """
+
+    def __init__(self, torch: Any, place: Callable[[int], str], max_events: int) -> None:
+        self._torch, self._place, self._max_events = torch, place, max_events
+        self._record = torch.cuda.memory._record_memory_history
+        self._starters = {name: getattr(torch.cuda.memory, name) for name in _STARTERS}
+        self._started_at = time.time()
+        self._allocations_before: list[int] | None = None
+        self._is_ours = self._is_stopped = False
+        self._problem: str | None = None
+        torch.cuda._lazy_call(self._start)
+
+    def _start(self) -> None:
+        if self._is_stopped:
+            return
+        try:
+            if (backend := self._torch.cuda.get_allocator_backend()) != "native":
+                self._problem = f"its {backend} allocator keeps none"
+                return
+            self._allocations_before = self._allocations()
+            if not self._torch._C._cuda_isHistoryEnabled():
+                self._record("all", context="alloc", stacks="python", max_entries=self._max_events)
+                self._is_ours = True
+                for name, starter in self._starters.items():
+                    setattr(self._torch.cuda.memory, name, self._handing_over(starter))
+        except Exception as error:  # noqa: BLE001 (it would fail the user's first CUDA call)
+            self._problem = log.caught(error, "starting the allocation history")
+
+    def _handing_over(self, starter: Callable[..., object]) -> Callable[..., object]:
+        """`starter`, but a history that the user starts meanwhile is theirs to stop."""
+
+        @wraps(starter)
+        def start(*arguments: Any, **options: Any) -> object:
+            self._is_ours = False
+            return starter(*arguments, **options)
+
+        return start
+
+    def _allocations(self) -> list[int]:
+        cuda = self._torch.cuda
+        each = map(cuda.memory_stats_as_nested_dict, range(cuda.device_count()))
+        return [stats["allocation"]["all"]["allocated"] for stats in each]
+
+    def stop(self) -> None:
+        if not self._is_stopped:
+            self._is_stopped = True
+            vars(self._torch.cuda.memory).update(self._starters)
+            if self._is_ours:
+                self._record(None)
+
+    def read(self) -> list[DeviceHistory]:
+        if self._problem:
+            raise DevExplorerError(self._problem)
+        if self._allocations_before is None:
+            raise DevExplorerError("it has not used a GPU")
+        snapshot, found = self._torch.cuda.memory._snapshot(), []
+        counts = zip(self._allocations_before, self._allocations(), strict=True)
+        for ordinal, (before, after) in enumerate(counts):
+            live = {
+                block["address"]: block["size"]
+                for segment in snapshot["segments"]
+                if segment["device"] == ordinal
+                for block in segment["blocks"]
+                if block["state"] == "active_allocated"
+            }
+            events = self._events(snapshot["device_traces"][ordinal], after - before)
+            if events or live:
+                found.append(DeviceHistory(self._place(ordinal), events, live, after - before))
+        return found
+
+    def _events(self, entries: list[dict[str, Any]], allocations: int) -> list[Event]:
+        """The recording's own events: a history that the user started has earlier ones too."""
+        events = []
+        for entry in reversed(entries):
+            if action := _ACTIONS.get(entry["action"]):
+                at = entry["time_us"] / 1e6
+                # The count is exact, unless it was reset. torch's clock is only close to ours.
+                if at < self._started_at - (_CLOCK_SLACK_SECONDS if allocations > 0 else 0):
+                    break
+                allocations -= action == "allocate"
+                size = -(-entry["size"] // _BLOCK) * _BLOCK
+                events.append(Event(action, entry.get("addr", 0), size, at, entry["frames"]))
+        return events[::-1]
+
+    def role_of(self, frames: Frames) -> Role:
+        for frame in frames:
+            if role := _role_of_frame(frame["filename"], frame["name"]):
+                return role
+        return "other" if frames else "gradient"  # autograd's own thread runs no Python
+
+    def starts_backward(self, frames: Frames) -> bool:
+        return bool(frames) and frames[0]["name"] == "_make_grads"
+
+
+@cache
+def _role_of_frame(file: str, function: str) -> Role | None:
+    path = file.replace("\\", "/")
+    return next(
+        (role for part, name, role in _ROLES if part in path and name in (None, function)), None
+    )

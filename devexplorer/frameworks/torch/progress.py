@@ -1,0 +1,90 @@
+"""Tells from an error's frames which phase of training failed, and how far it had come."""
+
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from devexplorer.frameworks.base import Progress
+from devexplorer.frameworks.inert import instance_dict, is_a
+
+_GENERATION = "transformers.generation."
+_WIDTHS = ("out_features", "embedding_dim", "nf")  # the last is of transformers' Conv1D
+_LOGITS_COPIES = 4  # a language model's logits, their softmax, and the gradient of each
+
+
+def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
+    """The innermost phase wins, since an optimizer's closure runs forward and backward."""
+    calls = [(str(f.f_globals.get("__name__")), f.f_code.co_name, f.f_locals) for f in frames]
+
+    def instances(kind: type) -> list[Any]:
+        selves = (scope.get("self") for *_, scope in calls)
+        return [each for each in selves if is_a(type(each), kind)]
+
+    modules = instances(torch.nn.Module)
+    if any(module.startswith(_GENERATION) for module, *_ in calls):
+        return Progress("generation", _share_generated(torch, [scope for *_, scope in calls]))
+    if any(
+        module == "torch.autograd" and name in ("backward", "grad") for module, name, _ in calls
+    ):
+        return Progress("backward")
+    if any(name in ("_call_impl", "forward") for _, name, _ in calls) and modules:
+        return Progress("forward", _share_of_layers(torch, modules, by_width=True))
+    if optimizers := instances(torch.optim.Optimizer):
+        return Progress("optimizer step", _share_with_state(optimizers[-1]), optimizers[-1])
+    if modules or any(name == "from_pretrained" for _, name, _ in calls):
+        is_moving = any(name == "_apply" for _, name, _ in calls)
+        return Progress(
+            "loading", _share_of_layers(torch, modules, by_width=False) if is_moving else None
+        )
+    return None
+
+
+def _share_of_layers(torch: Any, modules: list[Any], *, by_width: bool) -> float | None:
+    """The share of the model's layers that stand before the failing one, or before its block.
+
+    `by_width` weighs each by the size of its output, if most layers tell that.
+    """
+
+    def in_order(module: Any, seen: set[int]) -> Iterator[tuple[Any, bool]]:
+        """Each module once, after its children, with whether it has any."""
+        seen.add(id(module))
+        children = list(instance_dict(module).get("_modules", {}).values())
+        for child in children:
+            if is_a(type(child), torch.nn.Module) and id(child) not in seen:
+                yield from in_order(child, seen)
+        yield module, bool(children)
+
+    layers, ends = [], {}
+    for module, has_children in in_order(modules[0], set()):
+        layers += [] if has_children else [module]
+        ends[id(module)] = len(layers)
+    done = [ends[id(module)] for module in modules if id(module) in ends][-1]
+    sizes = _output_widths(layers) if by_width else [1] * len(layers)
+    return sum(sizes[:done]) / sum(sizes) if len(layers) > 1 else None
+
+
+def _output_widths(layers: list[Any]) -> list[int]:
+    """A layer without a width has the one before it. In a convolutional net, all count alike."""
+    stated = (next(filter(None, map(instance_dict(each).get, _WIDTHS)), 0) for each in layers)
+    widths = [width if type(width) is int else 0 for width in stated]
+    if sum(map(bool, widths)) < len(layers) / 4:
+        return [1] * len(layers)
+    for n in range(1, len(widths)):
+        widths[n] = widths[n] or widths[n - 1]
+    if widths[-1] > max(widths[:-1], default=0):
+        widths[-1] *= _LOGITS_COPIES
+    return [max(width, 1) for width in widths]
+
+
+def _share_with_state(optimizer: Any) -> float | None:
+    own = instance_dict(optimizer)
+    parameters = sum(len(group["params"]) for group in own["param_groups"])
+    return len(own["state"]) / parameters if own["state"] else None
+
+
+def _share_generated(torch: Any, scopes: list[dict[str, Any]]) -> float | None:
+    for scope in reversed(scopes):
+        longest = instance_dict(scope.get("generation_config")).get("max_length")
+        if type(longest) is int and type(tokens := scope.get("input_ids")) is torch.Tensor:
+            return min(int(tokens.shape[-1]) / longest, 1.0)
+    return None

@@ -1,0 +1,44 @@
+"""An allocator's history over a recording. Part of the snapshot format, like `records`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from devexplorer.model.fields import DeviceId, Mark, Private, Text
+from devexplorer.model.memory import Role
+
+
+@dataclass(frozen=True, slots=True)
+class PeakPart:
+    """The bytes of one role that one of the user's lines allocated, and that lived at the peak."""
+
+    device: DeviceId
+    role: Role
+    bytes: int
+    file: Text | None = None
+    line: int | None = None
+    source: Private | None = None
+    is_earlier: Annotated[bool, Mark.NO_COLUMN] = False  # it was allocated before the history began
+
+
+@dataclass(frozen=True, slots=True)
+class RoleSeries:
+    """One role's allocated bytes at each of a timeline's `seconds`."""
+
+    role: Role
+    bytes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryTimeline:
+    """One device's allocated bytes over time. Each point is the highest of its interval.
+
+    If the code ran out of memory, `failed_bytes` is what it asked for, and the peak is that moment.
+    """
+
+    device: DeviceId
+    seconds: tuple[float, ...] = ()
+    series: tuple[RoleSeries, ...] = ()
+    peak_seconds: float = 0.0
+    failed_bytes: int | None = None
+    allocations: int = 0
+    lost_allocations: int = 0  # the earliest, if the history overflowed

@@ -1,0 +1,108 @@
+"""What is known of an out-of-memory error. Part of the snapshot format, like `records`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from devexplorer.model.fields import DeviceId, Private, Prose, Text, UserName
+from devexplorer.model.memory import Allocator, LiveArrays, Role, RoleTotal
+
+Phase = Literal["loading", "forward", "backward", "optimizer step", "generation"]
+# What the failed code does with a name. It "collects" by appending or adding to it. It has
+# "assigned" it above the failing line, or else what the name holds is "stale", from an earlier run.
+Use = Literal["unused", "read", "collected", "assigned", "stale"]
+# An array that can be assigned to, a list of nothing but arrays, any other container, or none.
+Form = Literal["array", "arrays", "container", "other"]
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorFigures:
+    """What the error's text says. If `is_indirect`, such an error has other causes too."""
+
+    framework: Text | None = None
+    is_indirect: bool = False
+    ordinal: int | None = None
+    requested_bytes: int | None = None
+    free_bytes: int | None = None
+    allocated_bytes: int | None = None
+    cached_bytes: int | None = None
+    limit_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Keeper:
+    """An array or a container that keeps graphs or results. `path` starts at `variable`."""
+
+    variable: Text
+    path: Prose
+    form: Form
+    framework: Text
+    bytes: int = 0  # each counts for one keeper, so a second name for the same has none
+    graph_bytes: int = 0  # the part that its graphs saved
+    arrays: int = 0
+    keeps_graph: bool = False
+    passes: int = 0  # how often its graphs ran through the same weights
+    function: Text | None = None  # if `variable` is a local of the failed call
+    use: Use = "unused"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Variables whose deletion, all together, frees `bytes`. Most of those have `role`."""
+
+    variables: tuple[Text, ...]
+    bytes: int
+    role: Role
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """Tensors that keep `cached_bytes` from going back to the driver, as an item of a list."""
+
+    expression: Prose
+    bytes: int
+    cached_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """How far the failed code had come. `share_done` is of its phase, from 0 to 1."""
+
+    phase: Phase | None = None
+    share_done: float | None = None
+    optimizer: Prose | None = None  # the variable that names it
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    """The other process that had the most memory."""
+
+    pid: int
+    bytes: int
+    is_own_user: bool
+    user: UserName | None = None
+    notebook: Private | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryFailure:
+    """An out-of-memory error, with the state of its device just after it.
+
+    It has all that its finding rests on, so the finding stays the same when the device moves on.
+    """
+
+    device: DeviceId
+    figures: ErrorFigures
+    total_bytes: int
+    free_bytes: int
+    cell: int | None = None
+    step: Step = Step()
+    pools: tuple[Allocator, ...] = ()
+    private_bytes: int = 0  # cached in CUDA graphs' pools, which serve nothing else
+    others_bytes: int | None = None
+    neighbour: Neighbour | None = None
+    arrays: LiveArrays | None = None  # None if they could not be searched for
+    roles: tuple[RoleTotal, ...] = ()
+    trainable_bytes: int = 0
+    unused: Group | None = None  # the largest that the failed code has no need of
+    keepers: tuple[Keeper, ...] = ()
+    pins: tuple[Pin, ...] = ()

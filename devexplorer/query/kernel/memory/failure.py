@@ -1,0 +1,78 @@
+"""What only the kernel knows of an out-of-memory error: its phase, and who held the memory."""
+
+from dataclasses import replace
+from types import FrameType, TracebackType
+from typing import NamedTuple
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.inert import native
+from devexplorer.model.errors import error_chain
+from devexplorer.model.failure import Group, Keeper, MemoryFailure, Pin, Step
+from devexplorer.model.memory import LiveArrays
+from devexplorer.model.records import Machine
+from devexplorer.query.kernel.memory.keepers import find_keepers, find_pins, largest_group
+from devexplorer.query.kernel.memory.references import TooLarge
+from devexplorer.query.kernel.memory.roots import has_readable_locals
+from devexplorer.query.kernel.memory.scan import scan_for
+from devexplorer.query.kernel.memory.search import Found
+from devexplorer.query.kernel.memory.usage import Usage
+from devexplorer.query.kernel.state import SCAN_BUDGET
+
+
+class _Holders(NamedTuple):
+    step: Step
+    keepers: list[Keeper]
+    unused: Group | None
+    pins: list[Pin]
+    trainable_bytes: int
+
+
+def with_kernel_facts(
+    failure: MemoryFailure, error: BaseException, places: tuple[str, ...], pools: Machine
+) -> MemoryFailure:
+    """`failure` with the step and the holders. `places` are the kernel's names for its device."""
+    calls = _calls(error)
+    usage = Usage(calls)
+    frames = [frame for frame, _ in calls if has_readable_locals(frame)]
+    progress = next(filter(None, (each.progress(frames) for each in imported_adapters())), None)
+    step = Step(progress.phase, progress.share_done) if progress else Step()
+
+    def extract(found: Found) -> _Holders:
+        route = found.routes.get(id(progress.optimizer)) if progress else None
+        is_named = route and route.is_named and route.root.kind == "variable"
+        return _Holders(
+            replace(step, optimizer=route.path) if route and is_named else step,
+            [replace(k, use=usage.of(k.variable, k.path, k.function)) for k in find_keepers(found)],
+            largest_group(found, lambda name: usage.of(name) in ("unused", "stale")),
+            find_pins(found),
+            sum(
+                s.bytes for s in found.storages if s.role == "parameter" and s.best.ref.is_trainable
+            ),
+        )
+
+    try:
+        found, holders = scan_for(extract, places, pools, SCAN_BUDGET)
+    except TooLarge:
+        return replace(failure, step=step)
+    key = failure.device
+    return replace(
+        failure,
+        step=holders.step,
+        arrays=replace(next(iter(found.live_arrays), LiveArrays(key, 0)), device=key),
+        roles=tuple(replace(total, device=key) for total in found.roles),
+        trainable_bytes=holders.trainable_bytes,
+        keepers=tuple(holders.keepers),
+        unused=holders.unused,
+        pins=tuple(holders.pins),
+    )
+
+
+def _calls(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The frames of an error and its causes, outermost first, each with its line."""
+    calls = []
+    for link in error_chain(error):
+        entry: TracebackType | None = native(BaseException, "__traceback__", link)
+        while entry is not None:
+            calls.append((entry.tb_frame, entry.tb_lineno))
+            entry = entry.tb_next
+    return calls

@@ -1,0 +1,96 @@
+"""Keeps the frameworks' allocation histories over a recording."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from devexplorer import log
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.history import DeviceHistory, History
+from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.identity import XPU_PREFIX
+from devexplorer.model.memory import Role
+from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import HISTORY, TORCH, UnavailableLog
+from devexplorer.query.kernel.memory.references import TooLarge
+from devexplorer.query.kernel.memory.scan import scan_for
+from devexplorer.query.kernel.memory.search import Found
+from devexplorer.query.kernel.state import SCAN_BUDGET, read_allocators_only
+from devexplorer.query.profile.replay import Replay
+
+MAX_EVENTS = 250_000  # about half of them allocations
+_Roles = dict[str, dict[int, Role]]  # by place and address
+
+
+class AllocationRecorder:
+    """Use it on the user's own thread: `start`, `collect` at the end, and always `stop`."""
+
+    def __init__(self) -> None:
+        self._unavailable = UnavailableLog()
+        self._histories: dict[str, History] = {}
+        self._collected: list[tuple[History, DeviceHistory]] = []
+        self._roles_before: _Roles = {}
+
+    def start(self) -> None:
+        self._roles_before = _find_roles(read_allocators_only())
+        for adapter in imported_adapters(self._unavailable):
+            if history := adapter.start_history(MAX_EVENTS):
+                self._histories[adapter.name] = history
+
+    def collect(self) -> None:
+        for name, history in self._histories.items():
+            try:
+                self._collected += ((history, device) for device in history.read())
+            except DevExplorerError as error:
+                self._note(name, str(error))
+            except Exception as error:  # noqa: BLE001 (a new release; the rest is still good)
+                self._note(name, log.caught(error, f"{name}'s history"))
+
+    def stop(self) -> None:
+        for history in self._histories.values():
+            history.stop()
+
+    def _note(self, framework: str, reason: str) -> None:
+        self._unavailable.add(f"{framework} {HISTORY}", reason, topic=HISTORY)
+
+    def with_peaks(
+        self, kernel: Machine, started_at: float, wall_seconds: float, *, has_failed: bool
+    ) -> Machine:
+        """`kernel` with each device's peak and timeline, and with why any allocator has none."""
+        roles = _find_roles(kernel) if self._collected else {}
+        results = [
+            Replay(
+                history,
+                device,
+                self._roles_before.get(device.place, {}),
+                roles.get(device.place, {}),
+            ).result(started_at, wall_seconds, has_failed=has_failed)
+            for history, device in self._collected
+        ]
+        for pool in kernel.allocators:
+            if pool.framework not in self._histories:
+                is_late = pool.framework == TORCH and not pool.device.startswith(XPU_PREFIX)
+                late = "torch was imported after the recording began, so run it again"
+                self._note(pool.framework, late if is_late else "only torch.cuda keeps one")
+        if not (results or self._unavailable.records()):
+            self._note(TORCH, "torch has no memory on a GPU")
+        return replace(
+            kernel,
+            memory_timelines=tuple(timeline for timeline, _ in results),
+            peak_parts=tuple(part for _, parts in results for part in parts),
+            unavailable=(*kernel.unavailable, *self._unavailable.records()),
+        )
+
+
+def _find_roles(pools: Machine) -> _Roles:
+    def by_address(found: Found) -> _Roles:
+        roles: _Roles = defaultdict(dict)
+        for storage in found.storages:
+            roles[storage.place][storage.address] = storage.role
+        return roles
+
+    if not any(pool.allocated_bytes for pool in pools.allocators):
+        return {}
+    try:
+        return scan_for(by_address, None, pools, SCAN_BUDGET)[1]
+    except TooLarge:  # the frames still tell the roles of what is new
+        return {}

@@ -1,0 +1,145 @@
+"""Replays an allocator's history, to find its peak and what was alive then."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from devexplorer.frameworks.history import DeviceHistory, Frames, History
+from devexplorer.model.allocations import MemoryTimeline, PeakPart, RoleSeries
+from devexplorer.model.memory import ROLES, Role
+from devexplorer.query.profile.user_code import Line, innermost_line
+
+_INTERVALS = 200
+_BEFORE = -1  # the position of a block's allocation, if that is not in the history
+
+
+@dataclass(slots=True)
+class _Block:
+    """Its positions are those of its events."""
+
+    address: int
+    bytes: int
+    freed: int
+    allocated: int = _BEFORE
+    role: Role = "other"
+
+
+class Replay:
+    """`roles_before` and `roles_after` are what a search found at each address, at each end."""
+
+    def __init__(
+        self,
+        history: History,
+        device: DeviceHistory,
+        roles_before: Mapping[int, Role],
+        roles_after: Mapping[int, Role],
+    ) -> None:
+        self._history, self._device, self._events = history, device, device.events
+        self._blocks = self._find_blocks()
+        for block in self._blocks:
+            if block.freed == len(self._events):
+                block.role = roles_after.get(block.address, "other")
+            if block.role == "other" and block.allocated == _BEFORE:
+                block.role = roles_before.get(block.address, "other")
+            elif block.role == "other":
+                block.role = history.role_of(self._events[block.allocated].frames)
+
+    def _find_blocks(self) -> list[_Block]:
+        """Backwards from the end, whose state is known even if the start has been lost."""
+        end = len(self._events)
+        live = {address: _Block(address, size, end) for address, size in self._device.live.items()}
+        blocks = list(live.values())
+        for position in reversed(range(end)):
+            event = self._events[position]
+            if event.action == "free":
+                blocks.append(block := _Block(event.address, event.bytes, position))
+                live[event.address] = block
+            elif event.action == "allocate" and event.address in live:
+                live.pop(event.address).allocated = position
+        return blocks
+
+    def _states(self) -> Iterator[tuple[int, int, Counter[Role]]]:
+        """The position, the total and the bytes by role: at the start, and after each event."""
+        changes: dict[int, tuple[Role, int]] = {}
+        sizes = Counter[Role]()
+        for block in self._blocks:
+            changes[block.freed] = block.role, -block.bytes
+            if block.allocated == _BEFORE:
+                sizes[block.role] += block.bytes
+            else:
+                changes[block.allocated] = block.role, block.bytes
+        total = sizes.total()
+        yield _BEFORE, total, sizes
+        for position in range(len(self._events)):
+            role, change = changes.get(position, ("other", 0))
+            sizes[role] += change
+            total += change
+            yield position, total, sizes
+
+    def _failure(self) -> int | None:
+        """The position of a failed request that nothing was allocated after, as cuDNN would."""
+        requests = (
+            n for n in reversed(range(len(self._events))) if self._events[n].action != "free"
+        )
+        last = next(requests, None)
+        return last if last is not None and self._events[last].action == "fail" else None
+
+    def result(
+        self, started_at: float, wall_seconds: float, *, has_failed: bool
+    ) -> tuple[MemoryTimeline, list[PeakPart]]:
+        kept = sum(event.action == "allocate" for event in self._events)
+        lost = max(self._device.allocations - kept, 0)
+
+        def seconds(position: int) -> float:
+            if position == _BEFORE and not (lost and self._events):
+                return 0.0
+            return min(max(self._events[max(position, 0)].time - started_at, 0.0), wall_seconds)
+
+        # Of each interval, its highest state and its last.
+        highest: dict[int, tuple[int, int]] = {}
+        last: dict[int, int] = {}
+        for position, total, _ in self._states():
+            interval = int(seconds(position) / wall_seconds * _INTERVALS) if wall_seconds else 0
+            if interval not in highest or total > highest[interval][0]:
+                highest[interval] = total, position
+            last[interval] = position
+        failure = self._failure() if has_failed else None
+        peak = max(highest.values(), key=lambda pair: pair[0])[1] if failure is None else failure
+        wanted = {_BEFORE, peak, *last.values(), *(position for _, position in highest.values())}
+        points = [(seconds(n), sizes.copy()) for n, _, sizes in self._states() if n in wanted]
+        points.append((wall_seconds, points[-1][1]))
+        series = (RoleSeries(role, tuple(sizes[role] for _, sizes in points)) for role in ROLES)
+        timeline = MemoryTimeline(
+            self._device.place,
+            tuple(round(at, 6) for at, _ in points),
+            tuple(each for each in series if any(each.bytes)),
+            round(seconds(peak), 6),
+            None if failure is None else self._events[failure].bytes,
+            self._device.allocations,
+            lost,
+        )
+        return timeline, self._parts_at(peak)
+
+    def _parts_at(self, position: int) -> list[PeakPart]:
+        alive = {b.allocated: b for b in self._blocks if 0 <= b.allocated <= position < b.freed}
+        sizes = Counter[tuple[Role, Line | None, bool]]()
+        for block in self._blocks:
+            if block.allocated == _BEFORE and position < block.freed:
+                sizes[block.role, None, True] += block.bytes
+        backward: Frames = ()
+        for number, event in enumerate(self._events[: position + 1]):
+            if event.action == "allocate" and self._history.starts_backward(event.frames):
+                backward = event.frames
+            if number in alive:  # autograd's own thread has no frame of the user's
+                line = _line_in(event.frames) or _line_in(backward)
+                sizes[alive[number].role, line, False] += alive[number].bytes
+        return [
+            PeakPart(self._device.place, role, size, *line)
+            if line
+            else PeakPart(self._device.place, role, size, is_earlier=is_earlier)
+            for (role, line, is_earlier), size in sizes.most_common()
+        ]
+
+
+def _line_in(frames: Frames) -> Line | None:
+    return innermost_line((frame["filename"], frame["line"]) for frame in frames)

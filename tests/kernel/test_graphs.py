@@ -1,0 +1,202 @@
+"""Graphs, roles and release in a real kernel, on host tensors."""
+
+import importlib.util
+
+import pytest
+
+import devexplorer as dx
+
+pytestmark = pytest.mark.usefixtures("needs_torch")
+MIB = 2**20
+
+
+@pytest.fixture
+def kernel(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    kernel.run("%load_ext devexplorer\nimport numpy, torch\nfrom torch import nn")
+    return kernel
+
+
+def test_what_a_graph_saved_belongs_to_the_variable_that_keeps_it(kernel):
+    @kernel.run
+    def _():
+        import torch
+        from torch.utils.checkpoint import checkpoint
+
+        calls, weight = [], torch.ones(2**18, requires_grad=True)
+
+        def three_saved(x):
+            calls.append(None)
+            return x.exp().exp().exp()
+
+        class Custom(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x * 2)
+                context.more = x * 3
+                return x.sum()
+
+            @staticmethod
+            def backward(context, gradient):
+                return gradient.expand(2**18)
+
+        def mib_of(name):
+            shares = dx.holders("cpu", by="variable").set_index("variable")
+            return shares.alone_bytes[name] // 2**20, shares.activation_bytes[name] // 2**20
+
+        plain = three_saved(weight).sum()
+        compiled = torch.compile(lambda x: x.exp().exp().exp(), backend="aot_eager")(weight).sum()
+        new, old = (
+            checkpoint(three_saved, weight + 1, use_reentrant=b).sum() for b in (False, True)
+        )
+        custom, used = Custom.apply(weight), Custom.apply(weight) + three_saved(weight).sum()
+        used.backward()
+        before = len(calls)
+        found = {name: mib_of(name) for name in ("plain", "new", "old", "custom", "used")}
+        assert found == {
+            "plain": (3, 3),
+            "new": (1, 1),
+            "old": (1, 1),
+            "custom": (2, 2),
+            "used": (1, 1),
+        }
+        assert mib_of("compiled")[0] in (1, 2, 3)  # it chooses what to compute again
+        assert len(calls) == before
+        (row,) = dx.holders("cpu").query("variable == 'plain' and bytes > 4").itertuples()
+        assert (row.path, row.bytes, row.role) == ("plain.grad_fn.<…>", 3 * 2**20, "activation")
+        sum([plain, compiled, custom]).backward()
+        assert new.requires_grad and old.requires_grad  # noqa: PT018
+
+
+def test_roles_and_the_names_of_weights(kernel):
+    kernel.run(
+        "model = nn.Module(); model.layers = nn.Sequential(nn.Linear(512, 512, False), nn.Tanh())\n"
+        "model.register_buffer('table', torch.zeros(2**19)); data = torch.ones(2048, 512)\n"
+        "opt = torch.optim.Adam(model.parameters(), amsgrad=True)\n"
+        "model.layers(data).sum().backward(); opt.step(); loss = model.layers(data[:512]).sum()"
+    )
+    roles = kernel.value(
+        "(dx.holders('cpu', by='role').set_index('role').bytes // 2**20).to_dict()"
+    )
+    assert roles == {
+        "parameter": 1,
+        "gradient": 1,
+        "buffer": 2,
+        "optimizer state": 3,
+        "activation": 1,
+        "other": 4,
+    }
+    weights = "dx.holders('cpu').query('role == \"parameter\"').path.tolist()"
+    assert kernel.value(weights) == ["model.layers[0].weight"]
+    who = kernel.run("%gpu who cpu")
+    assert "parameters 1 MiB, gradients 1 MiB, buffers 2 MiB" in who.shown("text/plain")[0]
+    assert 'title="optimizer state: 3.0 MiB"' in who.shown("text/html")[0]
+
+
+def test_jax_s_roles_and_no_rows_of_its_own(kernel):
+    if importlib.util.find_spec("flax") is None:
+        pytest.skip("needs Flax")
+    kernel.run(
+        "import jax, optax\nfrom flax import nnx\n"
+        "from flax.training.train_state import TrainState\n"
+        "weights = {'w': jax.numpy.ones(2**18)}\n"
+        "state = TrainState.create(apply_fn=None, params=weights, tx=optax.adam(0.1))\n"
+        "layer = nnx.Linear(1024, 512, rngs=nnx.Rngs(0))"
+    )
+    roles = kernel.value(
+        "(dx.holders('cpu', by='role').set_index('role').bytes // 2**20).to_dict()"
+    )
+    assert (roles["parameter"], roles["optimizer state"]) == (3, 2)
+    assert kernel.value("dx.holders('cpu').query('root == \"other\"').path.tolist()") == []
+
+
+def test_free_names_the_graph_that_stays_and_its_next_step_works(kernel):
+    kernel.run(
+        "w = torch.ones(2**20, requires_grad=True); losses = [w.exp().sum() for _ in 'abcd']"
+    )
+    report = kernel.run("%gpu free cpu").stdout
+    assert "losses keeps 16.0 MiB of activations" in report
+    report = kernel.run(
+        "\n".join(line[4:] for line in report.splitlines() if line[0] == " ")
+    ).stdout
+    assert "4.0 MiB remains" in report
+    assert kernel.value("[loss.requires_grad for loss in losses]") == [False] * 4
+
+
+def test_free_keeps_an_output_and_an_error_whose_loss_would_gain_nothing(kernel):
+    kernel.run("x = torch.ones(2**20); x")
+    kernel.attempt("(lambda batch: 1 / 0)(x)")
+    assert kernel.value("[dx.release('cpu').dropped, len(Out)]") == [[], 1]
+    assert kernel.value("type(__import__('sys').last_value).__name__") == "ZeroDivisionError"
+
+
+def test_free_reports_only_the_fall_in_resident_memory(kernel):
+    kernel.run(
+        "import psutil, threading\nstop = threading.Event()\n"
+        "def resident(): return psutil.Process().memory_info().rss\n"
+        "def hold(array): stop.wait()\n"
+        "def shared():\n    box = [x := numpy.ones(2**23)]\n"
+        "    threading.Thread(target=lambda: hold(box.pop())).start(); return x"
+    )
+    for cell in ("shared()", "numpy.memmap('m', 'u1', 'w+', shape=2**30)"):
+        kernel.run(cell)
+        assert kernel.value("dx.release('cpu').reference_bytes") < 4 * MIB
+    kernel.run(
+        "class Quiet: ...\nq = Quiet(); q.parts = [torch.ones(16_000) for _ in range(8000)]; q"
+    )
+    kernel.run("del q; before = resident(); freed = dx.release('cpu').reference_bytes; stop.set()")
+    assert kernel.value("freed") == pytest.approx(8000 * 64_000, rel=0.02)
+    assert kernel.value("before - resident() >= freed")
+
+
+def test_another_thread_that_builds_tuples_is_left_alone(kernel):
+    @kernel.run
+    def _():
+        import sys
+        import threading
+
+        errors, stop = [], threading.Event()
+
+        def build():
+            while not stop.is_set():
+                try:
+                    tuple(str(n) for n in range(20_000))
+                except SystemError as error:
+                    errors.append(error)
+
+        sys.setswitchinterval(0.0005)
+        (thread := threading.Thread(target=build)).start()
+        for _ in range(8):
+            dx.holders("cpu")
+        stop.set()
+        thread.join()
+        assert errors == []
+
+
+def test_variables_that_lead_to_one_another_share_what_they_hold(kernel):
+    kernel.run("v0 = [numpy.ones(128)]")
+    kernel.run(
+        "for n in range(1, 800): globals()[f'v{n}'] = [numpy.ones(128), globals()[f'v{n - 1}']]"
+    )
+    shares = "dx.holders('cpu', by='variable').set_index('variable')"
+    rows = kernel.value(
+        f"{shares}.loc[['v799', 'v9'], ['alone_bytes', 'shared_bytes']].values.tolist()"
+    )
+    assert rows == [[1024, 799 * 1024], [0, 10 * 1024]]
+
+
+def test_where_names_what_moving_a_model_missed(kernel):
+    kernel.run(
+        "model = nn.Module(); model.linear = nn.Linear(10, 10); model.scale = torch.ones(10)\n"
+        "model.heads = [nn.Linear(10, 10)]; model.to('meta');"
+    )
+    odd = ["model.heads[0].bias", "model.heads[0].weight", "model.scale"]
+    assert kernel.value("sorted(part.path for part in dx.locate(model).odd)") == odd
+    report = kernel.run("%gpu where model").stdout
+    assert "register_buffer" in report
+    assert "nn.ModuleList" in report
+    kernel.run(
+        "scale = model.scale; del model.scale; model.register_buffer('scale', scale)\n"
+        "model.heads = nn.ModuleList(model.heads); model.to('meta');"
+    )
+    assert kernel.value("dx.locate(model).odd") == []

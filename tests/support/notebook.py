@@ -1,0 +1,84 @@
+"""A user who runs out of memory, reads the finding, and does as it says."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+MIB = 2**20
+_START = """
+import devexplorer as dx
+from tests.support.training import *
+from tests.support.notebook import compare_releases, unowned_share
+releases = compare_releases()
+"""
+
+
+def compare_releases():
+    """In the kernel: notes what a dry run predicts before each release, and what that frees."""
+    import devexplorer as dx
+    from devexplorer.api.release import release
+
+    def compared(device=None, *, dry_run=False):
+        results = [release(device, dry_run=True), release(device, dry_run=dry_run)]
+        noted.append([[r.reference_bytes, r.reference_bytes + r.cache_bytes] for r in results])
+        return results[1]
+
+    noted, dx.release = [], compared
+    return noted
+
+
+def unowned_share():
+    """In the kernel: the share of torch's allocated memory that has no owner."""
+    import torch
+
+    import devexplorer as dx
+
+    rows = dx.holders().query("framework == 'torch' and variable != '(no name)'")
+    unowned = torch.cuda.memory_allocated() - int(rows.bytes.sum())
+    # cuBLAS's workspaces are most of what a card with no tensors has.
+    return unowned / max(torch.cuda.memory_allocated(), 2**32)
+
+
+class Notebook:
+    def __init__(self, kernel):
+        self.kernel, self.run, self.value = kernel, kernel.run, kernel.value
+
+    def clear(self):
+        self.run("%load_ext devexplorer\n%reset -f\n%gpu free")
+        self.run(_START + "torch.cuda.set_per_process_memory_fraction(1.0)")
+
+    def fail(self, cell):
+        """The finding under a cell's error, which must also be the doctor's first."""
+        outputs = self.kernel.attempt(cell)
+        assert re.search("memory|RESOURCE_EXHAUSTED", outputs.error or "", re.I), outputs
+        self.shown = outputs.shown("text/plain")
+        finding = self.first_finding()
+        (note,) = (text for text in self.shown if text.startswith("ERROR: "))
+        print(note)
+        assert note.startswith(f"ERROR: {finding.summary} [{finding.code}")
+        assert all(line in note for line in finding.fix.splitlines())
+        assert self.value("unowned_share()") <= 0.05
+        return finding
+
+    def first_finding(self):
+        fields = self.value("__import__('dataclasses').asdict(dx.doctor()[0])")
+        return SimpleNamespace(**fields)
+
+    def follow(self, fix):
+        """Run a fix as printed. Gives what it printed."""
+        self.run("releases.clear()")
+        print(printed := self.run(fix).stdout)
+        ((predicted, freed),) = self.value("releases")
+        assert predicted == pytest.approx(freed, rel=0.05, abs=64 * MIB)
+        assert not [c for c in self.value("[f.code for f in dx.doctor()]") if c.startswith("oom")]
+        return printed
+
+
+def divisor(finding):
+    return int(re.search(r"Divide .* by (\d+)", finding.fix)[1])
+
+
+def next_step(report):
+    """The code in what `%gpu free` printed."""
+    return "\n".join(line[4:] for line in report.splitlines() if line.startswith("    "))

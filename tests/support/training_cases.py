@@ -1,0 +1,261 @@
+"""Real models that run out of memory, for both the host's card and a real one.
+
+A subclass provides `notebook`, a `Notebook`, and `neighbour`, which takes a share of the card.
+"""
+
+import pytest
+
+from tests.support.notebook import divisor, next_step
+
+TRAIN = """
+for _ in range(2):
+    out = model(batch := tokens(n), labels=batch)
+    loss = out.loss
+    loss.backward()
+    opt.step()
+    opt.zero_grad()
+    del out
+"""
+LEAKS = {
+    "list": ("kept = []", "kept.append(model(inputs(0.04)).mean(){})", ".item()"),
+    "sum": ("kept = 0", "kept += model(inputs(0.04)).mean(){}", ".detach()"),
+    "checkpoints": (
+        "from torch.utils.checkpoint import checkpoint_sequential as saving; kept = []",
+        "kept.append(saving(model, 32, inputs(0.08), use_reentrant=False).mean(){})",
+        ".item()",
+    ),
+    "outputs on the host": ("kept = []", "kept.append(model(inputs(0.04)){}.cpu())", ".detach()"),
+    "dict of lists": (
+        "kept = {'loss': []}",
+        "loss = model(inputs(0.04)).mean(); kept['loss'].append(loss{})",
+        ".item()",
+    ),
+}
+STEPS = {
+    "transformer": ("llama()", "model(batch := tokens(n), labels=batch).loss"),
+    "convolutional": ("convnet()", "model(images(n)).square().mean()"),
+}
+
+
+def define_step(notebook, kind):
+    model, loss = STEPS[kind]
+    notebook.run(f"model = {model}; opt = torch.optim.AdamW(model.parameters())")
+    notebook.run(
+        f"def step(n):\n    opt.zero_grad()\n    loss = {loss}\n    loss.backward()\n    opt.step()"
+    )
+
+
+class TrainingCases:
+    @pytest.mark.parametrize("leak", LEAKS)
+    def test_a_leak_of_graphs(self, notebook, leak):
+        start, line, cure = LEAKS[leak]
+        notebook.run(f"model = mlp(); {start}")
+        finding = notebook.fail(f"for _ in range(40): {line.format('')}")
+        assert finding.code == "oom-leak"
+        assert "forward pass: kept" in finding.summary
+        assert cure in finding.fix
+        shares = "dx.holders(by='variable').set_index('variable')"
+        assert notebook.value(f"{shares}.activation_bytes['kept'] / CARD") > 0.85
+        notebook.follow(finding.fix)
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
+        notebook.run(f"for _ in range(40): {line.format(cure)}")
+
+    def test_a_leak_inside_a_function(self, notebook):
+        train = "def train():\n    losses = []\n    for _ in range(40):\n        losses.append({})"
+        notebook.run("model = mlp()\n" + train.format("model(inputs(0.04)).mean()"))
+        finding = notebook.fail("train()")
+        assert finding.code == "oom-leak"
+        assert "losses in train() keeps" in finding.summary
+        notebook.follow(finding.fix)
+        notebook.run(train.format("model(inputs(0.04)).mean().item()") + "\ntrain()")
+
+    def test_the_previous_pass_s_graph(self, notebook):
+        notebook.run("model = mlp()\nloss = model(inputs(0.6)).mean()")
+        finding = notebook.fail(cell := "loss = model(inputs(0.6)).mean()")
+        assert finding.code == "oom-leak"
+        assert "del loss" in finding.fix
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_an_old_model_that_the_code_does_not_use(self, notebook):
+        notebook.run("old = heavy(0.6); old_opt = torch.optim.SGD(old.parameters()); model = mlp()")
+        finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
+        assert finding.code == "oom-leak"
+        assert "del old, old_opt" in finding.fix
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_hidden_references(self, notebook):
+        notebook.run("model = mlp()\nmodel(inputs(0.6)).mean()")
+        finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
+        assert finding.code == "oom-hidden"
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_too_large_beside_a_small_neighbour(self, notebook, neighbour):
+        neighbour(0.02)
+        notebook.run("model = mlp()")
+        finding = notebook.fail("model(inputs(1.7)).mean().backward()")
+        assert finding.code == "oom-too-large"
+        assert notebook.value("dx.release(dry_run=True).reference_bytes / CARD") > 0.85
+        notebook.follow(finding.fix)
+        notebook.run(f"model(inputs(1.7 / {divisor(finding)})).mean().backward()")
+
+    def test_a_large_neighbour(self, notebook, neighbour):
+        end = neighbour(0.7)
+        notebook.run("model = mlp()")
+        finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
+        assert finding.code == "oom-other-process"
+        end(finding)
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_a_transformer_that_fails_forward_and_backward(self, notebook):
+        notebook.run("model = llama(); opt = torch.optim.AdamW(model.parameters()); n = 1" + TRAIN)
+        notebook.run(
+            "forward = largest(lambda n: model(tokens(n), labels=tokens(n)))\n"
+            "n = int(0.92 * forward)"
+        )
+        finding = notebook.fail(TRAIN)
+        assert finding.code == "oom-too-large"
+        assert "in the backward pass" in finding.summary
+        assert "opt" not in finding.fix
+        assert "optimizer state" in finding.evidence
+        report = notebook.follow("%gpu free")
+        assert "of activations" in report
+        assert set(next_step(report).splitlines()[0].replace(",", "").split()) == {
+            "del",
+            "loss",
+            "out",
+        }
+        notebook.follow(next_step(report))
+        notebook.run(f"n //= {divisor(finding)}" + TRAIN)
+
+        finding = notebook.fail("n = int(3 * forward)" + TRAIN)
+        assert finding.code == "oom-too-large"
+        assert "in the forward pass" in finding.summary
+        assert "opt" not in finding.fix
+        notebook.follow(finding.fix)
+        notebook.run(f"n //= {divisor(finding)}" + TRAIN)
+
+    @pytest.mark.parametrize(("share", "cure"), [(0.26, "Adafactor"), (0.22, "foreach")])
+    def test_a_model_that_is_too_large_at_any_batch(self, notebook, share, cure):
+        notebook.run(f"model = heavy({share})")
+        notebook.run("opt = torch.optim.AdamW(model.parameters(), foreach=True)")
+        cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); opt.step()"
+        finding = notebook.fail(cell)
+        assert finding.code == "oom-model-too-large"
+        assert "in the optimizer step" in finding.summary
+        assert cure in finding.fix
+        roles = notebook.value("(dx.holders(by='role').set_index('role').bytes / CARD).to_dict()")
+        assert [roles["parameter"], roles["gradient"]] == pytest.approx([share] * 2, abs=0.01)
+        assert sum(roles.values()) <= 1
+        notebook.follow(finding.fix)
+        notebook.run(f"for _ in range(2): opt.zero_grad(); {cell}")
+
+    def test_a_kv_cache_that_is_too_large(self, notebook):
+        notebook.run("model = llama(vocabulary=256, inner=256, kv_heads=32)")
+        notebook.run("per_token = 2 * len(model.model.layers) * 2 * WIDTH * 4 * SCALE")
+        cell = (
+            "model.generate(tokens(int(1.7 * CARD / per_token / 24) // {}, 1), do_sample=False,"
+            " min_new_tokens=24, max_new_tokens=24, pad_token_id=0);"
+        )
+        finding = notebook.fail(cell.format(1))
+        assert finding.code == "oom-too-large"
+        assert "during generation: the KV cache is too large" in finding.summary
+        notebook.follow(finding.fix)
+        notebook.run(cell.format(divisor(finding)))
+
+    def test_a_limit(self, notebook):
+        notebook.run("model = mlp(); torch.cuda.set_per_process_memory_fraction(0.3)")
+        finding = notebook.fail(cell := "model(inputs(0.5)).mean().backward()")
+        assert finding.code == "oom-capped"
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_loading_the_extension_after_the_failure(self, notebook):
+        notebook.run("%unload_ext devexplorer\nmodel = mlp(); losses = []")
+        assert notebook.kernel.attempt(
+            "while True: losses.append(model(inputs(0.04)).mean())"
+        ).error
+        (note,) = notebook.run("%load_ext devexplorer").shown("text/plain")
+        assert notebook.first_finding().summary in note
+        assert "losses keeps" in note
+
+    def test_free_says_who_holds_the_rest(self, notebook):
+        notebook.run("model = heavy(0.1); opt = torch.optim.AdamW(model.parameters())")
+        notebook.run("model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); opt.step()")
+        assert notebook.value("dx.holders().query('role == \"parameter\"').path[0:1].tolist()") == [
+            "model[0].weight"
+        ]
+        report = notebook.follow("del model\n%gpu free")
+        assert "remains, held by opt" in report
+        notebook.follow(next_step(report))
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.01
+
+    @pytest.mark.parametrize("kind", STEPS)
+    def test_the_peak_by_role_and_line(self, notebook, kind):
+        define_step(notebook, kind)
+        notebook.run("n = int(0.6 * largest(step)); peak = peak_of(lambda: step(n)); block(0.3);")
+        notebook.run("opt.zero_grad(); earlier = peak_of(lambda: (block(0.7), None)[1])")
+        (text,) = notebook.run("%%gpu --memory -o r\nstep(n)").shown("text/plain")
+        print(text)
+        assert notebook.value("torch.cuda.max_memory_allocated() == earlier > peak")
+        assert notebook.value("r.peak.bytes.sum() / peak") == pytest.approx(1, abs=0.02)
+        first = notebook.value("r.peak[['role', 'line', 'source']].iloc[0].tolist()")
+        assert first == ["activation", 3, f"loss = {STEPS[kind][1]}"]
+        roles = "lambda rows: rows.groupby('role').bytes.sum()[['parameter', 'optimizer state']]"
+        sizes = notebook.value(f"[list(({roles})(rows)) for rows in (r.peak, dx.holders())]")
+        assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
+        assert notebook.value("r.peak.query('role == \"gradient\"').line.tolist()") == [4]
+        assert notebook.value("dx.recording(r.save('peak.json')).peak.equals(r.peak)")
+        assert "peaked at" in text
+
+    def test_the_peak_of_a_cell_that_fails(self, notebook):
+        notebook.run("model = mlp()")
+        finding = notebook.fail("%%gpu --memory -o r\nloss = model(inputs(1.7)).mean()")
+        assert finding.code == "oom-too-large"
+        assert any("ran out of memory after" in text for text in notebook.shown)
+        role, line, share = notebook.value(
+            "[r.peak.role[0], r.peak.line[0], r.peak.bytes[0] / CARD]"
+        )
+        assert (role, line, share > 0.9) == ("activation", 2, True)
+
+    def test_a_history_that_overflows_and_one_that_is_the_user_s(self, notebook):
+        notebook.run(
+            "from unittest.mock import patch\nmodel = mlp(); small = inputs(0.01)\n"
+            "def events(): return len(torch.cuda.memory._snapshot()['device_traces'][0])\n"
+            "with patch('devexplorer.query.profile.allocations.MAX_EVENTS', 100):\n"
+            "    with dx.record(memory=True) as r: model(small).mean().backward()\n"
+            "model(small); left = events(); model(small); stopped = events() == left"
+        )
+        assert "The history overflowed" in notebook.value("repr(r)")
+        assert notebook.value("stopped")
+        notebook.run("torch.cuda.memory._record_memory_history(stacks='python', max_entries=10**6)")
+        try:
+            notebook.run(
+                "block(0.5); before = events()\nwith dx.record(memory=True) as r: block(0.2)"
+            )
+            assert notebook.value("r.peak.bytes[0] / CARD") == pytest.approx(0.2, abs=0.01)
+            assert notebook.value("before < events() < (block(0.1), events())[1]")
+        finally:
+            notebook.run("torch.cuda.memory._record_memory_history(None)")
+
+    @pytest.mark.parametrize("kind", STEPS)
+    def test_max_batch(self, notebook, kind):
+        define_step(notebook, kind)
+        notebook.run("beside = block(0.3); step(2); before = torch.cuda.memory_allocated()")
+        notebook.run("sizes = []\ndef noted(n): sizes.append(n); step(n)")
+        assert "Running your step" in notebook.run("found = dx.max_batch(noted)").stdout
+        print(notebook.value("[sizes, repr(found)]"))
+        assert notebook.value("(torch.cuda.memory_allocated() - before) / CARD") < 0.002
+        line = "found.fixed_bytes + found.batch_size * found.bytes_per_sample"
+        assert notebook.value(f"({line}) / found.peak_bytes") == pytest.approx(1, abs=0.01)
+        peak = notebook.value("peak_of(lambda: step(found.batch_size)) / found.peak_bytes")
+        assert peak == pytest.approx(1, abs=0.05)
+        notebook.fail("dx.actions.empty_cache(); step(int(found.batch_size / 0.9) + 1)")
+
+    def test_max_batch_says_why_there_is_no_answer(self, notebook):
+        for step, why in (("block(2)", "Not even step(1)"), ("block(0.01)", "does not grow")):
+            assert why in notebook.kernel.attempt(f"dx.max_batch(lambda n: {step})").error
+        assert "running step(2)" in notebook.kernel.attempt("dx.max_batch(lambda n: 1 / 0)").error
