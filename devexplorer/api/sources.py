@@ -68,9 +68,10 @@ class KernelState:
         self._next_scan = 0.0
         self._took = {True: 0.0, False: 0.0}  # the last refresh with a scan, and without
 
-    def expected_seconds(self) -> float:
-        """How long a refresh after a cell would take now."""
-        return self._took[time.monotonic() >= self._next_scan]
+    def is_slower_than(self, seconds: float) -> bool:
+        """Whether a refresh would take longer now. What is slow is reading a framework's memory."""
+        has_memory = any(pool.allocated_bytes for pool in self.latest.allocators)
+        return has_memory and self._took[time.monotonic() >= self._next_scan] > seconds
 
     def refresh(self, *, explicit: bool) -> None:
         """Read the kernel again, on the user's thread only. `catch_up` then asks the helpers."""

@@ -62,6 +62,8 @@ class Progress(NamedTuple):
     phase: Phase
     share_done: float | None = None
     optimizer: object = None
+    is_evaluating: bool = False
+    hooks: tuple[object, ...] = ()  # the functions that its model calls on each pass
 
 
 class PlanCache(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from devexplorer.frameworks.base import BORROWED, Adapter, ArrayRef, StreamRef
-from devexplorer.frameworks.inert import instance_dict
+from devexplorer.frameworks.inert import instance_dict, is_a
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator
 
@@ -73,6 +73,8 @@ class Numba(Adapter):
         pointer = state["gpu_data"]
         try:
             whole, place = pointer.owner, cuda_id(pointer.context.device.id)
+            if not is_a(type(whole), self._driver.MemoryPointer):  # it wraps another's array
+                whole = pointer
             extents = (_address(pointer), state["alloc_size"], _address(whole), whole.size)
         except ReferenceError:  # its context was reset
             return []

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from devexplorer.model.fields import DeviceId, Private, Prose, Text, UserName
+from devexplorer.model.fields import DeviceId, Message, Private, Prose, Text, UserName
 from devexplorer.model.memory import Allocator, LiveArrays, Role, RoleTotal
 
 Phase = Literal["loading", "forward", "backward", "optimizer step", "generation"]
-# What the failed code does with a name. It "collects" by appending or adding to it. It has
-# "assigned" it above the failing line, or else what the name holds is "stale", from an earlier run.
-Use = Literal["unused", "read", "collected", "assigned", "stale"]
-# An array that can be assigned to, a list of nothing but arrays, any other container, or none.
-Form = Literal["array", "arrays", "container", "other"]
+# What the failed code does with a name. In its loop, it "collects" by appending or concatenating,
+# and "updates" in place or from the old value. It has "assigned" the name above the failing line,
+# or else what the name holds is "stale", from an earlier run.
+Use = Literal["unused", "read", "collected", "updated", "assigned", "stale"]
+# An array that can be assigned to; a list of nothing but arrays; a list or a dict whose arrays are
+# in plain containers; any other container; or none of these.
+Form = Literal["array", "arrays", "list", "dict", "container", "other"]
+CONTAINERS = ("arrays", "list", "dict", "container")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,8 @@ class Step:
     phase: Phase | None = None
     share_done: float | None = None
     optimizer: Prose | None = None  # the variable that names it
+    is_evaluating: bool = False  # the model is in eval mode
+    is_in_comprehension: bool = False  # or in a generator, whose results die with the error
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +105,8 @@ class MemoryFailure:
     private_bytes: int = 0  # cached in CUDA graphs' pools, which serve nothing else
     others_bytes: int | None = None
     neighbour: Neighbour | None = None
-    arrays: LiveArrays | None = None  # None if they could not be searched for
+    problem: Message | None = None  # why the holders are unknown, in whole or in part
+    arrays: LiveArrays | None = None
     roles: tuple[RoleTotal, ...] = ()
     trainable_bytes: int = 0
     unused: Group | None = None  # the largest that the failed code has no need of

@@ -79,10 +79,10 @@ class Ticker:
         """Read the kernel now if nobody will feel it, and otherwise once the cells have paused."""
         allowed = max(_UNFELT_SECONDS, (time.monotonic() - self._cell_started) * _UNFELT_SHARE)
         self._cells += 1
-        if sources.KERNEL_STATE.expected_seconds() <= allowed:
-            self._refresh(self._cells)
-        else:
+        if sources.KERNEL_STATE.is_slower_than(allowed):
             later_on_user_thread(_PAUSE_SECONDS, partial(self._refresh, self._cells))
+        else:
+            self._refresh(self._cells)
 
     def _refresh(self, cells: int) -> None:
         live = [view for view in self._moving() if view.mode() == sources.LiveSource.mode]

@@ -1,6 +1,11 @@
-"""The docstrings' examples that need a GPU, and are skipped elsewhere."""
+"""The examples in docstrings and notebooks that need a GPU."""
 
+import re
+
+import nbformat
 import pytest
+
+from tests.support.simulated import ROOT
 
 pytestmark = pytest.mark.gpu
 
@@ -26,3 +31,13 @@ def test_the_examples_that_need_a_gpu_hold(kernel):
             runner.run(test, clear_globs=False, out=(report := []).append)
             assert not report, report
         assert runner.tries > len(owners)
+
+
+def test_the_memory_notebook_fails_where_it_means_to(kernel):
+    notes = []
+    for cell in nbformat.read(ROOT / "notebooks/02-memory.ipynb", 4).cells:
+        if "raises-exception" in cell.metadata.get("tags", ()):
+            notes += kernel.attempt(cell.source).shown("text/plain")
+        elif cell.cell_type == "code":
+            kernel.run(cell.source)
+    assert [re.search(r"\[(oom-.*)\]", note)[1] for note in notes] == ["oom-leak", "oom-too-large"]

@@ -14,7 +14,8 @@ from tests.support.simulated import ROOT
 def test_notebooks_run(path, machine, request, start_kernel):
     kernel = start_kernel(request.getfixturevalue(machine))
     for cell in nbformat.read(path, 4).cells:
-        if "raises-exception" in cell.metadata.get("tags", ()):
+        tags = cell.metadata.get("tags", ())
+        if "raises-exception" in tags and "fails-on-a-gpu" not in tags:
             assert kernel.attempt(cell.source).error
         elif cell.cell_type == "code":
             assert kernel.run(cell.source).stderr == ""

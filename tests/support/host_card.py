@@ -88,8 +88,8 @@ class HostCard(TorchDispatchMode):
                 frames.append(
                     {"filename": code.co_filename, "line": frame.f_lineno, "name": code.co_name}
                 )
-        entry = {"action": action, "addr": address, "size": size, "frames": frames}
-        self.history.append(entry | {"time_us": time.time() * 1e6})
+        entry = {"action": action, "addr": address, "size": size, "time_us": time.time() * 1e6}
+        self.history.append(entry if action == "free_requested" else entry | {"frames": frames})
 
     # What follows has the names and shapes of torch.cuda.
 

@@ -6,6 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 MIB = 2**20
+# A workspace that was cut from a freed activation would pin all of that segment.
+_CLEAR = """
+import sys, torch
+if torch.cuda.is_initialized(): torch._C._cuda_clearCublasWorkspaces()
+%gpu free
+sys.modules.pop("tests.support.training", None);  # so that it measures the card again
+"""
 _START = """
 import devexplorer as dx
 from tests.support.training import *
@@ -45,7 +52,8 @@ class Notebook:
         self.kernel, self.run, self.value = kernel, kernel.run, kernel.value
 
     def clear(self):
-        self.run("%load_ext devexplorer\n%reset -f\n%gpu free")
+        self.run("%load_ext devexplorer\n%reset -f")
+        self.run(_CLEAR)
         self.run(_START + "torch.cuda.set_per_process_memory_fraction(1.0)")
 
     def fail(self, cell):

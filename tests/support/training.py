@@ -7,6 +7,7 @@ import sys
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 _host = sys.modules.get("tests.support.host_card")
 DEVICE, SCALE, SHRINK = ("cpu", _host.SCALE, 16) if _host else ("cuda", 1, 1)
@@ -87,3 +88,7 @@ def largest(work):
     """The batch at which a line through the peaks of `work(n)` reaches the card's size."""
     low, high = (peak_of(lambda n=n: work(n)) for n in (8, 12))
     return 8 + (CARD - low) * 4 / (high - low)
+
+
+def tensors_in(container):
+    return [leaf for leaf in tree_leaves(container) if isinstance(leaf, torch.Tensor)]

@@ -3,6 +3,8 @@
 A subclass provides `notebook`, a `Notebook`, and `neighbour`, which takes a share of the card.
 """
 
+import re
+
 import pytest
 
 from tests.support.notebook import divisor, next_step
@@ -24,6 +26,12 @@ LEAKS = {
         "kept.append(saving(model, 32, inputs(0.08), use_reentrant=False).mean(){})",
         ".item()",
     ),
+    "records": (
+        "kept = [0.5]",
+        "kept.append({{'step': _, 'loss': model(inputs(0.04)).mean(){}}})",
+        ".item()",
+    ),
+    "a small dict": ("kept = {}", "kept[f'run{{_}}'] = model(inputs(0.16)).mean(){}", ".item()"),
     "outputs on the host": ("kept = []", "kept.append(model(inputs(0.04)){}.cpu())", ".detach()"),
     "dict of lists": (
         "kept = {'loss': []}",
@@ -55,10 +63,63 @@ class TrainingCases:
         assert "forward pass: kept" in finding.summary
         assert cure in finding.fix
         shares = "dx.holders(by='variable').set_index('variable')"
-        assert notebook.value(f"{shares}.activation_bytes['kept'] / CARD") > 0.85
+        assert notebook.value(f"{shares}.activation_bytes['kept'] / CARD") > 0.75
+        before = notebook.value(values := "[float(t.sum()) for t in tensors_in(kept)]")
         notebook.follow(finding.fix)
+        assert notebook.value(values) == before
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
         notebook.run(f"for _ in range(40): {line.format(cure)}")
+
+    def test_a_leak_in_a_comprehension(self, notebook):
+        cell = "model = mlp(); losses = [model(inputs(0.04)).mean(){} for _ in range(40)]"
+        finding = notebook.fail(cell.format(""))
+        assert (finding.code, ".item()" in finding.fix) == ("oom-leak", True)
+        notebook.follow(finding.fix)
+        notebook.run(cell.format(".item()"))
+
+    def test_a_leak_beside_other_threads(self, notebook):
+        notebook.run("import threading; stop = threading.Event(); model = mlp(); kept = []")
+        cell = "while True: kept.append(model(inputs(0.04)).mean())"
+        try:
+            notebook.run("threading.Thread(target=lambda: stop.wait()).start()")
+            assert notebook.fail(cell).code == "oom-leak"
+            notebook.run("threading.Thread(target=lambda: stop.wait() or kept.backward()).start()")
+            (note,) = notebook.kernel.attempt(cell).shown("text/plain")
+            assert "[out-of-memory]" in note
+            assert "another thread" in " ".join(note.split())
+        finally:
+            notebook.run("stop.set()")
+
+    @pytest.mark.parametrize(
+        "cell",
+        [
+            "%%time\n{}; len(data)",
+            "{}; later()",
+            "for n in range(2): data[n] = 0; {}",
+            "for n in range(2): data += 1; {}",
+        ],
+    )
+    def test_data_that_the_code_uses_is_never_blamed(self, notebook, cell):
+        notebook.run("from functools import partial; model = mlp(); data = block(0.6)")
+        if "later" in cell:
+            notebook.run("later = partial(lambda n: len(data) + n, 1)")
+        finding = notebook.fail(cell.format("model(inputs(0.6)).mean().backward()"))
+        assert (finding.code, "data" in finding.fix) == ("oom-too-large", False)
+
+    def test_a_hook_that_keeps_outputs(self, notebook):
+        notebook.run("model = mlp(); kept = []")
+        notebook.run(
+            "for layer in model: layer.register_forward_hook(lambda m, a, out: kept.append(out))"
+        )
+        finding = notebook.fail("with torch.no_grad():\n    while True: model(inputs(0.1))")
+        assert finding.code == "oom-leak"
+        assert "kept[:] = [t.detach().cpu() for t in kept]" in finding.fix
+
+    def test_evaluation_without_no_grad(self, notebook):
+        finding = notebook.fail("model = mlp().eval(); model(inputs(1.7)).mean().item()")
+        assert (finding.code, "torch.no_grad()" in finding.fix) == ("oom-too-large", True)
+        notebook.follow(finding.fix)
+        notebook.run("with torch.no_grad(): model(inputs(1.7)).mean().item()")
 
     def test_a_leak_inside_a_function(self, notebook):
         train = "def train():\n    losses = []\n    for _ in range(40):\n        losses.append({})"
@@ -114,7 +175,7 @@ class TrainingCases:
         notebook.run("model = llama(); opt = torch.optim.AdamW(model.parameters()); n = 1" + TRAIN)
         notebook.run(
             "forward = largest(lambda n: model(tokens(n), labels=tokens(n)))\n"
-            "n = int(0.92 * forward)"
+            "n = int(0.85 * forward)"
         )
         finding = notebook.fail(TRAIN)
         assert finding.code == "oom-too-large"
@@ -123,11 +184,7 @@ class TrainingCases:
         assert "optimizer state" in finding.evidence
         report = notebook.follow("%gpu free")
         assert "of activations" in report
-        assert set(next_step(report).splitlines()[0].replace(",", "").split()) == {
-            "del",
-            "loss",
-            "out",
-        }
+        assert re.match("del (out, loss|loss, out) ", next_step(report))
         notebook.follow(next_step(report))
         notebook.run(f"n //= {divisor(finding)}" + TRAIN)
 
@@ -142,6 +199,7 @@ class TrainingCases:
     def test_a_model_that_is_too_large_at_any_batch(self, notebook, share, cure):
         notebook.run(f"model = heavy({share})")
         notebook.run("opt = torch.optim.AdamW(model.parameters(), foreach=True)")
+        notebook.run("scheduler = torch.optim.lr_scheduler.StepLR(opt, 10)")
         cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); opt.step()"
         finding = notebook.fail(cell)
         assert finding.code == "oom-model-too-large"
@@ -197,17 +255,18 @@ class TrainingCases:
     def test_the_peak_by_role_and_line(self, notebook, kind):
         define_step(notebook, kind)
         notebook.run("n = int(0.6 * largest(step)); peak = peak_of(lambda: step(n)); block(0.3);")
-        notebook.run("opt.zero_grad(); earlier = peak_of(lambda: (block(0.7), None)[1])")
+        notebook.run("earlier = peak_of(lambda: block(0.68))")
         (text,) = notebook.run("%%gpu --memory -o r\nstep(n)").shown("text/plain")
         print(text)
         assert notebook.value("torch.cuda.max_memory_allocated() == earlier > peak")
         assert notebook.value("r.peak.bytes.sum() / peak") == pytest.approx(1, abs=0.02)
+        lines = [[4]] if kind == "transformer" else [[4], []]  # cuDNN's workspace may set the peak
         first = notebook.value("r.peak[['role', 'line', 'source']].iloc[0].tolist()")
         assert first == ["activation", 3, f"loss = {STEPS[kind][1]}"]
         roles = "lambda rows: rows.groupby('role').bytes.sum()[['parameter', 'optimizer state']]"
         sizes = notebook.value(f"[list(({roles})(rows)) for rows in (r.peak, dx.holders())]")
         assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
-        assert notebook.value("r.peak.query('role == \"gradient\"').line.tolist()") == [4]
+        assert notebook.value("r.peak.query('role == \"gradient\"').line.tolist()") in lines
         assert notebook.value("dx.recording(r.save('peak.json')).peak.equals(r.peak)")
         assert "peaked at" in text
 

@@ -51,7 +51,7 @@ def test_the_line():
         (lambda n: 2 * CARD, lambda n: 0, "Not even step"),
         (lambda n: 700, lambda n: 700, "does not grow"),
         (lambda n: 700, lambda n: 700 * n, "does not grow"),  # a loop over the samples
-        (lambda n: 10 * min(n, 500), lambda n: min(n, 500), "does not grow"),  # a short data set
+        (lambda n: 10 * min(n, 500), lambda n: min(n, 500), "all of them fit"),  # a short data set
     ],
 )
 def test_it_says_why_there_is_no_answer(peak, turnover, why):

@@ -180,7 +180,7 @@ CASES = {
         "%gpu who",
     ),
     "holders that could not be searched for": (
-        machine(4, 1, 78, arrays=None),
+        machine(4, 1, 78, problem="too many objects"),
         "out-of-memory",
         "%gpu who",
     ),

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.memory.budget import Budget
-from devexplorer.analysis.memory.causes import Setting, find_cause
+from devexplorer.analysis.memory.causes import find_cause
+from devexplorer.analysis.memory.causes.cause import Setting
 from devexplorer.analysis.memory.letting_go import PLURALS
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size

@@ -45,7 +45,7 @@ class BatchSearch:
         self._run = run
         self._fitted: dict[int, Trial] = {}
         self._failed: list[int] = []
-        self._limit = math.inf
+        self._limit, self._has_run = math.inf, False
 
     def answer(self) -> Answer:
         # BatchNorm refuses a batch of 1. A first step also makes the optimizer's state.
@@ -63,6 +63,11 @@ class BatchSearch:
                 return Answer(best, max(round(peak - slope * best), 0), round(slope), peak)
             elif not self._fitted and best > 1:
                 self._fits(1, times=2)
+        if self._has_run:
+            raise DevExplorerError(
+                "The step ran at first, and now not even step(1) fits: it keeps memory from one"
+                " call to the next. %gpu who names what holds it."
+            )
         raise DevExplorerError(
             "Not even step(1) fits. Run it in a cell of its own: the note under its error says why."
         )
@@ -74,6 +79,7 @@ class BatchSearch:
             self._failed.append(batch)
             self._limit = outcome.limit or self._limit
             return False
+        self._has_run = True
         earlier, self._fitted[batch] = dict(self._fitted), outcome
         if earlier and batch > max(earlier) and not self._failed:
             self._check_growth(batch, earlier)
@@ -88,9 +94,12 @@ class BatchSearch:
         more = now.turnover - earlier[level].turnover
         is_unchanged = now.turnover <= previous.turnover and batch >= _LARGEST_UNCHANGED
         if is_unchanged or more > _MOST_TURNOVER * now.peak:
+            advice = "Make sure that step(n) puts a batch of n on the GPU."
+            if level > min(earlier):
+                advice = "If the step has no more samples than that, then all of them fit."
             raise DevExplorerError(
                 f"GPU memory does not grow with n: the peak is {size(now.peak)} from step({level})"
-                f" to step({batch}). Make sure that step(n) puts a batch of n on the GPU."
+                f" to step({batch}). {advice}"
             )
 
     def _slopes(self) -> list[float]:

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from devexplorer.model.failure import Keeper, MemoryFailure, Phase
+from devexplorer.model.failure import CONTAINERS, Keeper, MemoryFailure, Phase
 from devexplorer.model.memory import Allocator, Role
 
 # The role that grows through each phase.
@@ -112,15 +112,24 @@ class Budget:
         failure, role = self.failure, _GROWING.get(self.failure.step.phase)
         if failure.step.phase == "optimizer step":
             return self.roles["optimizer state"]
-        # Temporaries, and the list of a comprehension, die as the error passes.
-        lost = self.allocated - self.own_pool.allocated_bytes if self.own_pool else 0
         in_error = failure.arrays.last_error_bytes if failure.arrays else 0
         in_error -= sum(keeper.bytes for keeper in self.leftovers if keeper.function)
         earlier = self.hidden + sum(keeper.bytes for keeper in self.leftovers)
         if role == "parameter" and failure.unused:
             earlier += failure.unused.bytes
         named = self.roles[role or "activation"] - earlier
-        return max(in_error, named, 0) + max(lost, 0)
+        if role == "parameter" and not failure.step.share_done:  # a model that is being built
+            named = 0
+        return max(in_error, named, 0) + self.lost
+
+    @property
+    def lost(self) -> int:
+        """What died as the error passed: temporaries, and the results of a comprehension."""
+        return max(self.allocated - self.own_pool.allocated_bytes, 0) if self.own_pool else 0
+
+    @property
+    def builds_graph(self) -> bool:
+        return self.roles["activation"] > sum(keeper.bytes for keeper in self.leftovers)
 
     @property
     def missing_gradients(self) -> int:
@@ -141,8 +150,10 @@ class Budget:
                 + self.failure.trainable_bytes * (1 if share else 2)
                 + rest * bool(share)
             )
-        if phase == "forward" and self.roles["activation"]:  # backward begins with temporaries
+        if phase == "forward" and self.builds_graph:  # backward begins with temporaries
             return 3 * self.request + rest
+        if phase == "forward":  # each layer's output replaces the last, and only a cache grows
+            return 2 * self.request + round(self.roles["kv cache"] * (1 / (share or 1) - 1))
         return self.request + rest
 
     def is_enough(self, gain: int) -> bool:
@@ -163,10 +174,11 @@ class Budget:
 
 def is_growing(keeper: Keeper, *, in_backward: bool = False) -> bool:
     """Whether it has kept something of each pass of a loop."""
-    is_container = keeper.form in ("arrays", "container")
-    if not keeper.keeps_graph:
-        return keeper.use == "collected" and (keeper.arrays > 2 or keeper.form == "array")
+    is_container, is_repeated = keeper.form in CONTAINERS, keeper.use in ("collected", "updated")
+    if not keeper.keeps_graph:  # an update adds nothing, unless it is of a dict
+        is_added_to = keeper.use == "collected" or (is_repeated and keeper.form == "dict")
+        return is_added_to and (keeper.arrays > 2 or keeper.form == "array")
     if keeper.passes > 1:  # one pass may use its weights many times, as a recurrent net does
-        return keeper.use == "collected" or (is_container and keeper.arrays > 1)
+        return is_repeated or (is_container and keeper.arrays > 1)
     # The graph of one pass is an earlier pass's, unless it is being backpropagated.
-    return keeper.use == "collected" and is_container and keeper.arrays == 1 and not in_backward
+    return is_repeated and is_container and keeper.arrays == 1 and not in_backward

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
-from devexplorer.model.failure import Keeper
+from devexplorer.model.failure import CONTAINERS, Keeper
 from devexplorer.model.memory import Role
 
 FREE = "%gpu free"
 JAX_GROWTH = "%env XLA_PYTHON_CLIENT_PREALLOCATE=false"
+_TREE_MAP = "tree_map_only"
+_SCALAR_BYTES = 4096  # a loss, or a few
 PLURALS: dict[Role, str] = {
     "parameter": "parameters",
     "gradient": "gradients",
@@ -19,28 +21,44 @@ PLURALS: dict[Role, str] = {
 
 
 def let_go(keepers: Iterable[Keeper]) -> list[str]:
-    """Lines that free what these keep. Values stay, unless the failed code has no need of them."""
-    names, lines = [], []
+    """Lines that free what these keep. No value is lost, but for a loss or what is made anew."""
+    deleted, lines = {}, []
     for keeper in (keeper for keeper in keepers if keeper.function is None):
-        is_needed = keeper.use in ("read", "collected")
-        if keeper.path == keeper.variable and keeper.form in ("array", "other") and not is_needed:
-            names.append(keeper.variable)
+        if _may_be_deleted(keeper):
+            deleted[keeper.variable] = keeper.use
         else:
             lines.append(_in_place(keeper))
-    return [*lines, f"del {', '.join(dict.fromkeys(names))}"] if names else lines
+    if deleted:
+        doubt = f"  # if you are done with {'it' if len(deleted) == 1 else 'them'}"
+        lines.append(f"del {', '.join(deleted)}" + doubt * ("unused" in deleted.values()))
+    if any(_TREE_MAP in line for line in lines):
+        lines.insert(0, f"import torch; from torch.utils._pytree import {_TREE_MAP}")
+    return lines
 
 
 def is_mostly_graphs(keeper: Keeper) -> bool:
     return keeper.keeps_graph and 2 * keeper.graph_bytes >= keeper.bytes
 
 
+def _may_be_deleted(keeper: Keeper) -> bool:
+    if keeper.path != keeper.variable or keeper.form not in ("array", "other"):
+        return False
+    is_result = keeper.form == "array" and keeper.bytes - keeper.graph_bytes > _SCALAR_BYTES
+    return keeper.use in ("assigned", "stale") or (keeper.use == "unused" and not is_result)
+
+
 def _in_place(keeper: Keeper) -> str:
-    path = keeper.path
-    calls = ".detach()" if is_mostly_graphs(keeper) else ".detach().cpu()"
-    if keeper.framework == "torch" and keeper.form == "array":
-        return f"{path} = {path}{calls}"
-    if keeper.framework == "torch" and keeper.form == "arrays":
-        return f"{path}[:] = [t{calls} for t in {path}]"
-    if keeper.form in ("arrays", "container"):
-        return f"{path}.clear()  # this discards its entries, so first copy what you need"
+    path, is_piling_up = keeper.path, keeper.use in ("collected", "updated")
+    calls = ".detach()" + ".cpu()" * (is_piling_up and not is_mostly_graphs(keeper))
+    mapped = f"{_TREE_MAP}(torch.Tensor, lambda t: t{calls}, {path})"
+    lines = {
+        "array": f"{path} = {path}{calls}",
+        "arrays": f"{path}[:] = [t{calls} for t in {path}]",
+        "list": f"{path}[:] = {mapped}",
+        "dict": f"{path}.update({mapped})",
+    }
+    if keeper.framework == "torch" and keeper.form in lines:
+        return lines[keeper.form]
+    if keeper.form in CONTAINERS:
+        return f"# Take the numbers that you need from {path}, and then run {path}.clear()."
     return f"# Remove the reference {path}."

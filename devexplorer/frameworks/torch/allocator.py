@@ -1,5 +1,6 @@
 """PyTorch's caching allocator, as records."""
 
+import ctypes
 import inspect
 from collections.abc import Iterator
 from itertools import groupby
@@ -38,7 +39,9 @@ def read_allocator(
         for segment in segments:
             pool = "private" if _is_private(segment) else segment.get("segment_type", "all")
             stream, runs = segment.get("stream", 0), _runs(segment)
-            yield Segment(device, _NAME, stream, pool, runs, segment["address"])
+            # Intel's addresses have the top bit set, and a snapshot's integers are signed.
+            address = ctypes.c_int64(segment["address"]).value
+            yield Segment(device, _NAME, stream, pool, runs, address)
     for measure in _MEASURES if detailed else ():
         for pool, key in _POOLS.items():
             row = stats[f"{measure}_bytes"][key]

@@ -11,8 +11,7 @@ from typing import Any
 from devexplorer.frameworks.inert import class_dicts, is_a
 
 _SAVED = "_raw_saved_"
-# These have threads that never touch a graph.
-_BACKGROUND = ("torch.utils.data.", "torch._inductor.")
+_BACKWARD_NAMES = frozenset(("backward", "grad", "run_backward", "_engine_run_backward"))
 
 
 class GraphReader:
@@ -65,5 +64,5 @@ def _held(name: str, getter: Any, node: Any) -> list[object]:
 
 
 def may_run_backward(frame: FrameType) -> bool:
-    scope = frame.f_globals
-    return "torch" in scope and not str(scope.get("__name__")).startswith(_BACKGROUND)
+    """Whether this function calls `backward` or `grad`, or is the one that they call."""
+    return "torch" in frame.f_globals and not _BACKWARD_NAMES.isdisjoint(frame.f_code.co_names)

@@ -74,7 +74,8 @@ class TorchHistory:
     def _allocations(self) -> list[int]:
         cuda = self._torch.cuda
         each = map(cuda.memory_stats_as_nested_dict, range(cuda.device_count()))
-        return [stats["allocation"]["all"]["allocated"] for stats in each]
+        # They are empty until torch's initialization has ended, and `_start` may be part of that.
+        return [stats["allocation"]["all"]["allocated"] if stats else 0 for stats in each]
 
     def stop(self) -> None:
         if not self._is_stopped:
@@ -114,7 +115,8 @@ class TorchHistory:
                     break
                 allocations -= action == "allocate"
                 size = -(-entry["size"] // _BLOCK) * _BLOCK
-                events.append(Event(action, entry.get("addr", 0), size, at, entry["frames"]))
+                frames = entry.get("frames", ())  # a block that is older than the history has none
+                events.append(Event(action, entry.get("addr", 0), size, at, frames))
         return events[::-1]
 
     def role_of(self, frames: Frames) -> Role:

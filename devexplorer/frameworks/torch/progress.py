@@ -8,6 +8,8 @@ from devexplorer.frameworks.base import Progress
 from devexplorer.frameworks.inert import instance_dict, is_a
 
 _GENERATION = "transformers.generation."
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_LOADING = ("__init__", "_apply", "load_state_dict")
 _WIDTHS = ("out_features", "embedding_dim", "nf")  # the last is of transformers' Conv1D
 _LOGITS_COPIES = 4  # a language model's logits, their softmax, and the gradient of each
 
@@ -28,15 +30,30 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
     ):
         return Progress("backward")
     if any(name in ("_call_impl", "forward") for _, name, _ in calls) and modules:
-        return Progress("forward", _share_of_layers(torch, modules, by_width=True))
+        share = _share_of_layers(torch, modules, by_width=True)
+        is_evaluating = instance_dict(modules[0]).get("training") is False
+        layers = (instance_dict(layer) for layer, _ in _in_order(torch, modules[0], set()))
+        hooks = (hook for own in layers for name in _HOOKS for hook in own.get(name, {}).values())
+        return Progress("forward", share, None, is_evaluating, tuple(hooks))
     if optimizers := instances(torch.optim.Optimizer):
         return Progress("optimizer step", _share_with_state(optimizers[-1]), optimizers[-1])
-    if modules or any(name == "from_pretrained" for _, name, _ in calls):
-        is_moving = any(name == "_apply" for _, name, _ in calls)
+    functions = {name for _, name, _ in calls}
+    if (modules and not functions.isdisjoint(_LOADING)) or "from_pretrained" in functions:
+        is_moving = modules and "_apply" in functions
         return Progress(
             "loading", _share_of_layers(torch, modules, by_width=False) if is_moving else None
         )
     return None
+
+
+def _in_order(torch: Any, module: Any, seen: set[int]) -> Iterator[tuple[Any, bool]]:
+    """Each module once, after its children, with whether it has any."""
+    seen.add(id(module))
+    children = list(instance_dict(module).get("_modules", {}).values())
+    for child in children:
+        if is_a(type(child), torch.nn.Module) and id(child) not in seen:
+            yield from _in_order(torch, child, seen)
+    yield module, bool(children)
 
 
 def _share_of_layers(torch: Any, modules: list[Any], *, by_width: bool) -> float | None:
@@ -45,17 +62,8 @@ def _share_of_layers(torch: Any, modules: list[Any], *, by_width: bool) -> float
     `by_width` weighs each by the size of its output, if most layers tell that.
     """
 
-    def in_order(module: Any, seen: set[int]) -> Iterator[tuple[Any, bool]]:
-        """Each module once, after its children, with whether it has any."""
-        seen.add(id(module))
-        children = list(instance_dict(module).get("_modules", {}).values())
-        for child in children:
-            if is_a(type(child), torch.nn.Module) and id(child) not in seen:
-                yield from in_order(child, seen)
-        yield module, bool(children)
-
     layers, ends = [], {}
-    for module, has_children in in_order(modules[0], set()):
+    for module, has_children in _in_order(torch, modules[0], set()):
         layers += [] if has_children else [module]
         ends[id(module)] = len(layers)
     done = [ends[id(module)] for module in modules if id(module) in ends][-1]

@@ -72,7 +72,7 @@ class AllocationRecorder:
                 late = "torch was imported after the recording began, so run it again"
                 self._note(pool.framework, late if is_late else "only torch.cuda keeps one")
         if not (results or self._unavailable.records()):
-            self._note(TORCH, "torch has no memory on a GPU")
+            self._note(TORCH, "it holds nothing on a GPU")
         return replace(
             kernel,
             memory_timelines=tuple(timeline for timeline, _ in results),

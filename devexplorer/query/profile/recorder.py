@@ -32,7 +32,10 @@ class Recorder:
     """One recording, which starts when it is made. Start and end it on the user's own thread."""
 
     def __init__(
-        self, interval_seconds: float, tracer: Tracer | None, allocations: AllocationRecorder | None
+        self,
+        interval_seconds: float,
+        tracer: Tracer | None,
+        allocations: AllocationRecorder | None = None,
     ) -> None:
         self._allocations = allocations
         self._key, self._interval, self._tracer = next(_keys), interval_seconds, tracer

@@ -10,6 +10,7 @@ from devexplorer.model.errors import error_chain
 from devexplorer.model.failure import Group, Keeper, MemoryFailure, Pin, Step
 from devexplorer.model.memory import LiveArrays
 from devexplorer.model.records import Machine
+from devexplorer.model.unavailable import GRAPHS
 from devexplorer.query.kernel.memory.keepers import find_keepers, find_pins, largest_group
 from devexplorer.query.kernel.memory.references import TooLarge
 from devexplorer.query.kernel.memory.roots import has_readable_locals
@@ -32,10 +33,17 @@ def with_kernel_facts(
 ) -> MemoryFailure:
     """`failure` with the step and the holders. `places` are the kernel's names for its device."""
     calls = _calls(error)
-    usage = Usage(calls)
     frames = [frame for frame, _ in calls if has_readable_locals(frame)]
     progress = next(filter(None, (each.progress(frames) for each in imported_adapters())), None)
-    step = Step(progress.phase, progress.share_done) if progress else Step()
+    usage = Usage(calls, progress.hooks if progress else ())
+    step = Step(is_in_comprehension=usage.is_in_comprehension)
+    if progress:
+        step = replace(
+            step,
+            phase=progress.phase,
+            share_done=progress.share_done,
+            is_evaluating=progress.is_evaluating,
+        )
 
     def extract(found: Found) -> _Holders:
         route = found.routes.get(id(progress.optimizer)) if progress else None
@@ -53,11 +61,18 @@ def with_kernel_facts(
     try:
         found, holders = scan_for(extract, places, pools, SCAN_BUDGET)
     except TooLarge:
-        return replace(failure, step=step)
+        return replace(
+            failure, step=step, problem="the kernel has too many objects for a quick search"
+        )
+    unread = (
+        f"the {each.field} could not be read, since {each.reason}"
+        for each in found.unavailable_about(GRAPHS)
+    )
     key = failure.device
     return replace(
         failure,
         step=holders.step,
+        problem=next(unread, None),
         arrays=replace(next(iter(found.live_arrays), LiveArrays(key, 0)), device=key),
         roles=tuple(replace(total, device=key) for total in found.roles),
         trainable_bytes=holders.trainable_bytes,

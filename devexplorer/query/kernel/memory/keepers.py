@@ -1,13 +1,15 @@
 """What to let go of, to get memory back: the lists that keep graphs, and groups of variables."""
 
 import statistics
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
+from typing import Any
 
 from devexplorer.frameworks.inert import is_a
-from devexplorer.model.failure import Form, Group, Keeper, Pin
+from devexplorer.model.failure import CONTAINERS, Form, Group, Keeper, Pin
 from devexplorer.model.memory import HIDDEN_ROOTS, Role
 from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.query.kernel.memory.routes import is_model
@@ -16,7 +18,8 @@ from devexplorer.query.kernel.memory.storages import Storage
 
 _MOST_KEEPERS, _MOST_NAMES, _MOST_PINS = 8, 4, 12
 _DEEPEST = 8  # steps from an array up to its container
-_COLLECTION = 8  # a dict with more entries is a collection, and one with fewer a record
+_PLAIN = (list, dict, defaultdict, OrderedDict)
+_RECORD_FIELDS = 8  # a dict with more entries is a collection
 
 
 def find_keepers(found: Found) -> list[Keeper]:
@@ -55,15 +58,20 @@ def _keeper_of(found: Found, array: int) -> int:
         if key is None or is_model(obj := found.references.objects[key]):
             break
         previous = found.routes[key].previous
-        if _is_collection(obj) or (previous is None and _is_result(obj)):
+        if _is_collection(found, obj) or (previous is None and _is_result(obj)):
             keeper = key
         key = previous
     return keeper
 
 
-def _is_collection(obj: object) -> bool:
-    is_long = is_a(type(obj), dict) and dict.__len__(obj) > _COLLECTION  # type: ignore[arg-type]
-    return is_long or is_a(type(obj), list, deque)
+def _is_collection(found: Found, obj: Any) -> bool:
+    if not is_a(type(obj), dict):
+        return is_a(type(obj), list, deque)
+    values = list(islice(dict.values(obj), _RECORD_FIELDS + 1))
+    has_only_arrays = all(id(value) in found.references.arrays for value in values)
+    return len(values) > _RECORD_FIELDS or (
+        type(obj) is dict and len(values) > 1 and has_only_arrays
+    )
 
 
 def _is_result(obj: object) -> bool:
@@ -71,7 +79,7 @@ def _is_result(obj: object) -> bool:
     return is_a(type(obj), tuple, dict) and type(obj) is not dict
 
 
-def _form(found: Found, key: int) -> Form:
+def _form(found: Found, key: int, arrays: Iterable[int] = ()) -> Form:
     references, route = found.references, found.routes[key]
     obj = references.objects[key]
     if not route.is_named or "…" in route.path:
@@ -81,20 +89,36 @@ def _form(found: Found, key: int) -> Form:
         return "other" if is_fixed else "array"
     if type(obj) is list and all(id(item) in references.arrays for item in obj):
         return "arrays"
-    return "container" if _is_collection(obj) else "other"
+    if not _is_collection(found, obj):
+        return "other"
+    if type(obj) in _PLAIN and all(_is_plainly_in(found, array, key) for array in arrays):
+        return "list" if type(obj) is list else "dict"
+    return "container"
+
+
+def _is_plainly_in(found: Found, array: int, container: int) -> bool:
+    """Whether only lists, tuples and dicts lie between the two."""
+    key = found.routes[array].previous
+    while (
+        key is not None
+        and key != container
+        and is_a(type(found.references.objects[key]), list, tuple, dict)
+    ):
+        key = found.routes[key].previous
+    return key == container
 
 
 def _keeper(found: Found, key: int, storages: list[Storage], passes: int) -> Keeper:
-    route = found.routes[key]
+    route, arrays = found.routes[key], set(map(_array_of, storages))
     saved = sum(s.bytes for s in storages if s.best.route.graph_of is not None)
     return Keeper(
         variable=route.root.path,
         path=route.path,
-        form=_form(found, key),
+        form=_form(found, key, arrays),
         framework=storages[0].best.ref.framework,
         bytes=sum(storage.bytes for storage in storages),
         graph_bytes=saved,
-        arrays=len(set(map(_array_of, storages))),
+        arrays=len(arrays),
         keeps_graph=bool(saved) or any(s.best.ref.keeps_graph for s in storages),
         passes=passes,
         function=route.root.function,
@@ -119,7 +143,7 @@ def _aliases(found: Found, key: int, storages: list[Storage], keeper: Keeper) ->
     mask = 0
     for storage in storages:
         mask |= storage.owners
-    if keeper.form in ("arrays", "container"):  # emptying it serves all its names
+    if keeper.form in CONTAINERS:  # emptying it serves all its names
         mask &= ~found.masks[key]
     names = set(found.variables_in(mask))
     for root in found.references.roots:

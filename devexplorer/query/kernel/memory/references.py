@@ -5,7 +5,7 @@ Only the few objects that lead to an array are then looked at again, to name the
 """
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -58,14 +58,20 @@ class _TypeKinds(dict[int, Any]):
 class References:
     """The objects that lead from roots to arrays, by id. It holds them, so never keep it.
 
-    It follows the autograd graphs of those adapters that are among `graph_readers`.
+    It follows the autograd graphs of those adapters that are among `graph_readers`. It calls
+    `before_node` before it reads each node, and that may raise to end the search.
     """
 
     def __init__(
-        self, adapters: list[Adapter], graph_readers: list[Adapter], *, with_host: bool
+        self,
+        adapters: list[Adapter],
+        graph_readers: list[Adapter],
+        *,
+        with_host: bool,
+        before_node: Callable[[], object] = tuple,
     ) -> None:
         self._type_kinds = _TypeKinds(adapters, graph_readers)
-        self._with_host = with_host
+        self._with_host, self._before_node = with_host, before_node
         self._unseen_steps: dict[int, list[Step]] = {}  # by the collector; kept to keep their ids
         self.objects: dict[int, object] = {}
         self.edges: dict[int, list[tuple[str, int]]] = {}
@@ -160,6 +166,7 @@ class References:
         """Note an array or a node, and give what it holds that the collector cannot see."""
         found: list[Step] = []
         if is_node := type(type_kind) is _GraphNode:
+            self._before_node()
             self.nodes.add(id(obj))
             adapter = type_kind.adapter
         else:

@@ -23,7 +23,7 @@ from devexplorer.query.kernel.memory.scan import hidden_references, hidden_test,
 from devexplorer.query.kernel.memory.search import NO_NAME, Found
 from devexplorer.query.kernel.state import initialized_driver
 
-# The process's resident memory may grow by the first meanwhile, or lose the second in other garbage.
+# Resident memory may grow by the first meanwhile, or lose the second in other garbage.
 _GROWTH_BYTES, _GARBAGE_BYTES = 2**20, 16 * 2**20
 _ROUNDING_BYTES = (512, 2**20)  # that torch may add to a small block, and to a large one
 

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.frameworks.base import Adapter, ArrayRef
+from devexplorer.frameworks.base import ArrayRef
 from devexplorer.model.identity import HOST, is_device_place
 from devexplorer.model.memory import RootKind
 from devexplorer.model.records import Machine
@@ -58,14 +58,15 @@ def search(
     places: tuple[str, ...] | None, pools: Machine, budget: float, unavailable: UnavailableLog
 ) -> Found:
     """What lives in these places, or with None on any GPU. `pools` has their allocators."""
-    searcher = _Searcher(places, pools, budget, unavailable)
-    if HOST in (places or ()):  # it has no allocator to say what is missing
-        return searcher.everywhere()
-    found = searcher.in_notebook()
-    if searcher.lacks_much(found):
-        with suppress(TooLarge):
-            return searcher.everywhere()
-    return found
+    try:
+        return _Searcher(places, pools, budget, unavailable, with_graphs=True).search()
+    except _Busy as busy:
+        unavailable.add(f"{busy} {GRAPHS}", _BUSY, topic=GRAPHS)
+    return _Searcher(places, pools, budget, unavailable, with_graphs=False).search()
+
+
+class _Busy(Exception):
+    """Another thread is near a backward pass of this framework, which does not hold the GIL."""
 
 
 class _Searcher:
@@ -75,10 +76,15 @@ class _Searcher:
         pools: Machine,
         budget: float,
         unavailable: UnavailableLog,
+        *,
+        with_graphs: bool,
     ) -> None:
         self._places, self._pools, self._budget = places, pools, budget
         self._adapters = imported_adapters(unavailable)
-        self._graph_readers = _graph_readers(self._adapters, unavailable)
+        self._graph_readers = self._adapters if with_graphs else []
+        # Only a thread whose code has imported a framework can be on its way into that.
+        scopes = [frame.f_globals for frame in other_threads_frames()]
+        self._watched = [a for a in self._graph_readers if any(a.name in scope for scope in scopes)]
         in_use = {pool.framework for pool in pools.allocators}
         self._caches = [
             Root("other", name, path, cache, rank=6)
@@ -87,17 +93,33 @@ class _Searcher:
             for name, path, cache in adapter.caches()
         ]
 
+    def search(self) -> Found:
+        if HOST in (self._places or ()):  # it has no allocator to say what is missing
+            return self._everywhere()
+        found = self._from(self._references(), roots.notebook_roots(()), [])
+        if self._lacks_much(found):
+            with suppress(TooLarge):
+                return self._everywhere()
+        return found
+
+    def _check_threads(self) -> None:
+        for adapter in self._watched:
+            if any(map(adapter.may_run_backward, other_threads_frames())):
+                raise _Busy(adapter.name)
+
     def _counts(self, place: str) -> bool:
         return is_device_place(place) if self._places is None else place in self._places
 
     def _references(self) -> References:
         with_host = HOST in (self._places or ())
-        return References(self._adapters, self._graph_readers, with_host=with_host)
+        return References(
+            self._adapters,
+            self._graph_readers,
+            with_host=with_host,
+            before_node=self._check_threads,
+        )
 
-    def in_notebook(self) -> Found:
-        return self._from(self._references(), roots.notebook_roots(()), [])
-
-    def everywhere(self) -> Found:
+    def _everywhere(self) -> Found:
         references = self._references()
         tracked = instances_of([TracebackType, *references.tracked_types()])
         strays = [obj for obj in tracked if type(obj) is TracebackType]
@@ -106,7 +128,7 @@ class _Searcher:
             references, [*roots.notebook_roots(strays), *roots.library_roots()], loose
         )
 
-    def lacks_much(self, found: Found) -> bool:
+    def _lacks_much(self, found: Found) -> bool:
         """Whether the allocators have handed out much more than was found."""
         searchable = {adapter.name for adapter in self._adapters if adapter.array_types()}
         allocated, named = Counter[str](), Counter[str]()
@@ -145,14 +167,3 @@ class _Searcher:
         beside = merge(view for view in on_host if view.ref.keeps_graph)
         has_beside = storages and not self._counts(HOST)
         return Found(storages, beside if has_beside else [], list(bits), references, routes, masks)
-
-
-def _graph_readers(adapters: list[Adapter], unavailable: UnavailableLog) -> list[Adapter]:
-    """The adapters whose graphs are safe to read: a backward pass does not hold the GIL."""
-    frames, safe = list(other_threads_frames()), []
-    for adapter in adapters:
-        if any(map(adapter.may_run_backward, frames)):
-            unavailable.add(f"{adapter.name} {GRAPHS}", _BUSY, topic=GRAPHS)
-        else:
-            safe.append(adapter)
-    return safe

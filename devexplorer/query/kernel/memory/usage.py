@@ -1,89 +1,133 @@
 """What the failed code does with each name, read from its source and never by running it."""
 
 import ast
+import inspect
 import linecache
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 
-from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.model.failure import Use
+from devexplorer.query.kernel.memory.heap import instances_of
 from devexplorer.query.kernel.namespace import namespaces
 
 _COLLECTING = frozenset(("append", "appendleft", "extend", "insert", "add", "update", "setdefault"))
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_JOINING = frozenset(("cat", "concat", "concatenate", "vstack", "hstack", "append"))
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
+_MAGICS = ("run_cell_magic", "run_line_magic")
 
 
 class Usage:
-    """Made from an error's frames, each with its failing line. It holds none of them."""
+    """Made from an error's frames, each with its failing line, and its model's hooks."""
 
-    def __init__(self, calls: list[tuple[FrameType, int]]) -> None:
-        self._uses: dict[tuple[str | None, str], Use] = {}  # by function and name
-        self._collected: set[str] = set()
-        self._read: set[str] = set()
-        self.has_source = False
+    def __init__(self, calls: list[tuple[FrameType, int]], hooks: Iterable[object]) -> None:
+        variables, _ = namespaces()
+        self._first_uses: dict[tuple[str | None, str], Use] = {}  # by function and name
+        self._repeated: dict[str, Use] = {}
+        # Any of the notebook's functions may have been called: as a hook, say, or by a library.
+        functions = (each for each in instances_of([FunctionType]) if each.__globals__ is variables)
+        self._read = {name for function in functions for name in _names_in(function.__code__)}
+        self._has_source = self.is_in_comprehension = False
         for frame, line in calls:
-            if frame.f_globals is namespaces()[0] and (tree := _tree_of(frame.f_code)):
-                self.has_source = True
+            if frame.f_globals is variables and (tree := _tree_of(frame.f_code)):
+                self._has_source = True
+                self.is_in_comprehension |= bool(frame.f_code.co_flags & inspect.CO_GENERATOR)
                 self._note(tree, line)
-        self._read |= _globals_behind(self._read)
+        for code in {hook.__code__ for hook in hooks if type(hook) is FunctionType}:
+            if tree := _tree_of(code):
+                self._note(tree, None)
 
-    def _note(self, tree: ast.AST, failing_line: int) -> None:
-        function = tree.name if isinstance(tree, _FUNCTIONS) else None
-        for node, is_repeated in _in_order(tree, is_repeated=function is not None):
+    def _note(self, tree: ast.AST, failing_line: int | None) -> None:
+        function = getattr(tree, "name", "<lambda>") if isinstance(tree, _FUNCTIONS) else None
+        for node, is_repeated in _in_order(tree, failing_line, is_repeated=function is not None):
             if is_repeated:
-                self._collected.update(_collected_by(node))
+                self._repeated.update(_changed_by(node))
             if isinstance(node, ast.Name):
-                is_read = not isinstance(node.ctx, ast.Store)
-                use: Use = "assigned" if node.lineno < failing_line else "stale"
-                self._uses.setdefault((function, node.id), "read" if is_read else use)
-                if function is not None or self._uses[None, node.id] == "read":
-                    self._read.add(node.id)
+                use: Use = "assigned" if node.lineno < (failing_line or math.inf) else "stale"
+                is_stored = isinstance(node.ctx, ast.Store)
+                self._first_uses.setdefault((function, node.id), use if is_stored else "read")
+            elif isinstance(node, _COMPREHENSIONS) and failing_line and function != "forward":
+                self.is_in_comprehension |= _spans(node, failing_line)
+            elif isinstance(node, ast.Call) and _last_name(node.func) in _MAGICS:
+                self._note_magic(node)
+
+    def _note_magic(self, call: ast.Call) -> None:
+        """The code under `%%time` and the like is only a string in the cell."""
+        for text in (str(each.value) for each in call.args[1:] if isinstance(each, ast.Constant)):
+            self._read.update(re.findall(r"\w+", text))
+            if tree := _parsed(text):
+                self._note(tree, None)
 
     def of(self, variable: str, path: str = "", function: str | None = None) -> Use:
         """The use of a variable, or of what lies at a path from it."""
         last_name = re.sub(r"(\[[^]]*\])+$", "", path or variable).rpartition(".")[2]
-        if last_name in self._collected:
-            return "collected"
-        if (use := self._uses.get((function, variable))) in ("assigned", "stale"):
-            return use
-        return "read" if variable in self._read or not self.has_source else "unused"
+        is_read = variable in self._read or not self._has_source
+        first_use = self._first_uses.get((function, variable), "read" if is_read else "unused")
+        return self._repeated.get(last_name, first_use)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            yield from _names_in(inner)
+
+
+def _parsed(source: str) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
 
 
 def _tree_of(code: CodeType) -> ast.AST | None:
     """The cell, or the function within it."""
-    try:
-        cell = ast.parse("".join(linecache.getlines(code.co_filename)))
-    except (SyntaxError, ValueError, RecursionError):
+    cell = _parsed("".join(linecache.getlines(code.co_filename)))
+    if cell is None or not cell.body:
         return None
     if code.co_name == "<module>" or code.co_name.startswith("<cell line"):
-        return cell if cell.body else None
+        return cell
     functions = (node for node in ast.walk(cell) if isinstance(node, _FUNCTIONS))
-    return next((node for node in functions if node.name == code.co_name), None)
+    named = [node for node in functions if getattr(node, "name", "<lambda>") == code.co_name]
+    return min(named, key=lambda node: abs(node.lineno - code.co_firstlineno), default=None)
 
 
-def _in_order(node: ast.AST, *, is_repeated: bool) -> Iterator[tuple[ast.AST, bool]]:
-    """The nodes as Python evaluates them, each with whether it may run more than once."""
+def _spans(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def _in_order(
+    node: ast.AST, failing_line: int | None, *, is_repeated: bool, in_loop: bool = False
+) -> Iterator[tuple[ast.AST, bool]]:
+    """The nodes as Python evaluates them, each with whether it repeats with the failing line."""
     yield node, is_repeated
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Assign | ast.AnnAssign):
         children.reverse()  # the value comes before its targets
-    is_repeated |= isinstance(node, (ast.For, ast.AsyncFor, ast.While, ast.Lambda, *_FUNCTIONS))
+    if isinstance(node, _LOOPS) and not in_loop:
+        in_loop = is_repeated = failing_line is None or _spans(node, failing_line)
     for child in children:
-        yield from _in_order(child, is_repeated=is_repeated)
+        yield from _in_order(child, failing_line, is_repeated=is_repeated, in_loop=in_loop)
 
 
-def _collected_by(node: ast.AST) -> Iterator[str]:
-    """The names to which this statement or call adds something."""
+def _changed_by(node: ast.AST) -> Iterator[tuple[str, Use]]:
+    """The names that this statement or call adds to, or updates."""
     match node:
         case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _COLLECTING:
-            yield _last_name(target)
+            yield _last_name(target), "collected"
+        case ast.AugAssign(target=target, value=ast.List()):
+            yield _last_name(target), "collected"
         case ast.AugAssign(target=target) | ast.Subscript(value=target, ctx=ast.Store()):
-            yield _last_name(target)
+            yield _last_name(target), "updated"
         case ast.Assign(targets=targets, value=value):
             read = {ast.unparse(part) for part in ast.walk(value) if _last_name(part)}
-            stored = (part for target in targets for part in _unpacked(target))
-            yield from (_last_name(part) for part in stored if ast.unparse(part) in read)
+            is_joined = isinstance(value, ast.Call) and _last_name(value.func) in _JOINING
+            for part in (part for target in targets for part in _unpacked(target)):
+                if ast.unparse(part) in read:
+                    yield _last_name(part), "collected" if is_joined else "updated"
 
 
 def _unpacked(target: ast.expr) -> list[ast.expr]:
@@ -93,30 +137,4 @@ def _unpacked(target: ast.expr) -> list[ast.expr]:
 def _last_name(node: ast.AST) -> str:
     while isinstance(node, ast.Subscript):
         node = node.value
-    return getattr(node, "id", None) or getattr(node, "attr", "")
-
-
-def _globals_behind(names: set[str]) -> set[str]:
-    """The names that the notebook's own functions and classes use, from these names on."""
-    variables, _ = namespaces()
-    found, pending = set(names), list(names)
-    while pending:
-        codes = list(_code_of(variables.get(pending.pop()), variables))
-        for code in codes:  # which grows meanwhile
-            codes += (inner for inner in code.co_consts if type(inner) is CodeType)
-            pending += set(code.co_names) - found
-            found.update(code.co_names)
-    return found
-
-
-def _code_of(obj: object, variables: dict[str, object]) -> Iterator[CodeType]:
-    """A function's code, past its decorators, or that of a class's or an instance's methods."""
-    kind = obj if is_a(type(obj), type) else type(obj)
-    pending = [obj, *(member for own in class_dicts(kind) for member in own.values())]  # type: ignore[arg-type]
-    seen: set[int] = set()
-    while pending:
-        if type(function := pending.pop()) is FunctionType and id(function) not in seen:
-            seen.add(id(function))
-            pending.append(function.__dict__.get("__wrapped__"))
-            if function.__globals__ is variables:
-                yield function.__code__
+    return str(getattr(node, "id", None) or getattr(node, "attr", ""))

@@ -12,6 +12,8 @@ __version__ = version.__version__
 _C = sys.modules["torch._C"] = SimpleNamespace(
     DisableTorchFunction=contextlib.nullcontext,
     _data_address=lambda tensor: ctypes.c_int64(tensor._storage.data_ptr()).value,
+    _autograd=SimpleNamespace(SavedTensor=type("SavedTensor", (), {})),
+    _FunctionBase=type("_FunctionBase", (), {}),
     _cudnn=SimpleNamespace(getCompileVersion=lambda: (3, 5, 0)),
 )
 _addresses = itertools.count(0xFF << 56 if version.xpu else 2**40, 2**36)
@@ -47,8 +49,8 @@ class Tensor:
     layout = property(lambda self: "torch.strided")
     dtype = property(lambda self: "torch.uint8")
     is_leaf = property(lambda self: True)
-    is_nested = retains_grad = property(lambda self: False)
-    grad = property(lambda self: None)
+    is_nested = requires_grad = retains_grad = property(lambda self: False)
+    grad = grad_fn = property(lambda self: None)
 
     def __init__(self, size, place):
         self.device, self._storage = device(place), UntypedStorage(size, place)
@@ -78,6 +80,8 @@ class Tensor:
     def size(self):
         return (self.numel(),)
 
+
+nn = SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
 
 from torch import _backend  # noqa: E402
 
