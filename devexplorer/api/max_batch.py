@@ -25,7 +25,7 @@ class MaxBatch:
     """The largest batch that ran, its peak, and the line through the peaks.
 
     >>> dx.MaxBatch(40, 2**31, 2**29, 22 * 2**30)
-    A batch of 40 fits, with a peak of 22.0 GiB: about 2.0 GiB, and 512 MiB for each sample.
+    A batch of 40 fits, with a peak of 22.0 GiB: about 2.0 GiB fixed, and 512 MiB for each sample.
     """
 
     batch_size: int
@@ -36,7 +36,7 @@ class MaxBatch:
     def __repr__(self) -> str:
         return (
             f"A batch of {self.batch_size:,} fits, with a peak of {size(self.peak_bytes)}: about"
-            f" {size(self.fixed_bytes)}, and {size(self.bytes_per_sample)} for each sample."
+            f" {size(self.fixed_bytes)} fixed, and {size(self.bytes_per_sample)} for each sample."
         )
 
 
@@ -49,8 +49,7 @@ def max_batch(step: Callable[[int], object]) -> MaxBatch:
 
     >>> def step(n):  # doctest: +SKIP
     ...     model(torch.randn(n, 3, 224, 224, device="cuda")).sum().backward()
-    >>> dx.max_batch(step).batch_size  # doctest: +SKIP
-    896
+    >>> batch_size = dx.max_batch(step).batch_size  # doctest: +SKIP
     >>> dx.max_batch(32)
     Traceback (most recent call last):
     devexplorer.model.errors.DevExplorerError: Give a function of the batch size, not this int.

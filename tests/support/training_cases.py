@@ -26,6 +26,12 @@ LEAKS = {
         "kept.append(saving(model, 32, inputs(0.08), use_reentrant=False).mean(){})",
         ".item()",
     ),
+    "new leaves in each pass": (
+        "kept = []; shift = lambda: sum(torch.zeros(1, device=DEVICE, requires_grad=True)"
+        " for _ in range(8))",
+        "kept.append(model(inputs(0.04) + shift()).mean(){})",
+        ".item()",
+    ),
     "records": (
         "kept = [0.5]",
         "kept.append({{'step': _, 'loss': model(inputs(0.04)).mean(){}}})",
@@ -255,7 +261,7 @@ class TrainingCases:
     def test_the_peak_by_role_and_line(self, notebook, kind):
         define_step(notebook, kind)
         notebook.run("n = int(0.6 * largest(step)); peak = peak_of(lambda: step(n)); block(0.3);")
-        notebook.run("earlier = peak_of(lambda: block(0.68))")
+        notebook.run("earlier = peak_of(lambda: step(int(1.25 * n)))")
         (text,) = notebook.run("%%gpu --memory -o r\nstep(n)").shown("text/plain")
         print(text)
         assert notebook.value("torch.cuda.max_memory_allocated() == earlier > peak")

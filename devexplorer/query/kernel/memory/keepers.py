@@ -129,7 +129,10 @@ def _passes(found: Found, keeper_of: Callable[[int], int]) -> dict[int, int]:
     """For each keeper, how many of its nodes lead to a typical weight's node."""
     edges, nodes = found.references.edges, found.references.nodes
     inner = nodes & found.routes.keys()
-    weights = {key for key, refs in found.references.arrays.items() if refs[0].is_trainable}
+    trainable = [s for s in found.storages if s.best.ref.is_trainable]
+    # Each pass may make leaves of its own, as a checkpoint does in torch 2.11.
+    parameters = [s for s in trainable if s.role == "parameter"] or trainable
+    weights = {view.key for storage in parameters for view in storage.views}
     leaves = {key for key in inner if len(edges[key]) == 1 and edges[key][0][1] in weights}
     uses: dict[int, Counter[int]] = defaultdict(Counter)
     for key in inner:
