@@ -116,3 +116,10 @@ def test_misuse_names_the_cause():
     for message, attempt in attempts.items():
         with pytest.raises(dx.DevExplorerError, match=re.escape(message)):
             attempt()
+
+
+def test_the_memory_figure_outlines_the_peak_of_each_step():
+    recording = dx.recording("peak")
+    outline = recording.plot_memory().axes[0].lines[0].get_ydata()
+    peak = pytest.approx(recording.peak.bytes.sum() / 2**30, rel=0.01)
+    assert [total for total in outline if total > 13] == [peak] * 3

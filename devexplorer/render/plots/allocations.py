@@ -29,14 +29,18 @@ def allocations_figure(machine: Machine, theme: Theme) -> Figure:
     for axes, timeline in zip(panels, timelines, strict=True):
         is_large = max(max(each.bytes, default=0) for each in timeline.series) >= 2**30
         unit, scale = ("GiB", 2**30) if is_large else ("MiB", 2**20)
+        layers = [[size / scale for size in each.bytes] for each in timeline.series]
         axes.stackplot(
             timeline.seconds,
-            [[size / scale for size in each.bytes] for each in timeline.series],
+            layers,
             labels=[PLURALS[each.role] for each in timeline.series],
             colors=[COLOURS[each.role] for each in timeline.series],
             step="post",
             linewidth=0,
         )
+        # A peak can last for less than a pixel, which only a line shows.
+        totals = [sum(sizes) for sizes in zip(*layers, strict=True)]
+        axes.step(timeline.seconds, totals, where="post", color=theme.ink, linewidth=0.6)
         moment = "peak" if timeline.failed_bytes is None else "out of memory"
         axes.axvline(timeline.peak_seconds, color=theme.ink, ls=":", linewidth=1, label=moment)
         axes.margins(x=0)
