@@ -18,6 +18,9 @@ from devexplorer.model.missing import Missing
 T = TypeVar("T")
 
 CALL_LIMIT_SECONDS = 1.5
+# It takes two hangs to give up on a card or a call. At the full limit, those and the restarts would
+# outlast a snapshot's wait on a slow host, and the healthy cards would go unread.
+_SUSPECT_LIMIT_SECONDS = 0.5
 _BLANK = b" " * STATUS_BYTES
 
 
@@ -37,18 +40,21 @@ class Guard:
         self._serial = 0
         # By target and function, where None stands for all.
         self._skipped: dict[tuple[str | None, str | None], Missing] = {}
+        self._hung: list[FailedCall] = []
 
     def skip(self, failed_calls: Iterable[FailedCall]) -> None:
         """Skip each of these calls; and after two failures, their whole target or function.
 
         Otherwise a dead device would cost one time limit for each of its fields.
         """
-        self._skipped = {}
+        self._skipped, self._hung = {}, []
         by_target: defaultdict[str, list[FailedCall]] = defaultdict(list)
         by_function: defaultdict[str, list[FailedCall]] = defaultdict(list)
         for call in failed_calls:
             self._skipped[call.target, call.function] = call.as_missing()
             by_target[call.target].append(call)
+            if call.hung and call.target:
+                self._hung.append(call)
         for target, calls in by_target.items():
             if target and len(calls) > 1:
                 self._skipped[target, None] = calls[-1].as_missing("not asked, since ")
@@ -67,7 +73,7 @@ class Guard:
         for key in keys:
             if skipped := self._skipped.get(key):
                 return skipped
-        limit = self._limits.get(function, CALL_LIMIT_SECONDS)
+        limit = self._limit(target, function)
         self._serial += 1
         status = f'["{target}", "{function}", {limit}, {self._serial}]'  # a `CurrentCall`
         self._status[:] = status.encode().ljust(STATUS_BYTES)
@@ -77,3 +83,11 @@ class Guard:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             self._status[:] = _BLANK
+
+    def _limit(self, target: str, function: str) -> float:
+        if function in self._limits:
+            return self._limits[function]
+        is_suspect = function not in self._gateways and any(
+            target == call.target or function == call.function for call in self._hung
+        )
+        return _SUSPECT_LIMIT_SECONDS if is_suspect else CALL_LIMIT_SECONDS

@@ -1,5 +1,7 @@
 """A driver that hangs, crashes or lies costs a cell in a table, and no more."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -59,6 +61,26 @@ def test_a_call_that_hangs_on_every_card(sim):
     snapshot = look(sim, "hang nvmlDeviceGetTemperature -1")
     assert all(known(snapshot, "power_watts"))
     assert "hung" in reason(snapshot, "temperature_celsius", "GPU3")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "limits"),
+    [
+        # A card that is skipped whole gives its last hang as every reason.
+        ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetTemperature 1", {"0.5"}),
+        ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetPowerUsage 2", {"1.5", "0.5"}),
+        ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetTemperature 2", {"1.5"}),
+        ("segv nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetPowerUsage 2", {"1.5"}),
+        ("hang *GetHandleByIndex_v2 1", "hang *GetHandleByIndex_v2 2", {"1.5"}),
+    ],
+    ids=["same card", "same call", "unrelated", "after a crash", "waking a card"],
+)
+def test_a_hang_shortens_the_wait_only_for_its_card_and_its_call(sim, first, second, limits):
+    @sim.configure(gpus=4, faults=[first, second]).run
+    def reasons():
+        print(*dx.snapshot(wait_seconds=30).unavailable.reason)
+
+    assert set(re.findall(r"no answer in (\S+) s", reasons)) == limits
 
 
 def test_two_cards_that_cannot_be_opened_spare_the_rest(sim):
