@@ -1,4 +1,4 @@
-"""The examples in docstrings and notebooks that need a GPU."""
+"""The examples in docstrings, the README and the notebooks, on a real GPU."""
 
 import re
 
@@ -31,6 +31,20 @@ def test_the_examples_that_need_a_gpu_hold(kernel):
             runner.run(test, clear_globs=False, out=(report := []).append)
             assert not report, report
         assert runner.tries > len(owners)
+
+
+def test_the_readme_s_examples_run_beside_a_tensor(kernel):
+    kernel.run("import torch; held = torch.ones(2**20, device='cuda')")
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+        assert kernel.run(example).stderr == ""
+
+
+@pytest.mark.parametrize("name", ["01-tour", "04-other-machines"])
+def test_the_notebooks_that_use_no_framework_run(name, start_kernel):
+    kernel = start_kernel()
+    for cell in nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            assert kernel.run(cell.source).stderr == ""
 
 
 def test_the_slow_loop_s_notebook_finds_what_it_says(kernel):
