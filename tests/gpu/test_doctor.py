@@ -51,7 +51,7 @@ def test_a_healthy_training_loop_then_an_assert(kernel):
             net(batch).mean().backward()
             optimizer.step()
         findings = dx.doctor()
-        assert {finding.severity for finding in findings} == {"info"}, findings
+        assert all(f.severity == "info" and f.code != "fork-unsafe" for f in findings), findings
 
         facts = findings.snapshot
         build = facts.frameworks.set_index("name").loc["torch"]
