@@ -4,9 +4,8 @@ import os
 import re
 import sys
 
-import nbformat
-
 from tests.support import simulated
+from tests.support.docs import code_cells
 from tests.support.kernel import kernel_in_new_folder
 
 DESCRIPTIONS = {
@@ -18,15 +17,10 @@ DESCRIPTIONS = {
 
 folder = os.path.abspath(sys.argv[1])
 with kernel_in_new_folder(lambda _folder: simulated.with_our_path(os.environ)) as kernel:
-    for cell in nbformat.read(simulated.ROOT / "notebooks/03-what-a-cell-did.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            kernel.run(cell.source)
-            for name in re.findall(r'result\("(.*)"\)', cell.source):
-                saving = (
-                    f"save_recording(dx.recording(), {name!r}, {DESCRIPTIONS[name]!r}, {folder!r})"
-                )
-                print(
-                    kernel.run(
-                        f"from tools.anonymise import *\n{saving}\nprint(dx.recording())"
-                    ).stdout
-                )
+    for cell in code_cells("03-what-a-cell-did"):
+        kernel.run(cell.source)
+        for name in re.findall(r'result\("(.*)"\)', cell.source):
+            saving = f"save_recording(dx.recording(), {name!r}, {DESCRIPTIONS[name]!r}, {folder!r})"
+            print(
+                kernel.run(f"from tools.anonymise import *\n{saving}\nprint(dx.recording())").stdout
+            )

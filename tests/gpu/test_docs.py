@@ -2,9 +2,9 @@
 
 import re
 
-import nbformat
 import pytest
 
+from tests.support.docs import code_cells, examples
 from tests.support.simulated import ROOT
 
 pytestmark = pytest.mark.gpu
@@ -35,33 +35,31 @@ def test_the_examples_that_need_a_gpu_hold(kernel):
 
 def test_the_readme_s_examples_run_beside_a_tensor(kernel):
     kernel.run("import torch; held = torch.ones(2**20, device='cuda')")
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+    for example in examples(ROOT / "README.md"):
         assert kernel.run(example).stderr == ""
 
 
 @pytest.mark.parametrize("name", ["01-tour", "04-other-machines"])
 def test_the_notebooks_that_use_no_framework_run(name, start_kernel):
     kernel = start_kernel()
-    for cell in nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            assert kernel.run(cell.source).stderr == ""
+    for cell in code_cells(name):
+        assert kernel.run(cell.source).stderr == ""
 
 
 def test_the_slow_loop_s_notebook_finds_what_it_says(kernel):
     found = []
-    for cell in nbformat.read(ROOT / "notebooks/03-what-a-cell-did.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            kernel.run(cell.source)
-            if 'result("' in cell.source:
-                found += kernel.value("[finding.code for finding in dx.recording().findings[:1]]")
+    for cell in code_cells("03-what-a-cell-did"):
+        kernel.run(cell.source)
+        if 'result("' in cell.source:
+            found += kernel.value("[finding.code for finding in dx.recording().findings[:1]]")
     assert found == ["input-bound", "no-tensor-cores", "pageable-copies"]
 
 
 def test_the_memory_notebook_fails_where_it_means_to(kernel):
     notes = []
-    for cell in nbformat.read(ROOT / "notebooks/02-memory.ipynb", 4).cells:
+    for cell in code_cells("02-memory"):
         if "raises-exception" in cell.metadata.get("tags", ()):
             notes += kernel.attempt(cell.source).shown("text/plain")
-        elif cell.cell_type == "code":
+        else:
             kernel.run(cell.source)
     assert [re.search(r"\[(oom-.*)\]", note)[1] for note in notes] == ["oom-leak", "oom-too-large"]
