@@ -103,7 +103,8 @@ def hold_the_gil(seconds):
 
 def calls(log=None):
     """Every driver call so far, by any process. Outside the simulated process, name its `log`."""
-    rows = map(str.split, Path(log or os.environ["SIM_LOG"]).read_text().splitlines())
+    *lines, _being_written = Path(log or os.environ["SIM_LOG"]).read_text().split("\n")
+    rows = map(str.split, lines)
     return [Call(int(pid), int(thread), function) for pid, thread, function in rows]
 
 

@@ -21,9 +21,13 @@ static const char *variable(const char *name) {
 /* Windows takes a driver only from System32, so outside a simulation this one refuses to load. */
 BOOL WINAPI DllMain(HINSTANCE self, DWORD reason, void *reserved) { return variable("SIM_LOG") != NULL; }
 
+/* One writer at a time: Wine finds the end and then writes there, so two could take the same place. */
 static void append(const char *path, const char *line) {
     DWORD written;
-    HANDLE file = CreateFileA(path, FILE_APPEND_DATA, FILE_SHARE_READ | FILE_SHARE_WRITE, NULL, OPEN_ALWAYS, 0, NULL);
+    HANDLE file;
+    while ((file = CreateFileA(path, FILE_APPEND_DATA, FILE_SHARE_READ, NULL, OPEN_ALWAYS, 0, NULL)) == INVALID_HANDLE_VALUE
+           && GetLastError() == ERROR_SHARING_VIOLATION)
+        Sleep(1);
     WriteFile(file, line, strlen(line), &written, NULL);
     CloseHandle(file);
 }
