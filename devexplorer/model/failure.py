@@ -79,6 +79,7 @@ class Step:
     optimizer: Prose | None = None  # the variable that names it
     is_evaluating: bool = False  # the model is in eval mode
     is_in_comprehension: bool = False  # or in a generator, whose results die with the error
+    is_optimizer_fixed: bool = False  # as in a tuple, where no other can take its place
 
 
 @dataclass(frozen=True, slots=True)

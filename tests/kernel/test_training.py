@@ -87,6 +87,7 @@ class TestOnTheHost(TrainingCases):
         [
             (0.22, "globals()['opt_0.1'] = {}", "globals()['opt_0.1']", "opt_0.1"),
             (0.26, "opts = {{heavy: {}}}", "opts[heavy]", "list(opts.values())[0]"),
+            (0.26, "runs = {{'a': (model, {})}}", "runs['a'][1]", "runs['a'][1]"),
         ],
     )
     def test_an_optimizer_without_a_plain_name(self, notebook, share, keep, opt, printed):

@@ -51,7 +51,8 @@ def model_too_large(budget: Budget) -> Cause | None:
             f"{name} = torch.optim.Adafactor(_groups); del _groups",
             f"{name}.zero_grad()",
         ]
-        fix = fix if is_path(name) and not ends_in_a_call(name) else _as_comments(fix)
+        is_assignable = is_path(name) and not (ends_in_a_call(name) or step.is_optimizer_fixed)
+        fix = fix if is_assignable else _as_comments(fix)
     else:
         fix = ["# Train fewer weights (freeze layers, or LoRA), or hold the model in bfloat16."]
     fix = [*fix, *let_go(graph_keepers(budget)), FREE]

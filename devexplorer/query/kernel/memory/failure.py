@@ -8,7 +8,12 @@ from devexplorer.model.failure import Group, Keeper, MemoryFailure, Pin, Step
 from devexplorer.model.memory import LiveArrays
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GRAPHS
-from devexplorer.query.kernel.memory.keepers import find_keepers, find_pins, largest_group
+from devexplorer.query.kernel.memory.keepers import (
+    find_keepers,
+    find_pins,
+    is_held_frozen,
+    largest_group,
+)
 from devexplorer.query.kernel.memory.references import TooLarge
 from devexplorer.query.kernel.memory.roots import has_readable_locals
 from devexplorer.query.kernel.memory.scan import scan_for
@@ -44,10 +49,8 @@ def with_kernel_facts(
         )
 
     def extract(found: Found) -> _Holders:
-        route = found.routes.get(id(progress.optimizer)) if progress else None
-        is_named = route and route.is_named and route.root.kind == "variable"
         return _Holders(
-            replace(step, optimizer=route.path) if route and is_named else step,
+            _with_optimizer(step, found, id(progress.optimizer)) if progress else step,
             [replace(k, use=usage.of(k.variable, k.path, k.function)) for k in find_keepers(found)],
             largest_group(found, lambda name: usage.of(name) in ("unused", "stale")),
             find_pins(found),
@@ -78,3 +81,10 @@ def with_kernel_facts(
         unused=holders.unused,
         pins=tuple(holders.pins),
     )
+
+
+def _with_optimizer(step: Step, found: Found, key: int) -> Step:
+    route = found.routes.get(key)
+    if not (route and route.is_named and route.root.kind == "variable"):
+        return step
+    return replace(step, optimizer=route.path, is_optimizer_fixed=is_held_frozen(found, key))

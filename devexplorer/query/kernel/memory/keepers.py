@@ -87,8 +87,7 @@ def _form(found: Found, key: int, arrays: Iterable[int] = ()) -> Form:
     if not route.is_named or "…" in route.path:
         return "other"
     if key in references.arrays:
-        is_fixed = route.previous and _is_frozen(type(references.objects[route.previous]))
-        return "other" if is_fixed or ends_in_a_call(route.path) else "array"
+        return "other" if is_held_frozen(found, key) or ends_in_a_call(route.path) else "array"
     if type(obj) is list and all(id(item) in references.arrays for item in obj):
         return "arrays"
     if not _is_collection(found, obj):
@@ -98,7 +97,11 @@ def _form(found: Found, key: int, arrays: Iterable[int] = ()) -> Form:
     return "container"
 
 
-def _is_frozen(kind: type) -> bool:
+def is_held_frozen(found: Found, key: int) -> bool:
+    """Whether its path ends in a tuple or a frozen dataclass, and so cannot be assigned to."""
+    if (holder := found.routes[key].previous) is None:
+        return False
+    kind = type(found.references.objects[holder])
     options = class_attribute(kind, "__dataclass_params__")
     return is_a(kind, tuple) or getattr(options, "frozen", False)
 
