@@ -10,7 +10,7 @@ _PATH_PARTS = (
     *(*_STEPS, ast.Slice, ast.Constant, ast.Tuple, ast.Load),
     *(ast.UnaryOp, ast.unaryop, ast.BinOp, ast.operator),
 )
-_PATH_CALLS = ("list", "getattr", "values", "parameters")
+_PATH_CALLS = ("globals", "list", "getattr", "values", "parameters")
 
 
 def is_name(text: str) -> bool:

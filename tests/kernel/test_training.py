@@ -76,6 +76,15 @@ class TestOnTheHost(TrainingCases):
         assert notebook.value(f"{name!r} in globals()") is False
         notebook.run(cell)
 
+    @pytest.mark.parametrize("name", ["bert-base", "gpt.small"])
+    def test_a_list_made_through_globals_lets_go(self, notebook, name):
+        kept = f"globals()[{name!r}]"
+        notebook.run(f"model = mlp(); {kept} = []")
+        cell = f"for _ in range(40): {kept}.append(model(inputs(0.04)).mean())"
+        notebook.follow(notebook.fail(cell).fix)
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
+        assert notebook.value(f"len({kept})") > 0
+
     def test_an_unused_model_made_through_globals_is_deleted(self, notebook):
         notebook.run("model = mlp(); globals()['bert-base'] = heavy(0.6)")
         cell = "model(inputs(0.6)).mean().backward()"

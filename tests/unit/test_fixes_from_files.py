@@ -59,6 +59,9 @@ CASES = {
         "device mismatch", strays=(Stray(text, "cpu", "cuda:0", "layer", 1),)
     ),
     "oom-leak of a list": lambda text: machine(2, 1, 78, keepers=(replace(RESULTS, path=text),)),
+    "oom-leak of an odd name": lambda text: machine(
+        2, 1, 78, keepers=(replace(RESULTS, variable=text, path=text),)
+    ),
     "oom-leak of a reference": lambda text: machine(
         2, 1, 78, keepers=(RESULTS, Keeper("x", text, "other", "torch", GIB, GIB, 1, True))
     ),

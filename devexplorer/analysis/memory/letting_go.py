@@ -39,9 +39,13 @@ def let_go(keepers: Iterable[Keeper]) -> list[str]:
 
 
 def delete(variables: Iterable[str]) -> str:
-    """The statement for it. A name that was made through `globals()` may be any text."""
-    spelled = (n if is_name(n) and n.isprintable() else f"globals()[{n!r}]" for n in variables)
-    return f"del {', '.join(spelled)}"
+    """The statement for it."""
+    return f"del {', '.join(map(_as_typed, variables))}"
+
+
+def _as_typed(name: str) -> str:
+    """A name that was made through `globals()` may be any text."""
+    return name if is_name(name) and name.isprintable() else f"globals()[{name!r}]"
 
 
 def is_mostly_graphs(keeper: Keeper) -> bool:
@@ -56,7 +60,8 @@ def _may_be_deleted(keeper: Keeper) -> bool:
 
 
 def _in_place(keeper: Keeper) -> str:
-    path, is_piling_up = printable(keeper.path), keeper.use in ("collected", "updated")
+    typed = keeper.path.replace(keeper.variable, _as_typed(keeper.variable), 1)
+    path, is_piling_up = printable(typed), keeper.use in ("collected", "updated")
     calls = ".detach()" + ".cpu()" * (is_piling_up and not is_mostly_graphs(keeper))
     mapped = f"{_TREE_MAP}(torch.Tensor, lambda t: t{calls}, {path})"
     lines = {
@@ -65,7 +70,7 @@ def _in_place(keeper: Keeper) -> str:
         "list": f"{path}[:] = {mapped}",
         "dict": f"{path}.update({mapped})",
     }
-    if keeper.framework == "torch" and keeper.form in lines and is_path(keeper.path):
+    if keeper.framework == "torch" and keeper.form in lines and is_path(typed):
         return lines[keeper.form]
     if keeper.form in CONTAINERS:
         return f"# Take the numbers that you need from {path}, and then run {path}.clear()."
