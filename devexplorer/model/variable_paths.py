@@ -18,6 +18,14 @@ def is_name(text: str) -> bool:
     return text.isidentifier() and not iskeyword(text)
 
 
+def as_typed(path: str, variable: str) -> str:
+    """The path from this variable, whose name may be any text if `globals()` made it."""
+    if is_name(variable) and variable.isprintable():
+        return path
+    start = rf"^((?:list\(|getattr\()*){re.escape(variable)}"
+    return re.sub(start, lambda match: f"{match[1]}globals()[{variable!r}]", path)
+
+
 def is_path(text: str) -> bool:
     """Whether it only leads to a variable. One from a file may be any text, and must not run."""
     try:

@@ -76,14 +76,35 @@ class TestOnTheHost(TrainingCases):
         assert notebook.value(f"{name!r} in globals()") is False
         notebook.run(cell)
 
-    @pytest.mark.parametrize("name", ["bert-base", "gpt.small"])
-    def test_a_list_made_through_globals_lets_go(self, notebook, name):
-        kept = f"globals()[{name!r}]"
-        notebook.run(f"model = mlp(); {kept} = []")
+    @pytest.mark.parametrize(
+        ("name", "holder", "step"),
+        [("bert-base", "[]", ""), ("gpt.small", "[]", ""), ("is", "{mlp: []}", "[mlp]")],
+    )
+    def test_a_list_made_through_globals_lets_go(self, notebook, name, holder, step):
+        kept = f"globals()[{name!r}]{step}"
+        notebook.run(f"model = mlp(); globals()[{name!r}] = {holder}")
         cell = f"for _ in range(40): {kept}.append(model(inputs(0.04)).mean())"
         notebook.follow(notebook.fail(cell).fix)
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
         assert notebook.value(f"len({kept})") > 0
+
+    def test_results_that_the_cell_reaches_through_globals_are_not_deleted(self, notebook):
+        notebook.run("run = 1; outputs_1 = []")
+        finding = notebook.fail(
+            "for _ in range(40): globals()[f'outputs_{run}'].append(block(0.04))"
+        )
+        assert "does not use" not in finding.summary
+        notebook.follow(finding.fix)
+        assert notebook.value("len(outputs_1)") > 0
+
+    @pytest.mark.parametrize(("share", "name"), [(0.22, "opt_0.1"), (0.26, "gpt.opt")])
+    def test_an_optimizer_made_through_globals(self, notebook, share, name):
+        opt = f"globals()[{name!r}]"
+        notebook.run(f"model = heavy({share})")
+        notebook.run(f"{opt} = torch.optim.AdamW(model.parameters(), foreach=True)")
+        cell = f"model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); {opt}.step()"
+        notebook.follow(notebook.fail(cell).fix)
+        notebook.run(f"for _ in range(2): {opt}.zero_grad(); {cell}")
 
     def test_an_unused_model_made_through_globals_is_deleted(self, notebook):
         notebook.run("model = mlp(); globals()['bert-base'] = heavy(0.6)")
@@ -94,7 +115,6 @@ class TestOnTheHost(TrainingCases):
     @pytest.mark.parametrize(
         ("share", "keep", "opt", "printed"),
         [
-            (0.22, "globals()['opt_0.1'] = {}", "globals()['opt_0.1']", "opt_0.1"),
             (0.26, "opts = {{heavy: {}}}", "opts[heavy]", "list(opts.values())[0]"),
             (0.26, "runs = {{'a': (model, {})}}", "runs['a'][1]", "runs['a'][1]"),
         ],

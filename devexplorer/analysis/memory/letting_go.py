@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from devexplorer.model.failure import CONTAINERS, Keeper
 from devexplorer.model.memory import Role
 from devexplorer.model.text import printable
-from devexplorer.model.variable_paths import is_name, is_path
+from devexplorer.model.variable_paths import as_typed, is_path
 
 FREE = "%gpu free"
 JAX_GROWTH = "%env XLA_PYTHON_CLIENT_PREALLOCATE=false"
@@ -40,12 +40,7 @@ def let_go(keepers: Iterable[Keeper]) -> list[str]:
 
 def delete(variables: Iterable[str]) -> str:
     """The statement for it."""
-    return f"del {', '.join(map(_as_typed, variables))}"
-
-
-def _as_typed(name: str) -> str:
-    """A name that was made through `globals()` may be any text."""
-    return name if is_name(name) and name.isprintable() else f"globals()[{name!r}]"
+    return f"del {', '.join(as_typed(name, name) for name in variables)}"
 
 
 def is_mostly_graphs(keeper: Keeper) -> bool:
@@ -60,7 +55,7 @@ def _may_be_deleted(keeper: Keeper) -> bool:
 
 
 def _in_place(keeper: Keeper) -> str:
-    typed = keeper.path.replace(keeper.variable, _as_typed(keeper.variable), 1)
+    typed = as_typed(keeper.path, keeper.variable)
     path, is_piling_up = printable(typed), keeper.use in ("collected", "updated")
     calls = ".detach()" + ".cpu()" * (is_piling_up and not is_mostly_graphs(keeper))
     mapped = f"{_TREE_MAP}(torch.Tensor, lambda t: t{calls}, {path})"

@@ -8,6 +8,7 @@ from devexplorer.model.failure import Group, Keeper, MemoryFailure, Pin, Step
 from devexplorer.model.memory import LiveArrays
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GRAPHS
+from devexplorer.model.variable_paths import as_typed
 from devexplorer.query.kernel.memory.keepers import (
     find_keepers,
     find_pins,
@@ -87,4 +88,5 @@ def _with_optimizer(step: Step, found: Found, key: int) -> Step:
     route = found.routes.get(key)
     if not (route and route.is_named and route.root.kind == "variable"):
         return step
-    return replace(step, optimizer=route.path, is_optimizer_fixed=is_held_frozen(found, key))
+    path = as_typed(route.path, route.root.path)
+    return replace(step, optimizer=path, is_optimizer_fixed=is_held_frozen(found, key))

@@ -30,15 +30,16 @@ class Usage:
         # Any of the notebook's functions may have been called: as a hook, say, or by a library.
         functions = (each for each in instances_of([FunctionType]) if each.__globals__ is variables)
         self._read = {name for function in functions for name in _names_in(function.__code__)}
-        self._has_source = self.is_in_comprehension = False
+        has_source = self.is_in_comprehension = False
         for frame, line in calls:
             if frame.f_globals is variables and (tree := _tree_of(frame.f_code)):
-                self._has_source = True
+                has_source = True
                 self.is_in_comprehension |= bool(frame.f_code.co_flags & inspect.CO_GENERATOR)
                 self._note(tree, line)
         for code in {hook.__code__ for hook in hooks if type(hook) is FunctionType}:
             if tree := _tree_of(code):
                 self._note(tree, None)
+        self._may_read_any = not has_source or any(n == "globals" for _, n in self._first_uses)
 
     def _note(self, tree: ast.AST, failing_line: int | None) -> None:
         function = getattr(tree, "name", "<lambda>") if isinstance(tree, _FUNCTIONS) else None
@@ -64,7 +65,7 @@ class Usage:
     def of(self, variable: str, path: str = "", function: str | None = None) -> Use:
         """The use of a variable, or of what lies at a path from it."""
         last_name = re.sub(r"(\[[^]]*\])+$", "", path or variable).rpartition(".")[2]
-        is_read = variable in self._read or not self._has_source
+        is_read = variable in self._read or self._may_read_any
         first_use = self._first_uses.get((function, variable), "read" if is_read else "unused")
         return self._repeated.get(last_name, first_use)
 
