@@ -131,3 +131,13 @@ class TestOnTheHost(TrainingCases):
         notebook.run(f"opt = {opt}")
         notebook.follow(fix.replace("#     ", "").replace(printed, "opt"))
         notebook.run("for _ in range(2): opt.zero_grad(); " + cell.replace(opt, "opt"))
+
+    def test_a_failure_with_a_frozen_optimizer_is_saved(self, notebook, tmp_path):
+        notebook.run("from dataclasses import make_dataclass; model = heavy(0.26)")
+        notebook.run("Run = make_dataclass('Run', ['opt'], frozen=1)")
+        notebook.run("run = Run(torch.optim.AdamW(model.parameters(), foreach=True))")
+        cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); run.opt.step()"
+        fix = notebook.fail(cell).fix
+        assert "Give the optimizer a plain name" in fix
+        notebook.run(f"saved = dx.snapshot().save({str(tmp_path / 's.json')!r})")
+        assert fix in notebook.value("[finding.fix for finding in dx.doctor(dx.load(saved))]")

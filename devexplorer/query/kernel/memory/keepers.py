@@ -103,7 +103,7 @@ def is_held_frozen(found: Found, key: int) -> bool:
         return False
     kind = type(found.references.objects[holder])
     options = class_attribute(kind, "__dataclass_params__")
-    return is_a(kind, tuple) or getattr(options, "frozen", False)
+    return is_a(kind, tuple) or bool(getattr(options, "frozen", False))
 
 
 def _is_pytree(kind: type) -> bool:
