@@ -286,7 +286,9 @@ def test_visible_devices_cases(kernel):
             value = value.replace(spell(old), spell(new))
         kernel.run(f"os.environ['CUDA_VISIBLE_DEVICES'] = {value!r}")
         seen = kernel.value("dx.snapshot().devices.hidden.tolist()")
-        assert seen == [case["count"] == 0], value
+        # Without "GPU-" a UUID is read as a number, as "0abc" is: "0bb6ea9f-..." is device 0.
+        is_device_zero = value == new and re.match(r"0+(?![0-9])", new)
+        assert seen == [case["count"] == 0 and not is_device_zero], value
 
 
 def test_a_late_change_of_visible_devices_is_ignored(kernel):
