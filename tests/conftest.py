@@ -12,6 +12,7 @@ from tests.support.kernel import Kernel
 
 pytest.register_assert_rewrite(
     "tests.support.training_cases",
+    "tests.support.usage_cases",
     "tests.support.notebook",
     "tests.support.machines",
     "tests.support.mismatch_cases",

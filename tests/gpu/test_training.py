@@ -12,6 +12,7 @@ from tests.support import simulated
 from tests.support.kernel import kernel_in_new_folder
 from tests.support.notebook import Notebook, next_step
 from tests.support.training_cases import TrainingCases
+from tests.support.usage_cases import UsageCases
 
 pytestmark = pytest.mark.gpu
 HOLD = """
@@ -60,7 +61,7 @@ def neighbour(notebook):
         process.communicate()
 
 
-class TestOnTheGpu(TrainingCases):
+class TestOnTheGpu(TrainingCases, UsageCases):
     def test_results_that_stay_on_the_gpu(self, notebook):
         notebook.run("data = block(0.93); outs = []")
         loop = "for _ in range(9): outs.append(block(0.01){}); len(data)"

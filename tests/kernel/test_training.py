@@ -8,6 +8,7 @@ from tests.support import simulated
 from tests.support.kernel import kernel_in_new_folder
 from tests.support.notebook import Notebook
 from tests.support.training_cases import TrainingCases
+from tests.support.usage_cases import UsageCases
 
 pytestmark = pytest.mark.xdist_group("training")  # they share a kernel, for its imports
 
@@ -24,7 +25,7 @@ def shared_kernel(driver_libraries):
         yield kernel
 
 
-class TestOnTheHost(TrainingCases):
+class TestOnTheHost(TrainingCases, UsageCases):
     @pytest.fixture
     def notebook(self, shared_kernel):
         notebook = Notebook(shared_kernel)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 
 from devexplorer.model.failure import Use
-from devexplorer.query.kernel.memory.heap import instances_of
+from devexplorer.query.kernel.memory.reads import Reads
 from devexplorer.query.kernel.namespace import namespaces
 
 _COLLECTING = frozenset(("append", "appendleft", "extend", "insert", "add", "update", "setdefault"))
@@ -27,9 +27,9 @@ class Usage:
         variables, _ = namespaces()
         self._first_uses: dict[tuple[str | None, str], Use] = {}  # by function and name
         self._repeated: dict[str, Use] = {}
+        self._reads = Reads(variables)
         # Any of the notebook's functions may have been called: as a hook, say, or by a library.
-        functions = (each for each in instances_of([FunctionType]) if each.__globals__ is variables)
-        self._read = {name for function in functions for name in _names_in(function.__code__)}
+        self._read = set(self._reads.in_any_function)
         has_source = self.is_in_comprehension = False
         for frame, line in calls:
             if frame.f_globals is variables and (tree := _tree_of(frame.f_code)):
@@ -39,10 +39,14 @@ class Usage:
         for code in {hook.__code__ for hook in hooks if type(hook) is FunctionType}:
             if tree := _tree_of(code):
                 self._note(tree, None)
-        self._may_read_any = not has_source or any(n == "globals" for _, n in self._first_uses)
+        self._reads.may_be_any |= not has_source
 
     def _note(self, tree: ast.AST, failing_line: int | None) -> None:
         function = getattr(tree, "name", "<lambda>") if isinstance(tree, _FUNCTIONS) else None
+        self._reads.note(
+            {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)},
+            {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)},
+        )
         for node, is_repeated in _in_order(tree, failing_line, is_repeated=function is not None):
             if is_repeated:
                 self._repeated.update(_changed_by(node))
@@ -50,10 +54,14 @@ class Usage:
                 use: Use = "assigned" if node.lineno < (failing_line or math.inf) else "stale"
                 is_stored = isinstance(node.ctx, ast.Store)
                 self._first_uses.setdefault((function, node.id), use if is_stored else "read")
+                for name in () if is_stored else self._reads.follow(node.id):
+                    self._first_uses.setdefault((None, name), "read")
             elif isinstance(node, _COMPREHENSIONS) and failing_line and function != "forward":
                 self.is_in_comprehension |= _spans(node, failing_line)
             elif isinstance(node, ast.Call) and _last_name(node.func) in _MAGICS:
                 self._note_magic(node)
+            elif function is None and _takes_the_scope(node):
+                self._reads.may_be_any = True
 
     def _note_magic(self, call: ast.Call) -> None:
         """The code under `%%time` and the like is only a string in the cell."""
@@ -65,16 +73,16 @@ class Usage:
     def of(self, variable: str, path: str = "", function: str | None = None) -> Use:
         """The use of a variable, or of what lies at a path from it."""
         last_name = re.sub(r"(\[[^]]*\])+$", "", path or variable).rpartition(".")[2]
-        is_read = variable in self._read or self._may_read_any
+        is_read = variable in self._read or self._reads.may_be_any
         first_use = self._first_uses.get((function, variable), "read" if is_read else "unused")
         return self._repeated.get(last_name, first_use)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if type(inner) is CodeType:
-            yield from _names_in(inner)
+def _takes_the_scope(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="vars" | "locals"), args=[]):
+            return True
+    return False
 
 
 def _parsed(source: str) -> ast.Module | None:
