@@ -1,19 +1,30 @@
 """The findings about which devices CUDA shows."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.machines import (
+    GPUS,
     NO_CUDA,
     SECOND,
     SLURM,
     STARTED,
     SWAPPED,
+    change,
     check_case,
     examine,
     states,
     visible,
 )
 
+# The driver reads the second one's digits as the number 0.
+ZERO_FIRST = "0bb6ea9f-0e5f-4a6b-8c7d-9e0f1a2b3c4d"
+ON_THE_FIRST = {"devices": (GPUS[0], replace(GPUS[1], uuid=f"GPU-{ZERO_FIRST}", ordinal=None))}
+BY_LUCK = {
+    "devices": (replace(GPUS[0], uuid=f"GPU-{ZERO_FIRST}"), replace(GPUS[1], ordinal=None)),
+    **change("hosts", visible_devices=ZERO_FIRST, selected_uuids=(f"GPU-{ZERO_FIRST}",)),
+}
 # The code, its severity, words that it must say, what provokes it, and the healthy twin.
 CASES = [
     (
@@ -40,6 +51,13 @@ CASES = [
         visible("0,-1", 0),
     ),
     (
+        "visible-devices-invalid",
+        "error",
+        f"%env CUDA_VISIBLE_DEVICES=GPU-{ZERO_FIRST}",
+        {**ON_THE_FIRST, **visible(ZERO_FIRST, 0)},
+        BY_LUCK,
+    ),
+    (
         "visible-devices-late",
         "error",
         "since cell 3",
@@ -64,3 +82,8 @@ def test_a_finding_and_its_healthy_twin(case, tmp_path):
 
 def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
     assert "= '1'" in examine({**STARTED, **visible('"1"')}, tmp_path)[0].fix
+
+
+def test_a_uuid_that_is_read_as_a_number_names_both_gpus(tmp_path):
+    (finding,) = examine({**ON_THE_FIRST, **visible(f"{ZERO_FIRST},7", 0)}, tmp_path)
+    assert "selects GPU0, not GPU1" in finding.evidence

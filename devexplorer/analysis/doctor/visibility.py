@@ -16,6 +16,7 @@ _NAME = "CUDA_VISIBLE_DEVICES"
 _WRAPPING = r"[\"'`\u2018-\u201f«»\[\](){}]"  # quotes, curly ones too, and brackets
 _NUMBER = re.compile(r"(?:cuda:?|gpu:|device=)?0*([0-9]+)", re.IGNORECASE)
 _ANY_GPU = "# Name the GPUs that you want by their numbers, from 0. For the first:"
+_NEEDS_PREFIX = "A UUID needs its GPU- prefix."
 _LEAST_BARE_DIGITS = 8  # fewer, without "GPU-", are too easily something else
 
 
@@ -75,6 +76,20 @@ def _beside_mig(machine: Machine, host: Host, entries: list[str]) -> tuple[str, 
     return ONE_SLICE, ",".join(e for e in meant if e and e in names) or slices[0].uuid or ""
 
 
+def _misread(machine: Machine, host: Host) -> str | None:
+    """Why, if the driver took the first digits of a UUID for another device's number."""
+    labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
+    entries = map(str.strip, _entries(host.visible_devices or ""))
+    for entry, uuid in zip(entries, host.selected_uuids or (), strict=False):
+        named = _meant(machine, entry) if entry[:1].isdecimal() and not entry.isdecimal() else None
+        got, wanted = (labels.get(uuid_digits(each or "")) for each in (uuid, named))
+        if named and got and got != wanted:
+            return (
+                f"{_NEEDS_PREFIX} {entry!r} is read as a number, and selects {got}, not {wanted}."
+            )
+    return None
+
+
 def set_too_late(machine: Machine) -> Iterator[Finding]:
     for host in machine.hosts:
         if not machine.cuda_initialized() or host.selected_uuids is None:
@@ -85,7 +100,7 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
         labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
         wanted = ", ".join(labels.get(uuid_digits(uuid), uuid) for uuid in host.selected_uuids)
         value = host.visible_devices
-        if value and len(host.selected_uuids) < len(_entries(value)):
+        if value and (len(host.selected_uuids) < len(_entries(value)) or _misread(machine, host)):
             value = _cleaned(machine, value)
         variables = {_NAME: value, "CUDA_DEVICE_ORDER": host.device_order}
         lines = [f"os.environ[{name!r}] = {v!r}" for name, v in variables.items() if v is not None]
@@ -107,6 +122,17 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
         value, selected = host.visible_devices, host.selected_uuids
         if value is None or selected is None or not machine.devices:
             continue
+        meant = _cleaned(machine, value)
+        if why := _misread(machine, host):
+            yield Finding(
+                "visible-devices-invalid",
+                "error",
+                f"{_NAME} selects the wrong GPU",
+                why,
+                _set_to(machine, meant),
+                needs_restart=machine.cuda_initialized(),
+            )
+            continue
         entries = _entries(value)
         on_purpose = value.strip() in ("", "-1", "NoDevFiles")
         if re.search(r"\d[ ;]+\d", ",".join(entries)):  # the driver reads "2 3" as "2"
@@ -114,23 +140,15 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
         if len(selected) >= len(entries) or (selected and entries[len(selected)].strip() == "-1"):
             continue
         scheduler = (machine.setup or Setup()).scheduler
-        why, meant = _why(entries, len(selected), on_purpose), _cleaned(machine, value)
+        why = _why(entries, len(selected), on_purpose)
         if rule := _beside_mig(machine, host, entries):
             why, meant = f"{rule[0][0].upper()}{rule[0][1:]}.", rule[1]
-        if meant == "" and machine.is_windows():  # where that would unset it
-            meant = "-1"
-        fix = (
-            set_variable(_NAME, meant)
-            if meant is not None
-            else f"{_ANY_GPU}\n{set_variable(_NAME, '0')}"
-        )
+        fix = _set_to(machine, meant)
         if scheduler and on_purpose:
             fix = comment(
                 f"{scheduler} gave this job no GPU. Request one, and leave the variable as it is"
                 " set."
             )
-        elif machine.cuda_initialized():
-            fix = f"# Restart, and run this first:\n{fix}"
         yield Finding(
             "visible-devices-invalid",
             "warning" if selected or on_purpose else "error",
@@ -140,6 +158,13 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             fix,
             needs_restart=machine.cuda_initialized(),
         )
+
+
+def _set_to(machine: Machine, meant: str | None) -> str:
+    if meant == "" and machine.is_windows():  # where that would unset it
+        meant = "-1"
+    lines = [_ANY_GPU, set_variable(_NAME, "0")] if meant is None else [set_variable(_NAME, meant)]
+    return "\n".join(["# Restart, and run this first:"] * machine.cuda_initialized() + lines)
 
 
 def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
@@ -153,7 +178,7 @@ def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
     if not accepted and len(set(entries)) < len(entries):
         return "If a device is named twice, the driver rejects the whole list."
     if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
-        return "A UUID needs its GPU- prefix."
+        return _NEEDS_PREFIX
     return f"{entry!r} names no device here, or lacks a comma, so the driver stops reading there."
 
 
