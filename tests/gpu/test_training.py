@@ -89,22 +89,25 @@ class TestOnTheGpu(TrainingCases, UsageCases):
         notebook.follow(finding.fix)
         notebook.run("block(0.6);")
 
-    @pytest.mark.parametrize(("pinned", "asked"), [(0.8, 0.3), (0.023, 0.025)])
-    def test_fragmentation(self, notebook, pinned, asked):
+    @pytest.mark.parametrize(
+        ("pinned", "asked", "name"),
+        [(0.8, 0.3, "pieces"), (0.023, 0.025, "pieces"), (0.8, 0.3, "globals()['run.pieces']")],
+    )
+    def test_fragmentation(self, notebook, pinned, asked, name):
         """In the second, neither the cache nor what is free covers the request, but both do."""
-        notebook.run(f"data = block(1 - {pinned} - {asked / 2}); block({pinned}); pieces = []")
+        notebook.run(f"data = block(1 - {pinned} - {asked / 2}); block({pinned}); {name} = []")
         notebook.run(
-            f"for _ in range(8): pieces += [block({pinned / 8.1}), block(2**21 / CARD).fill_(7)]"
+            f"for _ in range(8): {name} += [block({pinned / 8.1}), block(2**21 / CARD).fill_(7)]"
         )
-        notebook.run("del pieces[::2]")
-        finding = notebook.fail(cell := f"len(data), len(pieces), len(block({asked}))")
+        notebook.run(f"del {name}[::2]")
+        finding = notebook.fail(cell := f"len(data), len({name}), len(block({asked}))")
         assert finding.code == "oom-fragmented"
-        assert "pieces" in finding.evidence
+        assert name in finding.evidence
         try:
             notebook.follow(finding.fix)
             notebook.run(cell)
             assert (
-                notebook.value("[piece.is_cuda and int(piece[0]) for piece in pieces]") == [7] * 8
+                notebook.value(f"[piece.is_cuda and int(piece[0]) for piece in {name}]") == [7] * 8
             )
         finally:
             notebook.run(re.search(r".*expandable.*", finding.fix)[0].replace("True", "False"))

@@ -11,7 +11,7 @@ from typing import Any
 from devexplorer.frameworks.inert import class_attribute, class_names, is_a
 from devexplorer.model.failure import CONTAINERS, Form, Group, Keeper, Pin
 from devexplorer.model.memory import HIDDEN_ROOTS, Role
-from devexplorer.model.variable_paths import ends_in_a_call
+from devexplorer.model.variable_paths import as_typed, ends_in_a_call
 from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.query.kernel.memory.routes import is_model
 from devexplorer.query.kernel.memory.search import Found
@@ -198,11 +198,12 @@ def find_pins(found: Found) -> list[Pin]:
             continue
         if _form(found, storage.best.key) == "other" or storage.best.ref.keeps_graph:
             continue
-        expression = route.path
+        variable = route.root.path
+        expression = as_typed(route.path, variable)
         if _form(found, keeper := keeper_of(storage.best.key)) == "arrays":
-            expression = f"*{found.routes[keeper].path}"
+            expression = f"*{as_typed(found.routes[keeper].path, variable)}"
         elif storage.role == "parameter" and is_model(route.root.target):
-            expression = f"*{route.root.path}.parameters()"
+            expression = f"*{as_typed(variable, variable)}.parameters()"
         pin = pins.get(expression, Pin(expression, 0, 0))
         cached = 0 if (expression, id(segment)) in counted else segment.cached_bytes
         counted.add((expression, id(segment)))
