@@ -87,3 +87,22 @@ def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
 def test_a_uuid_that_is_read_as_a_number_names_both_gpus(tmp_path):
     (finding,) = examine({**ON_THE_FIRST, **visible(f"{ZERO_FIRST},7", 0)}, tmp_path)
     assert "selects GPU0, not GPU1" in finding.evidence
+
+
+def test_the_fix_for_a_misread_uuid_keeps_hidden_what_follows_minus_one(tmp_path):
+    (finding,) = examine({**ON_THE_FIRST, **visible(f"{ZERO_FIRST},-1,0", 0)}, tmp_path)
+    assert finding.fix == f"%env CUDA_VISIBLE_DEVICES=GPU-{ZERO_FIRST}"
+
+
+def test_the_fix_for_a_late_uuid_adds_its_prefix(tmp_path):
+    devices = (replace(GPUS[0], ordinal=None), replace(ON_THE_FIRST["devices"][1], ordinal=0))
+    findings = examine({**STARTED, "devices": devices, **visible(ZERO_FIRST, 0)}, tmp_path)
+    (late,) = (finding for finding in findings if finding.code == "visible-devices-late")
+    assert f"= 'GPU-{ZERO_FIRST}'" in late.fix
+
+
+def test_a_cards_bare_uuid_may_select_its_own_slice(tmp_path):
+    card = replace(GPUS[0], uuid=f"GPU-{ZERO_FIRST}", ordinal=None)
+    piece = replace(GPUS[0], id="GPU0/0", label="GPU0/0", kind="mig", parent="GPU0")
+    findings = examine({"devices": (card, piece), **visible(ZERO_FIRST, 0)}, tmp_path)
+    assert "visible-devices-invalid" not in [finding.code for finding in findings]

@@ -16,7 +16,6 @@ _NAME = "CUDA_VISIBLE_DEVICES"
 _WRAPPING = r"[\"'`\u2018-\u201f«»\[\](){}]"  # quotes, curly ones too, and brackets
 _NUMBER = re.compile(r"(?:cuda:?|gpu:|device=)?0*([0-9]+)", re.IGNORECASE)
 _ANY_GPU = "# Name the GPUs that you want by their numbers, from 0. For the first:"
-_NEEDS_PREFIX = "A UUID needs its GPU- prefix."
 _LEAST_BARE_DIGITS = 8  # fewer, without "GPU-", are too easily something else
 
 
@@ -54,7 +53,8 @@ def _cleaned(machine: Machine, value: str) -> str | None:
         return ""
     if text.lower() == "all":  # as NVIDIA_VISIBLE_DEVICES would take it
         return ",".join(str(d.smi_index) for d in machine.devices if d.parent is None)
-    meant = (_meant(machine, word) for word in re.split(r"[\s;,]+", text))
+    shown = re.split(r",\s*-1\b", text)[0]  # what follows is hidden on purpose
+    meant = (_meant(machine, word) for word in re.split(r"[\s;,]+", shown))
     return ",".join(dict.fromkeys(filter(None, meant))) or None
 
 
@@ -78,14 +78,15 @@ def _beside_mig(machine: Machine, host: Host, entries: list[str]) -> tuple[str, 
 
 def _misread(machine: Machine, host: Host) -> str | None:
     """Why, if the driver took the first digits of a UUID for another device's number."""
-    labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
+    devices = {uuid_digits(device.uuid): device for device in machine.devices if device.uuid}
     entries = map(str.strip, _entries(host.visible_devices or ""))
     for entry, uuid in zip(entries, host.selected_uuids or (), strict=False):
         named = _meant(machine, entry) if entry[:1].isdecimal() and not entry.isdecimal() else None
-        got, wanted = (labels.get(uuid_digits(each or "")) for each in (uuid, named))
-        if named and got and got != wanted:
+        got, wanted = (devices.get(uuid_digits(each or "")) for each in (uuid, named))
+        if got and wanted and wanted.id not in (got.id, got.parent):
             return (
-                f"{_NEEDS_PREFIX} {entry!r} is read as a number, and selects {got}, not {wanted}."
+                f"Without its prefix, the UUID {entry!r} is read as a number, and selects"
+                f" {got.label}, not {wanted.label}."
             )
     return None
 
@@ -178,7 +179,7 @@ def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
     if not accepted and len(set(entries)) < len(entries):
         return "If a device is named twice, the driver rejects the whole list."
     if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
-        return _NEEDS_PREFIX
+        return "A UUID needs its GPU- prefix."
     return f"{entry!r} names no device here, or lacks a comma, so the driver stops reading there."
 
 
