@@ -3,6 +3,7 @@
 import ast
 import re
 from keyword import iskeyword
+from unicodedata import is_normalized
 
 # What the way to a variable is made of, as in `list(seen.values())[0].outs[-1]`.
 _STEPS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
@@ -20,7 +21,8 @@ def is_name(text: str) -> bool:
 
 def as_typed(path: str, variable: str) -> str:
     """The path from this variable, whose name may be any text if `globals()` made it."""
-    if is_name(variable) and variable.isprintable():
+    # Python normalizes a name that is typed, so a micro sign would become a Greek mu.
+    if is_name(variable) and variable.isprintable() and is_normalized("NFKC", variable):
         return path
     start = rf"^((?:list\(|getattr\()*){re.escape(variable)}"
     return re.sub(start, lambda match: f"{match[1]}globals()[{variable!r}]", path)

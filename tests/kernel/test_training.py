@@ -69,7 +69,7 @@ class TestOnTheHost(TrainingCases, UsageCases):
         assert notebook.value("any(loss.requires_grad for loss in kept)") is False
         notebook.run(cell.format(".item()"))
 
-    @pytest.mark.parametrize("name", ["bert-base", "loss_0.1", "gpt.small"])
+    @pytest.mark.parametrize("name", ["bert-base", "loss_0.1", "gpt.small", "loss_\u00b5"])
     def test_a_variable_made_through_globals_is_deleted_with_the_rest(self, notebook, name):
         notebook.run(f"model = mlp(); globals()[{name!r}] = model(inputs(0.05)).mean()")
         notebook.run(cell := "out = model(inputs(0.6)).mean()")

@@ -21,6 +21,7 @@ UNNAMED_READS = {
         "class Zoo:\n    def get(self): return globals()[f'teacher_{n}']\nzoo = Zoo()",
         "zoo.get()",
     ),
+    "a function further down": ("", "def get(): return globals()[f'teacher_{n}']\nget()"),
 }
 LOOKALIKES = {
     "a model's eval": ("def check(): model.eval()", "model.eval(); check()"),
@@ -28,7 +29,43 @@ LOOKALIKES = {
     "an object's vars": ("", "vars(model)"),
     "a function's locals": ("def check(x): return locals()", "check(1)"),
     "a model's modules": ("def check(): model.modules()", "model.modules(); check()"),
+    "a test for a name": ("", "'trainer' in locals(), 'trainer' not in globals()"),
+    "a test for a module": ("import sys", "'colab' in sys.modules, model.modules()"),
+    "another lambda": ("parse = lambda text: eval(text)\ntwice = lambda n: 2 * n", "twice(1)"),
     "a function that is not called": ("def names(): return list(globals())", "pass"),
+}
+# What an earlier cell defined, and a cell that needs `best` although it assigns it.
+NEEDED_FIRST = {
+    "a function": ("def compare(): return len(best)", f"compare()\n{STEP}\nbest = model"),
+    "a lookup": ("", f"len(vars()['best'])\n{STEP}\nbest = model"),
+    "a hook": (
+        "def hook(*_): len(best)\nmodel.register_forward_hook(hook);",
+        f"{STEP}\nbest = model",
+    ),
+    "a partial": (
+        "from functools import partial\n"
+        "def distill(x, heat): len(best); model(x).mean().backward()\n"
+        "step = partial(distill, heat=2)",
+        "step(inputs({}))\nbest = model",
+    ),
+    "a branch not taken": ("score = 0", f"{STEP}\nif score > 1: best = model\nlen(best);"),
+}
+# What an earlier cell defined, and a cell that builds `model` again before anything reads it.
+REPLACED_FIRST = {
+    "a later call": ("def train(): return len(model)", "model = heavy(0.6)\ntrain();"),
+    "a callback": ("def collate(): return model", "callbacks = [collate]\nmodel = heavy(0.6)"),
+    "a definition": ("def step(): return model", "def train(): step()\nmodel = heavy(0.6)"),
+    "a lookup of its class": ("", "build = globals()['heavy']\nmodel = build(0.6)"),
+    "another method": (
+        "class Net(nn.Module):\n"
+        "    def __init__(self): super().__init__(); self.body = heavy(0.6)\n"
+        "    def save(self): return model.state_dict()",
+        "model = Net()",
+    ),
+    "an optimizer too": (
+        "def train(): optimizer.step(); len(model)",
+        "model = heavy(0.6)\noptimizer = torch.optim.SGD(model.parameters())\ntrain()",
+    ),
 }
 
 
@@ -52,16 +89,18 @@ class UsageCases:
         notebook.follow(notebook.fail(cell).fix)
         notebook.run(cell)
 
-    def test_a_model_that_a_function_reads_before_the_cell_replaces_it_is_kept(self, notebook):
-        notebook.run("model = mlp(); best = heavy(0.6)\ndef compare(): return len(best)")
-        cell = f"compare()\n{STEP}\nbest = model"
+    @pytest.mark.parametrize("way", NEEDED_FIRST)
+    def test_a_model_that_the_cell_needs_and_then_assigns_is_kept(self, notebook, way):
+        earlier, cell = NEEDED_FIRST[way]
+        notebook.run(f"model = mlp(); best = heavy(0.6)\n{earlier}")
         finding = notebook.fail(cell.format(0.6))
         notebook.follow(finding.fix)
         assert notebook.value("'best' in globals()")
         notebook.run(cell.format(0.6 / divisor(finding)))
 
-    def test_a_model_that_the_cell_replaces_before_a_function_reads_it_is_deleted(self, notebook):
-        notebook.run("def train(): return len(model)")
-        notebook.run(cell := "model = heavy(0.6)\ntrain();")
+    @pytest.mark.parametrize("way", REPLACED_FIRST)
+    def test_a_model_that_the_cell_builds_again_is_deleted(self, notebook, way):
+        earlier, cell = REPLACED_FIRST[way]
+        notebook.run(f"{earlier}\n{cell}")
         notebook.follow(notebook.fail(cell).fix)
         notebook.run(cell)
