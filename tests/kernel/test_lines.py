@@ -174,7 +174,9 @@ def test_only_a_line_that_keeps_making_pauses_is_input(kernel):
 
 def test_a_small_pageable_copy_that_drains_the_queue_is_a_synchronize(kernel):
     loop = "for _ in range(20):\n    gpu.copy(1e-4, 2**20, to_host=False)\n"
-    loop += "    for _ in range(5000): gpu.launch(1e-6) if _ % 50 == 0 else sum(range(100))\n"
+    # By the clock, since a fast Python gets through a fixed count too soon for a finding.
+    loop += "    end = time.perf_counter() + 0.01\n"
+    loop += "    while time.perf_counter() < end: gpu.launch(1e-6); sum(range(5000))\n"
     assert ["sync-bound", 3] in findings(kernel, loop + "    gpu.launch(0.05)")
 
 
