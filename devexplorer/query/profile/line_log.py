@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from devexplorer.model.events import NO_LINE, LineEvents, SourceLine
-from devexplorer.query.profile.user_code import cell_numbers, is_users_file, name_of, source_of
+from devexplorer.query.kernel.user_code import cell_numbers, is_users_file, name_of, source_of
 
 MAX_STEPS = 1_000_000  # 16 bytes each
 _LINE_BITS = 24  # a line's key is its file's number, shifted by this, plus its own

@@ -11,9 +11,9 @@ from typing import Any
 
 from devexplorer.model.events import LineEvents
 from devexplorer.model.systems import register_at_fork
+from devexplorer.query.kernel.user_code import is_users_file
 from devexplorer.query.profile import line_log
 from devexplorer.query.profile.line_log import LineLog, frames_from
-from devexplorer.query.profile.user_code import is_users_file
 
 _MONITORING: Any = getattr(sys, "monitoring", None)
 _TOOL = "devexplorer"

@@ -8,7 +8,7 @@ from devexplorer.frameworks.history import DeviceHistory, Frames, History
 from devexplorer.model.allocations import MemoryTimeline, PeakPart, RoleSeries
 from devexplorer.model.events import SourceLine
 from devexplorer.model.memory import ROLES, Role
-from devexplorer.query.profile.user_code import innermost_line
+from devexplorer.query.kernel.user_code import innermost_line
 
 _INTERVALS = 200
 _BEFORE = -1  # the position of a block's allocation, if that is not in the history
