@@ -12,7 +12,8 @@ from tests.support.kernel import Kernel
 
 pytest.register_assert_rewrite(
     "tests.support.training_cases",
-    "tests.support.usage_cases",
+    "tests.support.keeping_cases",
+    "tests.support.library_cases",
     "tests.support.notebook",
     "tests.support.machines",
     "tests.support.mismatch_cases",

@@ -14,7 +14,7 @@ from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Machine
 from devexplorer.model.systems import SLOW_START_SECONDS
-from devexplorer.query.kernel.memory.failure import with_kernel_facts
+from devexplorer.query.kernel.memory.failure import progress_of, with_kernel_facts
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.kernel.strays import find_strays
 from devexplorer.query.machine.reader import read_machine, reread
@@ -50,6 +50,9 @@ def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine
         return Machine()
     if errors[0].symptom == "device mismatch":  # the driver has nothing to add
         machine = Machine(errors=(replace(errors[0], strays=find_strays(error, errors[0].places)),))
+    elif errors[0].symptom == "partial optimizer state":  # the user's own code may raise that too
+        is_in_step = progress_of(error).step.phase == "optimizer step"
+        machine = Machine(errors=errors[:1] if is_in_step else ())
     else:
         machine = _with_the_machine(error, errors)
     answers = answer_errors(machine)
@@ -96,12 +99,15 @@ def _have_moved(error: BaseException, errors: tuple[GpuError, ...]) -> bool:
     return all(stray.function for stray in find_strays(error, errors[0].places))
 
 
-def forget_failure(*, only_of_memory: bool = False) -> None:
+def last_error_is_of_memory() -> bool:
+    error = vars(sys).get("last_value")
+    return isinstance(error, BaseException) and any(e.figures for e in gpu_errors(error)[:1])
+
+
+def forget_failure() -> None:
     """From now on, the last error's finding no longer says how things stand."""
-    if not isinstance(error := vars(sys).get("last_value"), BaseException):
-        _examined.clear()
-    elif not only_of_memory or any(each.figures for each in gpu_errors(error)[:1]):
-        _examined.clear()
+    _examined.clear()
+    if isinstance(error := vars(sys).get("last_value"), BaseException):
         _examined[_key(error)] = Failure()
 
 

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
-from devexplorer.analysis.memory.remains import what_remains
+from devexplorer.analysis.memory.letting_go import free_magic
+from devexplorer.analysis.memory.remains import what_remains, with_steps
+from devexplorer.analysis.steps import Edit, as_cell
 from devexplorer.api.devices import place_of
-from devexplorer.api.last_error import forget_failure
+from devexplorer.api.last_error import forget_failure, last_error_is_of_memory
 from devexplorer.model.identity import HOST
 from devexplorer.model.text import printable
 from devexplorer.model.units import size, some
+from devexplorer.query.kernel.memory.models import KeptModel
 from devexplorer.query.kernel.memory.release import release as drop_hidden
 from devexplorer.render.formatting import unreadable
 
@@ -17,7 +20,7 @@ _EXPECTED_ERROR, _LEAST_BYTES = 0.02, 2**20
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Released:
-    """What `release` freed or, in a dry run, expects to free.
+    """What `release` freed or, in a dry run, expects to free. `kept` names the models it kept.
 
     >>> dx.release(dry_run=True)
     Would free 0 B of hidden references and 0 B of cache.
@@ -28,6 +31,7 @@ class Released:
     dropped: tuple[str, ...]
     dry_run: bool
     notes: tuple[str, ...]
+    kept: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         names = some(self.dropped, _MAX_NAMED)
@@ -42,19 +46,22 @@ class Released:
         return "\n".join(printable(row) for line in lines if line for row in line.split("\n"))
 
 
-def release(device: object = None, *, dry_run: bool = False) -> Released:
+def release(device: object = None, *, dry_run: bool = False, keep_models: bool = True) -> Released:
     """Drop the outputs and tracebacks that hold GPU memory, collect, and empty the caches.
 
     `device` narrows it to one GPU, or with "cpu" turns it to host arrays. Your own variables are
-    never touched: the result says what they keep. A dry run only predicts the bytes.
+    never touched: the result says what they keep. A model that only an output or a traceback holds
+    gets a new variable and stays, unless `keep_models` is false. A dry run only predicts.
 
     >>> dx.release(dry_run=True).reference_bytes
     0
     """
-    freed = drop_hidden(place := place_of(device), dry_run=dry_run)
-    if not dry_run and place != HOST:
-        forget_failure(only_of_memory=True)
-    notes = []
+    place = place_of(device)
+    ran_out = place != HOST and last_error_is_of_memory()
+    freed = drop_hidden(place, dry_run=dry_run, keep_models=keep_models, ran_out=ran_out)
+    if ran_out and not dry_run:
+        forget_failure()
+    notes = _kept_models(freed.kept, place, dry_run=dry_run)
     if freed.ends_debugging:
         notes.append(f"%debug for the last error {'would be' if dry_run else 'is'} gone.")
     if dry_run and freed.unnamed_bytes:
@@ -73,8 +80,33 @@ def release(device: object = None, *, dry_run: bool = False) -> Released:
             + (", or it was never resident." if place == HOST else ".")
         )
     # After an error the user will try again, and still needs the model.
-    notes += what_remains(*freed.remains, may_delete=not freed.ends_debugging)
+    notes += what_remains(*freed.remains, may_delete=not (freed.ends_debugging or freed.kept))
     notes += dict.fromkeys(map(unreadable, freed.unavailable))  # each device has the same
     if freed.problem:
         notes.append(freed.problem)
-    return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes))
+    names = tuple(dict.fromkeys(model.variable for model in freed.kept))
+    return Released(
+        freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes), names
+    )
+
+
+def _kept_models(models: tuple[KeptModel, ...], place: str | None, *, dry_run: bool) -> list[str]:
+    if not models:
+        return []
+    notes = [
+        f"{'Would keep' if dry_run else 'Kept'} the model from {model.origin} as"
+        f" `{model.expression}` ({model.kind}, {size(model.bytes)})."
+        for model in models[:_MAX_NAMED]
+    ]
+    if rest := models[_MAX_NAMED:]:
+        held = size(sum(model.bytes for model in rest))
+        notes.append(f"`{rest[0].variable}` has {len(rest):,} more ({held}).")
+    everything, them = (
+        free_magic(is_host=place == HOST, with_models=True),
+        "it" if len(models) == 1 else "them",
+    )
+    if dry_run:
+        return [*notes, f"{as_cell([everything])} would drop {them} too."]
+    names = ", ".join(dict.fromkeys(model.variable for model in models))
+    edit = Edit(f"If you do not need {them}:", f"del {names}\n{as_cell([everything])}")
+    return [*notes[:-1], with_steps(notes[-1], [edit])]

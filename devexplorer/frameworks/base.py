@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from devexplorer.frameworks.history import History
-    from devexplorer.model.failure import Phase
+    from devexplorer.model.failure import Step as FailedStep
     from devexplorer.model.memory import Role
     from devexplorer.model.records import Machine
     from devexplorer.model.setup import Framework
@@ -54,15 +54,14 @@ class ArrayRef(NamedTuple):
     kind: str | None = None  # of its memory, where the framework knows
     role: Role | None = None  # if the array alone tells
     is_trainable: bool = False
+    is_view: bool = False  # of a tensor with a graph
 
 
 class Progress(NamedTuple):
-    """How far a failed call had come: its phase, the share of it done, and its optimizer."""
+    """How far a failed call had come, with the optimizer that it was in."""
 
-    phase: Phase
-    share_done: float | None = None
+    step: FailedStep
     optimizer: object = None
-    is_evaluating: bool = False
     hooks: tuple[object, ...] = ()  # the functions that its model calls on each pass
 
 
@@ -101,6 +100,8 @@ class Adapter:
     # For each pattern of a class's full name, the role of the arrays under each attribute of its
     # instances; or with "", of all that they hold.
     roles: ClassVar[dict[str, dict[str, Role]]] = {}
+    # The patterns for the full names of its models' classes.
+    model_types: ClassVar[tuple[str, ...]] = ()
     # The attribute by which other libraries' arrays offer themselves to `describe_foreign`.
     array_protocol: ClassVar[str | None] = None
     has_only_host_arrays: ClassVar[bool] = False
@@ -213,6 +214,14 @@ class Adapter:
         """How far a call had come, from the finished frames of its error, outermost first."""
         return None
 
+    def is_building_a_model(self, frame: FrameType) -> bool:
+        """Whether this finished frame was making a model, which is then not whole."""
+        return False
+
+    def is_bare_weights(self, obj: object, path: str) -> bool:
+        """Whether it is a model's weights, in a container that is no model."""
+        return False
+
     def place_at(self, address: int) -> str | None:
         """The place of an address, if it is in this framework's memory on its own devices."""
         return None
@@ -243,6 +252,9 @@ class Adapter:
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         """Those of `dx.actions` that the framework has on this device, by name."""
         return {}
+
+    def drop_training_state(self, obj: object) -> None:
+        """Free the gradient, the graph or the optimizer state that a part of a model keeps."""
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
         """Its cuFFT plans on the device."""

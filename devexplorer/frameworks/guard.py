@@ -37,7 +37,7 @@ _READS = {
     ACTIONS: "actions",
     ALLOCATOR: "own_ordinals changeable_ordinals read_allocator owns_cuda_pools",
     ARRAYS: "array_types untracked_types describe_array describe_foreign array_steps"
-    " place_at caches",
+    " place_at caches is_building_a_model is_bare_weights",
     BUILD: "refine_build",
     DEVICES: "device_name has_own_devices uses_own_devices read_devices",
     FAILED_STEP: "progress",

@@ -31,7 +31,9 @@ class Jax(Adapter):
         r"flax\.nnx\.\w+\.BatchStat": {"": "buffer"},
         r"flax\.nnx\.\w+\.Cache": {"": "kv cache"},
         r"optax\..*State|flax\.nnx\..*\.OptState": {"": "optimizer state"},
+        r"equinox\..*\.Module": {"": "parameter"},
     }
+    model_types = (r"flax\.training\.train_state\.TrainState", r"(flax\.nnx|equinox)\..*\.Module")
 
     @classmethod
     def read_build(cls, package: Path, site_folders: list[Path]) -> Framework:
@@ -42,6 +44,10 @@ class Jax(Adapter):
             "cuda" if major else "rocm" if "rocm" in plugins else None if from_conda else "cpu"
         )
         return Framework(cls.name, version_of(package), backend=backend, cuda_version=major)
+
+    def is_bare_weights(self, obj: object, path: str) -> bool:
+        """JAX has no type for them, but nearly all code calls them `params`."""
+        return path.rstrip("']").endswith("params")
 
     def _backends(self) -> dict[str, Any]:
         """The back ends that are up already: `jax.devices()` would start them."""

@@ -26,8 +26,8 @@ def _who(_shell: Any, device: str | None = None) -> None:
     publish_display_data({"text/plain": "\n".join(plain), "text/html": markup})
 
 
-def _free(_shell: Any, device: str | None = None, dry_run: bool = False) -> None:
-    print(dx.release(device, dry_run=dry_run))
+def _free(_shell: Any, device: str | None = None, dry_run: bool = False, all: bool = False) -> None:
+    print(dx.release(device, dry_run=dry_run, keep_models=not all))
 
 
 def _where(shell: Any, expression: str) -> None:
@@ -52,6 +52,7 @@ COMMANDS = {
         _free,
         _DEVICE,
         Option("--dry-run", "say what would be freed, and change nothing", short="-n"),
+        Option("--all", "also drop a model that only an output or a traceback holds"),
     ),
     "where": Command(
         "say where an array, or a model's arrays, live",

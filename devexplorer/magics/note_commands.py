@@ -14,7 +14,4 @@ def _switch(_shell: Any, state: str) -> None:
 _STATE = Option(
     "state", "whether a GPU error gets a note under it", "on|off", choices=("on", "off")
 )
-COMMANDS = {
-    "notes": Command("turn the notes under GPU errors on or off", _switch, _STATE),
-    "oom": Command("the same as %gpu notes", _switch, _STATE),
-}
+COMMANDS = {"notes": Command("turn the notes under GPU errors on or off", _switch, _STATE)}

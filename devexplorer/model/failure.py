@@ -5,16 +5,17 @@ from typing import Literal
 
 from devexplorer.model.fields import DeviceId, Message, Private, Prose, Text, UserName
 from devexplorer.model.memory import Allocator, LiveArrays, Role, RoleTotal
+from devexplorer.model.training import Trainer
 
 Phase = Literal["loading", "forward", "backward", "optimizer step", "generation"]
 # What the failed code does with a name. In its loop, it "collects" by appending or concatenating,
 # and "updates" in place or from the old value. It has "assigned" the name above the failing line,
 # or else what the name holds is "stale", from an earlier run.
-Use = Literal["unused", "read", "collected", "updated", "assigned", "stale"]
-# An array that can be assigned to; a list of nothing but arrays; a list or a dict whose arrays are
-# in plain containers; any other container; or none of these.
-Form = Literal["array", "arrays", "list", "dict", "container", "other"]
-CONTAINERS = ("arrays", "list", "dict", "container")
+Use = Literal["read", "collected", "updated", "assigned", "stale"]
+# One array; a list of nothing but arrays; a list, a dict or a tuple whose graphs' tensors are in
+# plain containers; any other container; a function under `lru_cache`; or none of these.
+Form = Literal["array", "arrays", "list", "dict", "tuple", "container", "cache", "other"]
+CONTAINERS = ("arrays", "list", "dict", "container", "cache")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,21 +50,28 @@ class Keeper:
     keeps_graph: bool = False
     passes: int = 0  # how often its graphs ran through the same weights
     function: Text | None = None  # if `variable` is a local of the failed call
-    use: Use = "unused"
+    use: Use | None = None
+    has_views: bool = False  # among the tensors that keep graphs, which `detach_` refuses
+    expression: Prose | None = None  # for a module's global: how the notebook would type `path`
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
     """Variables whose deletion, all together, frees `bytes`. Most of those have `role`."""
 
-    variables: tuple[Text, ...]
+    variables: tuple[Prose, ...]
     bytes: int
     role: Role
+    expressions: tuple[Prose, ...] = ()  # how the notebook would type them
+    weight_bytes: int = 0  # of models that nothing else holds
+    is_in_outputs: bool = False  # outputs or tracebacks hold those models too
+    is_added_to: bool = False  # by the failed code, as a sweep adds each run
+    function: Text | None = None  # if they are locals of the failed call
 
 
 @dataclass(frozen=True, slots=True)
 class Pin:
-    """Tensors that keep `cached_bytes` from going back to the driver, as an item of a list."""
+    """Tensors that keep `cached_bytes` from going back to the driver."""
 
     expression: Prose
     bytes: int
@@ -79,7 +87,13 @@ class Step:
     optimizer: Prose | None = None  # the variable that names it
     is_evaluating: bool = False  # the model is in eval mode
     is_in_comprehension: bool = False  # or in a generator, whose results die with the error
-    is_optimizer_fixed: bool = False  # as in a tuple, where no other can take its place
+    batch_size: int | None = None  # or the number of prompts
+    is_checkpointing: bool = False
+    # The variable that names the model, if that has a method to turn on gradient checkpointing.
+    checkpointable: Prose | None = None
+    has_partial_state: bool = False  # the optimizer has made only a part of one weight's state
+    has_foreach: bool = True  # the optimizer updates all weights at once, through a copy of them
+    trainer: Trainer | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +127,11 @@ class MemoryFailure:
     problem: Message | None = None  # why the holders are unknown, in whole or in part
     arrays: LiveArrays | None = None
     roles: tuple[RoleTotal, ...] = ()
-    trainable_bytes: int = 0
-    unused: Group | None = None  # the largest that the failed code has no need of
+    # Of `roles`: what the failed step did not use, activations aside; what only its error holds.
+    spare_roles: tuple[RoleTotal, ...] = ()
+    error_roles: tuple[RoleTotal, ...] = ()
+    trainable_bytes: int = 0  # of the failed step's model
+    hidden_weight_bytes: int = 0  # of other models, which only outputs and earlier errors hold
+    groups: tuple[Group, ...] = ()  # the largest that the failed step was not using
     keepers: tuple[Keeper, ...] = ()
     pins: tuple[Pin, ...] = ()

@@ -27,6 +27,7 @@ Symptom = Literal[
     "several CuPys",
     "foreign extension",
     "missing library",
+    "launcher",
     "bad fork",
     "shared memory",
     "assert",
@@ -36,6 +37,7 @@ Symptom = Literal[
     "saved elsewhere",
     "invalid ordinal",
     "out of memory",
+    "partial optimizer state",
     "old container toolkit",  # from here on, each has many causes, or is only a warning
     "no device",
     "not available",
@@ -64,7 +66,6 @@ class Stray:
     line: int
     function: Text | None = None
     is_attribute: bool = False  # of a layer, where `.to()` misses it
-    is_reassigned: bool = False  # by the failed cell, so that moving it beforehand would not last
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,8 @@ Role = Literal[
 ]
 # A storage that could have several, such as a weight that a graph saved, has the first.
 ROLES: tuple[Role, ...] = get_args(Role)
+WEIGHT_ROLES: tuple[Role, ...] = ("parameter", "buffer")
+MODEL_ROLES: tuple[Role, ...] = (*WEIGHT_ROLES, "gradient", "optimizer state")
 FFT_PLANS = "cuFFT plan cache"  # a `Share.variable`
 
 

@@ -7,8 +7,10 @@ wordings, and so must stay as they are when today's messages change.
 import re
 from typing import Any
 
+from devexplorer.model.memory import MODEL_ROLES
 from devexplorer.model.missing import Cause
 from devexplorer.model.unavailable import ALLOCATOR, PROCESSES, REPORT, STREAMS
+from devexplorer.model.variable_paths import as_typed
 
 # The first pattern that is found wins.
 _CAUSES = {
@@ -35,11 +37,35 @@ def migrate(document: dict[str, Any]) -> None:
         setup = machine.get("setup")
         if isinstance(setup, dict) and (symptom := _SYMPTOMS.get(str(setup.get("symptom")))):
             machine.setdefault("errors", [{"symptom": symptom}])  # of the kernel's last error
+        if isinstance(failure := machine.get("memory_failure"), dict):
+            _convert_failure(failure)
 
 
 def _objects(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
     items = parent.get(key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _convert_failure(failure: dict[str, Any]) -> None:
+    """One group was called `unused`, and a pin was the item of a list in a fix's code."""
+    for keeper in _objects(failure, "keepers"):
+        if keeper.get("use") == "unused":
+            del keeper["use"]
+    for pin in _objects(failure, "pins"):
+        if isinstance(expression := pin.get("expression"), str):
+            pin["expression"] = expression.removeprefix("*").removesuffix(".parameters()")
+    if isinstance(group := failure.pop("unused", None), dict):
+        names = group.get("variables")
+        if isinstance(names, list):
+            group["expressions"] = [as_typed(str(name), str(name)) for name in names]
+        if group.get("role") in MODEL_ROLES:  # how much of it is weights was not saved
+            group["weight_bytes"] = group.get("bytes")
+        total = {
+            "device": failure.get("device"),
+            "role": group.get("role"),
+            "bytes": group.get("bytes"),
+        }
+        failure |= {"groups": [group], "spare_roles": [total]}
 
 
 def _add_cause(entry: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from devexplorer.model.fields import (
     DeviceId,
+    Keyword,
     Mark,
     Prose,
     Text,
@@ -155,6 +156,7 @@ class Setup:
     has_sycl: bool = False
     # The imported packages that may use a GPU on which no known allocator holds memory.
     unseen_users: tuple[Text, ...] = ()
+    training_libraries: tuple[Keyword, ...] = ()  # those that are imported
 
     @property
     def allocation(self) -> str | None:

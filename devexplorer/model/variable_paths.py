@@ -11,7 +11,7 @@ _PATH_PARTS = (
     *(*_STEPS, ast.Slice, ast.Constant, ast.Tuple, ast.Load),
     *(ast.UnaryOp, ast.unaryop, ast.BinOp, ast.operator),
 )
-_PATH_CALLS = ("globals", "list", "getattr", "values", "parameters")
+_PATH_CALLS = ("globals", "list", "getattr", "values")
 
 
 def is_name(text: str) -> bool:

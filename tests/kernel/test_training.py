@@ -5,17 +5,18 @@ import importlib.util
 import pytest
 
 from tests.support import simulated
+from tests.support.keeping_cases import KeepingCases
 from tests.support.kernel import kernel_in_new_folder
+from tests.support.library_cases import LibraryCases
 from tests.support.notebook import Notebook
-from tests.support.training_cases import TrainingCases
-from tests.support.usage_cases import UsageCases
+from tests.support.training_cases import TrainingCases, WholeCardCases
 
 pytestmark = pytest.mark.xdist_group("training")  # they share a kernel, for its imports
 
 
 @pytest.fixture(scope="module")
 def shared_kernel(driver_libraries):
-    for name in ("torch", "transformers"):
+    for name in ("torch", "transformers", "accelerate", "lightning"):
         if importlib.util.find_spec(name) is None:
             pytest.skip(f"needs {name}")
     with kernel_in_new_folder(
@@ -25,7 +26,7 @@ def shared_kernel(driver_libraries):
         yield kernel
 
 
-class TestOnTheHost(TrainingCases, UsageCases):
+class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
     @pytest.fixture
     def notebook(self, shared_kernel):
         notebook = Notebook(shared_kernel)
@@ -54,7 +55,7 @@ class TestOnTheHost(TrainingCases, UsageCases):
             "        for _ in range(count): tasks.create_task(work())"
         )
         (note,) = notebook.kernel.attempt(f"await main({count})").shown("text/plain")
-        assert ": kept in work() keeps" in note
+        assert ": `kept` in work() holds" in note
         notebook.run("%gpu free")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
 
@@ -70,11 +71,11 @@ class TestOnTheHost(TrainingCases, UsageCases):
         notebook.run(cell.format(".item()"))
 
     @pytest.mark.parametrize("name", ["bert-base", "loss_0.1", "gpt.small", "loss_\u00b5"])
-    def test_a_variable_made_through_globals_is_deleted_with_the_rest(self, notebook, name):
+    def test_a_variable_made_through_globals_is_detached_with_the_rest(self, notebook, name):
         notebook.run(f"model = mlp(); globals()[{name!r}] = model(inputs(0.05)).mean()")
         notebook.run(cell := "out = model(inputs(0.6)).mean()")
         notebook.follow(notebook.fail(cell).fix)
-        assert notebook.value(f"{name!r} in globals()") is False
+        assert notebook.value(f"globals()[{name!r}].requires_grad") is False
         notebook.run(cell)
 
     @pytest.mark.parametrize(
@@ -94,51 +95,36 @@ class TestOnTheHost(TrainingCases, UsageCases):
         finding = notebook.fail(
             "for _ in range(40): globals()[f'outputs_{run}'].append(block(0.04))"
         )
-        assert "does not use" not in finding.summary
+        assert "did not use" not in finding.summary
         notebook.follow(finding.fix)
         assert notebook.value("len(outputs_1)") > 0
 
-    @pytest.mark.parametrize(("share", "name"), [(0.22, "opt_0.1"), (0.26, "gpt.opt")])
-    def test_an_optimizer_made_through_globals(self, notebook, share, name):
-        opt = f"globals()[{name!r}]"
-        notebook.run(f"model = heavy({share})")
-        notebook.run(f"{opt} = torch.optim.AdamW(model.parameters(), foreach=True)")
-        cell = f"model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); {opt}.step()"
-        notebook.follow(notebook.fail(cell).fix)
-        notebook.run(f"for _ in range(2): {opt}.zero_grad(); {cell}")
-
-    def test_an_unused_model_made_through_globals_is_deleted(self, notebook):
-        notebook.run("model = mlp(); globals()['bert-base'] = heavy(0.6)")
-        cell = "model(inputs(0.6)).mean().backward()"
-        notebook.follow(notebook.fail(cell).fix)
-        notebook.run(cell)
-
     @pytest.mark.parametrize(
-        ("share", "keep", "opt", "printed"),
+        ("keep", "opt"),
         [
-            (0.26, "opts = {{heavy: {}}}", "opts[heavy]", "list(opts.values())[0]"),
-            (0.26, "runs = {{'a': (model, {})}}", "runs['a'][1]", "runs['a'][1]"),
+            ("globals()['gpt.opt'] = {}", "globals()['gpt.opt']"),
+            ("opts = {{heavy: {}}}", "opts[heavy]"),
+            ("runs = {{'a': (model, {})}}", "runs['a'][1]"),
         ],
     )
-    def test_an_optimizer_without_a_plain_name(self, notebook, share, keep, opt, printed):
-        notebook.run(f"model = heavy({share})")
+    def test_an_optimizer_without_a_plain_name(self, notebook, keep, opt):
+        notebook.run("model = heavy(0.22)")
         notebook.run(keep.format("torch.optim.AdamW(model.parameters(), foreach=True)"))
         cell = f"model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); {opt}.step()"
         fix = notebook.fail(cell).fix
-        assert "Give the optimizer a plain name" in fix
         notebook.follow(fix)
-        assert notebook.value(f"len({opt}.state)") > 0
+        notebook.choose(fix, "for group")
+        notebook.run(f"for _ in range(2): {opt}.zero_grad(); {cell}")
 
-        notebook.run(f"opt = {opt}")
-        notebook.follow(fix.replace("#     ", "").replace(printed, "opt"))
-        notebook.run("for _ in range(2): opt.zero_grad(); " + cell.replace(opt, "opt"))
+    def test_an_earlier_model_made_through_globals_can_be_deleted(self, notebook):
+        notebook.run("model = mlp(); globals()['bert-base'] = heavy(0.6)")
+        fix = notebook.fail(cell := "model(inputs(0.6)).mean().backward()").fix
+        notebook.follow(fix)
+        notebook.choose(fix, "del globals()['bert-base']")
+        notebook.run(cell)
 
-    def test_a_failure_with_a_frozen_optimizer_is_saved(self, notebook, tmp_path):
-        notebook.run("from dataclasses import make_dataclass; model = heavy(0.26)")
-        notebook.run("Run = make_dataclass('Run', ['opt'], frozen=1)")
-        notebook.run("run = Run(torch.optim.AdamW(model.parameters(), foreach=True))")
-        cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); run.opt.step()"
-        fix = notebook.fail(cell).fix
-        assert "Give the optimizer a plain name" in fix
-        notebook.run(f"saved = dx.snapshot().save({str(tmp_path / 's.json')!r})")
-        assert fix in notebook.value("[finding.fix for finding in dx.doctor(dx.load(saved))]")
+    def test_a_failure_under_a_trainer_is_saved(self, lab, tmp_path):
+        lab.run("model = deep_llama(0.3); trainer = hf_trainer(model, rows(8, 8))")
+        fix = lab.fail("trainer.train()").fix
+        lab.run(f"saved = dx.snapshot().save({str(tmp_path / 's.json')!r})")
+        assert fix in lab.value("[finding.fix for finding in dx.doctor(dx.load(saved))]")

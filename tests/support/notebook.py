@@ -10,12 +10,15 @@ MIB = 2**20
 _CLEAR = """
 import sys, torch
 if torch.cuda.is_initialized(): torch._C._cuda_clearCublasWorkspaces()
-%gpu free
-sys.modules.pop("tests.support.training", None);  # so that it measures the card again
+for name in ("tests.support.training", "tests.support.libraries", "features"):
+    sys.modules.pop(name, None)  # so that the card is measured again
+%gpu free --all
+del name
 """
 _START = """
 import devexplorer as dx
 from tests.support.training import *
+from tests.support.inventory import inventory, lost_since
 from tests.support.notebook import compare_releases, unowned_share
 releases = compare_releases()
 """
@@ -26,8 +29,8 @@ def compare_releases():
     import devexplorer as dx
     from devexplorer.api.release import release
 
-    def compared(device=None, *, dry_run=False):
-        results = [release(device, dry_run=True), release(device, dry_run=dry_run)]
+    def compared(device=None, *, dry_run=False, **options):
+        results = [release(device, dry_run=each, **options) for each in (True, dry_run)]
         noted.append([[r.reference_bytes, r.reference_bytes + r.cache_bytes] for r in results])
         return results[1]
 
@@ -54,7 +57,7 @@ class Notebook:
     def clear(self):
         self.run("%load_ext devexplorer\n%reset -f")
         self.run(_CLEAR)
-        self.run(_START + "torch.cuda.set_per_process_memory_fraction(1.0)")
+        self.run(_START)
 
     def fail(self, cell):
         """The finding under a cell's error, which must also be the doctor's first."""
@@ -74,17 +77,36 @@ class Notebook:
         return SimpleNamespace(**fields)
 
     def follow(self, fix):
-        """Run a fix as printed. Gives what it printed."""
-        self.run("releases.clear()")
+        """Run a fix unread, which must leave the user everything. Gives what it printed."""
+        self.run("releases.clear(); had = inventory()")
         print(printed := self.run(fix).stdout)
+        assert self.value("lost_since(had)") == []
         ((predicted, freed),) = self.value("releases")
         assert predicted == pytest.approx(freed, rel=0.05, abs=64 * MIB)
         assert not [c for c in self.value("[f.code for f in dx.doctor()]") if c.startswith("oom")]
         return printed
 
+    def choose(self, fix, start):
+        """Type the one suggested edit that starts so, as it stands."""
+        return self.run(edit(fix, start)).stdout
+
 
 def divisor(finding):
-    return int(re.search(r"Divide .* by (\d+)", finding.fix)[1])
+    return int(re.search(r"Divide .*? by (\d+)", prose(finding.fix))[1])
+
+
+def prose(fix):
+    """A fix's comments, without their line breaks."""
+    return " ".join(line[2:] for line in fix.splitlines() if re.match(r"# \S", line))
+
+
+def edit(fix, start):
+    """The code to type for the one suggested edit that starts so."""
+    blocks = re.findall(r"(?m)(?:^#     .*\n?)+", fix)
+    (code,) = (
+        each for block in blocks if (each := re.sub(r"(?m)^#     ", "", block)).startswith(start)
+    )
+    return code.strip()
 
 
 def next_step(report):

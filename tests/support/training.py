@@ -1,6 +1,7 @@
 """Models and batches that are sized from the card. A test's kernel imports all of it.
 
-On the host's card a byte counts `SCALE` times, so widths are divided by its square root.
+On the host's card a byte counts `SCALE` times, so widths are divided by its square root. On the
+small card they are halved.
 """
 
 import sys
@@ -10,10 +11,14 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 _host = sys.modules.get("tests.support.host_card")
-DEVICE, SCALE, SHRINK = ("cpu", _host.SCALE, 16) if _host else ("cuda", 1, 1)
-CARD = torch.cuda.mem_get_info()[0]
+_small = sys.modules.get("tests.support.small_card")
+DEVICE, SCALE, SHRINK = ("cpu", _host.SCALE, 16) if _host else ("cuda", 1, 2 if _small else 1)
+if not _small:
+    torch.cuda.set_per_process_memory_fraction(1.0)
+CARD = _small.TOTAL - torch.cuda.memory_reserved() if _small else torch.cuda.mem_get_info()[0]
 WIDTH, TOKENS = 1024 // SHRINK, 512 // SHRINK
 torch.set_float32_matmul_precision("highest" if _host else "high")
+torch.manual_seed(0)
 
 
 def block(share):
@@ -88,6 +93,29 @@ def largest(work):
     """The batch at which a line through the peaks of `work(n)` reaches the card's size."""
     low, high = (peak_of(lambda n=n: work(n)) for n in (8, 12))
     return 8 + (CARD - low) * 4 / (high - low)
+
+
+def learns(loss_of, train):
+    """Whether training lowers this loss."""
+    with torch.no_grad():
+        before = float(loss_of())
+    train()
+    with torch.no_grad():
+        return float(loss_of()) < before
+
+
+def mlp_learns(model):
+    """Whether two steps on a small batch lower its loss, and every weight has a gradient."""
+    x, optimizer = inputs(0.001), torch.optim.SGD(model.parameters(), 0.1)
+
+    def train():
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(x).mean().backward()
+            optimizer.step()
+
+    has_learned = learns(lambda: model(x).mean(), train)
+    return has_learned and all(weight.grad is not None for weight in model.parameters())
 
 
 def tensors_in(container):

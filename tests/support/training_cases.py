@@ -1,13 +1,11 @@
 """Real models that run out of memory, for both the host's card and a real one.
 
-A subclass provides `notebook`, a `Notebook`, and `neighbour`, which takes a share of the card.
+A subclass provides `notebook`, a `Notebook`.
 """
-
-import re
 
 import pytest
 
-from tests.support.notebook import divisor, next_step
+from tests.support.notebook import divisor, edit, next_step, prose
 
 TRAIN = """
 for _ in range(2):
@@ -38,6 +36,12 @@ LEAKS = {
         ".item()",
     ),
     "a small dict": ("kept = {}", "kept[f'run{{_}}'] = model(inputs(0.16)).mean(){}", ".item()"),
+    "views": ("kept = []", "kept.append(model(inputs(0.04)).mean(0)[:1]{})", ".detach()"),
+    "records with weights": (
+        "kept = []",
+        "kept.append((model[0][0].bias, model(inputs(0.04)).mean(){}))",
+        ".item()",
+    ),
     "outputs on the host": ("kept = []", "kept.append(model(inputs(0.04)){}.cpu())", ".detach()"),
     "dict of lists": (
         "kept = {'loss': []}",
@@ -66,7 +70,7 @@ class TrainingCases:
         notebook.run(f"model = mlp(); {start}")
         finding = notebook.fail(f"for _ in range(40): {line.format('')}")
         assert finding.code == "oom-leak"
-        assert "forward pass: kept" in finding.summary
+        assert "forward pass: `kept" in finding.summary
         assert cure in finding.fix
         shares = "dx.holders(by='variable').set_index('variable')"
         assert notebook.value(f"{shares}.activation_bytes['kept'] / CARD") > 0.75
@@ -75,6 +79,23 @@ class TrainingCases:
         assert notebook.value(values) == before
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
         notebook.run(f"for _ in range(40): {line.format(cure)}")
+        assert notebook.value("mlp_learns(model)")
+
+    def test_records_of_views_are_replaced_only_by_choice(self, notebook):
+        notebook.run("model = mlp(); kept = []; bias = model[-1][0].bias")
+        record = "{'bias': bias, 'mean': model(inputs(0.04)).mean(0)[0]}"
+        finding = notebook.fail(f"for _ in range(40): kept.append({record})")
+        notebook.follow(finding.fix)
+        notebook.choose(finding.fix, "import torch\nkept[:] =")
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.1
+        assert notebook.value("[kept[0]['bias'] is bias, mlp_learns(model)]") == [True, True]
+
+    def test_a_graph_that_the_cell_backpropagates_through_stays(self, notebook):
+        notebook.run("encoder = mlp(); model = mlp(); prefix = encoder(inputs(0.3)).mean(0)")
+        finding = notebook.fail((cell := "model(inputs({}) + prefix).mean().backward()").format(1))
+        notebook.follow(finding.fix)
+        notebook.run(cell.format(1 / divisor(finding)))
+        assert notebook.value("encoder[-1][0].bias.grad is not None")
 
     def test_a_leak_in_a_comprehension(self, notebook):
         cell = "model = mlp(); losses = [model(inputs(0.04)).mean(){} for _ in range(40)]"
@@ -119,7 +140,10 @@ class TrainingCases:
         )
         finding = notebook.fail("with torch.no_grad():\n    while True: model(inputs(0.1))")
         assert finding.code == "oom-leak"
-        assert "kept[:] = [t.detach().cpu() for t in kept]" in finding.fix
+        assert "`kept` holds" in finding.summary
+        notebook.follow(finding.fix)
+        notebook.choose(finding.fix, "kept.clear()")
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
 
     def test_evaluation_without_no_grad(self, notebook):
         finding = notebook.fail("model = mlp().eval(); model(inputs(1.7)).mean().item()")
@@ -132,7 +156,7 @@ class TrainingCases:
         notebook.run("model = mlp()\n" + train.format("model(inputs(0.04)).mean()"))
         finding = notebook.fail("train()")
         assert finding.code == "oom-leak"
-        assert "losses in train() keeps" in finding.summary
+        assert "`losses` in train() holds" in finding.summary
         notebook.follow(finding.fix)
         notebook.run(train.format("model(inputs(0.04)).mean().item()") + "\ntrain()")
 
@@ -140,7 +164,7 @@ class TrainingCases:
         notebook.run("model = mlp()\nloss = model(inputs(0.6)).mean()")
         finding = notebook.fail(cell := "loss = model(inputs(0.6)).mean()")
         assert finding.code == "oom-leak"
-        assert "del loss" in finding.fix
+        assert "\nloss.detach_();\n" in finding.fix
         notebook.follow(finding.fix)
         notebook.run(cell)
 
@@ -148,32 +172,14 @@ class TrainingCases:
         notebook.run("old = heavy(0.6); old_opt = torch.optim.SGD(old.parameters()); model = mlp()")
         finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
         assert finding.code == "oom-leak"
-        assert "del old, old_opt" in finding.fix
         notebook.follow(finding.fix)
+        notebook.choose(finding.fix, "del old, old_opt")
         notebook.run(cell)
 
     def test_hidden_references(self, notebook):
         notebook.run("model = mlp()\nmodel(inputs(0.6)).mean()")
         finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
         assert finding.code == "oom-hidden"
-        notebook.follow(finding.fix)
-        notebook.run(cell)
-
-    def test_too_large_beside_a_small_neighbour(self, notebook, neighbour):
-        neighbour(0.02)
-        notebook.run("model = mlp()")
-        finding = notebook.fail("model(inputs(1.7)).mean().backward()")
-        assert finding.code == "oom-too-large"
-        assert notebook.value("dx.release(dry_run=True).reference_bytes / CARD") > 0.85
-        notebook.follow(finding.fix)
-        notebook.run(f"model(inputs(1.7 / {divisor(finding)})).mean().backward()")
-
-    def test_a_large_neighbour(self, notebook, neighbour):
-        end = neighbour(0.7)
-        notebook.run("model = mlp()")
-        finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
-        assert finding.code == "oom-other-process"
-        end(finding)
         notebook.follow(finding.fix)
         notebook.run(cell)
 
@@ -190,8 +196,8 @@ class TrainingCases:
         assert "optimizer state" in finding.evidence
         report = notebook.follow("%gpu free")
         assert "of activations" in report
-        assert re.match("del (out, loss|loss, out) ", next_step(report))
         notebook.follow(next_step(report))
+        notebook.choose(next_step(report), "del out")
         notebook.run(f"n //= {divisor(finding)}" + TRAIN)
 
         finding = notebook.fail("n = int(3 * forward)" + TRAIN)
@@ -201,21 +207,30 @@ class TrainingCases:
         notebook.follow(finding.fix)
         notebook.run(f"n //= {divisor(finding)}" + TRAIN)
 
-    @pytest.mark.parametrize(("share", "cure"), [(0.26, "Adafactor"), (0.22, "foreach")])
+    @pytest.mark.parametrize(("share", "cure"), [(0.26, "Adafactor"), (0.22, "for group")])
     def test_a_model_that_is_too_large_at_any_batch(self, notebook, share, cure):
         notebook.run(f"model = heavy({share})")
-        notebook.run("opt = torch.optim.AdamW(model.parameters(), foreach=True)")
+        notebook.run("opt = torch.optim.AdamW(model.parameters(), 1e-5, foreach=True)")
         notebook.run("scheduler = torch.optim.lr_scheduler.StepLR(opt, 10)")
         cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); opt.step()"
         finding = notebook.fail(cell)
         assert finding.code == "oom-model-too-large"
         assert "in the optimizer step" in finding.summary
-        assert cure in finding.fix
         roles = notebook.value("(dx.holders(by='role').set_index('role').bytes / CARD).to_dict()")
         assert [roles["parameter"], roles["gradient"]] == pytest.approx([share] * 2, abs=0.01)
         assert sum(roles.values()) <= 1
         notebook.follow(finding.fix)
-        notebook.run(f"for _ in range(2): opt.zero_grad(); {cell}")
+        if cure == "Adafactor":
+            notebook.run("del scheduler")
+            notebook.choose(finding.fix, "del opt")
+            notebook.run(f"opt = {edit(finding.fix, 'torch.optim.Adafactor')}")
+        else:
+            notebook.choose(finding.fix, cure)
+        notebook.run(
+            "x = torch.randn(1, 8 * WIDTH, device=DEVICE)\n"
+            "def step(): opt.zero_grad(); model(x).sum().backward(); opt.step()"
+        )
+        assert notebook.value("learns(lambda: model(x).sum(), lambda: [step(), step()])")
 
     def test_a_kv_cache_that_is_too_large(self, notebook):
         notebook.run("model = llama(vocabulary=256, inner=256, kv_heads=32)")
@@ -227,15 +242,10 @@ class TrainingCases:
         finding = notebook.fail(cell.format(1))
         assert finding.code == "oom-too-large"
         assert "during generation: the KV cache is too large" in finding.summary
+        assert "Divide the prompts" in prose(finding.fix)
+        assert "tokens" not in finding.fix
         notebook.follow(finding.fix)
         notebook.run(cell.format(divisor(finding)))
-
-    def test_a_limit(self, notebook):
-        notebook.run("model = mlp(); torch.cuda.set_per_process_memory_fraction(0.3)")
-        finding = notebook.fail(cell := "model(inputs(0.5)).mean().backward()")
-        assert finding.code == "oom-capped"
-        notebook.follow(finding.fix)
-        notebook.run(cell)
 
     def test_loading_the_extension_after_the_failure(self, notebook):
         notebook.run("%unload_ext devexplorer\nmodel = mlp(); losses = []")
@@ -244,7 +254,7 @@ class TrainingCases:
         ).error
         (note,) = notebook.run("%load_ext devexplorer").shown("text/plain")
         assert notebook.first_finding().summary in note
-        assert "losses keeps" in note
+        assert "`losses` holds" in note
 
     def test_free_says_who_holds_the_rest(self, notebook):
         notebook.run("model = heavy(0.1); opt = torch.optim.AdamW(model.parameters())")
@@ -252,9 +262,10 @@ class TrainingCases:
         assert notebook.value("dx.holders().query('role == \"parameter\"').path[0:1].tolist()") == [
             "model[0].weight"
         ]
-        report = notebook.follow("del model\n%gpu free")
+        notebook.run("del model")
+        report = notebook.follow("%gpu free")
         assert "remains, held by opt" in report
-        notebook.follow(next_step(report))
+        notebook.choose(next_step(report), "del opt")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.01
 
     @pytest.mark.parametrize("kind", STEPS)
@@ -324,3 +335,33 @@ class TrainingCases:
         for step, why in (("block(2)", "Not even step(1)"), ("block(0.01)", "does not grow")):
             assert why in notebook.kernel.attempt(f"dx.max_batch(lambda n: {step})").error
         assert "running step(2)" in notebook.kernel.attempt("dx.max_batch(lambda n: 1 / 0)").error
+
+
+class WholeCardCases:
+    """A subclass also provides `neighbour`, which takes a share of the card."""
+
+    def test_too_large_beside_a_small_neighbour(self, notebook, neighbour):
+        neighbour(0.02)
+        notebook.run("model = mlp()")
+        finding = notebook.fail("model(inputs(1.7)).mean().backward()")
+        assert finding.code == "oom-too-large"
+        assert notebook.value("dx.release(dry_run=True).reference_bytes / CARD") > 0.85
+        notebook.follow(finding.fix)
+        notebook.run(f"model(inputs(1.7 / {divisor(finding)})).mean().backward()")
+
+    def test_a_large_neighbour(self, notebook, neighbour):
+        end = neighbour(0.7)
+        notebook.run("model = mlp()")
+        finding = notebook.fail(cell := "model(inputs(0.6)).mean().backward()")
+        assert finding.code == "oom-other-process"
+        end(finding)
+        notebook.follow(finding.fix)
+        notebook.run(cell)
+
+    def test_a_limit(self, notebook):
+        notebook.run("model = mlp(); torch.cuda.set_per_process_memory_fraction(0.3)")
+        finding = notebook.fail(cell := "model(inputs(0.5)).mean().backward()")
+        assert finding.code == "oom-capped"
+        notebook.follow(finding.fix)
+        notebook.choose(finding.fix, "torch.cuda.set_per_process_memory_fraction")
+        notebook.run(cell)

@@ -5,10 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from devexplorer.analysis.doctor.commands import in_a_terminal
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity
 from devexplorer.analysis.doctor.installs import LEAST_DRIVERS, driver_cuda, install
 from devexplorer.analysis.hardware_facts import capability_of
+from devexplorer.analysis.steps import (
+    Edit,
+    Note,
+    Pip,
+    Terminal,
+)
 from devexplorer.analysis.support import dotted, has_code_for, numbers, wheel_lacks
 from devexplorer.model.commands import file_name
 from devexplorer.model.records import Device, Machine
@@ -67,7 +72,7 @@ def other_python(machine: Machine) -> Iterator[Finding]:
             f"The kernel runs {setup.python}, but PATH leads to {setup.terminal_python}.",
             install(machine, "torch")  # PyPI's torch for Windows has no CUDA
             if machine.is_windows()
-            else "# Install with %pip, which uses the kernel's Python:\n%pip install torch",
+            else [Note("Install with %pip, which uses the kernel's Python:"), Pip("install torch")],
         )
 
 
@@ -79,14 +84,14 @@ def driver_too_old(machine: Machine) -> Iterator[Finding]:
             needed = needed[:1]
         if driver and needed > driver:
             least = LEAST_DRIVERS.get(needed[0])
+            upgrade = f"Have the driver upgraded{f' to {least} or later' if least else ''}"
             yield Finding(
                 "driver-too-old",
                 _severity(machine, build),
                 f"The driver is too old for {build.name}",
                 f"{_title(build)} was built for CUDA {build.cuda_version}, and the driver offers"
                 f" CUDA {dotted(driver)}. The version that nvcc prints does not matter.",
-                f"# Have the driver upgraded{f' to {least} or later' if least else ''}, or else:\n"
-                + install(machine, build.name),
+                [Note(f"{upgrade}, or else:"), *install(machine, build.name)],
                 needs_restart=build.imported,
             )
 
@@ -163,15 +168,17 @@ def mixed_libraries(machine: Machine) -> Iterator[Finding]:
             "warning",
             summary,
             f"{files}." + (f" LD_LIBRARY_PATH's {', '.join(entries)} chose it." if entries else ""),
-            (
-                "# Where Jupyter is started, or in the kernelspec; in a cell it has no effect:\n"
-                + in_a_terminal(f"export LD_LIBRARY_PATH={shlex.quote(kept)}")
-                if entries
-                else (
-                    "# Remove the stray copy, or import the framework that brings its own before"
+            [
+                Note("Where Jupyter is started, or in the kernelspec; in a cell it has no effect:"),
+                Terminal(f"export LD_LIBRARY_PATH={shlex.quote(kept)}"),
+            ]
+            if entries
+            else [
+                Edit(
+                    "Remove the stray copy, or import the framework that brings its own before"
                     " all others."
                 )
-            ),
+            ],
             needs_restart=True,
         )
     if shadows and not problems:
@@ -180,7 +187,7 @@ def mixed_libraries(machine: Machine) -> Iterator[Finding]:
             "info",
             "LD_LIBRARY_PATH has second copies of libraries that pip installed",
             f"None of them clashes with what is loaded. The copies: {'; '.join(shadows)}.",
-            "# Nothing, unless an import fails with an undefined symbol.",
+            [Note("Nothing, unless an import fails with an undefined symbol.")],
         )
 
 

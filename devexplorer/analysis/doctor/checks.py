@@ -93,6 +93,7 @@ def _knows_links(machine: Machine) -> bool:
 
 
 _BUILDS = Check("builds", "the frameworks' builds", "python -m torch.utils.collect_env", True)
+_SAVE = "devexplorer save machine.json --redact"  # the file is meant for someone else
 _READINGS = "each card's load, temperature and memory"
 # Each check, the test for its facts, and the least number of cards for which it applies.
 _Row = tuple[Check, Callable[[Machine], object], int]
@@ -101,7 +102,7 @@ _CHECKS: dict[str, tuple[_Row, ...]] = {
         (Check("driver", "the driver's version", "nvidia-smi", True), _knows_driver, 0),
         (Check("cards", _READINGS, "nvidia-smi", True), _each_card(_answers), 0),
         (
-            Check("CUDA", "whether CUDA starts", "devexplorer save machine.json", True),
+            Check("CUDA", "whether CUDA starts", _SAVE, True),
             _tried_cuda,
             0,
         ),
@@ -118,7 +119,7 @@ _CHECKS: dict[str, tuple[_Row, ...]] = {
         (_BUILDS, _knows_builds, 0),
     ),
     INTEL: (
-        (Check("cards", _READINGS, "devexplorer save machine.json", True), _each_card(_answers), 0),
+        (Check("cards", _READINGS, _SAVE, True), _each_card(_answers), 0),
         (_BUILDS, _knows_builds, 0),
     ),
 }

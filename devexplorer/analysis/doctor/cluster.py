@@ -5,22 +5,26 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.fleet import outliers
+from devexplorer.analysis.steps import (
+    Note,
+    Run,
+)
 from devexplorer.model.records import Machine
 from devexplorer.model.units import some
 
 # Code that gives a connected cluster's snapshot. We do not know the user's names for their own.
 _GATHER = {
-    "Dask": "from distributed import default_client\ndx.gather(default_client(){})",
-    "Ray": 'dx.gather("ray"{})',
+    "Dask": "import devexplorer, distributed\ndevexplorer.gather(distributed.default_client(){})",
+    "Ray": 'import devexplorer\ndevexplorer.gather("ray"{})',
 }
 
 
 def _gather_again(machine: Machine, arguments: str = "") -> str | None:
-    """A cell that asks the cluster again. A file has no cluster to ask."""
+    """Code that asks the cluster again. A file has no cluster to ask."""
     code = _GATHER.get("".join(machine.source.reports))
     if code is None or machine.source.file:
         return None
-    return f"import devexplorer as dx\n{code.format(arguments)}"
+    return code.format(arguments)
 
 
 def _some(items: list[str]) -> str:
@@ -32,13 +36,15 @@ def silent_workers(machine: Machine) -> Iterator[Finding]:
         f"{worker.name}: {worker.problem}" for worker in machine.workers if worker.problem
     ]:
         again = _gather_again(machine, ", timeout_seconds=120")
+        text = "Each must be running, and have devexplorer installed. Give slow ones longer"
         yield Finding(
             "silent-worker",
             "warning",
             f"{len(silent)} of {len(machine.workers)} workers gave no answer",
             _some(silent),
-            "# Each must be running, and have devexplorer installed. Give slow ones longer"
-            + (f":\n{again}" if again else ", with dx.gather's timeout_seconds."),
+            [Note(f"{text}:"), Run(again)]
+            if again
+            else [Note(f"{text}, with dx.gather's timeout_seconds.")],
         )
 
 
@@ -49,13 +55,15 @@ def odd_hosts(machine: Machine) -> Iterator[Finding]:
     for aspect, found in by_aspect.items():
         usual = f" Most have {found[0].usual}." if found[0].usual else ""
         look, again = f".host({found[0].host!r})", _gather_again(machine)
+        text = "A job runs at the pace of its slowest host. Look at one"
         yield Finding(
             "odd-host",
             "warning",
             f"The hosts differ in their {aspect}",
             _some([f"{outlier.host} has {outlier.value}" for outlier in found]) + usual,
-            "# A job runs at the pace of its slowest host. Look at one"
-            + (f":\n{again}{look}" if again else f", with the snapshot's {look}."),
+            [Note(f"{text}:"), Run(again + look)]
+            if again
+            else [Note(f"{text}, with the snapshot's {look}.")],
         )
 
 

@@ -4,8 +4,16 @@ import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import in_a_terminal, system_log
+from devexplorer.analysis.doctor.commands import system_log
 from devexplorer.analysis.doctor.finding import Finding, Rule
+from devexplorer.analysis.steps import (
+    Fix,
+    Magic,
+    Note,
+    Restart,
+    Shell,
+    Terminal,
+)
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine
 from devexplorer.model.setup import Library, Setup, System
@@ -21,12 +29,15 @@ _STUB, _NO_DEVICE, _FABRIC_NOT_READY, _MISMATCH, _COMPAT_REFUSED, _UNKNOWN = (
     999,
 )
 _SYMBOL_NOT_FOUND = 500
-_HOSTED_FIXES = {
-    "Colab": (
-        "# In the menu: Runtime > Change runtime type > a GPU. Your PC's own driver is not used."
-    ),
-    "Kaggle": "# In the menu: Settings > Accelerator > a GPU.",
-    "Binder": "# Binder has no GPUs. Try a demo instead:\n%gpu demo h100",
+_DEMO = Magic("demo h100")
+_HOSTED_FIXES: dict[str, Fix] = {
+    "Colab": [
+        Restart(
+            "In the menu: Runtime > Change runtime type > a GPU. Your PC's own driver is not used."
+        )
+    ],
+    "Kaggle": [Restart("In the menu: Settings > Accelerator > a GPU.")],
+    "Binder": [Note("Binder has no GPUs. Try a demo instead:"), _DEMO],
 }
 _WSL_DRIVER = "/usr/lib/wsl/"
 
@@ -45,17 +56,20 @@ def _libcuda(machine: Machine) -> Library | None:
     return next((file for file in machine.driver_files if file.name == "libcuda"), None)
 
 
-def _off_the_path(machine: Machine, file: Library) -> str:
+def _off_the_path(machine: Machine, file: Library) -> Fix:
     folder = file.path.rpartition("/")[0]
     kept = [
         entry
         for entry in (machine.setup or Setup()).startup_library_path
         if entry.rstrip("/") != folder
     ]
-    return (
-        f"# Take {folder!r} off the loader's path where Jupyter is started; in a cell it has no"
-        " effect.\n" + in_a_terminal(f"export LD_LIBRARY_PATH={shlex.quote(':'.join(kept))}")
-    )
+    return [
+        Note(
+            f"Take {folder!r} off the loader's path where Jupyter is started; in a cell it has no"
+            " effect."
+        ),
+        Terminal(f"export LD_LIBRARY_PATH={shlex.quote(':'.join(kept))}"),
+    ]
 
 
 def stub_driver(machine: Machine) -> Iterator[Finding]:
@@ -84,8 +98,10 @@ def shadowed_driver(machine: Machine) -> Iterator[Finding]:
             "A Linux driver hides WSL's own",
             f"The loader chose {file.path}, but under WSL only the driver in {_WSL_DRIVER}lib"
             " works.",
-            "# Where Jupyter is started (or remove the Linux driver package):\n"
-            + in_a_terminal(f"export LD_LIBRARY_PATH={_WSL_DRIVER}lib:$LD_LIBRARY_PATH"),
+            [
+                Note("Where Jupyter is started (or remove the Linux driver package):"),
+                Terminal(f"export LD_LIBRARY_PATH={_WSL_DRIVER}lib:$LD_LIBRARY_PATH"),
+            ],
             needs_restart=True,
         )
 
@@ -121,17 +137,15 @@ def revoked_access(machine: Machine) -> Iterator[Finding]:
     system = machine.system or System()
     revoked = system.container and _code(machine, NVML) == _UNKNOWN
     if revoked or (system.nodes_refused and _reasons(machine)):
-        in_container = "# Recreate the container: a systemd reload on the host revokes its devices."
+        in_container = "Recreate the container: a systemd reload on the host revokes its devices."
         yield Finding(
             "gpu-lost",
             "error",
             "Access to the GPUs is refused",
             _reasons(machine) + system.nodes_refused * "Opening /dev/nvidiactl is refused.",
-            (
-                in_container
-                if system.container
-                else "# Join the group that owns them:\n!ls -l /dev/nvidia*"
-            ),
+            [Restart(in_container)]
+            if system.container
+            else [Note("Join the group that owns them:"), Shell("ls -l /dev/nvidia*")],
             needs_restart=True,
             needs_admin=True,
         )
@@ -145,50 +159,42 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
         return  # a hang or another failure, which has a rule of its own
     system, hosted_on = machine.system or System(), (machine.setup or Setup()).hosted_on
     admin = True
+    fix: Fix
     if hosted_on in _HOSTED_FIXES:
-        summary, fix, admin = (
-            f"This {hosted_on} runtime has no GPU",
-            _HOSTED_FIXES[hosted_on],
-            False,
-        )
+        summary, admin = f"This {hosted_on} runtime has no GPU", False
+        fix = _HOSTED_FIXES[hosted_on]
     elif machine.is_windows():
         summary, fix = "No NVIDIA driver can be found here", fixes.WINDOWS_DRIVER
     elif system.container and (system.wsl or system.kernel_module):
-        summary, fix = "This container was started without GPUs", "# Start it with --gpus all."
+        summary = "This container was started without GPUs"
+        fix = [Restart("Start it with --gpus all.")]
     elif system.wsl:
-        summary, fix = (
-            "WSL finds no driver",
-            "# Install NVIDIA's driver on Windows, not inside WSL.",
-        )
+        summary = "WSL finds no driver"
+        fix = [Note("Install NVIDIA's driver on Windows, not inside WSL.")]
     elif system.pci_gpus == 0:
         summary, admin = "This machine has no NVIDIA GPU", False
-        fix = "# Run the kernel on a machine with one, or try a demo:\n%gpu demo h100"
+        fix = [Note("Run the kernel on a machine with one, or try a demo:"), _DEMO]
     elif system.pci_gpus is None and not system.kernel_module and not system.container:
         summary, admin = "No NVIDIA driver can be found here", False
-        fix = (
-            "# devexplorer reads GPUs on Linux and Windows. Elsewhere, open a saved snapshot or a"
-            " demo:\n%gpu demo h100"
-        )
+        fix = [
+            Note(
+                "devexplorer reads GPUs on Linux and Windows. Elsewhere, open a saved snapshot or a"
+                " demo:"
+            ),
+            _DEMO,
+        ]
     elif system.container:
-        summary, fix = (
-            "The container's host has no NVIDIA driver loaded",
-            "# Install it on the host, then start the container with --gpus all.",
-        )
+        summary = "The container's host has no NVIDIA driver loaded"
+        fix = [Restart("Install it on the host, then start the container with --gpus all.")]
     elif system.kernel_module:
-        summary, fix = (
-            "The driver's libraries are not on the loader's path",
-            "# If this does not help, reinstall the driver.\n" + in_a_terminal("sudo ldconfig"),
-        )
+        summary = "The driver's libraries are not on the loader's path"
+        fix = [Note("If this does not help, reinstall the driver."), Terminal("sudo ldconfig")]
     elif nvml == _NVML_NOT_LOADED:
-        summary, fix = (
-            "The driver's kernel module is not loaded",
-            in_a_terminal("sudo modprobe nvidia"),
-        )
+        summary = "The driver's kernel module is not loaded"
+        fix = [Terminal("sudo modprobe nvidia")]
     else:
-        summary, fix = (
-            "No NVIDIA driver is installed",
-            "# On Ubuntu; then reboot.\n" + in_a_terminal("sudo ubuntu-drivers install"),
-        )
+        summary = "No NVIDIA driver is installed"
+        fix = [Note("On Ubuntu; then reboot."), Terminal("sudo ubuntu-drivers install")]
     layers = {
         "NVIDIA GPUs on the PCI bus": system.pci_gpus,
         "Kernel module": system.kernel_module or "none",
@@ -260,8 +266,10 @@ def cuda_sees_nothing(machine: Machine) -> Iterator[Finding]:
             + (f" MIG is on for {', '.join(sliced)}, where CUDA needs a slice." if sliced else ""),
             fixes.reboot(machine)
             if machine.is_windows()
-            else "# For the administrator: is a slice or /dev/nvidia-uvm missing?\n!nvidia-smi -L;"
-            " ls -l /dev/nvidia*",
+            else [
+                Note("For the administrator: is a slice or /dev/nvidia-uvm missing?"),
+                Shell("nvidia-smi -L; ls -l /dev/nvidia*"),
+            ],
             needs_admin=True,
         )
 
@@ -275,8 +283,10 @@ def other_failure(machine: Machine) -> Iterator[Finding]:
             "error" if cuda and (cuda.code or cuda.cause is Cause.CRASHED) else "warning",
             "CUDA has not started" if cuda else "Part of the driver does not answer",
             _reasons(machine).strip() or f"{stuck[0]}.",
-            "# Ask again in a moment. If it stays, the system's log may say why:\n"
-            + system_log(machine),
+            [
+                Note("Ask again in a moment. If it stays, the system's log may say why:"),
+                system_log(machine),
+            ],
         )
 
 

@@ -1,9 +1,10 @@
 """What a rule reports."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from devexplorer.analysis.steps import Fix, as_cell
 from devexplorer.model.records import Machine
 from devexplorer.model.states import CONTEXT_BROKEN
 
@@ -15,7 +16,8 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 class Finding:
     """One thing that is wrong, with its evidence and its fix.
 
-    `fix` can be pasted, since its prose is in comments. docs/doctor.md lists the codes.
+    `fix` is a cell that is safe to run: whatever could lose work, or is your choice, is a comment
+    in it. docs/doctor.md lists the codes.
     A finding about a slow cell also has its `file` and `line`, and the `seconds` that it could
     save at most.
 
@@ -28,12 +30,17 @@ class Finding:
     severity: Severity
     summary: str
     evidence: str
-    fix: str
+    fix: str = field(init=False)
+    steps: Fix = field(repr=False)
     needs_restart: bool = False
     needs_admin: bool = False
     file: str | None = None
     line: int | None = None
     seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(self.steps))
+        object.__setattr__(self, "fix", as_cell(self.steps))
 
 
 Rule = Callable[[Machine], Iterator[Finding]]

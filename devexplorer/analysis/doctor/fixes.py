@@ -1,87 +1,113 @@
 """The fixes that a machine's facts and an error's text both lead to."""
 
-from devexplorer.analysis.doctor.commands import in_a_terminal
+from devexplorer.analysis.steps import Edit, Fix, Note, Restart, SetVariable, Terminal
 from devexplorer.model.records import Machine
 
 FABRIC_SUMMARY = "The NVSwitch fabric is not ready, which stops even one-GPU jobs"
 FABRIC_MANAGER = (
-    "# For the administrator: Fabric Manager must run, at exactly the driver's version.\n"
-    + in_a_terminal(
-        "sudo systemctl restart nvidia-fabricmanager && systemctl status nvidia-fabricmanager"
-    )
+    Restart(
+        "For the administrator: Fabric Manager must run, at exactly the driver's version.",
+        "sudo systemctl restart nvidia-fabricmanager && systemctl status nvidia-fabricmanager",
+    ),
 )
 WINDOWS_DRIVER = (
-    "# If this lists an NVIDIA card, install its driver from nvidia.com.\n"
-    + in_a_terminal("Get-CimInstance Win32_VideoController | Select-Object Name, Status")
+    Note("If this lists an NVIDIA card, install its driver from nvidia.com."),
+    Terminal("Get-CimInstance Win32_VideoController | Select-Object Name, Status"),
 )
 WINDOWS_WATCHDOG = (
     "On Windows, the display's watchdog can also end a kernel that holds the GPU for 2 s."
 )
-CONTAINER_TOOLKIT = "# On the host, install nvidia-container-toolkit, then:\n" + in_a_terminal(
-    "sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker"
+CONTAINER_TOOLKIT = (
+    Note("On the host, install nvidia-container-toolkit, then:"),
+    Terminal("sudo nvidia-ctk runtime configure --runtime=docker"),
+    Restart("Restart Docker, which stops its running containers:", "sudo systemctl restart docker"),
 )
 OLD_TOOLKIT_SUMMARY = "The container toolkit is too old for this driver"
 NEWER_TOOLKIT = (
-    "# Update Docker Desktop, or NVIDIA's container toolkit, and recreate the container."
+    Restart("Update Docker Desktop, or NVIDIA's container toolkit, and recreate the container."),
 )
 LARGER_SHM = (
-    "# Start the container with --shm-size=8g. Meanwhile, give DataLoaders num_workers=0.\n"
-    "# On Kubernetes, mount an emptyDir with medium: Memory at /dev/shm."
+    Restart(
+        "Start the container with --shm-size=8g. On Kubernetes, mount an emptyDir with medium:"
+        " Memory at /dev/shm."
+    ),
+    Edit("Until then, load the data without workers:", "DataLoader(..., num_workers=0)"),
 )
 SPAWN = (
-    "# Start workers without fork; their function must be in an importable module.\n"
-    'import multiprocessing\ncontext = multiprocessing.get_context("spawn")'
+    Edit(
+        "Start workers that need the GPU without fork. Their code must be in an importable module,"
+        " not in the notebook:",
+        'multiprocessing.get_context("spawn").Pool(...)',
+    ),
+)
+BEFORE_LAUNCHING = (
+    Restart("Save your work, and restart the kernel: CUDA cannot be uninitialized."),
+    Edit(
+        "Keep CUDA out of the cells before the launch. Make the model, the Accelerator and all"
+        " CUDA tensors inside the training function. Until the launch, do not call"
+        " torch.cuda.is_available(), and do not import libraries that initialize CUDA, such as"
+        " bitsandbytes."
+    ),
+)
+LAUNCHERS_FORK = Restart(
+    "notebook_launcher always forks. To use it, restart, and keep CUDA out of the cells before it."
 )
 WORKERS = (
-    "# In a DataLoader, let the dataset return CPU tensors, and move each batch in the loop.\n"
-    "# Workers that do need the GPU must be spawned, with their code in an importable module:\n"
-    'import multiprocessing\nmultiprocessing.set_start_method("spawn", force=True)'
+    Edit("In a DataLoader, let the dataset return CPU tensors, and move each batch in the loop."),
+    *SPAWN,
 )
 GFX_OVERRIDE = (
-    "# HSA_OVERRIDE_GFX_VERSION may make it run as a similar GPU; that is only a workaround.\n"
-    "# Install a build that lists its gfx target:"
+    Note("HSA_OVERRIDE_GFX_VERSION may make it run as a similar GPU; that is only a workaround."),
+    Note("Install a build that lists its gfx target:"),
 )
-LOAD_WEIGHTS = "# Load the weights again, on the GPU and without offloading them."
+LOAD_WEIGHTS = (Edit("Load the weights again, on the GPU and without offloading them."),)
 
 
-def reboot(machine: Machine) -> str:
-    command = in_a_terminal("Restart-Computer" if machine.is_windows() else "sudo reboot")
-    return f"# Save your work first: a running kernel may work where a new one fails.\n{command}"
+def reboot(machine: Machine) -> Fix:
+    return [
+        Restart(
+            "Save your work first: a running kernel may work where a new one fails. Then reboot:",
+            "Restart-Computer" if machine.is_windows() else "sudo reboot",
+        )
+    ]
 
 
-def reload_driver(machine: Machine) -> str:
+def reload_driver(machine: Machine) -> Fix:
     if machine.is_windows():
         return reboot(machine)
-    return "# End every program that uses the GPU, then:\n" + in_a_terminal(
-        "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
-    )
+    reload = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
+    return [Restart("End every program that uses the GPU, then:", reload)]
 
 
-def shorter_kernels(machine: Machine) -> str:
+def shorter_kernels(machine: Machine) -> Fix:
     """For an error of the display's watchdog."""
     if not machine.is_windows():
-        return "# Restart. Use smaller batches, or a GPU that drives no display."
+        return [Restart("Restart. Use smaller batches, or a GPU that drives no display.")]
     key = r"HKLM:\SYSTEM\CurrentControlSet\Control\GraphicsDrivers"
-    return (
-        "# Restart, and use smaller batches. Or an administrator can raise Windows' limit of 2 s,\n"
-        "# and reboot. Microsoft means that for testing: the screen freezes while a kernel runs.\n"
-        + in_a_terminal(f"Set-ItemProperty {key} TdrDelay 20 -Type DWord")
-    )
+    return [
+        Restart(
+            "Restart, and use smaller batches. Or an administrator can raise Windows' limit of 2 s,"
+            " and reboot. Microsoft means that for testing: the screen freezes while a kernel"
+            " runs.",
+            f"Set-ItemProperty {key} TdrDelay 20 -Type DWord",
+        )
+    ]
 
 
-def launch_blocking(*, is_hip: bool = False) -> str:
-    setting = "AMD_SERIALIZE_KERNEL=3" if is_hip else "CUDA_LAUNCH_BLOCKING=1"
-    return (
-        "# Save what is on the CPU, and print no GPU tensor. Restart, and run this first.\n"
-        f"# The traceback then ends at the line that is at fault.\n%env {setting}"
-    )
+def launch_blocking(*, is_hip: bool = False) -> Fix:
+    name, value = ("AMD_SERIALIZE_KERNEL", "3") if is_hip else ("CUDA_LAUNCH_BLOCKING", "1")
+    return [
+        Restart("Save what is on the CPU, and print no GPU tensor. Restart, and run this first."),
+        Note("The traceback then ends at the line that is at fault."),
+        SetVariable(name, value),
+    ]
 
 
-def without_folder(name: str) -> str:
+def without_folder(name: str) -> Fix:
     """Takes each folder of this name, or of it and a version, off the loader's path."""
     pattern = f"/{name}(-[0-9.]+)?(/|$)"
     kept = f"$(echo \"$LD_LIBRARY_PATH\" | tr : '\\n' | grep -vE '{pattern}' | paste -sd: -)"
-    return (
-        f"# Take the {name} folder off the loader's path where Python or Jupyter is started:\n"
-        + in_a_terminal(f'export LD_LIBRARY_PATH="{kept}"')
-    )
+    return [
+        Note(f"Take the {name} folder off the loader's path where Python or Jupyter is started:"),
+        Terminal(f'export LD_LIBRARY_PATH="{kept}"'),
+    ]

@@ -4,11 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import links
-from devexplorer.analysis.doctor.commands import in_a_terminal, system_log
+from devexplorer.analysis.doctor.commands import system_log
 from devexplorer.analysis.doctor.devices import named, number, smi_command, smi_id
 from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.health import why_unresponsive
 from devexplorer.analysis.pick import taken_by_another
+from devexplorer.analysis.steps import (
+    Magic,
+    Note,
+    Restart,
+    Shell,
+    Terminal,
+)
 from devexplorer.model import units
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.unavailable import PROCESSES
@@ -21,11 +28,11 @@ _HEAT_THROTTLES = {"thermal slowdown", "hardware thermal slowdown"}
 _HARMFUL_THROTTLES = {*_HEAT_THROTTLES, "hardware slowdown", "power brake"}
 
 
-def _reset(machine: Machine, device: Device) -> str:
+def _reset(machine: Machine, device: Device) -> Restart:
     """Without `-i`, nvidia-smi would reset every card."""
     if machine.is_windows() or smi_id(device) is None:
-        return "# Restart the computer, which resets the card."
-    return in_a_terminal(f"sudo {smi_command(device, '--gpu-reset')}")
+        return Restart("Restart the computer, which resets the card.")
+    return Restart("", f"sudo {smi_command(device, '--gpu-reset')}")
 
 
 def gpu_lost(machine: Machine) -> Iterator[Finding]:
@@ -41,10 +48,15 @@ def gpu_lost(machine: Machine) -> Iterator[Finding]:
                 "warning" if others_work else "error",
                 f"{named(device)} does not answer",
                 f"NVML: {reason}.",
-                "# For the administrator. After Xid 79 the card has left the bus: check its power"
-                f" and seating.\n{system_log(machine)}\n"
-                "# After others, such as Xid 119, a reset may be enough.\n"
-                + _reset(machine, device),
+                [
+                    Note(
+                        "For the administrator. After Xid 79 the card has left the bus: check its"
+                        " power and seating."
+                    ),
+                    system_log(machine),
+                    Note("After others, such as Xid 119, a reset may be enough."),
+                    _reset(machine, device),
+                ],
                 needs_restart=True,
                 needs_admin=True,
             )
@@ -59,7 +71,7 @@ def device_busy(machine: Machine) -> Iterator[Finding]:
                 "warning",
                 f"{device.label} accepts no new process",
                 evidence,
-                "%gpu pick",
+                [Magic("pick")],
             )
 
 
@@ -80,8 +92,10 @@ def ecc_errors(machine: Machine) -> Iterator[Finding]:
                 "info",
                 f"{named(device)} will replace a row of its memory at its next reset",
                 "All of its errors were corrected, so no result was harmed.",
-                "# Nothing urgent. For the administrator, once the card is idle:\n"
-                + _reset(machine, device),
+                [
+                    Note("Nothing urgent. For the administrator, once the card is idle:"),
+                    _reset(machine, device),
+                ],
                 needs_admin=True,
             )
         elif count or pending or failed:
@@ -95,8 +109,10 @@ def ecc_errors(machine: Machine) -> Iterator[Finding]:
                 "error" if count or failed else "warning",
                 f"{named(device)} has memory faults",
                 " ".join(sentence for applies, sentence in told if applies),
-                "# Distrust recent results. For the administrator, once the card is idle:\n"
-                + _reset(machine, device),
+                [
+                    Note("Distrust recent results. For the administrator, once the card is idle:"),
+                    _reset(machine, device),
+                ],
                 needs_restart=True,
                 needs_admin=True,
             )
@@ -111,6 +127,7 @@ def throttled(machine: Machine) -> Iterator[Finding]:
         now = device.telemetry
         if reasons := harmful_throttles(device):
             hot = not _HEAT_THROTTLES.isdisjoint(reasons)
+            parts = "fans and airflow" if hot else "power cables and supply"
             clock, best = now.sm_clock_mhz, number(machine, device, "max_sm_clock_mhz")
             state = [f"{now.temperature_celsius} °C"] * (now.temperature_celsius is not None)
             state += [f"{clock}{f' of {best}' * bool(best)} MHz"] * (clock is not None)
@@ -120,8 +137,10 @@ def throttled(machine: Machine) -> Iterator[Finding]:
                 f"{device.label} is slowed down by {'heat' if hot else 'its power supply or heat'}",
                 f"The driver gives: {', '.join(reasons)}."
                 + f" It is at {' and '.join(state)}." * bool(state),
-                f"# Have its {'fans and airflow' if hot else 'power cables and supply'} checked."
-                f" Details:\n!{smi_command(device, '-q -d PERFORMANCE,TEMPERATURE,POWER')}",
+                [
+                    Note(f"Have its {parts} checked. Details:"),
+                    Shell(smi_command(device, "-q -d PERFORMANCE,TEMPERATURE,POWER")),
+                ],
                 needs_admin=True,
             )
 
@@ -144,8 +163,10 @@ def unlisted_memory(machine: Machine) -> Iterator[Finding]:
         * (not system)
         + "On a host, what is left of a killed job, such as a data loader's workers, can keep an"
         " idle card's memory.",
-        "# This lists the processes that have a card open. End those that are left over.\n"
-        + in_a_terminal(f"sudo fuser -v {nodes}"),
+        [
+            Note("This lists the processes that have a card open. End those that are left over."),
+            Terminal(f"sudo fuser -v {nodes}"),
+        ],
     )
 
 
@@ -192,10 +213,12 @@ def unified_memory(machine: Machine) -> Iterator[Finding]:
                 if cache
                 else ""
             ),
-            "# Nothing."
+            [Note("Nothing.")]
             if machine.is_windows()
-            else "# Only if a load is refused for lack of memory:\n"
-            + in_a_terminal("sync; echo 3 | sudo tee /proc/sys/vm/drop_caches"),
+            else [
+                Note("Only if a load is refused for lack of memory:"),
+                Terminal("sync; echo 3 | sudo tee /proc/sys/vm/drop_caches"),
+            ],
         )
 
 
@@ -214,10 +237,13 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
                 f"{label} cannot share memory through fabric handles, which only multi-node NVLink"
                 " needs",
                 evidence + (" There is no IMEX channel." if channels == 0 else ""),
-                "# Nothing, on a single node. Otherwise the administrator must set up IMEX"
-                " channels."
-                + "\n!ls -l /dev/nvidia-caps-imex-channels"
-                * (not machine.is_windows()),
+                [
+                    Note(
+                        "Nothing, on a single node. Otherwise the administrator must set up IMEX"
+                        " channels."
+                    ),
+                    *[Shell("ls -l /dev/nvidia-caps-imex-channels")] * (not machine.is_windows()),
+                ],
                 needs_admin=True,
             )
         else:
@@ -226,8 +252,10 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
                 "error" if check in ("context", "allocation and copy") else "warning",
                 f"The {check} check failed on {label}, in a fresh process",
                 evidence,
-                "# Unless the card is merely full or taken, the system's log may say why:\n"
-                + system_log(machine),
+                [
+                    Note("Unless the card is merely full or taken, the system's log may say why:"),
+                    system_log(machine),
+                ],
             )
 
 

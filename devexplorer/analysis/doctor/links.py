@@ -5,12 +5,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devexplorer.analysis.doctor.commands import in_a_terminal, system_log
+from devexplorer.analysis.doctor.commands import system_log
 from devexplorer.analysis.doctor.devices import named, number, smi_command, twins
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity
 from devexplorer.analysis.health import why_unresponsive
 from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.peers import HOST_LABEL
+from devexplorer.analysis.steps import (
+    Fix,
+    FixStep,
+    Note,
+    Shell,
+    Terminal,
+)
 from devexplorer.model import units
 from devexplorer.model.identity import pci_address
 from devexplorer.model.records import Device, Machine
@@ -74,18 +81,23 @@ def pcie_degraded(machine: Machine) -> Iterator[Finding]:
             f"The PCIe link of {named(device)} is slower than it could be",
             f"It runs at {now.strip()}{' under load' * loaded}, and could do {possible.strip()}."
             + " No card like it has more lanes here, so the machine may be built so." * by_design,
-            "# Only copies to and from the card are slower. If its slot should give more, have the"
-            f" card\n# reseated, and its riser checked. Details:\n{_link_details(machine, device)}",
+            [
+                Note(
+                    "Only copies to and from the card are slower. If its slot should give more,"
+                    " have the card reseated, and its riser checked. Details:"
+                ),
+                _link_details(machine, device),
+            ],
             needs_admin=True,
         )
 
 
-def _link_details(machine: Machine, device: Device) -> str:
+def _link_details(machine: Machine, device: Device) -> FixStep:
     address = pci_address(device.pci_bus_id or "")
     if address is None or machine.is_windows():
         columns = "index,pcie.link.gen.current,pcie.link.width.current"
-        return f"!{smi_command(device, f'--query-gpu={columns} --format=csv')}"
-    return in_a_terminal(f"sudo lspci -vv -s {address.removeprefix('0000')} | grep Lnk")
+        return Shell(smi_command(device, f"--query-gpu={columns} --format=csv"))
+    return Terminal(f"sudo lspci -vv -s {address.removeprefix('0000')} | grep Lnk")
 
 
 def nvlink_down(machine: Machine) -> Iterator[Finding]:
@@ -106,8 +118,14 @@ def nvlink_down(machine: Machine) -> Iterator[Finding]:
             severity,
             f"{named(device)} has {down} of its {full} NVLinks down",
             f"{evidence} Copies and collectives that involve this card are slower for it.",
-            f"# Look for Xid 74. If a reset does not bring the links up, have the hardware checked."
-            f"\n!{smi_command(device, 'nvlink -s')}\n{system_log(machine, 'xid|nvlink|nvswitch')}",
+            [
+                Note(
+                    "Look for Xid 74. If a reset does not bring the links up, have the hardware"
+                    " checked."
+                ),
+                Shell(smi_command(device, "nvlink -s")),
+                system_log(machine, "xid|nvlink|nvswitch"),
+            ],
             needs_admin=True,
         )
 
@@ -194,18 +212,20 @@ def slow_peers(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _copy_fix(machine: Machine, *, between_gpus: bool) -> str:
-    lines = [
-        "# The driver, the IOMMU or PCIe's ACS may be the cause. For the administrator:",
+def _copy_fix(machine: Machine, *, between_gpus: bool) -> Fix:
+    steps: list[FixStep] = [
+        Note("The driver, the IOMMU or PCIe's ACS may be the cause. For the administrator:"),
         system_log(machine, "xid|iommu|dmar|amd-vi"),
     ]
     if between_gpus and not machine.is_windows():  # which has no NCCL
-        lines += (
-            in_a_terminal("sudo lspci -vvv | grep ACSCtl"),
-            "# Meanwhile, this avoids peer access in NCCL, but not in plain copies between GPUs:",
-            in_a_terminal("export NCCL_P2P_DISABLE=1"),
+        steps += (
+            Terminal("sudo lspci -vvv | grep ACSCtl"),
+            Note(
+                "Meanwhile, this avoids peer access in NCCL, but not in plain copies between GPUs:"
+            ),
+            Terminal("export NCCL_P2P_DISABLE=1"),
         )
-    return "\n".join(lines)
+    return steps
 
 
 RULES: tuple[Rule, ...] = (copy_faults, nvlink_down, slow_peers, pcie_degraded)

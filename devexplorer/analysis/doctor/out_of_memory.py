@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor.finding import Finding
-from devexplorer.analysis.memory.budget import Budget
+from devexplorer.analysis.memory.budget import Budget, by_role
 from devexplorer.analysis.memory.causes import find_cause
 from devexplorer.analysis.memory.causes.cause import Setting
 from devexplorer.analysis.memory.letting_go import PLURALS
+from devexplorer.analysis.steps import Edit, Fix
+from devexplorer.model.failure import Step
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
+from devexplorer.model.variable_paths import is_name
 
 OUT_OF_MEMORY_CODES = (
     "oom-leak",
@@ -46,9 +49,22 @@ def out_of_memory(machine: Machine) -> Iterator[Finding]:
         "error",
         f"{opening} memory on {device.label}{_PHASES[failure.step.phase]}: {cause.what}",
         " ".join(filter(None, [cause.why, _figures(budget), _roles(budget)])),
-        "\n".join(cause.fix),
+        [*cause.fix, *_new_optimizer(failure.step)],
         cause.needs_restart,
     )
+
+
+def _new_optimizer(step: Step) -> Fix:
+    """Whatever the cause, an optimizer whose first step failed raises a KeyError from then on."""
+    if not step.has_partial_state:
+        return []
+    trainer = step.trainer
+    thing, name = ("Trainer", trainer.variable) if trainer else ("optimizer", step.optimizer)
+    text = f"The optimizer has only a part of its state and cannot go on, so make a new {thing}."
+    if not (name and is_name(name)):
+        return [Edit(text)]
+    freeing = "With the model in a variable of its own, this frees the old one:"
+    return [Edit(f"{text} {freeing}", f"del {name}\n%gpu free")]
 
 
 def _figures(budget: Budget) -> str:
@@ -63,6 +79,7 @@ def _figures(budget: Budget) -> str:
 
 
 def _roles(budget: Budget) -> str:
-    least = budget.roles.total() * _LEAST_SHARE
-    parts = [f"{PLURALS[role]} {size(n)}" for role, n in budget.roles.most_common() if n > least]
+    roles = by_role(budget.failure.roles)
+    least = roles.total() * _LEAST_SHARE
+    parts = [f"{PLURALS[role]} {size(n)}" for role, n in roles.most_common() if n > least]
     return f"In use: {', '.join(parts)}." if parts else ""

@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import comment, set_variable
 from devexplorer.analysis.doctor.finding import Finding, Rule, earlier_launches, since
 from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.memory.pools import grow_on_demand
+from devexplorer.analysis.steps import (
+    FREE,
+    Edit,
+    Note,
+    Restart,
+    SetVariable,
+)
 from devexplorer.model import setup, units
 from devexplorer.model.records import Machine
 from devexplorer.model.states import BAD_FORK, CONTEXT_ACTIVE, CONTEXT_BROKEN, DRIVER_INITIALIZED
@@ -14,9 +21,9 @@ _BARE_CONTEXT_BYTES = 2**30
 _RUNTIMES = {"xpu": "XPU", "rocm": "ROCm"}
 _DOCKER_SHM_BYTES, _SMALL_SHM_BYTES = 64 * 2**20, 512 * 2**20
 _AMPLE_SHM_BYTES = 8 * 2**30  # what the fix for a small one asks for
-_NO_SPILLING = (
-    "# To get an error instead: in NVIDIA's Control Panel, under Manage 3D settings, set\n"
-    "# CUDA - Sysmem Fallback Policy to Prefer No Sysmem Fallback.\n"
+_NO_SPILLING = Edit(
+    "To get an error instead: in NVIDIA's Control Panel, under Manage 3D settings, set CUDA -"
+    " Sysmem Fallback Policy to Prefer No Sysmem Fallback."
 )
 
 
@@ -82,7 +89,7 @@ def fork(machine: Machine) -> Iterator[Finding]:
             * " torch.cuda.is_initialized() still says False: torch.cuda.is_available() or an"
             " import "
             "did it. PYTORCH_NVML_BASED_CUDA_CHECK=1 makes torch's own check harmless.",
-            fixes.SPAWN,
+            [*fixes.SPAWN, fixes.LAUNCHERS_FORK],
         )
 
 
@@ -101,9 +108,13 @@ def stray_context(machine: Machine) -> Iterator[Finding]:
                 f"This kernel has a context on {device.label}, but no arrays there",
                 f"Its arrays are on {', '.join(d.label for d in used)}. A context takes hundreds of"
                 " MiB; some call used the default device.",
-                comment(f"If nothing of yours needs {device.label}: restart, and run this first.")
-                + "\n# Then count from cuda:0 again.\n"
-                + set_variable("CUDA_VISIBLE_DEVICES", ",".join(d.uuid or "" for d in used)),
+                [
+                    Restart(
+                        f"If nothing of yours needs {device.label}: restart, and run this first."
+                    ),
+                    Note("Then count from cuda:0 again."),
+                    SetVariable("CUDA_VISIBLE_DEVICES", ",".join(d.uuid or "" for d in used)),
+                ],
                 needs_restart=True,
             )
 
@@ -116,11 +127,11 @@ def preallocated(machine: Machine) -> Iterator[Finding]:
         parts = dict(ledger.ledger(machine, device))
         # TensorFlow has no counter that can be read passively, so its pool is the remainder.
         pools = {
-            "jax": (parts.get(ledger.cache_part("jax")), "XLA_PYTHON_CLIENT_PREALLOCATE=false"),
-            "tensorflow": (parts.get(ledger.REMAINDER), "TF_FORCE_GPU_ALLOW_GROWTH=true"),
+            "jax": parts.get(ledger.cache_part("jax")),
+            "tensorflow": parts.get(ledger.REMAINDER),
         }
         total = device.telemetry.memory_total_bytes or 0
-        for name, (size, setting) in pools.items():
+        for name, size in pools.items():
             if name in imported and size and size > total / 2:
                 rivals = sorted(imported - {name})
                 yield Finding(
@@ -129,7 +140,7 @@ def preallocated(machine: Machine) -> Iterator[Finding]:
                     f"{name} has taken most of {device.label} in advance",
                     f"It holds {units.size(size)} of {units.size(total)} until the kernel ends,"
                     f" which {' and '.join([*rivals, 'other notebooks'])} cannot use.",
-                    f"# Restart, and run this before importing {name}:\n%env {setting}",
+                    grow_on_demand(name),
                     needs_restart=True,
                 )
 
@@ -146,7 +157,7 @@ def memory_spill(machine: Machine) -> Iterator[Finding]:
                 f"Memory has spilled from {device.label} into the host's, which is far slower",
                 f"The allocators hold {units.size(reserved)}, and the card has"
                 f" {units.size(total)}.",
-                _NO_SPILLING * machine.is_windows() + "# Use a smaller batch, and:\n%gpu free",
+                [*[_NO_SPILLING] * machine.is_windows(), Edit("Use a smaller batch, and:"), FREE],
             )
 
 
@@ -162,7 +173,11 @@ def small_shm(machine: Machine) -> Iterator[Finding]:
             f"/dev/shm has {units.size(total)}, of which {units.size(facts.shm_free_bytes)} is free"
             " now. The workers' batches may have filled it. A mapped file that shrinks gives a bus"
             " error too.",
-            "# Use fewer workers, or a smaller prefetch_factor. num_workers=0 shares nothing.",
+            [
+                Edit(
+                    "Use fewer workers, or a smaller prefetch_factor. num_workers=0 shares nothing."
+                )
+            ],
         )
     elif total is not None and (total < _SMALL_SHM_BYTES or struck):
         at_risk = total <= _DOCKER_SHM_BYTES and any(

@@ -5,9 +5,14 @@ import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import in_a_terminal, set_variable
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
 from devexplorer.analysis.doctor.installs import install_for_vendor
+from devexplorer.analysis.steps import (
+    Note,
+    Restart,
+    SetVariable,
+    Terminal,
+)
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Framework, Selector, Setup, System
 from devexplorer.model.states import SYCL_STARTED
@@ -81,8 +86,13 @@ def node_permissions(machine: Machine) -> Iterator[Finding]:
                 f"This kernel may not open {vendor}'s device nodes",
                 ", ".join(f"{node.path} (group {node.group})" for node in closed)
                 + ". A group counts only for processes that started after it was joined.",
-                "# Then log in again and restart the Jupyter server. For a container:"
-                " --group-add.\n" + in_a_terminal(f"sudo usermod -aG {shlex.quote(groups)} $USER"),
+                [
+                    Terminal(f"sudo usermod -aG {shlex.quote(groups)} $USER"),
+                    Restart(
+                        "Then log in again and restart the Jupyter server. For a container:"
+                        " --group-add."
+                    ),
+                ],
                 needs_restart=True,
                 needs_admin=True,
             )
@@ -109,7 +119,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 "error",
                 f"{name} was changed after {reader} had read it",
                 f"It is now {value!r}, but {reader} has been initialized{when}.",
-                f"# Restart, and set {name} before any other import.",
+                [Restart(f"Restart, and set {name} before any other import.")],
                 needs_restart=True,
             )
         elif value is None:
@@ -127,7 +137,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 "error" if lacks_gpu else "warning",
                 f"{name} is malformed",
                 f"It is {value!r}, and should look like {example}.{quotes}",
-                f"%env {name}={example}",
+                [SetVariable(name, example)],
             )
         elif name == _GFX_OVERRIDE:
             yield Finding(
@@ -136,7 +146,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 f"{name} makes AMD's GPUs report version {value}",
                 "Their gfx targets are shown as that, too. It is a workaround, and code for"
                 " another target may crash or give wrong results.",
-                f"# If torch's build lists the real target, restart without {name}.",
+                [Restart(f"If torch's build lists the real target, restart without {name}.")],
                 needs_restart=True,
             )
         elif lacks_gpu and not any(node_permissions(machine)) and not _failures(machine):
@@ -149,7 +159,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 severity,
                 f"No {vendor} GPU is seen under this {name}",
                 f"It is {value!r}. Devices count from 0.",
-                f"import os\nos.environ.pop({name!r}, None);",
+                [SetVariable(name, None)],
             )
 
 
@@ -169,7 +179,7 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
             "warning",
             "A library for Intel's or AMD's devices gave no answer",
             f"{'; '.join(failures)}.",
-            "# Ask again in a moment. If it stays, import dpctl or torch to see the whole error.",
+            [Note("Ask again in a moment. If it stays, import dpctl or torch to see the error.")],
         )
     elif (
         vendor
@@ -184,16 +194,13 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
             else "a ROCm that supports this card"
         )
         devices = "--device /dev/dri" + " --device /dev/kfd" * (vendor == AMD)
+        missing = f"Is there such a GPU, with its kernel driver? A container needs {devices}."
         yield Finding(
             "vendor-fault",
             "error",
             f"torch was built for {vendor}'s GPUs, and finds none",
             f"Their device nodes are {'there, and open' if has_nodes else 'missing'}.",
-            (
-                f"# Install {runtime}."
-                if has_nodes
-                else f"# Is there such a GPU, with its kernel driver? A container needs {devices}."
-            ),
+            [Note(f"Install {runtime}." if has_nodes else missing)],
             needs_restart=True,
             needs_admin=True,
         )
@@ -212,7 +219,7 @@ def wrong_build(machine: Machine) -> Iterator[Finding]:
                 ),  # it may be just a laptop's display
                 f"torch cannot use this machine's {vendor} GPU",
                 f"torch {build.version} is a {build.backend.upper()} build.",
-                install_for_vendor(machine, vendor),
+                [install_for_vendor(machine, vendor)],
                 needs_restart=build.imported,
             )
 
@@ -243,8 +250,10 @@ def missing_target(machine: Machine) -> Iterator[Finding]:
         f" for {' '.join(targets)}."
         + " Kernels may still be compiled on first use, slowly."
         * (vendor == INTEL),
-        (fixes.GFX_OVERRIDE if vendor == AMD else "# Install a build that lists it:")
-        + f"\n{install_for_vendor(machine, vendor)}",
+        [
+            *(fixes.GFX_OVERRIDE if vendor == AMD else [Note("Install a build that lists it:")]),
+            install_for_vendor(machine, vendor),
+        ],
         needs_restart=build.imported,
     )
 
@@ -278,7 +287,7 @@ def integrated_first(machine: Machine) -> Iterator[Finding]:
         "warning",
         f"torch's default device is the integrated GPU, {first.label}",
         f"{first.name} comes before {gpus[discrete].name}.",
-        f"# Before torch starts:\n{set_variable('HIP_VISIBLE_DEVICES', str(entry))}",
+        [Note("Before torch starts:"), SetVariable("HIP_VISIBLE_DEVICES", str(entry))],
         needs_restart=any(context.device == first.id for context in machine.contexts),
     )
 

@@ -4,8 +4,14 @@ import re
 from collections.abc import Iterator
 from unicodedata import normalize
 
-from devexplorer.analysis.doctor.commands import comment, set_variable
 from devexplorer.analysis.doctor.finding import Finding, Rule, since
+from devexplorer.analysis.steps import (
+    Fix,
+    Note,
+    Restart,
+    Run,
+    SetVariable,
+)
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.mig import ONE_FOR_EACH_INSTANCE, ONE_SLICE, lists_one_slice, why_displaced
 from devexplorer.model.records import Host, Machine
@@ -15,7 +21,7 @@ from devexplorer.model.states import DRIVER_INITIALIZED
 _NAME = "CUDA_VISIBLE_DEVICES"
 _WRAPPING = r"[\"'`\u2018-\u201f«»\[\](){}]"  # quotes, curly ones too, and brackets
 _NUMBER = re.compile(r"(?:cuda:?|gpu:|device=)?0*([0-9]+)", re.IGNORECASE)
-_ANY_GPU = "# Name the GPUs that you want by their numbers, from 0. For the first:"
+_ANY_GPU = Note("Name the GPUs that you want by their numbers, from 0. For the first:")
 _LEAST_BARE_DIGITS = 8  # fewer, without "GPU-", are too easily something else
 
 
@@ -104,7 +110,7 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
         if value and (len(host.selected_uuids) < len(_entries(value)) or _misread(machine, host)):
             value = _cleaned(machine, value)
         variables = {_NAME: value, "CUDA_DEVICE_ORDER": host.device_order}
-        lines = [f"os.environ[{name!r}] = {v!r}" for name, v in variables.items() if v is not None]
+        settings = [SetVariable(name, v) for name, v in variables.items() if v is not None]
         yield Finding(
             "visible-devices-late",
             "error",
@@ -112,8 +118,10 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
             f"The driver has been initialized{since(machine, DRIVER_INITIALIZED)}, and uses"
             f" {', '.join(device.label for device in actual)}. {_NAME} is now"
             f" {host.visible_devices!r}, which selects {wanted or 'no device'}.",
-            "# Restart, and run this before any other import:\nimport os\n"
-            + "\n".join(lines or [f"os.environ.pop({_NAME!r}, None)"]),
+            [
+                Restart("Restart, and run this before any other import:"),
+                *(settings or [SetVariable(_NAME, None)]),
+            ],
             needs_restart=True,
         )
 
@@ -146,10 +154,12 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             why, meant = f"{rule[0][0].upper()}{rule[0][1:]}.", rule[1]
         fix = _set_to(machine, meant)
         if scheduler and on_purpose:
-            fix = comment(
-                f"{scheduler} gave this job no GPU. Request one, and leave the variable as it is"
-                " set."
-            )
+            fix = [
+                Note(
+                    f"{scheduler} gave this job no GPU. Request one, and leave the variable as it"
+                    " is set."
+                )
+            ]
         yield Finding(
             "visible-devices-invalid",
             "warning" if selected or on_purpose else "error",
@@ -161,11 +171,13 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _set_to(machine: Machine, meant: str | None) -> str:
+def _set_to(machine: Machine, meant: str | None) -> Fix:
     if meant == "" and machine.is_windows():  # where that would unset it
         meant = "-1"
-    lines = [_ANY_GPU, set_variable(_NAME, "0")] if meant is None else [set_variable(_NAME, meant)]
-    return "\n".join(["# Restart, and run this first:"] * machine.cuda_initialized() + lines)
+    restart = [Restart("Restart, and run this first:")] * machine.cuda_initialized()
+    if meant is None:
+        return [*restart, _ANY_GPU, SetVariable(_NAME, "0")]
+    return [*restart, SetVariable(_NAME, meant)]
 
 
 def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
@@ -198,8 +210,10 @@ def outside_allocation(machine: Machine) -> Iterator[Finding]:
                 f"{_NAME} may reach GPUs that are not this job's",
                 f"{setup.scheduler} set it to {setup.allocation!r}, and now it is"
                 f" {host.visible_devices!r}.",
-                "# Keep the scheduler's value, and count from cuda:0.\n"
-                + set_variable(_NAME, setup.allocation or ""),
+                [
+                    Note("Keep the scheduler's value, and count from cuda:0."),
+                    SetVariable(_NAME, setup.allocation or ""),
+                ],
                 needs_restart=machine.cuda_initialized(),
             )
 
@@ -236,14 +250,12 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
             else ". CUDA numbers only the devices that it sees, from 0."
             + " Each MIG slice that it sees is one." * has_mig
         ),
-        (
-            "# Before anything starts CUDA:\n%env CUDA_DEVICE_ORDER=PCI_BUS_ID"
-            if surprise
-            else (
-                "# Leave the variable as it is, and look a device up when in doubt:\n"
-                f'import devexplorer as dx\ndx.device("cuda:{example.ordinal}")'
-            )
-        ),
+        [Note("Before anything starts CUDA:"), SetVariable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")]
+        if surprise
+        else [
+            Note("Leave the variable as it is, and look a device up when in doubt:"),
+            Run(f'import devexplorer; devexplorer.device("cuda:{example.ordinal}")'),
+        ],
         needs_restart=surprise and machine.cuda_initialized(),
     )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from devexplorer.model.failure import CONTAINERS, Keeper, MemoryFailure, Phase
-from devexplorer.model.memory import Allocator, Role
+from devexplorer.model.memory import MODEL_ROLES, WEIGHT_ROLES, Allocator, Role, RoleTotal
 
 # The role that grows through each phase.
 _GROWING: dict[Phase | None, Role] = {
@@ -19,6 +19,7 @@ _GROWING: dict[Phase | None, Role] = {
 }
 # A call whose progress is unknown counts as half done. The first layers say little of the rest.
 _ASSUMED_SHARE, _LEAST_SHARE = 0.5, 0.1
+_WORTH_NAMING = 0.01  # of the capacity
 _CONTEXT_BYTES = 2**30  # at most, with its libraries' kernels
 
 
@@ -28,7 +29,13 @@ class Budget:
 
     @cached_property
     def roles(self) -> Counter[Role]:
-        return Counter({total.role: total.bytes for total in self.failure.roles})
+        """Those of the failed step, without what earlier runs have left."""
+        return by_role(self.failure.roles) - by_role(self.failure.spare_roles)
+
+    @property
+    def least(self) -> float:
+        """To get back less than this would only put the error off by a step."""
+        return self.capacity * _WORTH_NAMING
 
     @cached_property
     def own_pool(self) -> Allocator | None:
@@ -84,9 +91,19 @@ class Budget:
 
     @property
     def hidden(self) -> int:
-        """What only outputs and earlier errors held. The last error's was no leftover then."""
-        arrays = self.failure.arrays
-        return arrays.hidden_bytes - arrays.last_error_bytes if arrays else 0
+        """What a release frees of outputs and earlier errors. The last error's was no leftover."""
+        arrays, kept = self.failure.arrays, self.failure.hidden_weight_bytes
+        return arrays.hidden_bytes - arrays.last_error_bytes - kept if arrays else 0
+
+    @property
+    def recovered(self) -> int:
+        """The weights that only the error holds. A release keeps them, and a retry makes others."""
+        return sum(by_role(self.failure.error_roles)[role] for role in WEIGHT_ROLES)
+
+    @property
+    def spare(self) -> int:
+        """What the failed step was not using, and a release does not free."""
+        return max(by_role(self.failure.spare_roles).total() - self.hidden, 0)
 
     @property
     def unattributed(self) -> int:
@@ -105,7 +122,10 @@ class Budget:
             keeper
             for keeper in self.failure.keepers
             if keeper.keeps_graph
-            and (keeper.use in ("unused", "stale") or is_growing(keeper, in_backward=in_backward))
+            and (
+                keeper.use in (None, "stale", "updated")
+                or is_growing(keeper, in_backward=in_backward)
+            )
         ]
 
     @cached_property
@@ -116,12 +136,15 @@ class Budget:
             return self.roles["optimizer state"]
         in_error = failure.arrays.last_error_bytes if failure.arrays else 0
         in_error -= sum(keeper.bytes for keeper in self.leftovers if keeper.function)
-        earlier = self.hidden + sum(keeper.bytes for keeper in self.leftovers)
-        if role == "parameter" and failure.unused:
-            earlier += failure.unused.bytes
-        named = self.roles[role or "activation"] - earlier
-        if role == "parameter" and not failure.step.share_done:  # a model that is being built
-            named = 0
+        if role == "parameter":
+            in_error -= sum(group.bytes for group in failure.groups if group.function)
+            named = self.roles[role] if failure.step.share_done else 0  # or it is being built
+        else:
+            in_error -= sum(by_role(failure.error_roles)[each] for each in MODEL_ROLES)
+            earlier = self.hidden + sum(keeper.bytes for keeper in self.leftovers)
+            named = (
+                self.roles["kv cache"] if role == "kv cache" else self.roles["activation"] - earlier
+            )
         return max(in_error, named, 0) + self.lost
 
     @property
@@ -146,12 +169,9 @@ class Budget:
         if phase in ("forward", "loading") and share:
             share = max(share, _LEAST_SHARE)
         rest = round(self.made * (1 / (share or _ASSUMED_SHARE) - 1))
-        if phase == "optimizer step":  # its fast path copies every weight once more
-            return (
-                self.request
-                + self.failure.trainable_bytes * (1 if share else 2)
-                + rest * bool(share)
-            )
+        if phase == "optimizer step":  # foreach copies every weight once more
+            copies = int(self.failure.step.has_foreach) if share else 2
+            return self.request + self.failure.trainable_bytes * copies + rest * bool(share)
         if phase == "forward" and self.builds_graph:  # backward begins with temporaries
             return 3 * self.request + rest
         if phase == "forward":  # each layer's output replaces the last, and only a cache grows
@@ -172,6 +192,10 @@ class Budget:
         is_training = step.phase in ("backward", "optimizer step") or state or roles["gradient"]
         gradients = roles["gradient"] + (self.missing_gradients if is_training else 0)
         return roles["parameter"] + roles["buffer"] + gradients + state
+
+
+def by_role(totals: tuple[RoleTotal, ...]) -> Counter[Role]:
+    return Counter({total.role: total.bytes for total in totals})
 
 
 def is_growing(keeper: Keeper, *, in_backward: bool = False) -> bool:

@@ -1,16 +1,17 @@
-"""The code that makes variables let go of memory, for a finding's fix and for `%gpu free`."""
+"""The steps that make variables let go of memory, for a finding's fix and for `%gpu free`.
 
-from collections.abc import Iterable
+Detaching a graph keeps every value, so it is code. To delete or clear is the user's choice.
+"""
 
-from devexplorer.model.failure import CONTAINERS, Keeper
+from collections.abc import Iterable, Sequence
+
+from devexplorer.analysis.steps import Edit, Fix, FixStep, Magic, Note, Run, as_cell
+from devexplorer.model.failure import CONTAINERS, Form, Group, Keeper
 from devexplorer.model.memory import Role
-from devexplorer.model.text import printable
+from devexplorer.model.units import size, some
 from devexplorer.model.variable_paths import as_typed, is_path
 
-FREE = "%gpu free"
-JAX_GROWTH = "%env XLA_PYTHON_CLIENT_PREALLOCATE=false"
-_TREE_MAP = "tree_map_only"
-_SCALAR_BYTES = 4096  # a loss, or a few
+_MOST_NAMED = 3
 PLURALS: dict[Role, str] = {
     "parameter": "parameters",
     "gradient": "gradients",
@@ -20,53 +21,97 @@ PLURALS: dict[Role, str] = {
     "activation": "activations",
     "other": "other arrays",
 }
+# The test for a graph spares any parameter among them, which `detach_` would freeze.
+_EACH_LEAF = (
+    '[t.detach_() for t in torch.utils._pytree.tree_leaves({0}) if getattr(t, "grad_fn", None)];'
+)
+_DETACH: dict[Form, str] = {
+    "array": "{0}.detach_();",
+    "arrays": "[t.detach_() for t in {0} if t.grad_fn];",
+    "list": _EACH_LEAF,
+    "dict": _EACH_LEAF,
+    "tuple": _EACH_LEAF,
+}
+# A view cannot be detached in place: it must be replaced by another view of the same memory.
+_MAPPED = (
+    "torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.detach() if t.grad_fn else t, {0})"
+)
+_DETACH_VIEWS: dict[Form, str] = {
+    "array": "{0} = {0}.detach()",
+    "arrays": "{0}[:] = [t.detach() if t.grad_fn else t for t in {0}]",
+    "list": f"{{0}}[:] = {_MAPPED}",
+    "dict": f"{{0}}.update({_MAPPED})",
+}
 
 
-def let_go(keepers: Iterable[Keeper]) -> list[str]:
-    """Lines that free what these keep. No value is lost, but for a loss or what is made anew."""
-    deleted, lines = {}, []
-    for keeper in (keeper for keeper in keepers if keeper.function is None):
-        if _may_be_deleted(keeper):
-            deleted[keeper.variable] = keeper.use
-        else:
-            lines.append(_in_place(keeper))
-    if deleted:
-        doubt = f"  # if you are done with {'it' if len(deleted) == 1 else 'them'}"
-        lines.append(delete(deleted) + doubt * ("unused" in deleted.values()))
-    if any(_TREE_MAP in line for line in lines):
-        lines.insert(0, f"import torch; from torch.utils._pytree import {_TREE_MAP}")
-    return lines
+def free_magic(*, is_host: bool = False, with_models: bool = False) -> Magic:
+    return Magic("free" + " cpu" * is_host + " --all" * with_models)
 
 
-def delete(variables: Iterable[str]) -> str:
-    """The statement for it."""
-    return f"del {', '.join(as_typed(name, name) for name in variables)}"
+def holds(names: Sequence[str]) -> str:
+    """A sentence's start, as "`a`, `b` hold"."""
+    return f"{some(names, _MOST_NAMED)} {'holds' if len(names) == 1 else 'hold'}"
 
 
 def is_mostly_graphs(keeper: Keeper) -> bool:
     return keeper.keeps_graph and 2 * keeper.graph_bytes >= keeper.bytes
 
 
-def _may_be_deleted(keeper: Keeper) -> bool:
-    if keeper.path != keeper.variable or keeper.form not in ("array", "other"):
-        return False
-    is_result = keeper.form == "array" and keeper.bytes - keeper.graph_bytes > _SCALAR_BYTES
-    return keeper.use in ("assigned", "stale") or (keeper.use == "unused" and not is_result)
+def let_go(keepers: Iterable[Keeper], least_bytes: float) -> Fix:
+    """Detaches their graphs, and offers to delete what holds `least_bytes` even without them."""
+    detaching: list[FixStep] = []
+    choices: list[FixStep] = []
+    for keeper in (keeper for keeper in keepers if keeper.function is None):
+        path, codes = _typed(keeper), _DETACH_VIEWS if keeper.has_views else _DETACH
+        is_detached = keeper.keeps_graph and keeper.form in codes and is_path(path)
+        if is_detached:
+            code = _with_imports(codes[keeper.form].format(path))
+            # Only a flat list's views can be replaced with no variable or record being replaced.
+            # And code that reads the tensor may mean to backpropagate through it.
+            if (keeper.has_views and keeper.form != "arrays") or keeper.use == "read":
+                text = f"If you do not need the graph of `{keeper.path}`, this keeps its values:"
+                choices.append(Edit(text, code))
+            else:
+                detaching.append(Run(code))
+        rest = keeper.bytes - keeper.graph_bytes * is_detached
+        if rest >= least_bytes or not is_detached:
+            choices.append(_removal(keeper, rest, is_detached=is_detached))
+    opening = [Note("This frees the graphs, and keeps the values:")] * bool(detaching)
+    return [*opening, *detaching, *choices]
 
 
-def _in_place(keeper: Keeper) -> str:
-    typed = as_typed(keeper.path, keeper.variable)
-    path, is_piling_up = printable(typed), keeper.use in ("collected", "updated")
-    calls = ".detach()" + ".cpu()" * (is_piling_up and not is_mostly_graphs(keeper))
-    mapped = f"{_TREE_MAP}(torch.Tensor, lambda t: t{calls}, {path})"
-    lines = {
-        "array": f"{path} = {path}{calls}",
-        "arrays": f"{path}[:] = [t{calls} for t in {path}]",
-        "list": f"{path}[:] = {mapped}",
-        "dict": f"{path}.update({mapped})",
-    }
-    if keeper.framework == "torch" and keeper.form in lines and is_path(typed):
-        return lines[keeper.form]
+def _typed(keeper: Keeper) -> str:
+    return keeper.expression or as_typed(keeper.path, keeper.variable)
+
+
+def _with_imports(code: str) -> str:
+    uses = {"sys": "sys.modules[", "torch": "torch.utils."}
+    return "".join(f"import {name}\n" for name, sign in uses.items() if sign in code) + code
+
+
+def _removal(keeper: Keeper, held: int, *, is_detached: bool) -> Edit:
+    path = _typed(keeper)
+    what = (
+        f"holds {size(held)}{' even without its graph' * is_detached}"
+        if held
+        else "holds the same graph"
+    )
+    if not is_path(path):
+        return Edit(f"`{keeper.path}` {what}. If you no longer need it, remove that reference.")
     if keeper.form in CONTAINERS:
-        return f"# Take the numbers that you need from {path}, and then run {path}.clear()."
-    return f"# Remove the reference {path}."
+        code = f"{path}.{'cache_clear' if keeper.form == 'cache' else 'clear'}()"
+    else:
+        code = f"del {path}" if keeper.path == keeper.variable else f"{path} = None"
+    return Edit(f"`{keeper.path}` {what}. If you no longer need it:", _with_imports(code))
+
+
+def delete(group: Group, *, is_host: bool = False) -> Edit:
+    """It says what the deletion frees, and warns of a model's only copy."""
+    is_one = len(group.variables) == 1
+    names = [f"`{name}`" for name in group.variables]
+    text = f"{holds(names)} {size(group.bytes)}, mostly {PLURALS[group.role]}."
+    if group.weight_bytes:
+        text += " That includes the only copy of a model's weights, so save any that you need."
+    free = as_cell([free_magic(is_host=is_host, with_models=group.is_in_outputs)])
+    code = _with_imports(f"del {', '.join(group.expressions)}\n{free}")
+    return Edit(f"{text} If you no longer need {'it' if is_one else 'them'}:", code)

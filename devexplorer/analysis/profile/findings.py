@@ -11,6 +11,7 @@ from devexplorer.model import units
 from devexplorer.model.commands import file_name
 from devexplorer.model.lines import LineTime, Loss, LossKind
 from devexplorer.model.records import Machine
+from devexplorer.model.training import LIBRARIES
 
 SMALLEST_SHARE, _SHORTEST_SECONDS = 0.05, 0.01
 _NAMED_SHARE = 0.15  # of a finding's time, for another line to be named in it
@@ -181,8 +182,11 @@ def _copies_once(findings: list[Finding]) -> list[Finding]:
     return [kept, *(finding for finding in findings if finding not in (copy, sync))]
 
 
-def _frameworks(machine: Machine) -> list[str]:
-    return list(dict.fromkeys(p.framework for p in machine.allocators if p.reserved_bytes))
+def _libraries(machine: Machine) -> list[str]:
+    """The frameworks that used a GPU, and the training libraries that were imported on them."""
+    used = list(dict.fromkeys(p.framework for p in machine.allocators if p.reserved_bytes))
+    imported = machine.setup.training_libraries if machine.setup else ()
+    return used + [n for n in imported if n in LIBRARIES and LIBRARIES[n].framework in used]
 
 
 def _by_line(machine: Machine) -> Iterator[Finding]:
@@ -207,7 +211,7 @@ def _by_line(machine: Machine) -> Iterator[Finding]:
             "warning",
             words.summary,
             words.evidence + also,
-            fix(words.fix, _frameworks(machine)),
+            fix(words.fix, _libraries(machine)),
             file=worst.file,
             line=worst.line,
             seconds=seconds,
@@ -253,5 +257,5 @@ def _busy_streams(machine: Machine) -> Iterator[Finding]:
             "Work was still queued at the end",
             "The GPU was still at work after the code had ended, so these figures leave out some"
             " of it.",
-            fix("queued", _frameworks(machine)),
+            fix("queued", _libraries(machine)),
         )

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from devexplorer.frameworks.base import (
     Progress,
     Step,
 )
-from devexplorer.frameworks.inert import class_attribute, is_a
+from devexplorer.frameworks.inert import class_attribute, is_a, locals_of
 from devexplorer.frameworks.torch import autograd
 from devexplorer.frameworks.torch.backend import TorchBackend
 from devexplorer.frameworks.torch.build import read_build
@@ -59,6 +60,7 @@ class Torch(TorchBackend):
         },
         r"transformers\.cache_utils\.(Cache|\w*CacheLayerMixin)": {"": "kv cache"},
     }
+    model_types = (r"torch\.nn\.modules\.module\.Module",)
     keeps_cupti = True
     device_type = 1
     handle_name = "cuda_stream"
@@ -140,6 +142,7 @@ class Torch(TorchBackend):
                 "keeps_graph": keeps_graph,
                 "role": "parameter" if is_parameter else "activation" if keeps_graph else None,
                 "is_trainable": not keeps_graph and tensor.requires_grad.__get__(array),
+                "is_view": keeps_graph and tensor._is_view(array),
             }
             names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
             parts = [getattr(tensor, name)(array) for name in names] if names else [array]
@@ -199,6 +202,28 @@ class Torch(TorchBackend):
         from devexplorer.frameworks.torch.progress import progress  # seldom needed
 
         return progress(self._torch, frames)
+
+    def is_building_a_model(self, frame: FrameType) -> bool:
+        name = frame.f_code.co_name
+        is_constructor = name == "__init__" and is_a(
+            type(locals_of(frame).get("self")), self._torch.nn.Module
+        )
+        return is_constructor or name == "from_pretrained"
+
+    def is_bare_weights(self, obj: object, path: str) -> bool:
+        """`state_dict` marks what it returns."""
+        return type(obj) is OrderedDict and "_metadata" in vars(obj)
+
+    def drop_training_state(self, obj: Any) -> None:
+        tensor = self._torch.Tensor
+        if is_a(type(obj), self._torch.optim.Optimizer):
+            obj.state.clear()
+        elif is_a(type(obj), tensor):
+            with self._torch._C.DisableTorchFunction():
+                if tensor.is_leaf.__get__(obj):
+                    tensor.grad.__set__(obj, None)
+                elif not tensor._is_view(obj):
+                    tensor.detach_(obj)
 
     def start_history(self, max_events: int) -> "History | None":
         from devexplorer.frameworks.torch.history import TorchHistory  # seldom needed

@@ -2,48 +2,88 @@
 
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from devexplorer.frameworks.base import Progress
 from devexplorer.frameworks.inert import instance_dict, is_a, locals_of
+from devexplorer.model.failure import Step
 
 _GENERATION = "transformers.generation."
+# Lightning and LBFGS run the forward pass within the optimizer's step.
+_CLOSURES = ("closure", "<lambda>")
+_FORWARD = ("_call_impl", "forward", "training_step", "validation_step", "test_step")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _LOADING = ("__init__", "_apply", "load_state_dict")
 _WIDTHS = ("out_features", "embedding_dim", "nf")  # the last is of transformers' Conv1D
 _LOGITS_COPIES = 4  # a language model's logits, their softmax, and the gradient of each
 
 
+class _Call(NamedTuple):
+    module: str
+    function: str
+    scope: dict[str, Any]
+
+
 def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
     """Tried in this order: generation and backward run forward, and an optimizer runs both."""
-    calls = [(str(f.f_globals.get("__name__")), f.f_code.co_name, locals_of(f)) for f in frames]
+    calls = [
+        _Call(str(f.f_globals.get("__name__")), f.f_code.co_name, locals_of(f)) for f in frames
+    ]
+    functions = {call.function for call in calls}
 
     def instances(kind: type) -> list[Any]:
-        selves = (scope.get("self") for *_, scope in calls)
+        selves = (call.scope.get("self") for call in calls)
         return [each for each in selves if is_a(type(each), kind)]
 
-    modules = instances(torch.nn.Module)
-    if any(module.startswith(_GENERATION) for module, *_ in calls):
-        return Progress("generation", _share_generated(torch, [scope for *_, scope in calls]))
-    if any(
-        module == "torch.autograd" and name in ("backward", "grad") for module, name, _ in calls
-    ):
-        return Progress("backward")
-    if any(name in ("_call_impl", "forward") for _, name, _ in calls) and modules:
-        share = _share_of_layers(torch, modules, by_width=True)
-        is_evaluating = instance_dict(modules[0]).get("training") is False
-        layers = (instance_dict(layer) for layer, _ in _in_order(torch, modules[0], set()))
-        hooks = (hook for own in layers for name in _HOOKS for hook in own.get(name, {}).values())
-        return Progress("forward", share, None, is_evaluating, tuple(hooks))
-    if optimizers := instances(torch.optim.Optimizer):
-        return Progress("optimizer step", _share_with_state(torch, optimizers[-1]), optimizers[-1])
-    functions = {name for _, name, _ in calls}
+    modules, optimizers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
+    if generating := [call.scope for call in calls if call.module.startswith(_GENERATION)]:
+        prompts = (n for scope in generating if type(n := scope.get("batch_size")) is int)
+        share = _share_generated(torch, generating)
+        return Progress(Step("generation", share, batch_size=next(prompts, None)))
+    if any(c.module == "torch.autograd" and c.function in ("backward", "grad") for c in calls):
+        return Progress(Step("backward"))
+    is_in_closure = bool(optimizers) and not functions.isdisjoint(_CLOSURES)
+    if is_in_closure or (modules and not functions.isdisjoint(_FORWARD)):
+        return _forward(torch, modules, calls) if modules else Progress(Step("forward"))
+    if optimizers:
+        return Progress(_optimizer_step(torch, optimizers[-1]), optimizers[-1])
     if (modules and not functions.isdisjoint(_LOADING)) or "from_pretrained" in functions:
         is_moving = modules and "_apply" in functions
-        return Progress(
-            "loading", _share_of_layers(torch, modules, by_width=False) if is_moving else None
-        )
+        share = _share_of_layers(torch, modules, by_width=False) if is_moving else None
+        return Progress(Step("loading", share))
     return None
+
+
+def _forward(torch: Any, modules: list[Any], calls: list[_Call]) -> Progress:
+    layers = (instance_dict(layer) for layer, _ in _in_order(torch, modules[0], set()))
+    hooks = (hook for own in layers for name in _HOOKS for hook in own.get(name, {}).values())
+    step = Step(
+        "forward",
+        _share_of_layers(torch, modules, by_width=True),
+        is_evaluating=instance_dict(modules[0]).get("training") is False,
+        batch_size=_batch_size(torch, calls),
+    )
+    return Progress(step, hooks=tuple(hooks))
+
+
+def _batch_size(torch: Any, calls: list[_Call]) -> int | None:
+    """The length of the first tensor that the outermost model was given."""
+    scope = next((call.scope for call in calls if call.function == "_call_impl"), {})
+    given = (*scope.get("args", ()), *scope.get("kwargs", {}).values())
+    shapes = (each.shape for each in given if type(each) is torch.Tensor and not each.is_nested)
+    return next((int(shape[0]) for shape in shapes if len(shape) > 1), None)
+
+
+def _optimizer_step(torch: Any, optimizer: Any) -> Step:
+    own, share = instance_dict(optimizer), _share_with_state(torch, optimizer)
+    # Each weight's state is made whole before the next one's is begun.
+    states = [set(state) for state in own["state"].values() if state]
+    is_partial = states[-1] < states[0] if len(states) > 1 else bool(states) and share != 1
+    has_foreach = any(
+        group.get("foreach", False) is not False and not group.get("fused")
+        for group in own["param_groups"]
+    )
+    return Step("optimizer step", share, has_partial_state=is_partial, has_foreach=has_foreach)
 
 
 def _in_order(torch: Any, module: Any, seen: set[int]) -> Iterator[tuple[Any, bool]]:

@@ -15,13 +15,9 @@ WIDEST = 1000  # of a container's items, only this many are looked at
 
 
 class Operand(NamedTuple):
-    """`path` starts at `variable`, which the same source assigns if it `is_reassigned`."""
-
-    variable: str
     path: str
     value: object
     parent: object
-    is_reassigned: bool
 
 
 def operands(call: TracebackType) -> list[Operand]:
@@ -38,8 +34,6 @@ def operands(call: TracebackType) -> list[Operand]:
     scope: Mapping[str, Any] = frame.f_globals
     if has_readable_locals(frame):
         scope = {**scope, **locals_of(frame)}
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     # A method's call starts at the line of its name, which may be below its object's.
     ends_there = (
         node
@@ -49,8 +43,7 @@ def operands(call: TracebackType) -> list[Operand]:
         and (node.lineno, node.col_offset) <= (first_line, first_column)
     )
     failing = max(ends_there, key=lambda node: (node.lineno, node.col_offset), default=None)
-    found = _within(failing, scope) if failing else ()
-    return [each._replace(is_reassigned=each.variable in assigned) for each in found]
+    return list(_within(failing, scope)) if failing else []
 
 
 def _within(node: ast.AST, scope: Mapping[str, Any]) -> Iterator[Operand]:
@@ -64,7 +57,7 @@ def _within(node: ast.AST, scope: Mapping[str, Any]) -> Iterator[Operand]:
 def _resolved(node: ast.AST, scope: Mapping[str, Any]) -> Operand | None:
     match node:
         case ast.Name(id=name) if name in scope:
-            return Operand(name, name, scope[name], None, False)
+            return Operand(name, scope[name], None)
         case ast.Attribute(value=inner, attr=name):
             step = f"{{}}.{name}"
         case ast.Subscript(value=inner, slice=ast.Constant(value=key)):
@@ -77,7 +70,7 @@ def _resolved(node: ast.AST, scope: Mapping[str, Any]) -> Operand | None:
         return None
     for way, held in steps(outer.value, WIDEST):
         if way == step:
-            return Operand(outer.variable, follow(outer.path, step), held, outer.value, False)
+            return Operand(follow(outer.path, step), held, outer.value)
     return None
 
 

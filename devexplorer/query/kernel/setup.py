@@ -18,6 +18,7 @@ from devexplorer.model.setup import InitState, Selector, Setup
 from devexplorer.model.states import BAD_FORK, CONTEXT_BROKEN
 from devexplorer.model.systems import IS_WINDOWS
 from devexplorer.model.text import valid_text
+from devexplorer.model.training import LIBRARIES
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.common.libraries import mapped_libraries, shadowing
 from devexplorer.query.kernel.builds import has_sycl, installed_builds, site_folders
@@ -112,6 +113,9 @@ def _read_setup(*, is_rocm: bool) -> Setup:
         ),
         has_sycl=has_sycl(),
         unseen_users=tuple(name for name in _UNSEEN_USERS if name in sys.modules),
+        training_libraries=tuple(
+            name for name, its in LIBRARIES.items() if any(m in sys.modules for m in its.modules)
+        ),
     )
 
 

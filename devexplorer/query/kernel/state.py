@@ -70,7 +70,8 @@ def read_kernel(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> M
                 return with_setup(_with_basics(Machine(), contexts, unavailable))
         elif not contexts.relaxed:
             skip_reason = "with this driver, a query could break a CUDA graph capture"
-        elif not explicit and _another_thread_may_capture():
+        elif not explicit and another_thread_may_use_the_gpu():
+            # A query breaks a capture that began after our check.
             skip_reason = "another thread may begin a graph capture; Refresh queries it anyway"
         found = find_streams(adapters, contexts, unavailable)
         streams = tuple(read_stream(stream, contexts, skip_reason) for stream in found)
@@ -98,8 +99,8 @@ def _with_basics(
     )
 
 
-def _another_thread_may_capture() -> bool:
-    """Whether another thread runs GPU code: a query breaks a capture that began after our check."""
+def another_thread_may_use_the_gpu() -> bool:
+    """Whether another thread is in the user's code or in a framework's."""
     packages = {"__main__", *(name for kind in adapter_types() for name in kind.gpu_packages)}
     modules = (str(frame.f_globals.get("__name__")) for frame in other_threads_frames())
     return any(module.partition(".")[0] in packages for module in modules)

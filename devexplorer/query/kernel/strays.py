@@ -118,7 +118,6 @@ def _strays(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[S
             call.tb_lineno,
             function,
             is_attribute=first.is_unregistered,
-            is_reassigned=first.operand.is_reassigned,
         )
         by_operand[first.operand.path].append(stray)
     return tuple(

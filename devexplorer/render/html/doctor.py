@@ -29,8 +29,7 @@ def findings(machine: Machine) -> Markup:
 
 def note(machine: Machine, finding: Finding) -> Markup:
     """One finding, to stand under a traceback."""
-    switch = "oom" if finding.code in OUT_OF_MEMORY_CODES else "notes"
-    return fill("findings", machine, rows=[_row(machine, finding)], switch=switch)
+    return fill("findings", machine, rows=[_row(machine, finding)], is_note=True)
 
 
 def slow_cell(machine: Machine, found: list[tuple[Finding, str]]) -> Markup:

@@ -2,16 +2,16 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from devexplorer.analysis.doctor.checks import Check, coverage
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
+from devexplorer.analysis.steps import Magic
 from devexplorer.model.records import Machine
 from devexplorer.model.text import printable
 from devexplorer.model.units import count
 from devexplorer.render import formatting
-from devexplorer.render.text.shell import as_command, for_a_shell
+from devexplorer.render.text.shell import as_command, as_script
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -35,14 +35,16 @@ def verdict(machine: Machine, findings: Sequence[Finding]) -> str:
     return "no findings, but main checks lacked facts" if is_unproven else tally(findings)
 
 
-def coverage_lines(machine: Machine, reword: Callable[[str], str | None] = str) -> list[str]:
+def coverage_lines(machine: Machine, *, in_a_shell: bool = False) -> list[str]:
     checked, unchecked = coverage(machine)
     lines = [
         f"Checked: {', '.join(check.name for check in checked) or 'nothing about the machine'}."
     ]
     for command, checks in by_command(unchecked).items():
         names = ", ".join(check.name for check in checks)
-        lines.append(f"Not checked: {names}. For the facts, run: {reword(command) or command}")
+        program, _, arguments = command.partition(" ")
+        typed = as_command(Magic(arguments), machine) if in_a_shell and program == "%gpu" else None
+        lines.append(f"Not checked: {names}. For the facts, run: {typed or command}")
     return lines
 
 
@@ -61,16 +63,18 @@ def check_lines(machine: Machine) -> list[str]:
 
 def as_text(machine: Machine, findings: Sequence[Finding], *, in_a_shell: bool = False) -> str:
     heading = printable(f"{formatting.source_name(machine)}: {verdict(machine, findings)}")
-    covered = coverage_lines(machine)
-    if in_a_shell:
-        findings = [for_a_shell(finding, machine) for finding in findings]
-        covered = coverage_lines(machine, partial(as_command, machine=machine))
+    covered = coverage_lines(machine, in_a_shell=in_a_shell)
+    texts = (
+        finding_text(finding, fix=as_script(finding.steps, machine) if in_a_shell else None)
+        for finding in findings
+    )
     blocks = (formatting.report_notes(machine), check_lines(machine), covered)
     rest = ("\n".join(map(printable, lines)) for lines in blocks)
-    return "\n\n".join(filter(None, [heading, *map(finding_text, findings), *rest]))
+    return "\n\n".join(filter(None, [heading, *texts, *rest]))
 
 
-def finding_text(finding: Finding, gain: str = "") -> str:
+def finding_text(finding: Finding, gain: str = "", fix: str | None = None) -> str:
+    """`fix` stands in for the finding's own, which is written for a notebook."""
     tags = ", ".join([finding.code, *needs(finding)])
     evidence = textwrap.wrap(
         printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False
@@ -78,6 +82,6 @@ def finding_text(finding: Finding, gain: str = "") -> str:
     lines = [
         f"{finding.severity.upper()}: {finding.summary} [{tags}]",
         *(f"  {line}" for line in filter(None, [gain, *evidence])),
-        *(f"    {line}" for line in finding.fix.splitlines()),
+        *(f"    {line}" for line in (fix or finding.fix).splitlines()),
     ]
     return "\n".join(map(printable, lines))

@@ -1,67 +1,83 @@
-"""A fix, which is a notebook's cell, rewritten for a terminal."""
+"""A fix's steps, written for a terminal: a POSIX shell, or on Windows PowerShell."""
 
-import ast
-import re
 import sys
-from dataclasses import replace
 
-from devexplorer.analysis.doctor.commands import TERMINAL_MARK, quoted
-from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.analysis.doctor.commands import quoted
+from devexplorer.analysis.steps import (
+    Edit,
+    Fix,
+    FixStep,
+    Magic,
+    Note,
+    Pip,
+    Restart,
+    SetVariable,
+    Shell,
+    Terminal,
+    cell_lines,
+    indented_comment,
+)
 from devexplorer.model.records import Machine
+from devexplorer.model.text import printable
 
-_SETS = re.compile(r"os\.environ\['(\w+)'\] = ('.*'|\".*\")")
-_UNSETS = re.compile(r"os\.environ\.pop\('(\w+)', None\);?")
 _IN_PYTHON = "# In your Python code or notebook:"
+# In two steps, since a failure would leave an empty value, which hides or shows every GPU.
+_PICK = "{python} -c 'import devexplorer as dx; print(*dx.pick())'"
+_MAGICS = {
+    "": "devexplorer",
+    "demo": "devexplorer --demo {rest}",
+    "doctor": "devexplorer doctor {rest}",
+    "measure": '{python} -c "import devexplorer as dx; print(dx.measure())"',
+    "pick": f"gpu=$({_PICK}) && export CUDA_VISIBLE_DEVICES=$gpu",
+}
+_MAGICS_ON_WINDOWS = _MAGICS | {
+    "pick": "$gpu = " + _PICK + "; if ($gpu) {{ $env:CUDA_VISIBLE_DEVICES = $gpu }}"
+}
 
 
-def for_a_shell(finding: Finding, machine: Machine) -> Finding:
+def as_script(fix: Fix, machine: Machine) -> str:
     """What a shell cannot do stays, as comments."""
     lines: list[str] = []
     was_python = False
-    for line in finding.fix.splitlines():
-        if line == "import os" and (_SETS.search(finding.fix) or _UNSETS.search(finding.fix)):
-            continue
-        command = line.removeprefix(TERMINAL_MARK) if line[:1] == "#" else as_command(line, machine)
-        if command is None:
-            lines += [_IN_PYTHON] * (not was_python) + [f"#     {line}"]
+    for step in fix:
+        command = as_command(step, machine)
+        is_python = command is None and not isinstance(step, Note | Edit | Restart)
+        if is_python:
+            lines += [_IN_PYTHON] * (not was_python)
+            lines += map(indented_comment, cell_lines(step))
         else:
-            lines.append(command)
-        was_python = command is None
-    return replace(finding, fix="\n".join(lines))
+            lines += cell_lines(step) if command is None else [command]
+        was_python = is_python
+    return "\n".join(lines)
 
 
-def as_command(line: str, machine: Machine) -> str | None:
-    """One line of a cell as a command for the machine's shell, if there is one."""
+def as_command(step: FixStep, machine: Machine) -> str | None:
+    """The step as a command for the machine's shell, if there is one."""
+    match step:
+        case Shell(command) | Terminal(command):
+            return printable(command)
+        case Pip(arguments, python):
+            return f"{python or _python(machine)} -m pip {arguments}"
+        case SetVariable(name, value):
+            return _set_variable(machine, name, value)
+        case Magic(arguments):
+            name, _, rest = arguments.partition(" ")
+            template = (_MAGICS_ON_WINDOWS if machine.is_windows() else _MAGICS).get(name)
+            return template and template.format(python=_python(machine), rest=rest).strip()
+    return None
+
+
+def _python(machine: Machine) -> str:
     is_here = machine.source.kind == "live" and not machine.source.file
     python = quoted(machine, sys.executable) if is_here else "python"
-    if machine.is_windows() and python.startswith("'"):
-        python = f"& {python}"  # or PowerShell takes it for text
-    if match := re.fullmatch(r"%env (\w+)=(.*)", line):
-        return _export(machine, match[1], match[2])
-    if match := _SETS.fullmatch(line):
-        return _export(machine, match[1], ast.literal_eval(match[2]))
-    if match := _UNSETS.fullmatch(line):
-        return f"Remove-Item Env:{match[1]}" if machine.is_windows() else f"unset {match[1]}"
-    if line == "%gpu pick":
-        # In two steps, since a failure would leave an empty value, which hides or shows every GPU.
-        pick = f"{python} -c 'import devexplorer as dx; print(*dx.pick())'"
-        if machine.is_windows():
-            return f"$gpu = {pick}; if ($gpu) {{ $env:CUDA_VISIBLE_DEVICES = $gpu }}"
-        return f"gpu=$({pick}) && export CUDA_VISIBLE_DEVICES=$gpu"
-    if line == "%gpu measure":
-        return f'{python} -c "import devexplorer as dx; print(dx.measure())"'
-    starts = {
-        "!": "",
-        "%pip ": f"{python} -m pip ",
-        "%gpu demo ": "devexplorer --demo ",
-        "%gpu doctor": "devexplorer doctor",
-    }
-    commands = (new + line.removeprefix(old) for old, new in starts.items() if line.startswith(old))
-    return next(commands, "devexplorer" if line == "%gpu" else None)
+    is_taken_for_text = machine.is_windows() and python.startswith("'")  # by PowerShell
+    return f"& {python}" if is_taken_for_text else python
 
 
-def _export(machine: Machine, name: str, value: str) -> str:
+def _set_variable(machine: Machine, name: str, value: str | None) -> str:
+    if value is None:
+        return f"Remove-Item Env:{name}" if machine.is_windows() else f"unset {name}"
+    word = quoted(machine, value)
     if machine.is_windows():
-        word = quoted(machine, value)
         return f"$env:{name} = " + (word if word.startswith("'") else f"'{word}'")
-    return f"export {name}={quoted(machine, value)}"
+    return f"export {name}={word}"

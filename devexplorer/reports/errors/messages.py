@@ -45,7 +45,14 @@ _TORCH: _Messages = {
     "bad fork": (
         "Cannot re-initialize CUDA in forked subprocess",
         "Cannot re-initialize XPU in forked subprocess",
-        "CUDA has been initialized before the notebook_launcher",
+    ),
+    "partial optimizer state": ("KeyError: exp_avg", "KeyError: exp_inf", "KeyError: square_avg"),
+    "launcher": (
+        "has been initialized before the notebook_launcher",
+        "To launch a multi-…training from your notebook, the Accelerator should only be",
+        "Could not start distributed process. Libraries known to initialize",
+        "Lightning can't create new processes if CUDA is already initialized",
+        "avoid CUDA initialization in the main process. You will have to restart the Python",
     ),
     "shared memory": (
         "Unexpected bus error encountered in worker",

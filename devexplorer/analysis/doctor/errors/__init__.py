@@ -73,9 +73,8 @@ def _own_finding(machine: Machine, error: GpuError) -> Finding:
     if error.symptom == "out of memory" and (finding := from_figures(machine, error)):
         return finding
     advice = advice_for(machine, error.symptom)
-    why, fix = (
-        part if isinstance(part, str) else part(machine, error) for part in (advice.why, advice.fix)
-    )
+    why = advice.why(machine, error) if callable(advice.why) else advice.why
+    fix = advice.fix(machine, error) if callable(advice.fix) else advice.fix
     return Finding(
         advice.code,
         advice.severity,

@@ -7,10 +7,17 @@ from devexplorer.analysis.doctor import fixes
 from devexplorer.analysis.doctor.errors import tailored
 from devexplorer.analysis.doctor.finding import Severity
 from devexplorer.analysis.doctor.out_of_memory import OUT_OF_MEMORY_CODES
+from devexplorer.analysis.steps import (
+    Edit,
+    Fix,
+    Magic,
+    Note,
+    Restart,
+    Run,
+    Shell,
+)
 from devexplorer.model.gpu_errors import GpuError, Symptom
 from devexplorer.model.records import Machine
-
-_Text = str | Callable[[Machine, GpuError], str]
 
 
 class Advice(NamedTuple):
@@ -18,8 +25,8 @@ class Advice(NamedTuple):
 
     code: str
     summary: str
-    why: _Text
-    fix: _Text
+    why: str | Callable[[Machine, GpuError], str]
+    fix: Fix | Callable[[Machine, GpuError], Fix]
     severity: Severity = "error"
     needs_restart: bool = True
     needs_admin: bool = False
@@ -74,8 +81,10 @@ ADVICE: dict[Symptom, Advice] = {
         "libcuda is newer than the driver that is loaded",
         "Either the driver was upgraded without a reboot, or a container brought a compatibility"
         " libcuda, which only data-centre GPUs accept.",
-        "# Outside a container, reboot. Inside one, upgrade the host's driver, or else:\n"
-        + fixes.without_folder("compat"),
+        [
+            Restart("Outside a container, reboot. Inside one, upgrade the host's driver, or else:"),
+            *fixes.without_folder("compat"),
+        ],
     ),
     "no container runtime": Advice(
         "no-driver",
@@ -97,7 +106,10 @@ ADVICE: dict[Symptom, Advice] = {
         "Access to the GPUs is refused",
         "In a container that had them before, a systemd reload on the host has revoked them."
         " Under WSL, the driver or WSL itself may need an update.",
-        "# Recreate the container. Outside one, see who may open the devices:\n!ls -l /dev/nvidia*",
+        [
+            Restart("Recreate the container. Outside one, see who may open the devices:"),
+            Shell("ls -l /dev/nvidia*"),
+        ],
         needs_admin=True,
     ),
     "fabric": Advice(
@@ -139,8 +151,12 @@ ADVICE: dict[Symptom, Advice] = {
         "mixed-libraries",
         "The compiler is of another CUDA than torch",
         "An extension is built with the nvcc in CUDA_HOME, or else with the one on PATH.",
-        "# Install the toolkit of this version, set CUDA_HOME to its folder, and build again:\n"
-        "import torch; print(torch.version.cuda)",
+        [
+            Note(
+                "Install the toolkit of this version, set CUDA_HOME to its folder, and build again:"
+            ),
+            Run("import torch; print(torch.version.cuda)"),
+        ],
         needs_restart=False,
     ),
     "several CuPys": Advice(
@@ -154,14 +170,22 @@ ADVICE: dict[Symptom, Advice] = {
         "An extension was built for another torch or CUDA",
         "A compiled package, such as flash-attn or torchvision, fits only the torch that it was"
         " built with.",
-        "# Reinstall the package that the traceback ends in, in a build for this torch:\n"
-        "import torch; print(torch.__version__, torch.version.cuda)",
+        [
+            Note("Reinstall the package that the traceback ends in, in a build for this torch:"),
+            Run("import torch; print(torch.__version__, torch.version.cuda)"),
+        ],
     ),
     "missing library": Advice(
         "mixed-libraries",
         "A CUDA library that a package needs is missing",
         "The package was built for another CUDA or cuDNN than the one that is installed.",
         tailored.missing_library,
+    ),
+    "launcher": Advice(
+        "bad-fork",
+        "The launcher cannot start its processes, since CUDA was initialized before the launch",
+        tailored.who_initialized,
+        fixes.BEFORE_LAUNCHING,
     ),
     "bad fork": Advice(
         "bad-fork",
@@ -205,7 +229,7 @@ ADVICE: dict[Symptom, Advice] = {
         "visible-devices-invalid",
         "The file was saved from a GPU that this process does not have",
         "torch.load puts each tensor back on the device that it came from.",
-        '# Load it on the host, then move it: torch.load(path, map_location="cpu").',
+        [Edit("Load it on the host, then move it:", 'torch.load(path, map_location="cpu")')],
         needs_restart=False,
     ),
     "invalid ordinal": Advice(
@@ -213,7 +237,10 @@ ADVICE: dict[Symptom, Advice] = {
         "The code asks for a GPU that the process does not have",
         "CUDA numbers only the devices that it sees, from 0: under CUDA_VISIBLE_DEVICES=1, that"
         " card is cuda:0.",
-        "# Start no more workers than there are GPUs, and use the numbers that this shows:\n%gpu",
+        [
+            Edit("Start no more workers than there are GPUs, and use the numbers that this shows:"),
+            Magic(),
+        ],
         needs_restart=False,
         explained_by=("visible-devices-late",),
     ),
@@ -224,6 +251,20 @@ ADVICE: dict[Symptom, Advice] = {
         tailored.see_memory,
         needs_restart=False,
         explained_by=OUT_OF_MEMORY_CODES,
+    ),
+    "partial optimizer state": Advice(
+        "out-of-memory",
+        "The optimizer's state is incomplete, probably since an earlier step ran out of memory",
+        "The optimizer makes its state in its first step. If that step fails halfway, one parameter"
+        " has only a part of its state, and every later step fails on it.",
+        [
+            Edit(
+                "Make a new optimizer, and a new scheduler if you use one. If a Trainer made the"
+                " optimizer, make a new Trainer. The model keeps its weights."
+            ),
+            Note("If it runs out of memory again, the note under that error says what to change."),
+        ],
+        needs_restart=False,
     ),
     "old container toolkit": Advice(
         "driver-fault",
@@ -244,15 +285,21 @@ ADVICE: dict[Symptom, Advice] = {
         "no-driver",
         "torch cannot use a GPU here",
         "There is no GPU or no driver, or this build of torch does not fit them.",
-        '# To go on without one, give torch.load map_location="cpu". To find the cause, run this'
-        "\n# on that machine:\n%gpu doctor",
+        [
+            Edit("To go on without one:", 'torch.load(path, map_location="cpu")'),
+            Note("To find the cause, run this on that machine:"),
+            Magic("doctor"),
+        ],
         explained_by=(*_NO_GPU, "cpu-only-build"),
     ),
     "busy": Advice(
         "device-busy",
         "The GPU accepts no new process",
         "It is in exclusive mode and taken, it is full, or it waits for a reset.",
-        "# See its compute mode and who has it, then use another GPU or wait:\n!nvidia-smi",
+        [
+            Note("See its compute mode and who has it, then use another GPU or wait:"),
+            Shell("nvidia-smi"),
+        ],
         needs_restart=False,
         explained_by=_NO_GPU,
     ),
@@ -332,7 +379,11 @@ _ON_WINDOWS: dict[Symptom, Advice] = {
     "not initialized": _DRIVER_FAULT,
     "no container runtime": ADVICE["no container runtime"]._replace(
         why="Docker Desktop offers a GPU only through WSL 2.",
-        fix="# In Docker Desktop's settings, choose the WSL 2 engine. Update NVIDIA's driver too.",
+        fix=[
+            Restart(
+                "In Docker Desktop's settings, choose the WSL 2 engine. Update NVIDIA's driver too."
+            )
+        ],
     ),
 }
 

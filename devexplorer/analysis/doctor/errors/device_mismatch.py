@@ -1,8 +1,8 @@
 """The finding for tensors on different devices, when the kernel knows which."""
 
-from devexplorer.analysis.doctor.commands import comment
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.doctor.fixes import LOAD_WEIGHTS
+from devexplorer.analysis.steps import Edit, Fix
 from devexplorer.model.gpu_errors import GpuError, Stray
 from devexplorer.model.units import some
 from devexplorer.model.variable_paths import is_path
@@ -10,7 +10,7 @@ from devexplorer.model.variable_paths import is_path
 _MOVES = {
     "array": "{path} = {path}.to({target!r})",
     "weight": "{path}.data = {path}.data.to({target!r})",  # so that its optimizer keeps it
-    "layer": "{path}.to({target!r});",
+    "layer": "{path}.to({target!r})",
 }
 
 
@@ -31,23 +31,22 @@ def device_mismatch(error: GpuError) -> Finding:
         f"{some(names, 3)} {'are' if len(names) > 1 else 'is'} on {first.place}, and the rest is on"
         f" {first.target}",
         evidence,
-        "\n".join(_fix(error.strays, where)),
+        _fix(error.strays, where),
     )
 
 
-def _fix(strays: tuple[Stray, ...], where: str) -> list[str]:
-    first, moves = strays[0], list(map(_move, strays))
+def _fix(strays: tuple[Stray, ...], where: str) -> Fix:
+    """Each move is an edit: it rebinds a variable, and the GPU may have no room for it."""
+    first = strays[0]
     if first.place == "meta":
-        return [LOAD_WEIGHTS]
-    edit = comment(f"In {where}, add this above line {first.line}:")
-    if first.function:  # its locals are gone
-        return [edit, *(f"#     {move.removeprefix('# ')}" for move in moves)]
-    if any(stray.is_reassigned for stray in strays):
-        return [edit, *moves]
-    return ["# Run this, then the cell again:", *moves]
-
-
-def _move(stray: Stray) -> str:
-    if stray.form not in _MOVES or not is_path(stray.path):
-        return comment(f"Make {stray.path} again, with each tensor .to({stray.target!r}).")
-    return _MOVES[stray.form].format(path=stray.path, target=stray.target)
+        return LOAD_WEIGHTS
+    movable = [stray for stray in strays if stray.form in _MOVES and is_path(stray.path)]
+    moves = "\n".join(_MOVES[s.form].format(path=s.path, target=s.target) for s in movable)
+    return [
+        *[Edit(f"In {where}, add this above line {first.line}:", moves)] * bool(moves),
+        *(
+            Edit(f"Make {stray.path} again, with each tensor .to({stray.target!r}).")
+            for stray in strays
+            if stray not in movable
+        ),
+    ]

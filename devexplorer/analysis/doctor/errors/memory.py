@@ -5,8 +5,19 @@ from collections.abc import Callable
 from devexplorer.analysis.doctor.commands import list_processes
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.memory.causes.cause import Cause
-from devexplorer.analysis.memory.causes.room import lift_limit
-from devexplorer.analysis.memory.letting_go import JAX_GROWTH
+from devexplorer.analysis.memory.pools import (
+    PREALLOCATING,
+    before_importing,
+    grow_on_demand,
+    lift_limit,
+)
+from devexplorer.analysis.steps import (
+    Edit,
+    Fix,
+    Note,
+    SetVariable,
+    Shell,
+)
 from devexplorer.model.failure import ErrorFigures
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Machine
@@ -37,7 +48,7 @@ def from_figures(machine: Machine, error: GpuError) -> Finding | None:
         "error",
         f"Out of GPU memory: {cause.what}",
         f"{_as_told(figures)} {cause.why}",
-        "\n".join(cause.fix),
+        cause.fix,
         cause.needs_restart,
     )
 
@@ -58,7 +69,7 @@ def _reserved(figures: ErrorFigures) -> int:
 def _larger_than_the_card(figures: ErrorFigures) -> Cause | None:
     if not figures.total_bytes or (figures.requested_bytes or 0) <= figures.total_bytes:
         return None
-    fix = ["# Check the shapes on the failing line, or work through the data in slices."]
+    fix = [Edit("Check the shapes on the failing line, or work through the data in slices.")]
     why = "Nothing that could be freed would be enough."
     return Cause("oom-too-large", "one tensor is larger than the whole card", why, fix)
 
@@ -73,7 +84,7 @@ def _capped(figures: ErrorFigures, vendor: str) -> Cause | None:
     return Cause("oom-capped", f"{name} reached its limit of {size(limit)}", why, fix)
 
 
-def _elsewhere(figures: ErrorFigures, listing: str) -> Cause | None:
+def _elsewhere(figures: ErrorFigures, listing: Shell) -> Cause | None:
     total, free, request = figures.total_bytes, figures.free_bytes, figures.requested_bytes or 0
     if not total or free is None or figures.allocated_bytes is None:
         return None
@@ -83,11 +94,7 @@ def _elsewhere(figures: ErrorFigures, listing: str) -> Cause | None:
     if max(others, beside) < max(total * _LARGE_SHARE, request - free):
         return None
     if beside > others:
-        fix = [
-            "# Restart, and run this before importing JAX or TensorFlow:",
-            JAX_GROWTH,
-            "%env TF_FORCE_GPU_ALLOW_GROWTH=true",
-        ]
+        fix = grow_on_demand(*PREALLOCATING)
         what = f"this process holds {size(beside)} outside PyTorch"
         why = "JAX and TensorFlow take most of a card in advance; other libraries keep pools too."
         return Cause("oom-other-framework", what, why, fix, needs_restart=True)
@@ -96,7 +103,7 @@ def _elsewhere(figures: ErrorFigures, listing: str) -> Cause | None:
         if figures.process_bytes
         else "That memory is in another process, or in another framework of this one."
     )
-    fix = ["# See who has it. End what is yours and done with, or use another GPU.", listing]
+    fix = [Note("See who has it. End what is yours and done with, or use another GPU."), listing]
     return Cause("oom-other-process", f"something else holds {size(others)}", why, fix)
 
 
@@ -108,10 +115,7 @@ def _fragmented(figures: ErrorFigures, on_windows: bool) -> Cause | None:
         return None
     can_expand = figures.has_expandable_segments and not on_windows
     setting = "expandable_segments:True" if can_expand else "max_split_size_mb:128"
-    fix = [
-        "# Restart, and run this before importing torch:",
-        f"%env PYTORCH_CUDA_ALLOC_CONF={setting}",
-    ]
+    fix = before_importing("torch", SetVariable("PYTORCH_CUDA_ALLOC_CONF", setting))
     what = f"{size(cached)} is cached, but in pieces too small for the request"
     why = "In one piece, the cache and the free memory would have served it. If it still fails,"
     return Cause("oom-fragmented", what, f"{why} the batch is too large.", fix, needs_restart=True)
@@ -126,10 +130,13 @@ def is_nearly_full(figures: ErrorFigures) -> bool:
 def _too_large(figures: ErrorFigures) -> Cause | None:
     if figures.allocated_bytes is None or not is_nearly_full(figures):
         return None
-    fix = [
-        "# Use a smaller batch or shorter inputs. If it failed while loading, use a smaller model.",
-        "# If it failed only after many steps, look for a leak, such as losses.append(loss).",
-        "# Under %load_ext devexplorer, the error gets a note that tells these apart.",
+    fix: Fix = [
+        Edit(
+            "Use a smaller batch or shorter inputs. If it failed while loading, use a smaller"
+            " model."
+        ),
+        Edit("If it failed only after many steps, look for a leak, such as losses.append(loss)."),
+        Note("Under %load_ext devexplorer, the error gets a note that tells these apart."),
     ]
     why = "No other process, limit or fragments take enough of the card to be the likely cause."
     total, free, process = figures.total_bytes, figures.free_bytes or 0, figures.process_bytes

@@ -3,7 +3,7 @@
 import re
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import comment, list_processes, system_log
+from devexplorer.analysis.doctor.commands import list_processes, system_log
 from devexplorer.analysis.doctor.errors.memory import is_nearly_full
 from devexplorer.analysis.doctor.finding import earlier_launches, since
 from devexplorer.analysis.doctor.installs import (
@@ -13,6 +13,17 @@ from devexplorer.analysis.doctor.installs import (
     install_for_vendor,
     other_vendor,
     pip,
+)
+from devexplorer.analysis.steps import (
+    Edit,
+    Fix,
+    FixStep,
+    Magic,
+    Note,
+    Restart,
+    SetVariable,
+    Shell,
+    Terminal,
 )
 from devexplorer.analysis.support import dotted, has_code_for
 from devexplorer.model.gpu_errors import GpuError
@@ -24,53 +35,63 @@ from devexplorer.model.vendors import AMD
 _CUDA_IN_NAME = re.compile(r"(?:cudart|cublas|cublaslt|nvrtc|nvjitlink|cupti)(?:\.so\.|64_)(9|1\d)")
 
 
-def read_log(machine: Machine, _error: GpuError) -> str:
-    return f"# For the administrator, to see how often and on which card:\n{system_log(machine)}"
+def read_log(machine: Machine, _error: GpuError) -> Fix:
+    return [Note("For the administrator, to see how often and on which card:"), system_log(machine)]
 
 
-def _log(machine: Machine, error: GpuError) -> str:
+def _log(machine: Machine, error: GpuError) -> Terminal:
     return system_log(machine, "amdgpu") if error.vendor == AMD else system_log(machine)
 
 
-def reset(machine: Machine, error: GpuError) -> str:
-    return (
-        "# For the administrator: read the log, then reset the card or restart the machine.\n"
-        f"# If it repeats, check the card's power, cooling and seating.\n{_log(machine, error)}"
-    )
+def reset(machine: Machine, error: GpuError) -> Fix:
+    return [
+        Restart("For the administrator: read the log, then reset the card or restart the machine."),
+        Note("If it repeats, check the card's power, cooling and seating."),
+        _log(machine, error),
+    ]
 
 
-def check_links(machine: Machine, _error: GpuError) -> str:
-    return f"# For the administrator, before a reset:\n!nvidia-smi nvlink -s\n{system_log(machine)}"
+def check_links(machine: Machine, _error: GpuError) -> Fix:
+    return [
+        Note("For the administrator, before a reset:"),
+        Shell("nvidia-smi nvlink -s"),
+        system_log(machine),
+    ]
 
 
-def reboot(machine: Machine, _error: GpuError) -> str:
+def reboot(machine: Machine, _error: GpuError) -> Fix:
     return fixes.reboot(machine)
 
 
-def reload_driver(machine: Machine, error: GpuError) -> str:
+def reload_driver(machine: Machine, error: GpuError) -> Fix:
     if error.vendor == AMD:
-        return f"# Restart, or else reboot. The log may say why:\n{_log(machine, error)}"
+        return [Restart("Restart, or else reboot. The log may say why:"), _log(machine, error)]
     further = "" if machine.is_windows() else "If that does not help, reboot. "
-    return f"{fixes.reload_driver(machine)}\n# {further}The log may say why:\n{system_log(machine)}"
+    return [
+        *fixes.reload_driver(machine),
+        Note(f"{further}The log may say why:"),
+        system_log(machine),
+    ]
 
 
-def shorter_kernels(machine: Machine, _error: GpuError) -> str:
+def shorter_kernels(machine: Machine, _error: GpuError) -> Fix:
     return fixes.shorter_kernels(machine)
 
 
-def find_the_gpu(machine: Machine, error: GpuError) -> str:
+def find_the_gpu(machine: Machine, error: GpuError) -> Fix:
     if error.vendor == AMD:
-        first = "# Start a container with --device /dev/kfd --device /dev/dri."
+        first = "Start a container with --device /dev/kfd --device /dev/dri."
     elif (vendor := other_vendor(machine)) and error.framework == "torch":
-        return f"# This machine's GPUs are {vendor}'s.\n{install_for_vendor(machine, vendor)}"
+        return [Note(f"This machine's GPUs are {vendor}'s."), install_for_vendor(machine, vendor)]
     elif machine.is_windows():
-        first = "# If nvidia-smi fails too, install NVIDIA's driver."
+        first = "If nvidia-smi fails too, install NVIDIA's driver."
     else:
-        first = "# On Colab or Kaggle, choose a GPU runtime. Start a container with --gpus all."
-    return (
-        f"{first}\n"
-        "# Otherwise, run this on that machine to find the layer that is missing:\n%gpu doctor"
-    )
+        first = "On Colab or Kaggle, choose a GPU runtime. Start a container with --gpus all."
+    return [
+        Note(first),
+        Note("Otherwise, run this on that machine to find the layer that is missing:"),
+        Magic("doctor"),
+    ]
 
 
 def why_too_old(machine: Machine, _error: GpuError) -> str:
@@ -80,16 +101,18 @@ def why_too_old(machine: Machine, _error: GpuError) -> str:
     return "The same message appears where there is no driver at all."
 
 
-def older_build(machine: Machine, error: GpuError) -> str:
+def older_build(machine: Machine, error: GpuError) -> Fix:
     if driver_cuda(machine) and error.framework:
-        return f"# Upgrade the driver, or else:\n{install(machine, error.framework)}"
-    return (
-        "# Upgrade the driver, or use a build or an image for the CUDA version that this shows:\n"
-        "!nvidia-smi"
-    )
+        return [Note("Upgrade the driver, or else:"), *install(machine, error.framework)]
+    return [
+        Note(
+            "Upgrade the driver, or use a build or an image for the CUDA version that this shows:"
+        ),
+        Shell("nvidia-smi"),
+    ]
 
 
-def cuda_build(machine: Machine, error: GpuError) -> str:
+def cuda_build(machine: Machine, error: GpuError) -> Fix:
     return install(machine, error.framework)
 
 
@@ -108,46 +131,50 @@ def why_no_code(machine: Machine, error: GpuError) -> str:
     return "The GPU is newer or older than all that the framework, or an extension, was built for."
 
 
-def build_with_code(machine: Machine, error: GpuError) -> str:
+def build_with_code(machine: Machine, error: GpuError) -> Fix:
     if error.vendor == AMD:
-        return f"{fixes.GFX_OVERRIDE}\n{install_for_vendor(machine, AMD)}"
+        return [*fixes.GFX_OVERRIDE, install_for_vendor(machine, AMD)]
     cards = sorted(set(capabilities(machine)))
     if _has_code(machine, error):
-        targets = ";".join(map(dotted, cards))
-        return (
-            "# Run this, then build the package that the traceback ends in from its source:\n"
-            f"%env TORCH_CUDA_ARCH_LIST={targets}"
-        )
+        return [
+            Note("Run this, then build the package that the traceback ends in from its source:"),
+            SetVariable("TORCH_CUDA_ARCH_LIST", ";".join(map(dotted, cards))),
+        ]
     if cards:
         return install(machine, error.framework)
-    return "# This names the GPU, the build, and the wheel that fits, on that machine:\n%gpu doctor"
+    return [
+        Note("This names the GPU, the build, and the wheel that fits, on that machine:"),
+        Magic("doctor"),
+    ]
 
 
-def own_libraries(machine: Machine, error: GpuError) -> str:
-    lines = ["# Let the framework load the copies that came with it."]
+def own_libraries(machine: Machine, error: GpuError) -> Fix:
+    steps: list[FixStep] = [Note("Let the framework load the copies that came with it.")]
     if machine.is_windows():
-        lines.append("# Take the CUDA toolkit's and cuDNN's folders off PATH, then restart.")
+        steps.append(Restart("Take the CUDA toolkit's and cuDNN's folders off PATH, then restart."))
     else:
-        lines.append(fixes.without_folder("cuda"))
+        steps += fixes.without_folder("cuda")
     if error.framework:
-        lines.append(
-            comment(f"If it still fails, reinstall {error.framework} in a fresh environment.")
+        steps.append(
+            Note(f"If it still fails, reinstall {error.framework} in a fresh environment.")
         )
-    return "\n".join(lines)
+    return steps
 
 
-def one_cupy(machine: Machine, _error: GpuError) -> str:
-    return f"{pip(machine)} uninstall -y cupy\n{install(machine, 'cupy')}"
+def one_cupy(machine: Machine, _error: GpuError) -> Fix:
+    return [pip(machine, "uninstall -y cupy"), *install(machine, "cupy")]
 
 
-def missing_library(machine: Machine, error: GpuError) -> str:
+def missing_library(machine: Machine, error: GpuError) -> Fix:
     needed = _CUDA_IN_NAME.search((error.library or "").lower())
     wanted = f"It wants CUDA {needed[1]}. " if needed else ""
-    return (
-        f"# {wanted}Install the package that the traceback ends in for the CUDA that you have,\n"
-        f"# or the CUDA that it wants. The nvidia- packages here show what you have:\n"
-        f"{pip(machine)} list"
-    )
+    return [
+        Note(
+            f"{wanted}Install the package that the traceback ends in for the CUDA that you have,"
+            " or the CUDA that it wants. The nvidia- packages here show what you have:"
+        ),
+        pip(machine, "list"),
+    ]
 
 
 def who_initialized(machine: Machine, _error: GpuError) -> str:
@@ -170,7 +197,7 @@ def why_sticky(machine: Machine, error: GpuError) -> str:
     )
 
 
-def launch_blocking(_machine: Machine, error: GpuError) -> str:
+def launch_blocking(_machine: Machine, error: GpuError) -> Fix:
     return fixes.launch_blocking(is_hip=error.vendor == AMD)
 
 
@@ -182,16 +209,23 @@ def why_mismatched(machine: Machine, error: GpuError) -> str:
     return "The usual cause is an input, or a tensor made within forward(), that was never moved."
 
 
-def move_inputs(_machine: Machine, error: GpuError) -> str:
+def move_inputs(_machine: Machine, error: GpuError) -> Fix:
     if "meta" in error.places:
         return fixes.LOAD_WEIGHTS
     return {
-        "jax": "# Put the arguments on one device first: jax.device_put(x, y.sharding).",
-        "cupy": "# Work under `with x.device:`, or copy it to the current one: cupy.asarray(x).",
+        "jax": [Edit("Put the arguments on one device first:", "jax.device_put(x, y.sharding)")],
+        "cupy": [
+            Edit("Work under `with x.device:`, or copy it to the current one:", "cupy.asarray(x)")
+        ],
     }.get(
         error.framework or "",
-        "# Move each input to the model's device: x = x.to(next(model.parameters()).device).\n"
-        "# Make new tensors there too: torch.zeros(n, device=x.device).",
+        [
+            Edit(
+                "Move each input to the model's device:",
+                "x = x.to(next(model.parameters()).device)",
+            ),
+            Edit("Make new tensors there too:", "torch.zeros(n, device=x.device)"),
+        ],
     )
 
 
@@ -208,6 +242,8 @@ def why_undecided(_machine: Machine, error: GpuError) -> str:
     )
 
 
-def see_memory(_machine: Machine, error: GpuError) -> str:
-    listing = list_processes(error.vendor)
-    return f"# If no other process holds much of the card, use a smaller batch:\n{listing}"
+def see_memory(_machine: Machine, error: GpuError) -> Fix:
+    return [
+        Edit("If no other process holds much of the card, use a smaller batch:"),
+        list_processes(error.vendor),
+    ]

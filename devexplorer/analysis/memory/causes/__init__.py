@@ -1,13 +1,15 @@
 """The causes of an out-of-memory error, each with its fix, and the choice among them."""
 
 from devexplorer.analysis.memory.budget import Budget
-from devexplorer.analysis.memory.causes.cause import WORTH_NAMING, Cause, Setting
+from devexplorer.analysis.memory.causes.cause import Cause, Setting
 from devexplorer.analysis.memory.causes.leaks import (
     comprehension,
+    gathered_logits,
     growing_leak,
     hidden,
+    hidden_models,
     old_graphs,
-    unused,
+    spare_variables,
 )
 from devexplorer.analysis.memory.causes.room import (
     capped,
@@ -16,14 +18,15 @@ from devexplorer.analysis.memory.causes.room import (
     other_process,
 )
 from devexplorer.analysis.memory.causes.sizes import model_too_large, too_large
-from devexplorer.analysis.memory.letting_go import FREE
+from devexplorer.analysis.steps import FREE, Magic, Note
 from devexplorer.model.units import size
 
 
 def find_cause(budget: Budget, setting: Setting) -> Cause:
     """What grows comes first, then the largest thing whose removal would have been enough."""
     limits = list(capped(budget, setting))
-    if leak := growing_leak(budget, has_other_room=bool(limits)) or comprehension(budget):
+    growing = growing_leak(budget, has_other_room=bool(limits))
+    if leak := growing or gathered_logits(budget) or comprehension(budget):
         return leak
     causes = [
         *hidden(budget),
@@ -37,13 +40,13 @@ def find_cause(budget: Budget, setting: Setting) -> Cause:
 
     def is_enough(cause: Cause) -> bool:
         gain = released if cause.fix == [FREE] else released + cause.bytes
-        return cause.bytes > budget.capacity * WORTH_NAMING and budget.is_enough(gain)
+        return cause.bytes > budget.least and budget.is_enough(gain)
 
     if enough := list(filter(is_enough, causes)):  # of which a release costs the user least
         return max(enough, key=lambda cause: (cause.fix == [FREE], cause.bytes))
     if limits and budget.failure.step.phase is None:  # nothing tells how much more it needed
         return limits[0]
-    spare = next(filter(is_enough, unused(budget)), None)
+    spare = next(filter(is_enough, (*hidden_models(budget), *spare_variables(budget))), None)
     return spare or _undecided(budget) or model_too_large(budget) or too_large(budget)
 
 
@@ -63,9 +66,5 @@ def _undecided(budget: Budget) -> Cause | None:
         why = "The request would fit now, so what filled the card has gone again."
     else:
         return None
-    fix = [
-        "# See who holds the memory, then run the cell again under %%gpu --memory.",
-        "%gpu who",
-        FREE,
-    ]
-    return Cause("out-of-memory", "the cause is not certain", why, fix)
+    look = Note("See who holds the memory, then run the cell again under %%gpu --memory.")
+    return Cause("out-of-memory", "the cause is not certain", why, [look, Magic("who"), FREE])

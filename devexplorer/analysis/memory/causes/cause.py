@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from devexplorer.analysis.memory.budget import Budget
+from devexplorer.analysis.memory.letting_go import let_go
+from devexplorer.analysis.steps import FREE, Fix
 from devexplorer.model.failure import Keeper
-
-# Below this share of the capacity, getting it back would only put the error off by a step.
-WORTH_NAMING = 0.01
 
 
 class Cause(NamedTuple):
@@ -15,7 +14,7 @@ class Cause(NamedTuple):
     code: str
     what: str
     why: str
-    fix: list[str]
+    fix: Fix
     bytes: int = 0  # that the fix gains
     needs_restart: bool = False
 
@@ -29,7 +28,11 @@ class Setting(NamedTuple):
     is_windows: bool
 
 
-def graph_keepers(budget: Budget) -> list[Keeper]:
-    """Those that would keep graphs through another try."""
-    keepers = [keeper for keeper in budget.failure.keepers if keeper.keeps_graph]
-    return keepers if sum(k.bytes for k in keepers) >= budget.capacity * WORTH_NAMING else []
+def clean_up(budget: Budget, *growing: Keeper) -> Fix:
+    """Frees what would stand in the way of another try: graphs, tracebacks and the cache."""
+    graphs = [k for k in budget.failure.keepers if k.keeps_graph and k not in growing]
+    if sum(k.bytes for k in (*graphs, *growing) if k.keeps_graph) < budget.least:
+        graphs = []
+    # A small graph may be one that the user means to backpropagate through. A second name has none.
+    graphs = [k for k in graphs if not 0 < k.bytes < budget.least / 10 or k.use == "assigned"]
+    return [*let_go([*growing, *graphs], budget.least), FREE]

@@ -1,29 +1,29 @@
-"""The causes that are references: the user's variables, and the notebook's own."""
+"""The causes that are references: the user's variables, a trainer's, and the notebook's own."""
 
 from collections.abc import Iterator
 
 from devexplorer.analysis.memory.budget import Budget, is_growing
-from devexplorer.analysis.memory.causes.cause import WORTH_NAMING, Cause, graph_keepers
-from devexplorer.analysis.memory.letting_go import (
-    FREE,
-    PLURALS,
-    delete,
-    is_mostly_graphs,
-    let_go,
-)
-from devexplorer.model.failure import Keeper
-from devexplorer.model.text import printable
-from devexplorer.model.units import count, size, some
+from devexplorer.analysis.memory.causes.cause import Cause, clean_up
+from devexplorer.analysis.memory.causes.sizes import smaller_step
+from devexplorer.analysis.memory.letting_go import PLURALS, delete, holds, is_mostly_graphs
+from devexplorer.analysis.steps import FREE, Edit, FixStep, Note
+from devexplorer.model.failure import Group, Keeper
+from devexplorer.model.memory import MODEL_ROLES
+from devexplorer.model.training import edit_for
+from devexplorer.model.units import count, size
 
 # From this share of what was allocated, something that grows is the cause whatever else is true.
 _LEAK_SHARE = 0.25
-_NO_GRAD = "# If the loop does not train, put it under torch.no_grad() instead."
+_NO_GRAD = Edit("If the loop does not train, put it under torch.no_grad() instead.")
 
 
-def _who_keeps(keepers: list[Keeper]) -> str:
-    where = (f"{k.path} in {k.function}()" if k.function else k.path for k in keepers if k.bytes)
-    names = list(dict.fromkeys(where))  # tasks may run one function
-    return f"{some(names, 3)} {'keeps' if len(names) == 1 else 'keep'}"
+def _name(path: str, function: str | None) -> str:
+    return f"`{path}` in {function}()" if function else f"`{path}`"
+
+
+def _who_holds(keepers: list[Keeper]) -> str:
+    names = (_name(keeper.path, keeper.function) for keeper in keepers if keeper.bytes)
+    return holds(list(dict.fromkeys(names)))  # tasks may run one function
 
 
 def growing_leak(budget: Budget, *, has_other_room: bool) -> Cause | None:
@@ -37,28 +37,70 @@ def growing_leak(budget: Budget, *, has_other_room: bool) -> Cause | None:
         and (keeper.keeps_graph or not is_crowded)
     ]
     held = sum(keeper.bytes for keeper in growing)
-    is_enough = held >= budget.capacity * WORTH_NAMING and budget.is_enough(held)
+    is_enough = held >= budget.least and budget.is_enough(held)
     if not held or not (is_enough or held >= budget.allocated * _LEAK_SHARE):
         return None
-    first, path = growing[0], printable(growing[0].path)
+    first = growing[0]
     if is_mostly_graphs(first):
-        kind = "graphs"
+        kind = "autograd graphs"
         why = (
-            f"{first.path} has {count(max(first.passes, 1), 'forward pass', 'forward passes')} in"
-            " it, each with all the activations that its backward pass would need."
+            f"`{first.path}` holds the graphs of {count(max(first.passes, 1), 'iteration')}, each"
+            " with all the activations that its backward pass would need."
         )
-        edit = [
-            f"# In the loop, give {path} a value without its graph: .detach() or .item().",
-            "# If you meant to backpropagate them together, call backward() on each in the loop.",
+        edits = [
+            Edit(
+                f"In the loop, give `{first.path}` a value without its graph: .detach() or .item()."
+            ),
+            Edit(
+                "If you meant to backpropagate them together, call backward() on each in the loop."
+            ),
             _NO_GRAD,
         ]
     else:
-        kind, why = "results", f"{first.path} grows with each pass of the loop."
-        call = ".detach().cpu()" if first.framework == "torch" else "a copy on the host"
-        edit = [f"# In the loop, keep the results for {path} off the GPU: {call}."]
-    others = [keeper for keeper in graph_keepers(budget) if keeper not in growing]
-    what = f"{_who_keeps(growing)} {size(held)} of {kind}"
-    return Cause("oom-leak", what, why, [*edit, *let_go([*growing, *others]), FREE], held)
+        kind, why = "results", f"`{first.path}` grows with each iteration."
+        edits = [_keep_less(first)]
+    what = f"{_who_holds(growing)} {size(held)} of {kind}"
+    return Cause("oom-leak", what, why, [*edits, *clean_up(budget, *growing)], held)
+
+
+def _keep_less(keeper: Keeper) -> Edit:
+    if keeper.form == "cache":
+        return Edit(f"Let `{keeper.path}` cache fewer results:", "@functools.lru_cache(maxsize=1)")
+    examples = " (.item(), .argmax(1).cpu())" * (keeper.framework == "torch")
+    return Edit(
+        f"Store less in `{keeper.path}`: reduce each result to what you need, such as a metric or"
+        f" the predictions, and keep that on the host{examples}. Whole results would take more"
+        f" than {size(keeper.bytes)} of host RAM."
+    )
+
+
+def gathered_logits(budget: Budget) -> Cause | None:
+    """The batches before this one fitted, so a smaller batch would fail at the same sample."""
+    trainer = budget.failure.step.trainer
+    if trainer is None or trainer.gathered_bytes < budget.least:
+        return None
+    held, edits = size(trainer.gathered_bytes), list[FixStep]()
+    if not trainer.logits_reducer:
+        text = (
+            "Keep only what your metric needs. With this, compute_metrics gets the predicted ids:"
+        )
+        edits.append(Edit(text, edit_for("reduce logits", trainer)))
+    if trainer.eval_accumulation_steps != 1:
+        text = (
+            f"{'Or move' if edits else 'Move'} them to the host after each batch, if it has RAM"
+            f" for all of them (more than {held}):"
+        )
+        edits.append(Edit(text, edit_for("offload logits", trainer)))
+    if not edits:  # so they are one batch's
+        return None
+    return Cause(
+        "oom-leak",
+        f"the Trainer's evaluation has gathered {held} of logits",
+        "It keeps the logits of every batch on the GPU until the end, so a smaller batch does not"
+        " help.",
+        [*edits, *clean_up(budget)],
+        trainer.gathered_bytes,
+    )
 
 
 def comprehension(budget: Budget) -> Cause | None:
@@ -73,7 +115,7 @@ def comprehension(budget: Budget) -> Cause | None:
         f"a comprehension or a generator had collected {size(budget.lost)}",
         "Its results, and any graphs that they keep, went with the error.",
         [
-            "# Collect values without graphs, off the GPU: .item() or .detach().cpu().",
+            Edit("Collect values without graphs, off the GPU: .item() or .detach().cpu()."),
             _NO_GRAD,
             FREE,
         ],
@@ -85,35 +127,55 @@ def old_graphs(budget: Budget) -> Iterator[Cause]:
     if not (keepers := [keeper for keeper in budget.leftovers if keeper.bytes]):
         return
     held = sum(keeper.bytes for keeper in keepers)
-    edit = [
-        f"# In a loop, also delete {printable(keeper.variable)} before the next forward pass."
+    edits = [
+        Edit(
+            f"From now on, store `{keeper.path}` without its graph once you are done with"
+            " it: .detach() or .item()."
+        )
         for keeper in keepers[:1]
         if keeper.use == "stale"
     ]
     yield Cause(
         "oom-leak",
-        f"{_who_keeps(keepers)} {size(held)} of an earlier graph",
+        f"{_who_holds(keepers)} {size(held)} of an earlier autograd graph",
         "That graph's activations stay until its backward pass has run, or nothing refers to it.",
-        [*edit, *let_go(graph_keepers(budget)), FREE],
+        [*edits, *clean_up(budget)],
         held,
     )
 
 
-def unused(budget: Budget) -> Iterator[Cause]:
-    if group := budget.failure.unused:
-        names, is_one = ", ".join(group.variables), len(group.variables) == 1
+def spare_variables(budget: Budget) -> Iterator[Cause]:
+    """First the groups that have no model's only copy, then the largest."""
+    groups = (group for group in budget.failure.groups if group.role != "activation")
+    for group in sorted(
+        groups, key=lambda group: (group.weight_bytes > budget.least, -group.bytes)
+    ):
+        names = [_name(name, group.function) for name in group.variables]
+        whose = "from an earlier run" if group.role in MODEL_ROLES else "that this step did not use"
         yield Cause(
             "oom-leak",
-            f"{names} {'holds' if is_one else 'hold'} {size(group.bytes)} that this code does not"
-            " use",
-            f"Most of that is {PLURALS[group.role]}.",
-            [
-                f"# If you are done with {'it' if is_one else 'them'}:",
-                delete(group.variables),
-                FREE,
-            ],
+            f"{holds(names)} {size(group.bytes)} {whose}",
+            f"Most of that is {PLURALS[group.role]}. Without it, the step would probably fit.",
+            [*_keep_fewer_runs(group), *clean_up(budget), *_choices(budget, group)],
             group.bytes,
         )
+
+
+def _keep_fewer_runs(group: Group) -> list[Edit]:
+    name = _name(group.variables[0], group.function)
+    if group.is_added_to:
+        text = "Of each finished run, keep only its metrics. Save its weights to disk, and keep"
+        return [Edit(f"{text} neither its model nor its optimizer in {name}.")]
+    return [Edit(f"Delete {name} as soon as you are done with it.")] * bool(group.function)
+
+
+def _choices(budget: Budget, group: Group) -> list[FixStep]:
+    """They follow the release, which has by then given the failed call's own model a variable."""
+    if group.function:
+        return []
+    if group.is_added_to or budget.failure.step.phase not in ("forward", "backward", "generation"):
+        return [delete(group)]
+    return [delete(group), Note("If you do need it, make the step smaller."), *smaller_step(budget)]
 
 
 def hidden(budget: Budget) -> Iterator[Cause]:
@@ -123,4 +185,23 @@ def hidden(budget: Budget) -> Iterator[Cause]:
         "The notebook keeps what a cell showed, and the variables of a call that failed.",
         [FREE],
         budget.hidden,
+    )
+
+
+def hidden_models(budget: Budget) -> Iterator[Cause]:
+    held = budget.failure.hidden_weight_bytes
+    # `--all` would take the failed call's own model too.
+    edit = Edit(
+        "If you no longer need that model, run this in place of the last line:", "%gpu free --all"
+    )
+    yield Cause(
+        "oom-hidden",
+        f"an old output or traceback holds the only copy of a model ({size(held)})",
+        "The notebook keeps what a cell showed, and the variables of a call that failed.",
+        [
+            *[edit] * (budget.recovered < budget.least),
+            Note("This keeps the model under a new variable, and says how to delete it:"),
+            FREE,
+        ],
+        held,
     )

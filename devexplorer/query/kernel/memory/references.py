@@ -5,18 +5,22 @@ Only the few objects that lead to an array are then looked at again, to name the
 """
 
 import gc
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import class_dicts, is_a
+from devexplorer.model.identity import HOST
 from devexplorer.query.kernel.memory.roots import Root
 from devexplorer.query.kernel.steps import CONTAINER_IDS, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
 _PLAIN, _SKIPPED = object(), object()
 _SMALL, _RUN, _LONG = 16, 16, 1024
+_SKIMMED, _SAMPLE = 128, 16
+_Pending = list[tuple[object, list[Any]]]  # objects, each with what it refers to
 UNNAMED_STEP, GRAPH_STEP = "{}.<…>", "{}.grad_fn.<…>"
 
 
@@ -60,6 +64,9 @@ class References:
 
     It follows the autograd graphs of those adapters that are among `graph_readers`. It calls
     `before_node` before it reads each node, and that may raise to end the search.
+
+    If it `skims`, a dataset costs little: it ignores plain arrays on the host, and reads the middle
+    of a long container only if one of its ends leads to an array.
     """
 
     def __init__(
@@ -68,10 +75,12 @@ class References:
         graph_readers: list[Adapter],
         *,
         with_host: bool,
+        skims: bool = False,
         before_node: Callable[[], object] = tuple,
     ) -> None:
         self._type_kinds = _TypeKinds(adapters, graph_readers)
         self._with_host, self._before_node = with_host, before_node
+        self._skims, self._skimmed = skims, dict[int, tuple[object, list[Any]]]()
         self._unseen_steps: dict[int, list[Step]] = {}  # by the collector; kept to keep their ids
         self.objects: dict[int, object] = {}
         self.edges: dict[int, list[tuple[str, int]]] = {}
@@ -98,28 +107,41 @@ class References:
     def build(self, roots: list[Root], stop_ids: set[int], budget: float) -> None:
         """Follow the roots. `self.roots` then has those that lead to an array."""
         starts = [root.target for root in roots]
-        parents = self._crawl(starts, stop_ids, budget)
-        pending = list(self.objects)
+        classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
+        parents: dict[int, list[object]] = {key: [starts] for key in classes}
+        pending: _Pending = [(obj, gc.get_referents(obj)) for obj in classes.values()]
+        pending.append((starts, starts))
         while pending:
-            for parent in parents[pending.pop()]:
-                if id(parent) not in self.objects and parent is not starts:
-                    self.objects[id(parent)] = parent
-                    pending.append(id(parent))
+            budget = self._crawl(pending, parents, stop_ids, budget)
+            above = list(self.objects)
+            while above:
+                for parent in parents[above.pop()]:
+                    if id(parent) not in self.objects and parent is not starts:
+                        self.objects[id(parent)] = parent
+                        above.append(id(parent))
+            pending = [self._skimmed.pop(key) for key in self._skimmed.keys() & self.objects.keys()]
         self.edges = {key: self._name_edges(obj) for key, obj in self.objects.items()}
         self.roots = [root for root in roots if id(root.target) in self.objects]
 
+    def reached_from(
+        self, starts: Iterable[int], follows: Callable[[int, str], bool] | None = None
+    ) -> set[int]:
+        """The ids of these objects and of all below them. `follows` chooses each object's steps."""
+        pending = list(reached := self.edges.keys() & starts)
+        while pending:
+            for step, child in self.edges[parent := pending.pop()]:
+                if child not in reached and (follows is None or follows(parent, step)):
+                    reached.add(child)
+                    pending.append(child)
+        return reached
+
     def _crawl(
-        self, starts: list[object], stop_ids: set[int], budget: float
-    ) -> dict[int, list[object]]:
-        """What refers to each object that can be reached. It is the hot loop."""
+        self, pending: _Pending, parents: dict[int, list[object]], stop_ids: set[int], budget: float
+    ) -> float:
+        """Note what refers to each object, and give the budget that is left. It is the hot loop."""
         kind_of, classify = self._type_kinds.get, self._type_kinds.classify
         skipped, referents = self._type_kinds.skipped, gc.get_referents
-        classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
-        parents: dict[int, list[object]] = {key: [starts] for key in classes}
-        pending: list[tuple[object, list[Any]]] = [
-            (obj, referents(obj)) for obj in classes.values()
-        ]
-        pending.append((starts, starts))
+        longest = _SKIMMED if self._skims else math.inf
         while pending:
             obj, held = pending.pop()
             budget -= len(held)
@@ -145,9 +167,12 @@ class References:
                             break
                     else:
                         continue
+                elif len(inner) > longest:
+                    self._skimmed[key] = child, inner
+                    inner = inner[:_SAMPLE] + inner[-_SAMPLE:]
                 parents[key] = [obj]
                 pending.append((child, inner))
-        return parents
+        return budget
 
     def _items_worth_following(self, held: list[Any]) -> Iterator[Any]:
         """A long container's items, less the runs that lead nowhere, which C rules out faster."""
@@ -172,7 +197,10 @@ class References:
         else:
             adapter = type_kind
             is_wanted = self._with_host or not adapter.has_only_host_arrays
-            if is_wanted and (refs := adapter.describe_array(obj)):
+            refs = adapter.describe_array(obj) if is_wanted else []
+            if self._skims:
+                refs = [ref for ref in refs if ref.place != HOST or ref.keeps_graph]
+            if refs:
                 self.arrays[id(obj)], self.objects[id(obj)] = refs, obj
             found = adapter.array_steps(obj)
         if is_node or adapter in self._type_kinds.graph_readers:

@@ -16,16 +16,21 @@ from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.allocators import read_allocators
-from devexplorer.query.kernel.memory.keepers import find_keepers, largest_group
+from devexplorer.query.kernel.memory.groups import find_groups
+from devexplorer.query.kernel.memory.keepers import find_keepers
+from devexplorer.query.kernel.memory.models import KeptModel
+from devexplorer.query.kernel.memory.release_plan import Plan, plan_release
 from devexplorer.query.kernel.memory.roots import HANDLED_ERROR, LAST_ERROR
-from devexplorer.query.kernel.memory.scan import hidden_references, hidden_test, scan_for
+from devexplorer.query.kernel.memory.scan import scan_for
 from devexplorer.query.kernel.memory.search import NO_NAME, Found
+from devexplorer.query.kernel.memory.storages import Storage
 from devexplorer.query.kernel.state import initialized_driver
 from devexplorer.resolver.loader import c_library
 
 # Resident memory may grow by the first meanwhile, or lose the second in other garbage.
 _GROWTH_BYTES, _GARBAGE_BYTES = 2**20, 16 * 2**20
 _ROUNDING_BYTES = (512, 2**20)  # that torch may add to a small block, and to a large one
+_Advice = tuple[list[Keeper], Group | None]
 
 
 class Remains(NamedTuple):
@@ -42,6 +47,7 @@ class Freed(NamedTuple):
     reference_bytes: int
     cache_bytes: int
     dropped: tuple[str, ...]
+    kept: tuple[KeptModel, ...]
     ends_debugging: bool
     unnamed_bytes: int
     handled_bytes: int
@@ -51,23 +57,25 @@ class Freed(NamedTuple):
     unavailable: tuple[Unavailable, ...] = ()  # what these figures leave out
 
 
-def release(place: str | None, *, dry_run: bool) -> Freed:
+def release(
+    place: str | None, *, dry_run: bool, keep_models: bool = True, ran_out: bool = False
+) -> Freed:
+    """If the last error `ran_out` of memory, it goes even where that frees nothing yet."""
     unavailable = UnavailableLog()
     before, used_before = _read_pools(place, unavailable)
-    found, (references, cache_bytes, advice) = scan_for(
-        lambda found: (
-            hidden_references(found),
-            _releasable_cache(found, before),
-            _advice(found) if dry_run else ([], None),
-        ),
-        place,
-        before,
-    )
+
+    def predict(found: Found) -> tuple[Plan, int, int, _Advice]:
+        plan, dying = plan_release(found, keep_models=keep_models, ran_out=ran_out)
+        advice = _advice(found) if dry_run else ([], None)
+        return plan, sum(s.bytes for s in dying), _releasable_cache(dying, before), advice
+
+    found, (plan, reference_bytes, cache_bytes, advice) = scan_for(predict, place, before)
     freed = Freed(
-        reference_bytes=sum(total.hidden_bytes for total in found.live_arrays),
+        reference_bytes=reference_bytes,
         cache_bytes=cache_bytes,
-        dropped=tuple(dict.fromkeys(reference.owner for reference in references)),
-        ends_debugging=any(reference.owner == LAST_ERROR for reference in references),
+        dropped=plan.dropped,
+        kept=tuple(plan.kept),
+        ends_debugging=LAST_ERROR in plan.dropped,
         handled_bytes=sum(s.alone_bytes for s in found.shares if s.variable == HANDLED_ERROR),
         unnamed_bytes=sum(s.alone_bytes for s in found.shares if s.variable == NO_NAME),
         remains=_remains(found, before, advice),
@@ -77,8 +85,7 @@ def release(place: str | None, *, dry_run: bool) -> Freed:
         return freed
 
     resident = _resident_bytes() if place == HOST else 0
-    for reference in references:
-        reference.drop()
+    plan.carry_out()
     gc.collect()
     problem = None
     try:
@@ -108,10 +115,10 @@ def _confirmed(vanished: int, fall: int) -> int:
     return fall if fall > _GARBAGE_BYTES else 0
 
 
-def _releasable_cache(found: Found, pools: Machine) -> int:
+def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
     """By how much the caches will fall. A segment goes back only once nothing in it is alive."""
     dying, rounding = Counter[int](), Counter[int]()
-    for storage in filter(hidden_test(found), found.storages):
+    for storage in storages:
         dying[id(storage.segment)] += storage.bytes
         rounding[id(storage.segment)] += _ROUNDING_BYTES[storage.bytes > _ROUNDING_BYTES[1]]
     total = 0
@@ -128,11 +135,12 @@ def _releasable_cache(found: Found, pools: Machine) -> int:
     return total
 
 
-def _advice(found: Found) -> tuple[list[Keeper], Group | None]:
-    return find_keepers(found), largest_group(found, lambda _name: True)
+def _advice(found: Found) -> _Advice:
+    groups = (group for group in find_groups(found, found.storages) if group.function is None)
+    return find_keepers(found), next(groups, None)
 
 
-def _remains(found: Machine, pools: Machine, advice: tuple[list[Keeper], Group | None]) -> Remains:
+def _remains(found: Machine, pools: Machine, advice: _Advice) -> Remains:
     return Remains(replace(found, allocators=pools.allocators, segments=pools.segments), *advice)
 
 

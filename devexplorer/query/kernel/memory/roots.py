@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from devexplorer.frameworks.inert import instance_dict, is_a, locals_of, native
 from devexplorer.model.memory import RootKind
+from devexplorer.model.variable_paths import as_typed
 from devexplorer.query.kernel.namespace import namespaces, shell, user_variables
+from devexplorer.query.kernel.user_code import is_users_file
 
 LAST_ERROR = "the last error"
 EARLIER_ERROR = "an earlier error"
@@ -33,18 +35,45 @@ class Root(NamedTuple):
     wording: str = "{}"
     drop: Callable[[], object] | None = None
     function: str | None = None  # if it is a local of one of the user's own
+    module: str | None = None  # if it is a global of one of the user's own
+
+    @property
+    def is_global(self) -> bool:
+        """Whether it is a variable of the notebook's, or of one of the user's modules."""
+        return self.kind == "variable" or self.module is not None
+
+    def typed(self, path: str) -> str:
+        """A path from this variable or global, as the notebook would have to type it."""
+        if self.module is None:
+            return as_typed(path, self.path)
+        if namespaces()[0].get(self.module) is sys.modules.get(self.module):
+            return path
+        return path.replace(self.module, f"sys.modules[{self.module!r}]", 1)
 
 
 def notebook_roots(tracebacks: Iterable[TracebackType]) -> list[Root]:
-    """The variables, outputs and errors. IPython leaves old `tracebacks` behind as garbage."""
+    """What the user's code, outputs and errors hold. IPython leaves old `tracebacks` as garbage."""
     variables = [Root("variable", name, name, value) for name, value in user_variables().items()]
-    return [*variables, *_outputs(), *_errors(tracebacks)]
+    return [*variables, *_users_globals(), *_outputs(), *_errors(tracebacks)]
+
+
+def is_users_code(namespace: dict[str, Any]) -> bool:
+    """Whether these globals are the notebook's, or those of a module that is not installed."""
+    file = namespace.get("__file__")
+    return namespace is namespaces()[0] or (type(file) is str and is_users_file(file))
+
+
+def _users_globals() -> Iterator[Root]:
+    for name, namespace in _module_namespaces():
+        for key, value in list(namespace.items()) if is_users_code(namespace) else ():
+            if type(key) is str and not key.startswith("__"):
+                yield Root("other", f"{name}.{key}", f"{name}.{key}", value, rank=1, module=name)
 
 
 def library_roots() -> Iterator[Root]:
-    """The globals of every imported module."""
+    """The globals of every other imported module."""
     for name, namespace in _module_namespaces():
-        for key, value in list(namespace.items()):
+        for key, value in () if is_users_code(namespace) else list(namespace.items()):
             if type(key) is str and not (name == "sys" and key in _SYS_ERROR):
                 yield Root("other", name, f"{name}.{key}", value, rank=6)
 
@@ -171,7 +200,7 @@ def has_readable_locals(frame: FrameType) -> bool:
 def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
     if not has_readable_locals(frame):
         return
-    is_users = frame.f_globals is namespaces()[0]
+    is_users = is_users_code(frame.f_globals)
     function = frame.f_code.co_name
     wording = f"local `{{}}` of `{function}()` in {owner}"
     for name, value in locals_of(frame).items():

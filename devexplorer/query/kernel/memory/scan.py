@@ -3,11 +3,9 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
-from operator import or_
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from devexplorer import log
 from devexplorer.model.identity import HOST
@@ -27,11 +25,6 @@ _SMALL_VIEW_RATIO, _SMALL_VIEW_WASTE = 4, 2**20
 _LIBRARY_DUST_BYTES = 2**20
 
 
-class HiddenReference(NamedTuple):
-    owner: str
-    drop: Callable[[], object]
-
-
 def scan(places: Places, pools: Machine, budget: float = math.inf) -> Machine:
     """A machine with the holders in these places, or with None on any GPU.
 
@@ -41,17 +34,23 @@ def scan(places: Places, pools: Machine, budget: float = math.inf) -> Machine:
 
 
 def scan_for(
-    extract: Callable[[Found], T], places: Places, pools: Machine, budget: float = math.inf
+    extract: Callable[[Found], T],
+    places: Places,
+    pools: Machine,
+    budget: float = math.inf,
+    *,
+    skims: bool = False,
 ) -> tuple[Machine, T]:
     """`scan`, and what `extract` makes of the objects themselves."""
     with gc_paused(), log.timed("the search for holders"):
         unavailable = UnavailableLog()
-        found = search((places,) if isinstance(places, str) else places, pools, budget, unavailable)
+        places = (places,) if isinstance(places, str) else places
+        found = search(places, pools, budget, unavailable, skims=skims)
         found = found._replace(storages=[s for s in found.storages if not _is_dust(s)])
         machine = Machine(
             holders=_holders(found),
             shares=_shares(found),
-            roles=_roles(found.storages),
+            roles=role_totals(found.storages),
             live_arrays=_totals(found),
             unavailable=unavailable.records(),
         )
@@ -68,14 +67,6 @@ def hidden_test(found: Found) -> Callable[[Storage], bool]:
     """The test for whether only outputs and tracebacks hold a storage."""
     shown = found.mask_of(lambda kind, _name: kind not in HIDDEN_ROOTS)
     return lambda storage: bool(storage.owners) and not storage.owners & shown
-
-
-def hidden_references(found: Found) -> list[HiddenReference]:
-    """The references whose dropping gives memory back."""
-    mask = reduce(or_, (s.owners for s in filter(hidden_test(found), found.storages)), 0)
-    owners = {owner for n, owner in enumerate(found.owners) if mask >> n & 1}
-    roots = (root for root in found.references.roots if (root.kind, root.owner) in owners)
-    return [HiddenReference(root.owner, root.drop) for root in roots if root.drop]
 
 
 def _holders(found: Found) -> tuple[Holder, ...]:
@@ -149,7 +140,7 @@ def _shares_on(place: str, storages: list[Storage], found: Found) -> Iterator[Sh
             yield Share(place, name, kind, alone.get(n, 0), size - alone.get(n, 0), count, active)
 
 
-def _roles(storages: list[Storage]) -> tuple[RoleTotal, ...]:
+def role_totals(storages: Iterable[Storage]) -> tuple[RoleTotal, ...]:
     sizes = Counter[tuple[str, str]]()
     for storage in storages:
         sizes[storage.place, storage.role] += storage.bytes

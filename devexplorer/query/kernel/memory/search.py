@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
 from devexplorer.model.identity import HOST, is_device_place
-from devexplorer.model.memory import RootKind
+from devexplorer.model.memory import Role, RootKind
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GRAPHS, UnavailableLog
 from devexplorer.query.kernel.memory import roots
@@ -50,6 +50,7 @@ class Found(NamedTuple):
     references: References
     routes: dict[int, Route]
     masks: dict[int, int]  # each object's owners
+    roles: dict[int, Role]  # of the objects under one whose class gives a role
 
     def mask_of(self, is_chosen: Callable[[RootKind, str], bool]) -> int:
         return sum(1 << n for n, owner in enumerate(self.owners) if is_chosen(*owner))
@@ -58,16 +59,35 @@ class Found(NamedTuple):
         chosen = (owner for n, owner in enumerate(self.owners) if mask >> n & 1)
         return [name for kind, name in chosen if kind == "variable"]
 
+    def storages_of(self, keys: Container[int]) -> list[Storage]:
+        """The storages behind any of these objects."""
+        return [s for s in self.storages if any(view.key in keys for view in s.views)]
+
+    def name_of(self, obj: object) -> str | None:
+        """The way to type it, if a variable leads to it."""
+        route = self.routes.get(id(obj))
+        if not (route and route.is_named and route.root.kind == "variable"):
+            return None
+        return route.root.typed(route.path)
+
 
 def search(
-    places: tuple[str, ...] | None, pools: Machine, budget: float, unavailable: UnavailableLog
+    places: tuple[str, ...] | None,
+    pools: Machine,
+    budget: float,
+    unavailable: UnavailableLog,
+    *,
+    skims: bool,
 ) -> Found:
-    """What lives in these places, or with None on any GPU. `pools` has their allocators."""
+    """What lives in these places, or with None on any GPU. `pools` has their allocators.
+
+    If it `skims`, it reads all of a long container only if the allocators show that it must.
+    """
     try:
-        return _Searcher(places, pools, budget, unavailable, with_graphs=True).search()
+        return _Searcher(places, pools, budget, unavailable, with_graphs=True).search(skims)
     except _Busy as busy:
         unavailable.add(f"{busy} {GRAPHS}", _BUSY, topic=GRAPHS)
-    return _Searcher(places, pools, budget, unavailable, with_graphs=False).search()
+    return _Searcher(places, pools, budget, unavailable, with_graphs=False).search(skims)
 
 
 def _has_working_threads() -> bool:
@@ -102,10 +122,10 @@ class _Searcher:
             for name, path, cache in adapter.caches()
         ]
 
-    def search(self) -> Found:
+    def search(self, skims: bool) -> Found:
         if HOST in (self._places or ()):  # it has no allocator to say what is missing
             return self._everywhere()
-        found = self._from(self._references(), roots.notebook_roots(()), [])
+        found = self._from(self._references(skims), roots.notebook_roots(()), [])
         if self._lacks_much(found):
             with suppress(TooLarge):
                 return self._everywhere()
@@ -119,12 +139,13 @@ class _Searcher:
     def _counts(self, place: str) -> bool:
         return is_device_place(place) if self._places is None else place in self._places
 
-    def _references(self) -> References:
+    def _references(self, skims: bool = False) -> References:
         with_host = HOST in (self._places or ())
         return References(
             self._adapters,
             self._graph_readers,
             with_host=with_host,
+            skims=skims,
             before_node=self._check_threads,
         )
 
@@ -175,4 +196,5 @@ class _Searcher:
         on_host = (v for v in views if v.ref.place == HOST and v.route.graph_of is None)
         beside = merge(view for view in on_host if view.ref.keeps_graph)
         has_beside = storages and not self._counts(HOST)
-        return Found(storages, beside if has_beside else [], list(bits), references, routes, masks)
+        beside = beside if has_beside else []
+        return Found(storages, beside, list(bits), references, routes, masks, roles)

@@ -1,16 +1,22 @@
-"""What the failed code does with each name, read from its source and never by running it."""
+"""What the failed code does with each name, read from its source: above all, what it adds to.
+
+It only decides what a finding blames. No fix relies on it to be safe.
+"""
 
 import ast
 import inspect
+import linecache
 import math
 import re
-from collections.abc import Iterable
-from types import FrameType, FunctionType
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType
 
+from devexplorer.frameworks.inert import class_dicts
 from devexplorer.model.failure import Use
-from devexplorer.query.kernel.memory import syntax
-from devexplorer.query.kernel.memory.reads import NAMESPACE_ATTRIBUTES, Reads
+from devexplorer.query.kernel.memory.growth import FUNCTIONS, changed_by, in_order, last_name, spans
+from devexplorer.query.kernel.memory.roots import is_users_code
 from devexplorer.query.kernel.namespace import namespaces
+from devexplorer.query.kernel.steps import steps
 
 _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.GeneratorExp)
 _MAGICS = ("run_cell_magic", "run_line_magic")
@@ -20,88 +26,117 @@ class Usage:
     """Made from an error's frames, each with its failing line, and its model's hooks."""
 
     def __init__(self, calls: list[tuple[FrameType, int]], hooks: Iterable[object]) -> None:
-        variables, _ = namespaces()
-        self._first_uses: dict[tuple[str | None, str], Use] = {}  # by function and name
+        self.is_in_comprehension = False
         self._repeated: dict[str, Use] = {}
-        self._stored_below: set[str] = set()  # first used by an assignment below the failing line
-        self._reads = Reads(variables)
-        # Any of the notebook's functions may have been called: as a hook, say, or by a library.
-        self._read = set(self._reads.in_any_function)
-        ours = [(frame.f_code, line) for frame, line in calls if frame.f_globals is variables]
-        plain_hooks = [hook for hook in hooks if type(hook) is FunctionType]
-        has_source = self.is_in_comprehension = False
-        for code, line in ours:
-            if tree := syntax.tree_of(code):
-                has_source = True
-                self.is_in_comprehension |= bool(code.co_flags & inspect.CO_GENERATOR)
+        self._changed: set[str] = set()
+        # By function and name: the first use from the failing statement on; the names set before.
+        self._uses: dict[tuple[str | None, str], Use] = {}
+        self._set_before: set[tuple[str | None, str]] = set()
+        self._in_functions: set[str] = set()
+        self._modules: set[str] = set()
+        running = [(f.f_code, line) for f, line in calls if is_users_code(f.f_globals)]
+        hooked = {hook.__code__ for hook in hooks if type(hook) is FunctionType}
+        for code, line in (*running, *((code, None) for code in hooked)):
+            self.is_in_comprehension |= bool(line and code.co_flags & inspect.CO_GENERATOR)
+            if code.co_flags & inspect.CO_OPTIMIZED:
+                self._follow(code.co_names)
+            if tree := _tree_of(code):
                 self._note(tree, line)
-        for code in {hook.__code__ for hook in plain_hooks}:
-            if tree := syntax.tree_of(code):
-                self._note(tree, None)
-        self._reads.by_text |= not has_source
-        # However these were called, the cell has not got past them.
-        running = [code for code, _ in ours if code.co_flags & inspect.CO_OPTIMIZED]
-        running += (hook.__code__ for hook in plain_hooks if hook.__globals__ is variables)
-        self._needed = self._reads.of_code(running)
 
     def _note(self, tree: ast.AST, failing_line: int | None) -> None:
-        function = getattr(tree, "name", "<lambda>") if isinstance(tree, syntax.FUNCTIONS) else None
-        defined, tested = syntax.only_defined(tree, failing_line), syntax.only_tested(tree)
-        uncertain = syntax.uncertain_stores(tree, failing_line)
-        for node, is_repeated in syntax.in_order(
-            tree, failing_line, is_repeated=function is not None
-        ):
-            if is_repeated:
-                self._repeated.update(syntax.changed_by(node))
-            if function is None and node not in tested:
-                self._follow(node, is_in_function=node in defined)
-            if isinstance(node, ast.Name):
-                if function is None and node in uncertain:
-                    self._read.add(node.id)
-                elif (function, node.id) not in self._first_uses:
-                    self._note_first_use(function, node, failing_line or math.inf)
-            elif isinstance(node, _COMPREHENSIONS) and failing_line and function != "forward":
-                self.is_in_comprehension |= syntax.spans(node, failing_line)
-            elif isinstance(node, ast.Call) and syntax.last_name(node.func) in _MAGICS:
-                self._note_magic(node)
+        function = getattr(tree, "name", "<lambda>") if isinstance(tree, FUNCTIONS) else None
+        is_before = failing_line is not None
+        body = getattr(tree, "body", [])
+        for statement in body if isinstance(body, list) else [body]:
+            is_before = is_before and (statement.end_lineno or 0) < (failing_line or 0)
+            for node, is_repeated in in_order(statement, failing_line, is_repeated=bool(function)):
+                changes = dict(changed_by(node))
+                self._repeated |= changes if is_repeated else {}
+                self._changed.update(() if is_before else changes)
+                if isinstance(node, ast.Name):
+                    self._note_name(node, function, failing_line or math.inf, is_before=is_before)
+                elif isinstance(node, ast.AugAssign) and not is_before:
+                    self._uses.setdefault((function, ast.unparse(node.target)), "updated")
+                elif isinstance(node, _COMPREHENSIONS) and failing_line and function != "forward":
+                    self.is_in_comprehension |= spans(node, failing_line)
+                elif isinstance(node, ast.Call) and last_name(node.func) in _MAGICS:
+                    # The code under `%%time` and the like is only a string in the cell.
+                    texts = (str(a.value) for a in node.args[1:] if isinstance(a, ast.Constant))
+                    for inner in filter(None, map(_parsed, texts)):
+                        self._note(inner, None)
 
-    def _note_first_use(self, function: str | None, name: ast.Name, failing_line: float) -> None:
-        use: Use = "assigned" if name.lineno < failing_line else "stale"
-        self._first_uses[function, name.id] = use if isinstance(name.ctx, ast.Store) else "read"
-        if function is None and name.lineno > failing_line:
-            self._stored_below.add(name.id)
+    def _note_name(
+        self, name: ast.Name, function: str | None, failing_line: float, *, is_before: bool
+    ) -> None:
+        key, is_stored = (function, name.id), isinstance(name.ctx, ast.Store)
+        if is_before:
+            self._set_before.update([key] * is_stored)
+        elif is_stored:
+            is_set = name.lineno < failing_line or key in self._set_before
+            self._uses.setdefault(key, "assigned" if is_set else "stale")
+        elif self._uses.setdefault(key, "read") == "read" and function is None:
+            self._follow(_names_in(namespaces()[0].get(name.id)))
 
-    def _follow(self, node: ast.AST, *, is_in_function: bool) -> None:
-        """Note what this part of a cell reads without naming it."""
-        match node:
-            case ast.Subscript(value=ast.Attribute(value=ast.Name(id="sys"), attr="modules")):
-                self._reads.by_text = True
-            case ast.Attribute(attr=name):
-                self._reads.by_text |= name in NAMESPACE_ATTRIBUTES
-            case ast.Name(id=name):
-                self._reads.by_text |= self._reads.opens_the_namespace(name)
-            case _ if is_in_function:
-                pass
-            case ast.Call(func=ast.Name(id="vars" | "locals"), args=[]):
-                self._reads.by_text = True
-            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as called):
-                for read in self._reads.of_call(name, is_method=isinstance(called, ast.Attribute)):
-                    self._first_uses.setdefault((None, read), "read")
+    def _follow(self, names: Iterable[str]) -> None:
+        """Note the names in a function, and in those of the notebook's functions that it names."""
+        pending = list(names)
+        while pending:
+            if (name := pending.pop()) not in self._in_functions:
+                self._in_functions.add(name)
+                pending += _names_in(namespaces()[0].get(name))
 
-    def _note_magic(self, call: ast.Call) -> None:
-        """The code under `%%time` and the like is only a string in the cell."""
-        for text in (str(each.value) for each in call.args[1:] if isinstance(each, ast.Constant)):
-            self._read.update(re.findall(r"\w+", text))
-            if tree := syntax.parsed(text):
-                self._note(tree, None)
+    def note_module(self, file: str) -> None:
+        """Any of a module's functions may have filled its globals, before the one that failed."""
+        if file not in self._modules and (tree := _parsed("".join(linecache.getlines(file)))):
+            functions = (node for node in ast.walk(tree) if isinstance(node, FUNCTIONS))
+            for node in (node for function in functions for node in ast.walk(function)):
+                self._repeated.update(changed_by(node))
+        self._modules.add(file)
 
-    def of(self, variable: str, path: str = "", function: str | None = None) -> Use:
+    def of(self, variable: str, path: str = "", function: str | None = None) -> Use | None:
         """The use of a variable, or of what lies at a path from it."""
-        last_name = re.sub(r"(\[[^]]*\])+$", "", path or variable).rpartition(".")[2]
-        by_text = self._reads.by_text
-        is_read = variable in self._read or by_text
-        use = self._first_uses.get((function, variable), "read" if is_read else "unused")
-        is_needed = variable in self._needed or (by_text and variable in self._stored_below)
-        if use == "stale" and function is None and is_needed:
-            use = "read"
-        return self._repeated.get(last_name, use)
+        was_set = (function, variable) in self._set_before
+        use = self._first_use(variable, function) or ("assigned" if was_set else None)
+        return self._repeated.get(_last_name(path or variable), use)
+
+    def is_needed(self, variable: str, function: str | None = None) -> bool:
+        """Whether the failing statement, or one after it, seems to use the value."""
+        return self._first_use(variable, function) not in (None, "stale")
+
+    def is_added_to(self, variable: str) -> bool:
+        return _last_name(variable) in self._changed
+
+    def _first_use(self, variable: str, function: str | None) -> Use | None:
+        is_read = function is None and _last_name(variable) in self._in_functions
+        return self._uses.get((function, variable), "read" if is_read else None)
+
+
+def _last_name(path: str) -> str:
+    return re.sub(r"(\[[^]]*\])+$", "", path).rpartition(".")[2]
+
+
+def _names_in(value: object) -> Iterator[str]:
+    """In the notebook's own code: this function, one that it wraps, or this object's methods."""
+    own = (each for each in class_dicts(type(value)) if each.get("__module__") == "__main__")
+    methods = (method for namespace in own for method in namespace.values())
+    wrapped = (held for _, held in steps(value, 0))
+    for function in (value, *wrapped, *methods):
+        if type(function) is FunctionType and function.__globals__ is namespaces()[0]:
+            yield from function.__code__.co_names
+
+
+def _parsed(source: str) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _tree_of(code: CodeType) -> ast.AST | None:
+    """The cell, or the function within it."""
+    cell = _parsed("".join(linecache.getlines(code.co_filename)))
+    if cell is None or code.co_name == "<module>" or code.co_name.startswith("<cell line"):
+        return cell
+    functions = (node for node in ast.walk(cell) if isinstance(node, FUNCTIONS))
+    named = [node for node in functions if getattr(node, "name", "<lambda>") == code.co_name]
+    return min(named, key=lambda node: abs(node.lineno - code.co_firstlineno), default=None)

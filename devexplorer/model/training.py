@@ -1,0 +1,106 @@
+"""What we know of each training library: where it keeps its settings, and how to change them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from devexplorer.model.fields import Keyword, Prose, Text
+
+FLAX_NNX = "flax.nnx"
+Change = Literal[
+    "batch",
+    "evaluation batch",
+    "checkpointing",
+    "lean optimizer",
+    "fused optimizer",
+    "reduce logits",
+    "offload logits",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Trainer:
+    """The trainer that ran a failed step, with its settings. Part of the snapshot format."""
+
+    library: Keyword
+    variable: Prose | None = None
+    is_evaluating: bool = False
+    gathered_bytes: int = 0  # of predictions, which its evaluation loop keeps on the GPU
+    batch_size: int | None = None
+    eval_batch_size: int | None = None
+    accumulation_steps: int | None = None
+    eval_accumulation_steps: int | None = None
+    logits_reducer: Text | None = None
+
+
+class Library(NamedTuple):
+    """A library is in use if one of its `modules` is imported."""
+
+    framework: str
+    modules: tuple[str, ...]
+    trainer: str | None = None  # a pattern for the full name of its trainer's class
+    # For each setting of `Trainer`, the attributes that lead to it from the trainer.
+    settings: Mapping[str, str] = {}
+    evaluation_function: str | None = None
+    gathered_local: str | None = None  # of that function
+    edits: Mapping[Change, str] = {}
+
+
+# The edits for a loop of the user's own, and wherever a library has no argument for the change.
+PLAIN_EDITS: Mapping[Change, str] = {
+    "lean optimizer": "torch.optim.Adafactor(model.parameters())",
+    "fused optimizer": "torch.optim.AdamW(model.parameters(), fused=True)",
+    "checkpointing": "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
+}
+# For a model of transformers' outside its Trainer.
+CHECKPOINTING_METHOD = "gradient_checkpointing_enable"
+
+LIBRARIES = {
+    "transformers": Library(
+        "torch",
+        ("transformers",),
+        trainer=r"transformers\.trainer\.Trainer",
+        settings={
+            "batch_size": "args.per_device_train_batch_size",
+            "eval_batch_size": "args.per_device_eval_batch_size",
+            "accumulation_steps": "args.gradient_accumulation_steps",
+            "eval_accumulation_steps": "args.eval_accumulation_steps",
+            "logits_reducer": "preprocess_logits_for_metrics",
+        },
+        evaluation_function="evaluation_loop",
+        gathered_local="all_preds",
+        edits={
+            "batch": "TrainingArguments(per_device_train_batch_size={batch},"
+            " gradient_accumulation_steps={steps})",
+            "evaluation batch": "TrainingArguments(per_device_eval_batch_size={batch})",
+            "checkpointing": "TrainingArguments(gradient_checkpointing=True)",
+            "lean optimizer": 'TrainingArguments(optim="adafactor")',
+            "fused optimizer": 'TrainingArguments(optim="adamw_torch_fused")',
+            "reduce logits": "Trainer(preprocess_logits_for_metrics=lambda logits, labels:"
+            " logits.argmax(-1))",
+            "offload logits": "TrainingArguments(eval_accumulation_steps=1)",
+        },
+    ),
+    "lightning": Library(
+        "torch",
+        ("lightning.pytorch", "pytorch_lightning"),
+        trainer=r"(lightning\.pytorch|pytorch_lightning)\.trainer\.trainer\.Trainer",
+        settings={"accumulation_steps": "accumulate_grad_batches"},
+        evaluation_function="_evaluation_step",
+        edits={
+            "batch": "DataLoader(batch_size={batch})\nTrainer(accumulate_grad_batches={steps})",
+            "evaluation batch": "DataLoader(batch_size={batch})",
+            "lean optimizer": "def configure_optimizers(self):"
+            " return torch.optim.Adafactor(self.parameters())",
+            "fused optimizer": "def configure_optimizers(self):"
+            " return torch.optim.AdamW(self.parameters(), fused=True)",
+        },
+    ),
+    FLAX_NNX: Library("jax", (FLAX_NNX,)),
+}
+
+
+def edit_for(change: Change, trainer: Trainer | None) -> str:
+    """The code to type for a change, in the terms of the library in use; or else nothing."""
+    library = LIBRARIES.get(trainer.library) if trainer else None
+    return {**PLAIN_EDITS, **(library.edits if library else {})}.get(change, "")

@@ -1,0 +1,161 @@
+"""Finds the models that only outputs and tracebacks hold, and keeps them under new variables."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import count
+from types import FrameType
+from typing import NamedTuple
+
+from devexplorer.frameworks import imported_adapters
+from devexplorer.frameworks.base import GRADIENT_STEP, ArrayRef
+from devexplorer.frameworks.inert import class_names, native
+from devexplorer.model.memory import HIDDEN_ROOTS
+from devexplorer.query.kernel.memory.references import GRAPH_STEP
+from devexplorer.query.kernel.memory.roots import has_readable_locals
+from devexplorer.query.kernel.memory.search import Found
+from devexplorer.query.kernel.namespace import namespaces
+
+_NAME = "recovered_model"
+_MOST_VARIABLES = 4  # more models than this share one list
+
+_Address = tuple[str, int]
+
+
+class HiddenModel(NamedTuple):
+    """It holds the user's objects, so never keep it."""
+
+    model: object
+    owners: int  # a mask
+    parts: set[int]  # the ids of the objects below it that nothing visible holds
+    kept: set[int]  # those of them that stay with it
+
+
+class KeptModel(NamedTuple):
+    variable: str
+    expression: str  # the variable, or an item of it
+    origin: str
+    kind: str
+    bytes: int
+
+
+def hidden_models(found: Found) -> list[HiddenModel]:
+    """On any device. A layer, a wrapper or a `state_dict` counts only for weights of its own."""
+    finder = _Finder(found)
+    shown = found.mask_of(lambda kind, _name: kind not in HIDDEN_ROOTS)
+    if not (candidates := [key for key in finder.outermost() if not found.masks[key] & shown]):
+        return []
+    visible = (key for key, mask in found.masks.items() if mask & shown and finder.is_model(key))
+    covered = finder.addresses(finder.parts(visible))
+    parts = {key: finder.parts([key]) for key in candidates}
+    weights = {key: finder.weights(key, parts[key]) for key in candidates}
+    models = []
+    for key in sorted(candidates, key=lambda key: (-len(weights[key]), found.routes[key].cost)):
+        if not weights[key] <= covered:
+            covered |= weights[key]
+            hidden = {part for part in parts[key] if not found.masks[part] & shown}
+            kept = {part for part in hidden if found.roles.get(part) != "optimizer state"}
+            # A `TrainState` is immutable, so its optimizer's state stays with it.
+            is_mutable = all(r.framework == "torch" for r in finder.refs(hidden - kept))
+            model = found.references.objects[key]
+            models.append(
+                HiddenModel(model, found.masks[key], hidden, kept if is_mutable else hidden)
+            )
+    return models
+
+
+class _Finder:
+    def __init__(self, found: Found) -> None:
+        self._found, self._references = found, found.references
+        self._adapters = imported_adapters()
+        self._patterns = [pattern for adapter in self._adapters for pattern in adapter.model_types]
+        self._by_type: dict[int, bool] = {}
+        self._is_building = cache(self._builds_a_model)
+
+    def is_model(self, key: int) -> bool:
+        if id(kind := type(self._references.objects[key])) not in self._by_type:
+            names = class_names(kind)
+            self._by_type[id(kind)] = any(re.fullmatch(p, n) for p in self._patterns for n in names)
+        return self._by_type[id(kind)]
+
+    def _is_bare_weights(self, key: int) -> bool:
+        obj, path = self._references.objects[key], self._found.routes[key].path
+        names = {each.name for each in self._adapters if each.is_bare_weights(obj, path)}
+        return bool(names) and all(ref.framework in names for ref in self.refs(self.parts([key])))
+
+    def _builds_a_model(self, frame: FrameType) -> bool:
+        """Whether it or a caller was making a model, whose finished layers are no loss."""
+        if not has_readable_locals(frame):
+            return False
+        is_building = any(adapter.is_building_a_model(frame) for adapter in self._adapters)
+        return is_building or (frame.f_back is not None and self._is_building(frame.f_back))
+
+    def outermost(self) -> list[int]:
+        """The first model on each way down from an output or an error."""
+        is_whole = cache(lambda key: self.is_model(key) or self._is_bare_weights(key))
+
+        def follows(key: int, step: str) -> bool:
+            obj = self._references.objects[key]
+            is_unfinished = type(obj) is FrameType and self._is_building(obj)
+            return not (step is GRAPH_STEP or is_unfinished or is_whole(key))
+
+        # The locals are roots too, but only their frames tell what was being built.
+        hidden = (r for r in self._references.roots if r.kind in HIDDEN_ROOTS and r.wording == "{}")
+        reached = self._references.reached_from((id(root.target) for root in hidden), follows)
+        return list(filter(is_whole, reached))
+
+    def parts(self, keys: Iterable[int]) -> set[int]:
+        return self._references.reached_from(
+            keys, lambda _key, step: step is not GRAPH_STEP and step is not GRADIENT_STEP
+        )
+
+    def refs(self, keys: Iterable[int]) -> Iterator[ArrayRef]:
+        return (ref for key in keys for ref in self._references.arrays.get(key, ()))
+
+    def addresses(self, keys: Iterable[int]) -> set[_Address]:
+        return {(ref.place, ref.storage_address) for ref in self.refs(keys) if ref.storage_address}
+
+    def weights(self, key: int, parts: set[int]) -> set[_Address]:
+        if not self.is_model(key):
+            return self.addresses(parts)
+        roles = self._found.roles
+        return self.addresses(
+            part
+            for part in parts
+            if roles.get(part) == "parameter"
+            or any(r.role == "parameter" for r in self.refs([part]))
+        )
+
+
+def name_models(found: Found, models: list[HiddenModel]) -> list[KeptModel]:
+    """What each is, and the variable that it would get."""
+    is_list = len(models) > _MOST_VARIABLES
+    stem = f"{_NAME}s" if is_list else _NAME
+    names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
+    free = (name for name in names if name not in namespaces()[0])
+    variables = [next(free)] * len(models) if is_list else [next(free) for _ in models]
+    kept = []
+    for n, (variable, each) in enumerate(zip(variables, models, strict=True)):
+        route = found.routes[id(each.model)]
+        refs = (ref for key in each.kept for ref in found.references.arrays.get(key, ()))
+        kept.append(
+            KeptModel(
+                variable,
+                f"{variable}[{n}]" if is_list else variable,
+                route.root.wording.replace("{}", route.path, 1)
+                if route.is_named
+                else route.root.owner,
+                native(type, "__name__", type(each.model)),
+                sum({(ref.place, ref.storage_address): ref.storage_bytes for ref in refs}.values()),
+            )
+        )
+    return kept
+
+
+def assign_variables(names: list[KeptModel], models: list[object]) -> None:
+    variables = namespaces()[0]
+    for name, model in zip(names, models, strict=True):
+        if name.expression == name.variable:
+            variables[name.variable] = model
+        else:
+            variables.setdefault(name.variable, []).append(model)
