@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,6 +85,34 @@ def test_it_gives_way_to_coverage():
             sys.settrace(lambda *_: None)
             undo.callback(sys.settrace, None)
         assert "coverage" in line_timer()
+
+
+def registered_callbacks(frame):
+    if not hasattr(sys, "monitoring"):
+        return [sys.gettrace(), frame.f_trace]
+    (tool,) = (tool for tool in range(6) if sys.monitoring.get_tool(tool) == "devexplorer")
+    callbacks = []
+    for event in filter(None, vars(sys.monitoring.events).values()):
+        if callback := sys.monitoring.register_callback(tool, event, None):
+            sys.monitoring.register_callback(tool, event, callback)
+            callbacks.append(callback)
+    return callbacks
+
+
+def test_every_callback_is_hidden_from_a_dynamo_that_is_imported_meanwhile(monkeypatch):
+    """It needs no real torch, so it also runs on the Python that has `sys.monitoring`."""
+    name, strategies = "torch._C._dynamo.eval_frame", {}
+    eval_frame = SimpleNamespace(set_code_exec_strategy=strategies.__setitem__)
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    with timed():
+        monkeypatch.setitem(sys.modules, name, eval_frame)
+        exec(compile("pass", "/site-packages/half_imported.py", "exec"))
+        eval_frame._FrameAction = SimpleNamespace(SKIP="skip")
+        eval_frame._FrameExecStrategy = lambda own, recursive: (own, recursive)
+        exec(compile("pass", "/site-packages/imported.py", "exec"))
+        callbacks = registered_callbacks(sys._getframe())
+    assert len(callbacks) > 1
+    assert strategies == {callback.__code__: ("skip", "skip") for callback in callbacks}
 
 
 @pytest.mark.slow

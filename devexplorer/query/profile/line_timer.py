@@ -5,10 +5,11 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
+from devexplorer.frameworks.torch.dynamo import never_compile
 from devexplorer.model.events import LineEvents
 from devexplorer.model.systems import register_at_fork
 from devexplorer.query.kernel.user_code import is_users_file
@@ -30,8 +31,10 @@ class LineTimer:
         self._log, self._thread = LineLog(), threading.get_ident()
         self._ended_at, self._is_complete = 0.0, True
         self._collections = 0
+        self._is_hidden_from_dynamo = False
 
     def start(self) -> None:
+        self._hide_from_dynamo()
         self._collections = _full_collections()
         _running.append(self)
         self._log.move_to(sys._getframe(), is_start=True)
@@ -51,6 +54,11 @@ class LineTimer:
     def _is_users(self, code: CodeType) -> bool:
         return bool(self._log.base(code.co_filename))
 
+    def _hide_from_dynamo(self) -> None:
+        """Call this whenever a new library file runs, since the cell may be importing torch."""
+        if not self._is_hidden_from_dynamo:
+            self._is_hidden_from_dynamo = never_compile(self._entry_points())
+
     def _switch_off(self) -> bool:
         """Tells whether the lines were being reported until now."""
         if self not in _running:
@@ -58,6 +66,10 @@ class LineTimer:
         was_on = self._unhook()
         _running.remove(self)
         return was_on
+
+    def _entry_points(self) -> Iterable[Callable[..., object]]:
+        """The methods that Python itself calls."""
+        raise NotImplementedError
 
     def _hook(self, running: list[FrameType]) -> None:
         raise NotImplementedError
@@ -81,6 +93,9 @@ class _Monitor(LineTimer):
             events.PY_UNWIND: self._on_leave,
             events.PY_YIELD: self._on_yield,
         }
+
+    def _entry_points(self) -> Iterable[Callable[..., object]]:
+        return self._callbacks().values()
 
     def _hook(self, running: list[FrameType]) -> None:
         self._tool = next(tool for tool in _FREE_TOOLS if _MONITORING.get_tool(tool) is None)
@@ -108,6 +123,7 @@ class _Monitor(LineTimer):
         if id(code) in self._log.codes:
             return None
         if not self._is_users(code):
+            self._hide_from_dynamo()
             # Python remembers this, so never for a file that a later recording may follow.
             return None if is_users_file(code.co_filename) else _MONITORING.DISABLE
         if threading.get_ident() == self._thread:
@@ -141,6 +157,9 @@ class _Monitor(LineTimer):
 class _Tracer(LineTimer):
     """Python drops a trace function in which an interrupt lands, and a debugger replaces it."""
 
+    def _entry_points(self) -> Iterable[Callable[..., object]]:
+        return self._on_call, self._on_event
+
     def _hook(self, running: list[FrameType]) -> None:
         for frame in running:
             frame.f_trace = self._on_event
@@ -156,7 +175,10 @@ class _Tracer(LineTimer):
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
         code = frame.f_code
-        if self._log.bases.get(code.co_filename) == 0 or not self._is_users(code):
+        if self._log.bases.get(code.co_filename) == 0:
+            return None
+        if not self._is_users(code):
+            self._hide_from_dynamo()
             return None
         self._log.codes[id(code)] = code
         if frame.f_lineno > code.co_firstlineno:  # it goes on after a yield or an await
