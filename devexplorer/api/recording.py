@@ -1,6 +1,7 @@
 """`dx.record()`: what a stretch of code did to the GPUs."""
 
 import os
+from asyncio import CancelledError
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -65,17 +66,14 @@ class Recording:
             try:
                 recorder.stop_lines()
                 hide_own_frames(error)
-                self._finish(recorder, kind)
+                self._finish(recorder, _ending(kind, error))
             finally:  # again, in case an interrupt struck its own clearing up
                 self._recorder = None
                 recorder.end()
 
-    def _finish(self, recorder: Recorder, kind: type[BaseException] | None) -> None:
-        ending: Ending = "finished" if kind is None else "failed"
-        if kind and issubclass(kind, KeyboardInterrupt):
-            ending = "interrupted"
+    def _finish(self, recorder: Recorder, ending: Ending) -> None:
         try:
-            if kind is None:
+            if ending == "finished":
                 recorder.wait()
         except KeyboardInterrupt:
             ending = "interrupted"
@@ -252,6 +250,17 @@ class Recording:
         from devexplorer.render.html import recording, templating
 
         return templating.standalone(recording.recording(self._result)) if self._result else None
+
+
+def _ending(kind: type[BaseException] | None, error: BaseException | None) -> Ending:
+    """How a block ended. A successful exit and a generator that is closed are not failures."""
+    if kind is None or issubclass(kind, GeneratorExit):
+        return "finished"
+    if isinstance(error, SystemExit):
+        is_success = error.code is None or (isinstance(error.code, int) and error.code == 0)
+        return "finished" if is_success else "failed"
+    # An interrupt reaches code that awaits as a cancellation.
+    return "interrupted" if issubclass(kind, KeyboardInterrupt | CancelledError) else "failed"
 
 
 def _table(machine: Machine, name: str) -> "pd.DataFrame":

@@ -38,6 +38,13 @@ def test_a_cell_behaves_as_without_the_magic(magic, body, kernel):
     assert (", failed" in reports[0]["text/plain"]) == bool(plain.error)
 
 
+def test_a_successful_exit_is_no_failure(kernel):
+    body = "import sys; sys.exit(0)"
+    for cell in (f"%%gpu -o r\n{body}", f"get_ipython().run_cell_magic('gpu', '-o r', {body!r})"):
+        kernel.attempt(cell)
+        assert kernel.value("globals().pop('r')._machine.span.ending") == "finished"
+
+
 def test_an_interrupt_ends_the_cell_and_the_recording(kernel):
     kernel.run("%%gpu\npass")  # so that nothing is left to load when the interrupt comes
     threading.Timer(3, kernel.manager.interrupt_kernel).start()

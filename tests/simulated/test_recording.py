@@ -180,3 +180,44 @@ def test_idle_gpus_get_one_plot_between_them(sim):
             pass
         assert len(r.plot().axes) == 4
         assert "Not shown: 3 GPUs" in repr(r)
+
+
+def test_only_an_error_counts_as_a_failure(sim):
+    @sim.configure(fast=1).run
+    def _():
+        import asyncio
+        import contextlib
+
+        for error, ending in [
+            (SystemExit(), "finished"),
+            (SystemExit(0), "finished"),
+            (SystemExit(False), "finished"),
+            (GeneratorExit(), "finished"),
+            (KeyboardInterrupt(), "interrupted"),
+            (asyncio.CancelledError(), "interrupted"),
+            (SystemExit(1), "failed"),
+            (SystemExit(""), "failed"),  # Python prints any code but an integer, and exits with 1
+            (SystemExit(0.0), "failed"),
+            (ValueError(0), "failed"),
+        ]:
+            with contextlib.suppress(type(error)):
+                with dx.record() as r:
+                    raise error
+                raise AssertionError(f"{error!r} was swallowed")
+            assert r._machine.span.ending == ending, repr(error)
+
+
+@pytest.mark.linux
+def test_a_trace_that_ends_with_a_successful_exit_waits_for_its_queued_work(sim):
+    @sim.run
+    def _():
+        import contextlib
+        import sys
+
+        from tests.support.simulated import user
+
+        user.use_device()
+        with contextlib.suppress(SystemExit), dx.record(trace=True) as r:
+            user.Queue().launch(0.5)
+            sys.exit(0)
+        assert len(r.trace) == 1
