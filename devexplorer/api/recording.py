@@ -1,7 +1,7 @@
 """`dx.record()`: what a stretch of code did to the GPUs."""
 
 import os
-from asyncio import CancelledError
+import sys
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -10,6 +10,7 @@ from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.profile.findings import slow_findings
 from devexplorer.analysis.profile.load import Reading, read_recording
 from devexplorer.api.files import bundled, bundled_names, load
+from devexplorer.api.guarded_exit import guarded_exit
 from devexplorer.api.recorded_events import with_events
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.storage import StrPath
@@ -49,13 +50,25 @@ class Recording:
     ) -> None:
         self._result, self._options = _machine, _options or Options()
         self._recorder: Recorder | None = None
+        self._exit_guard: object = None
+
+    @property
+    def _has_started(self) -> bool:
+        return bool(self._recorder or self._result)
 
     def __enter__(self) -> Self:
-        if self._recorder or self._result:
+        if self._has_started:
             raise DevExplorerError("A recording runs only once. Call dx.record() again.")
-        self._recorder = Recorder(self._options)
-        return self
+        recorder = Recorder(self._options)
+        try:
+            recorder.start()
+            self._recorder = recorder
+            return self
+        except BaseException:
+            recorder.end()
+            raise
 
+    @guarded_exit
     def __exit__(
         self,
         kind: type[BaseException] | None,
@@ -64,11 +77,11 @@ class Recording:
     ) -> None:
         if recorder := self._recorder:
             try:
+                self._recorder = self._exit_guard = None
                 recorder.stop_lines()
                 hide_own_frames(error)
                 self._finish(recorder, _ending(kind, error))
             finally:  # again, in case an interrupt struck its own clearing up
-                self._recorder = None
                 recorder.end()
 
     def _finish(self, recorder: Recorder, ending: Ending) -> None:
@@ -259,8 +272,9 @@ def _ending(kind: type[BaseException] | None, error: BaseException | None) -> En
     if isinstance(error, SystemExit):
         is_success = error.code is None or (isinstance(error.code, int) and error.code == 0)
         return "finished" if is_success else "failed"
-    # An interrupt reaches code that awaits as a cancellation.
-    return "interrupted" if issubclass(kind, KeyboardInterrupt | CancelledError) else "failed"
+    # An interrupt reaches code that awaits as a cancellation. asyncio is slow to import.
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", ())
+    return "interrupted" if issubclass(kind, (KeyboardInterrupt, cancelled)) else "failed"
 
 
 def _table(machine: Machine, name: str) -> "pd.DataFrame":

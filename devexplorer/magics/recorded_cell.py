@@ -18,6 +18,7 @@ from IPython.display import display
 import devexplorer as dx
 from devexplorer.magics.hooks import contained
 from devexplorer.magics.options import Command, MagicUsageError, Option, variable_name
+from devexplorer.model.interrupts import uninterrupted
 
 OPTIONS = (
     Option("--lines", "show the GPU's time and idle time on each line, and why the cell is slow"),
@@ -54,21 +55,24 @@ rewrite.has_side_effects = True  # type: ignore[attr-defined]
 
 
 class _Session:
-    def __init__(self, shell: Any, output: str | None = None, **options: Any) -> None:
+    """Starts a cell's recording. `undo` ends it, however far this or `end` got."""
+
+    def __init__(
+        self, shell: Any, undo: ExitStack, output: str | None = None, **options: Any
+    ) -> None:
         self._shell, self._variable = shell, output
         if "max_records" in options and not options.keys() & {"trace", "lines"}:
             raise MagicUsageError("--max-records needs --trace or --lines")
-        recording = dx.record(**options)
-        with ExitStack() as undo:
-            if hasattr(shell, "kernel"):  # first, so that making it is not recorded
-                from devexplorer.widgets.cell_bar import cell_bar
+        self._recording = dx.record(**options)
+        if hasattr(shell, "kernel"):  # first, so that making it is not recorded
+            from devexplorer.widgets.cell_bar import cell_bar
 
-                undo.enter_context(cell_bar())
-            self._recording = recording.__enter__()
-            self._bar = undo.pop_all()
+            undo.enter_context(cell_bar())
+        undo.callback(self._recording.__exit__, KeyboardInterrupt, None, None)
+        self._recording.__enter__()
 
     def end(self, error: BaseException | None) -> None:
-        with contained(_FINISH), self._bar:
+        with contained(_FINISH):
             try:
                 self._recording.__exit__(None if error is None else type(error), error, None)
             except KeyboardInterrupt:  # of a trace's closing wait, which still leaves a recording
@@ -95,20 +99,41 @@ def record_the_rest(shell: Any, **options: Any) -> None:
     depth, thread = cell_depth(), threading.get_ident()  # a subshell's cells have another thread
     _show_magic_in_tracebacks()
     undo = ExitStack()
-    session = _Session(shell, **options)
-    if options.get("lines"):
-        undo.enter_context(_tracebacks_without_timer(shell))
+
+    def is_over() -> bool:
+        return threading.get_ident() == thread and cell_depth() < max(depth, 1)
 
     def after_cell(result: Any) -> None:
-        if threading.get_ident() == thread and cell_depth() < max(depth, 1):
-            shell.events.unregister("post_run_cell", after_cell)
-            undo.close()
+        if is_over():
             try:
                 session.end(result.error_in_exec if result else KeyboardInterrupt())
             except KeyboardInterrupt as interrupt:
                 _fail_cell(shell, result, interrupt)
+            _close(undo)
 
-    shell.events.register("post_run_cell", after_cell)
+    def clean_up(_info: object) -> None:
+        """An interrupt can cut `after_cell` short, or keep IPython from calling it at all."""
+        if is_over():
+            _close(undo)
+
+    hooks = ("post_run_cell", after_cell), ("post_run_cell", clean_up), ("pre_run_cell", clean_up)
+    try:
+        session = _Session(shell, undo, **options)
+        with uninterrupted():
+            for event, hook in hooks:
+                shell.events.register(event, hook)
+                undo.callback(shell.events.unregister, event, hook)
+            if options.get("lines"):
+                undo.enter_context(_tracebacks_without_timer(shell))
+    except BaseException:
+        _close(undo)
+        raise
+
+
+def _close(undo: ExitStack) -> None:
+    """An `ExitStack` would skip the step in which an interrupt lands."""
+    with contained(_FINISH), uninterrupted(max_held=1):
+        undo.close()
 
 
 def _show_magic_in_tracebacks() -> None:
@@ -161,15 +186,17 @@ def run_cell(shell: Any, line: str, cell: str) -> object:
     name = shell.compile.cache(source, len(shell.history_manager.input_hist_raw) - 1)
     statements = shell.transform_ast(ast.parse(source, name)).body
     last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
-    session: Any = COMMAND.run("%%gpu", shell, line)
-    error = None
-    try:
-        scopes = shell.user_global_ns, shell.user_ns
-        exec(shell.compile(ast.Module(statements, []), name, "exec"), *scopes)
-        return last and eval(shell.compile(ast.Expression(last.value), name, "eval"), *scopes)
-    except BaseException as raised:
-        error = raised
-        raise
-    finally:
-        session.end(error)
-        del error  # or this frame would hold the traceback that holds it
+    with ExitStack() as undo:  # for an interrupt outside the `try`, or in its `finally`
+        session: Any = COMMAND.run("%%gpu", shell, line, undo=undo)
+        error = None
+        try:
+            scopes = shell.user_global_ns, shell.user_ns
+            exec(shell.compile(ast.Module(statements, []), name, "exec"), *scopes)
+            return last and eval(shell.compile(ast.Expression(last.value), name, "eval"), *scopes)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            session.end(error)
+            del error  # or this frame would hold the traceback that holds it
+            _close(undo)

@@ -1,4 +1,8 @@
-"""An interrupt in the middle of a query."""
+"""An interrupt in the middle of a query, or as a recording starts or ends."""
+
+import pytest
+
+import devexplorer as dx
 
 
 def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helper_as_they_were(sim):
@@ -80,3 +84,82 @@ def test_a_second_one_gets_through_and_a_librarys_own_handler_stays(sim):
         with pytest.raises(KeyboardInterrupt):
             cell_watch.WATCH.after_cell(1, "")
         assert survived == [1]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("way", ["with", "%%gpu", "run_cell_magic"])
+def test_at_any_call_as_a_recording_starts_or_ends_it_leaves_nothing_on(way, sim):
+    sim.environment["WAY"] = way
+
+    @sim.configure(fast=1).run
+    def _():
+        import os
+
+        from tests.support.interrupts import Notebook, interrupt_at_each_call
+
+        notebook, options = Notebook(), "--lines --memory"
+        cell = {
+            "with": "with dx.record(lines=True, memory=True): x = 1",
+            "%%gpu": f"%%gpu {options}\nx = 1",
+            "run_cell_magic": f"get_ipython().run_cell_magic('gpu', '{options}', 'x = 1')",
+        }[os.environ["WAY"]]
+        notebook.run(cell)  # so that nothing is left to import
+        places = []
+        for place in interrupt_at_each_call(lambda: notebook.run(cell)):
+            places.append(place)
+            assert notebook.left_on() == [], place
+        assert len(places) > 60
+        notebook.run("%%gpu --lines\nx = 2")
+        assert "x = 2" in set(dx.recording().lines.source)
+
+
+@pytest.mark.linux
+def test_one_that_is_still_pending_at_the_end_of_the_block_ends_the_recording(sim):
+    @sim.configure(fast=1).run
+    def _():
+        import _thread
+
+        from tests.support.interrupts import Notebook
+
+        class Operand:
+            """Python looks for no signal after an operator, such as a long `a @ b`."""
+
+            __neg__ = staticmethod(_thread.interrupt_main)
+
+        notebook = Notebook()
+        notebook.shell.user_ns["a"] = Operand()
+        for options in ("lines=True, memory=True", "trace=True"):
+            result = notebook.run(f"with dx.record({options}) as r: b = -a")
+            assert isinstance(result.error_in_exec, KeyboardInterrupt)
+            assert notebook.left_on() == []
+            assert notebook.shell.user_ns["r"]._machine.span.ending == "interrupted"
+
+
+@pytest.mark.linux
+def test_a_cell_that_ipython_never_reported_as_over_is_not_recorded_with_the_next(sim):
+    @sim.configure(fast=1).run
+    def _():
+        from unittest import mock
+
+        from tests.support.interrupts import Notebook
+
+        notebook = Notebook()
+        with mock.patch.object(notebook.shell.events, "trigger"):  # as if interrupted just before
+            notebook.run("%%gpu --lines --memory\nx = 1")
+        notebook.run("%%gpu --lines\nx = 2")
+        assert "x = 2" in set(dx.recording().lines.source)
+        assert notebook.left_on() == []
+
+
+def test_looking_at_exit_or_using_an_exit_stack_does_not_end_a_recording(sim):
+    @sim.configure(fast=1).run
+    def _():
+        import contextlib
+
+        with contextlib.ExitStack() as stack:
+            stacked = stack.enter_context(dx.record())
+            with dx.record() as plain:
+                for r in (stacked, plain):
+                    assert hasattr(r, "__exit__")
+                    assert "not ended" in repr(r)
+        assert [r._machine.span.ending for r in (stacked, plain)] == ["finished"] * 2

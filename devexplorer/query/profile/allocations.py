@@ -8,6 +8,7 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.history import DeviceHistory, History
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import XPU_PREFIX
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.memory import Role
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import HISTORY, TORCH, UnavailableLog
@@ -33,8 +34,9 @@ class AllocationRecorder:
     def start(self) -> None:
         self._roles_before = _find_roles(read_allocators_only())
         for adapter in imported_adapters(self._unavailable):
-            if history := adapter.start_history(MAX_EVENTS):
-                self._histories[adapter.name] = history
+            with uninterrupted():  # or a history could be on without `stop` knowing of it
+                if history := adapter.start_history(MAX_EVENTS):
+                    self._histories[adapter.name] = history
 
     def collect(self) -> None:
         for name, history in self._histories.items():

@@ -11,6 +11,7 @@ from typing import Any
 
 from devexplorer.frameworks.torch.dynamo import never_compile
 from devexplorer.model.events import LineEvents
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.systems import register_at_fork
 from devexplorer.query.kernel.user_code import is_users_file
 from devexplorer.query.profile import line_log
@@ -63,8 +64,9 @@ class LineTimer:
         """Tells whether the lines were being reported until now."""
         if self not in _running:
             return False
-        was_on = self._unhook()
-        _running.remove(self)
+        with uninterrupted():
+            was_on = self._unhook()
+            _running.remove(self)
         return was_on
 
     def _entry_points(self) -> Iterable[Callable[..., object]]:

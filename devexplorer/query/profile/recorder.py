@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from devexplorer.ipc.waiting import wait
 from devexplorer.model.events import GpuEvents, LineEvents
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.lines import CardUser
 from devexplorer.model.memory import Allocator
 from devexplorer.model.missing import Missing
@@ -57,16 +58,17 @@ class Result(NamedTuple):
 
 
 class Recorder:
-    """One recording, which starts when it is made. Start and end it on the user's own thread."""
+    """One recording. Use it on the user's own thread, and call `end` however far `start` got."""
 
     def __init__(self, options: Options) -> None:
         self._key, self._interval = next(_keys), options.interval_seconds
+        self._needs_trace = options.trace
         self._lacking: list[Unavailable] = []
         self._allocations = AllocationRecorder() if options.memory else None
         self._timer = self._line_timer() if options.lines else None
         self._tracer: Tracer | None = None
         if options.trace or self._timer:
-            with self._unless_lines_can_do_without(options):
+            with self._unless_lines_can_do_without():
                 self._tracer = tracer_for(
                     options.max_records, lanes=options.trace, calls=self._timer is not None
                 )
@@ -79,21 +81,20 @@ class Recorder:
             target=self._collect, name="devexplorer-record", daemon=True
         )
         self._before = read_allocators_only()
-        self._first = self._ask(first=True)
-        self._thread.start()
-        try:
-            wait([self._first], WAIT_SECONDS)
-            if self._allocations:
-                self._allocations.start()
-            if self._tracer:
-                with self._unless_lines_can_do_without(options):
-                    self._tracer.start()
-            self._started_at, self._clock = time.time(), time.perf_counter()
-            if self._timer:
-                self._timer.start()
-        except BaseException:
-            self.end()
-            raise
+
+    def start(self) -> None:
+        with uninterrupted():  # only the thread tells the helper to stop sampling
+            self._first = self._ask(first=True)
+            self._thread.start()
+        wait([self._first], WAIT_SECONDS)
+        if self._allocations:
+            self._allocations.start()
+        if self._tracer:
+            with self._unless_lines_can_do_without():
+                self._tracer.start()
+        self._started_at, self._clock = time.time(), time.perf_counter()
+        if self._timer:
+            self._timer.start()
 
     def _line_timer(self) -> LineTimer | None:
         if isinstance(timer := line_timer(), str):
@@ -102,12 +103,12 @@ class Recorder:
         return timer
 
     @contextmanager
-    def _unless_lines_can_do_without(self, options: Options) -> Iterator[None]:
+    def _unless_lines_can_do_without(self) -> Iterator[None]:
         """A refused trace ends the recording, but for one that only the lines asked for."""
         try:
             yield
         except CannotTrace as refusal:
-            if options.trace:
+            if self._needs_trace:
                 raise
             if self._tracer:
                 self._tracer.switch_off()
@@ -118,12 +119,13 @@ class Recorder:
         """Stops all that it started. It may be called again."""
         if os.getpid() != self._pid:
             return
-        self.stop_lines()
-        self._ended.set()
-        if self._allocations:
-            self._allocations.stop()
-        if self._tracer:
-            self._tracer.switch_off()
+        with uninterrupted():
+            self.stop_lines()
+            self._ended.set()
+            if self._allocations:
+                self._allocations.stop()
+            if self._tracer:
+                self._tracer.switch_off()
 
     def stop_lines(self) -> None:
         if self._timer:
