@@ -14,7 +14,7 @@ from pathlib import Path
 import devexplorer as dx
 from devexplorer import log
 from devexplorer.analysis.fleet import flat
-from devexplorer.api.doctor import examine_here
+from devexplorer.api.doctor import Findings, examine_here
 from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.last_error import DOCTOR_WAIT_SECONDS
 from devexplorer.api.local import checked_wait
@@ -22,6 +22,7 @@ from devexplorer.api.pipe import has_input
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import as_path, read_stream, read_text, write_atomically
 from devexplorer.model import document, units
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.text import printable
 from devexplorer.query.machine.reader import WAIT_SECONDS
 from devexplorer.render.text import terminal
@@ -143,7 +144,9 @@ def _save(arguments: list[str]) -> int:
         "--from", dest="files", metavar="FILE", nargs="+", default=(), help=_FILES_HELP
     )
     parser.add_argument(
-        "--redact", action="store_true", help="replace names, home paths and identifiers"
+        "--redact",
+        action="store_true",
+        help="also take out host and user names, home folders, identifiers, commands and code",
     )
     options = parser.parse_args(arguments)
     snapshot = _source(options, _files_or_pipe(options))
@@ -170,6 +173,7 @@ def _doctor(arguments: list[str]) -> int:
         findings = examine_here(options.deep, checked_wait(options.wait))
     else:
         findings = dx.doctor(_source(options, files), deep=options.deep)
+    findings = Findings(cleaned(machine_of(findings.snapshot)))  # they quote the records
     if options.json:
         _say(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
     elif options.markdown:

@@ -110,7 +110,13 @@ class _LogFile:
     def open(self) -> None:
         import logging
 
+        from devexplorer.model.secrets import without_secrets
+
         class Handler(logging.FileHandler):
+            def format(self, record: logging.LogRecord) -> str:
+                """A traceback quotes source lines and the error's message."""
+                return without_secrets(super().format(record))
+
             def handleError(self, record: logging.LogRecord) -> None:
                 """A full disk must not put a traceback in the user's cell."""
 

@@ -226,8 +226,8 @@ def dgx1_v100():
 def hgx_h100():
     description = "Eight H100s joined by NVSwitch, each beside its own InfiniBand card."
     box = Builder("hgx-h100", description, ("0-55,112-167", "56-111,168-223"))
+    job = "python pretrain.py"
     for gpu in range(8):
-        job = f"python pretrain.py --local-rank={gpu}"
         box.add(
             f"GPU{gpu}", H100, gpu // 4, gpu, job=job, load=62 if gpu == 5 else 93, used_mib=71300
         )

@@ -2,17 +2,18 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import MISSING, fields, is_dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from posixpath import dirname
 from typing import Any
 from uuid import UUID
 
-from devexplorer.model.commands import without_secrets
-from devexplorer.model.fields import Privacy, leaf_types, privacy
+from devexplorer.model.cleaning import Cleaner, TextField
+from devexplorer.model.commands import file_name, program
+from devexplorer.model.fields import Privacy
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.memo import cache_by_class
 from devexplorer.model.records import Machine
 
 # The first folder may have a space in it, as a Windows user's does under WSL.
@@ -35,20 +36,33 @@ _SYSTEM_FOLDERS = {"/", "/etc", "/mnt", "/opt", "/run", "/srv", "/tmp", "/usr", 
 # Logins that are also parts of ordinary paths, as are all the very short ones.
 _COMMON_LOGINS = {"admin", "conda", "cuda", "nvidia", "python", "root", "test", "torch", "user"}
 _LEAST_DISTINCT_LETTERS = 4
-# A host may be called "gpu1", but in a finding these are our own words.
-_OUR_WORDS = re.compile(r"GPU[0-9]*|gpu|CUDA|cuda|NVIDIA|nvidia")
+# A host may have one of these names, but they are our own words, and parts of the driver's paths.
+_OUR_WORDS = re.compile(r"GPU[0-9]*|gpu|CUDA|cuda|NVIDIA|nvidia|WSL|wsl")
 _UUID = re.compile(
     r"(?i)(?<=GPU-|MIG-)[0-9a-f][0-9a-f-]{0,35}(?![g-z])|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"|(?P<perhaps>(?<![\w-])[0-9a-f]{8}[0-9a-f-]{0,28}(?![\w-]))"
 )
+_BARE_UUID = re.compile(r"(?i)(?<![\w-])[0-9a-f]{8}")
 _ADDRESS = re.compile(
     r"\b(?:tcp|tls|ucx|ws|wss|inproc)://[^\s'\"<>]+|\b[0-9]{1,3}(?:\.[0-9]{1,3}){3}\b"
 )
-_REDACTED = "Redacted: names, paths and identifiers are stand-ins, and commands are left out."
+# In the path to a variable: what shows that it has a key, and the keys themselves.
+_HAS_KEY = re.compile(r"""[\w)\]]\[(?:\([^'"()]{0,80})?['"]|getattr\(|….{0,100}['"][,)\]]""")
+_KEY = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1?""")
+_CELL = re.compile(r"In\[[0-9]+\]")
+_LEFT_OUT = (Privacy.PRIVATE, Privacy.CODE, Privacy.COMMAND)
+# It names nobody, and tells the doctor that a GPU in exclusive mode can be shared.
+_MPS_SERVER = "nvidia-cuda-mps-server"
+_REDACTED = (
+    "Redacted: the names of hosts, users, workers and source files, UUIDs, serial numbers, home"
+    " folders and dictionary keys are replaced. Commands, notebooks' names and source code are left"
+    " out. The rest is kept, such as the names of variables, functions and CUDA kernels, error"
+    " messages, PIDs, and the other folders in the paths of Python and libraries."
+)
 
 
 def _scrub(text: str, homes: list[str], users: Iterable[str]) -> str:
-    """The text without home folders, users' names in paths, and secrets."""
-    text = without_secrets(text)
+    """The text without home folders and users' names in paths."""
     for home in homes:
         if home != "/":
             text = re.sub(rf"{_any_spelling(home)}(?![\w.-])", "~", text)
@@ -83,19 +97,18 @@ def _homes_and_users(machine: Machine) -> tuple[list[str], list[str]]:
 
 def redacted(machine: Machine) -> Machine:
     """A copy to share. `model/fields.py` says what happens to each kind of field."""
-    result: Machine = _Redactor(machine).record(machine)
-    said = (result.source.description or "").removesuffix(_REDACTED).strip()
-    source = replace(result.source, description=f"{said} {_REDACTED}".strip())
-    return replace(result, source=source)
+    said = (machine.source.description or "").partition("Redacted: ")[0].strip()
+    unlabeled = replace(machine, source=replace(machine.source, description=said))
+    result: Machine = _Redactor(machine).record(unlabeled)
+    description = f"{result.source.description} {_REDACTED}".strip()
+    return replace(result, source=replace(result.source, description=description))
 
 
-def redactor_for_findings(machine: Machine) -> Callable[[str], str]:
-    """What makes a text about this machine fit to share, with the stand-ins of `redacted`."""
-    return _Redactor(machine).finding_text
+class _Redactor(Cleaner):
+    changes_ids = True
 
-
-class _Redactor:
     def __init__(self, machine: Machine) -> None:
+        super().__init__()
         parts = (machine, *machine.members)
         self._homes, users = _homes_and_users(machine)
         hosts = [host.name for part in parts for host in part.hosts] + [
@@ -117,8 +130,10 @@ class _Redactor:
             Privacy.USER: self._users,
             Privacy.WORKER: self._workers,
         }
-        self._serials: dict[Any, str] = {}
+        self._numbers: dict[str, dict[object, int]] = defaultdict(dict)
         self._uuids = [uuid_digits(d.uuid) for part in parts for d in part.devices if d.uuid]
+        values = (host.visible_devices or "" for part in parts for host in part.hosts)
+        self._bare_uuids = tuple(_BARE_UUID.findall(",".join(values).lower()))
         names = sorted(
             {
                 *self._hosts,
@@ -131,79 +146,70 @@ class _Redactor:
             rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?![A-Za-z0-9])",
             re.IGNORECASE,
         )
-        self._text = cache(self._scrubbed)
-        problems = " ".join(worker.problem or "" for worker in machine.workers)
-        # Only known addresses, since a version such as 9.1.0.70 looks like one.
-        addresses = {**dict.fromkeys(_ADDRESS.findall(problems), "an address"), **self._workers}
-        self._addresses = sorted(addresses.items(), key=lambda pair: -len(pair[0]))
+        self._scrubbed = cache(self._scrub)
 
-    def finding_text(self, text: str) -> str:
-        for address, stand_in in self._addresses:
-            if address in text:
-                text = re.sub(rf"(?<!\w){re.escape(address)}(?!\w)", stand_in, text)
-        return self._any_host.sub(
-            lambda match: match[0] if _OUR_WORDS.fullmatch(match[0]) else self._host(match),
-            self._text(text, False),
-        )
-
-    def _host(self, match: re.Match[str]) -> str:
-        return self._hosts.get(match[0], "host")
-
-    def record(self, record: Any) -> Any:
-        """A copy in which each field has been treated as it declares."""
-        changes = {}
-        for name, how, blank in _plan(type(record)):
-            old = getattr(record, name)
-            new = blank if how is Privacy.PRIVATE else self._value(old, how, record)
-            if new is not old and new != old:
-                changes[name] = new
-        return replace(record, **changes) if changes else record
-
-    def _value(self, value: Any, how: Privacy | None, record: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(self._value(item, how, record) for item in value)
+    def value(self, value: Any, field: TextField, record: Any) -> Any:
+        how = field.privacy
+        if how is Privacy.COMMAND and file_name(program(value or "")[0]) == _MPS_SERVER:
+            return _MPS_SERVER
+        if how in _LEFT_OUT:
+            return field.empty
         if how is Privacy.PROPERTY and value is not None and "serial" in record.name:
-            return self._serials.setdefault(value, f"serial{len(self._serials) + 1}")
-        if not isinstance(value, str):
-            return self.record(value) if is_dataclass(value) else value
+            return f"serial{self._number('serials', value)}"
+        return super().value(value, field, record)
+
+    def text(self, text: str, field: TextField, record: Any) -> str:
+        how = field.privacy
         if how in self._stand_ins:
-            return self._stand_ins[how].get(value, value and "other")
+            return self._stand_ins[how].get(text, text and "other")
+        if how is Privacy.FILE:
+            return text if _CELL.fullmatch(text) else f"file{self._number('files', text)}.py"
         if how is Privacy.MESSAGE:
             for file in sorted(getattr(record, "files", ()), key=len, reverse=True):
                 # Only before its line's number: a file may be called "table", or any word of ours.
-                value = re.sub(rf"(?<!\w){re.escape(file)}(?=, line [0-9])", "A report", value)
-            value = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), value)
-        return self._text(value, how in (Privacy.PROSE, Privacy.MESSAGE))
+                text = re.sub(rf"(?<!\w){re.escape(file)}(?=, line [0-9])", "A report", text)
+            text = _ADDRESS.sub(lambda match: self._workers.get(match[0], "an address"), text)
+        return self._scrubbed(super().text(text, field, record), how)
 
-    def _scrubbed(self, text: str, is_prose: bool) -> str:
-        text = _scrub(
-            _UUID.sub(self._uuid, text),
-            self._homes,
-            self._logins if "/" in text or "\\" in text else (),
-        )
-        if is_prose:
-            text = self._any_host.sub(self._host, text)
-        return text
+    def _number(self, group: str, value: object) -> int:
+        """The values of each group are numbered from 1, in the order in which they are met."""
+        numbers = self._numbers[group]
+        return numbers.setdefault(value, len(numbers) + 1)
+
+    def _scrub(self, text: str, how: Privacy | None) -> str:
+        if how is not Privacy.MESSAGE and _HAS_KEY.search(text):
+            text = self._without_keys(text)
+        logins = self._logins if "/" in text or "\\" in text else ()
+        scrubbed = _scrub(_UUID.sub(self._uuid, text), self._homes, logins)
+        if how in (Privacy.PROSE, Privacy.MESSAGE):
+            scrubbed = self._any_host.sub(self._host, scrubbed)
+        return self._kept_apart(text, scrubbed) if how is Privacy.PROSE else scrubbed
+
+    def _without_keys(self, path: str) -> str:
+        """A long path has lost its middle, so in its end a key cannot be told from the rest."""
+        start, gap, _ = path.partition("…")
+        return _KEY.sub(lambda key: f"'key{self._number('keys', key[0])}'", start) + gap
+
+    def _kept_apart(self, path: str, scrubbed: str) -> str:
+        """Two folders must not become one: the doctor tells by folder that libraries are mixed."""
+        old, new = (each.removesuffix(file_name(each)) for each in (path, scrubbed))
+        if not new or (number := self._number(f"folders that become {new}", old)) == 1:
+            return scrubbed
+        return re.sub("~|USER", rf"\g<0>{number}", scrubbed, count=1)
+
+    def _host(self, match: re.Match[str]) -> str:
+        return match[0] if _OUR_WORDS.fullmatch(match[0]) else self._hosts.get(match[0], "host")
 
     def _uuid(self, match: re.Match[str]) -> str:
         """A UUID's stand-in. The start of a UUID becomes as long a start of its stand-in."""
         digits = uuid_digits(match[0])
-        whole = next((known for known in self._uuids if known.startswith(digits)), digits)
-        return str(UUID(_digest(whole)))[: len(match[0])]
-
-
-@cache_by_class
-def _plan(kind: type) -> list[tuple[str, Privacy | None, object]]:
-    """A record class's fields that may need redacting, each with its choice and its empty value."""
-    plan = []
-    for field in fields(kind):
-        how = privacy(kind, field.name)
-        inner: list[Any] = [each for each in leaf_types(field.type) if is_dataclass(each)]
-        # A log has millions of samples, so records with nothing to redact are not entered.
-        holds_text = any(map(_plan, inner)) or field.name == "members"  # a forward reference
-        if how not in (None, Privacy.KEYWORD) or holds_text:
-            plan.append((field.name, how, "" if field.default is MISSING else field.default))
-    return plan
+        whole = next((known for known in self._uuids if known.startswith(digits)), None)
+        if whole is None and match["perhaps"]:
+            return match[0]
+        stand_in = _digest(whole := whole or digits)
+        if whole.startswith(self._bare_uuids):  # CUDA reads it as a number if it starts as one
+            stand_in = whole[0] + stand_in[1:]
+        return (str(UUID(stand_in)) if "-" in match[0] else stand_in)[: len(match[0])]
 
 
 def _digest(uuid: str) -> str:

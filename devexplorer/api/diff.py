@@ -7,6 +7,7 @@ from devexplorer.api.files import load
 from devexplorer.api.recording import Recording
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.storage import StrPath
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 
@@ -32,7 +33,7 @@ def diff(
     """
     from devexplorer.render.tables.diff import diff_table
 
-    first, second = map(_machine, (a, b))
+    first, second = cleaned(_machine(a)), cleaned(_machine(b))
     if bool(first.members) != bool(second.members):
         raise DevExplorerError(
             "A cluster can be compared only with a cluster. Take one of its hosts:"

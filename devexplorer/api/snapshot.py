@@ -299,8 +299,9 @@ class Snapshot:
     def save(self, path: StrPath, *, redact: bool = False) -> Path:
         """Write a `.json` file that `load` opens anywhere, or an `.html` page, and give its path.
 
-        `redact` replaces host and user names, home paths, serial numbers and UUIDs, and leaves
-        out command lines.
+        No file has a process's arguments, or anything that looks like a token or a password.
+        `redact` also replaces the names of hosts, users and source files, home folders, dictionary
+        keys, serial numbers and UUIDs, and leaves out commands and source code.
 
         >>> dx.snapshot().save("machine.html", redact=True).name
         'machine.html'

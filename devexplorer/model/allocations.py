@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from devexplorer.model.fields import DeviceId, Mark, Private, Text
+from devexplorer.model.fields import Code, DeviceId, Mark, SourceFile
 from devexplorer.model.memory import Role
 
 
@@ -14,9 +14,9 @@ class PeakPart:
     device: DeviceId
     role: Role
     bytes: int
-    file: Text | None = None
+    file: SourceFile | None = None
     line: int | None = None
-    source: Private | None = None
+    source: Code | None = None
     is_earlier: Annotated[bool, Mark.NO_COLUMN] = False  # it was allocated before the history began
 
 

@@ -3,58 +3,40 @@
 import re
 import shlex
 
-_MASK = "***"
-_NAMED_SECRET = re.compile(
-    r"(?i)((?<![\w/])[\w-]{0,60}(?:token|secret|passw(?:or)?d|api[_-]?key)[= ])[^\s'\"]+"
-)
-_URL_LOGIN = re.compile(r"(?<=://)(?:[^\s/'\"]{1,200}|[^\s/:'\"]{0,200}:[^\s'\"]{1,200})@")
-_SECRET_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|signature"
-    r"|(?:api|access|auth|private|secret)key"
-    r"|(?<![a-z])(?:keys?|pass|pwd?|auth|authorization|bearer|cookie|sig))(?:[_-]id)?"
-)
-_SECRET_OPTION = re.compile(rf"(?i)--?[\w.-]{{0,60}}{_SECRET_NAME}")
-_SECRET_SETTING = re.compile(rf"(?is)^([\w.+-]{{0,80}}{_SECRET_NAME}=).*")
-# Each keeps its first group. They would garble prose, so they are for commands alone.
-_WITHIN_ARGUMENTS = tuple(
-    map(
-        re.compile,
-        (
-            r"(?i)(\b(?:bearer|basic) )[^\s'\"]+",
-            rf"(?i)((?<!\S)--?[\w.-]{{0,60}}{_SECRET_NAME} )(?!-)\S+",
-            rf"(?i)({_SECRET_NAME}\\?['\"]? ?[=:] ?\\?['\"]?)[^\s'\"&]+",
-            r"(?<![A-Za-z0-9])(hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-|A[KS]IA|AIza|eyJ)"
-            r"(?=[\w.-]{0,200}[A-Z0-9])[\w.-]{12,}",
-            r"((?<![\w/.+-]))(?=[A-Za-z+]{0,200}[0-9])[A-Za-z0-9+]{32,}",
-        ),
-    )
-)
+from devexplorer.model.secrets import arguments_without_secrets, name_without_secrets
+
 _WINDOWS_PROGRAM = re.compile(r'(?i)"?((?:[a-z]:\\|\.\.\.)[^"]{0,260}?\.exe)\b"?')
 _PYTHON = re.compile(r"(?i)(?:python|pypy)[0-9.]*[tw]?(?:\.exe)?")
 _PYTHON_OPTION_WITH_A_VALUE = re.compile(r"(?s)-[a-zA-Z]*?([cmWX]|-check-hash-based-pycs)(.*)")
 _LONGEST = 2000
 
 
-def without_secrets(text: str) -> str:
-    """Any text, without the logins in its URLs and the values that it calls secret."""
-    return _NAMED_SECRET.sub(rf"\1{_MASK}", _URL_LOGIN.sub(f"{_MASK}@", text))
-
-
 def masked(command: str) -> str:
     """The start of a command line, without whatever looks like a secret."""
-    words, is_secret = [], False
-    for word in _words(command):
-        is_secret = is_secret and not word.startswith("--")  # an option may take several values
-        words.append(_MASK if is_secret else _SECRET_SETTING.sub(rf"\1{_MASK}", word))
-        is_secret = is_secret or bool(_SECRET_OPTION.fullmatch(word))
-    command = _URL_LOGIN.sub(f"{_MASK}@", " ".join(words))
-    for pattern in _WITHIN_ARGUMENTS:
-        command = pattern.sub(rf"\1{_MASK}", command)
+    command = arguments_without_secrets(_words(command))
     return command if len(command) <= _LONGEST else f"{command[:_LONGEST]}…"
+
+
+def without_arguments(command: str) -> str:
+    """A command line that has only its `program`."""
+    words = program(command)
+    if words == _words(command):
+        return command
+    if _WINDOWS_PROGRAM.match(command):
+        return " ".join(words)
+    if len(words) == 1 and " " in words[0]:  # alone, it would be read as a title with arguments
+        return file_name(words[0]).partition(" ")[0]
+    return " ".join(
+        shlex.quote(word) if re.search(r"""[\s'"\\]""", word) else word for word in words
+    )
 
 
 def program(command: str) -> list[str]:
     """What a command line runs, without its arguments. Python's script or module counts."""
+    return list(map(name_without_secrets, _program(command)))
+
+
+def _program(command: str) -> list[str]:
     first, *rest = _words(command) or [""]
     words = iter(rest if _PYTHON.fullmatch(file_name(first)) else ())
     for word in words:
@@ -77,7 +59,9 @@ def _words(command: str) -> list[str]:
         words = [word for word in shlex.split(command) if word]
     except ValueError:
         return command.split()
-    return words[0].split() if len(words) == 1 else words  # a title that the process gave itself
+    # A process may give itself a title, which is one word with all its arguments in it.
+    is_title = len(words) == 1 or any(re.search(r" --?[A-Za-z]", first) for first in words[:1])
+    return [*words[0].split(), *words[1:]] if is_title else words
 
 
 def file_name(path: str) -> str:

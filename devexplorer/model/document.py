@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.codec import DecodeError, decode, encode
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.fields import Mark, marked
@@ -19,8 +20,8 @@ _LATEST_TIME = 9e9  # pandas timestamps end in the year 2262
 
 
 def dumps(machine: Machine) -> str:
-    """The file's text, one record a line so that two files compare well."""
-    body = encode(replace(machine, source=replace(machine.source, file=None)))
+    """The file's text, without secrets. It has one record a line so that two files compare well."""
+    body = encode(cleaned(replace(machine, source=replace(machine.source, file=None))))
     document = {"format": FORMAT, "version": VERSION, **body}
     entries = (f' "{key}": {_lines(value)}' for key, value in document.items())
     return "{\n" + ",\n".join(entries) + "\n}\n"

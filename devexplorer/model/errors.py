@@ -36,11 +36,14 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplo
 
 def describe_error(error: BaseException) -> str:
     """An exception as one line, for a reason that is shown instead of raised."""
+    from devexplorer.model.secrets import without_secrets  # only now, as with difflib above
+
     try:
         lines = str(error).strip().splitlines()
     except Exception:  # noqa: BLE001 (its `__str__` may be the user's code)
         lines = []
-    return f"{type(error).__name__}: {printable(lines[0])}" if lines else type(error).__name__
+    name = type(error).__name__
+    return f"{name}: {printable(without_secrets(lines[0]))}" if lines else name
 
 
 def error_chain(error: BaseException | None) -> list[BaseException]:

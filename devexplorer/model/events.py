@@ -57,7 +57,7 @@ class GpuEvents(NamedTuple):
 
 
 class SourceLine(NamedTuple):
-    """`file` is a path, or a cell as "In[3]"."""
+    """`file` is a path, or a cell as "In[3]". The secrets in `source` are masked."""
 
     file: str
     number: int

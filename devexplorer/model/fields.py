@@ -1,6 +1,6 @@
 """What a record's field declares about itself, in its annotation.
 
-Joining, redaction, the checks on a file and the tables' columns all follow from these marks.
+Joining, cleaning, redaction, the checks on a file and the tables' columns follow from these marks.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,11 @@ class Origin(Enum):
 
 
 class Privacy(Enum):
-    """What redaction does to a text. Each text field must choose, through the aliases below."""
+    """What kind of text a field has. Each text field must choose, through the aliases below.
+
+    Wherever a record leaves the process, `cleaning.py` masks the secrets in all but keywords.
+    The aliases say what redaction does on top of that.
+    """
 
     KEYWORD = auto()
     TEXT = auto()
@@ -31,7 +35,10 @@ class Privacy(Enum):
     HOST = auto()
     USER = auto()
     WORKER = auto()
+    FILE = auto()
     PRIVATE = auto()
+    CODE = auto()
+    COMMAND = auto()
     PROPERTY = auto()
 
 
@@ -42,7 +49,7 @@ class Mark(Enum):
 
 # One of devexplorer's own words, which identifies nobody. Redaction keeps it.
 Keyword = Annotated[str, Privacy.KEYWORD]
-# Text from outside. Redaction replaces the UUIDs, home folders and secrets in it.
+# Text from outside. Redaction replaces the UUIDs, home folders and dictionary keys in it.
 Text = Annotated[str, Privacy.TEXT]
 # The same, and host names too. In other texts a host called "gpu" would spoil our own words.
 Prose = Annotated[str, Privacy.PROSE]
@@ -52,8 +59,14 @@ Message = Annotated[str, Privacy.MESSAGE]
 HostName = Annotated[str, Privacy.HOST]
 UserName = Annotated[str, Privacy.USER]
 WorkerName = Annotated[str, Privacy.WORKER]
+# The path of a file of the user's code, which gets one too; or a cell's name, which is kept.
+SourceFile = Annotated[str, Privacy.FILE]
 # Left out altogether.
 Private = Annotated[str, Privacy.PRIVATE]
+# A line of the user's code. Redaction leaves it out.
+Code = Annotated[str, Privacy.CODE]
+# A command line. Its arguments never leave the process, and redaction leaves out its program too.
+Command = Annotated[str, Privacy.COMMAND]
 # An id may be the start of a UUID.
 DeviceId = Annotated[str, Privacy.TEXT, Mark.DEVICE_ID]
 
@@ -76,7 +89,7 @@ def origins(record: type, name: str) -> tuple[Origin, ...]:
 
 
 def privacy(record: type, name: str) -> Privacy | None:
-    """What redaction does to a field, or None if the field has not chosen."""
+    """What kind of text a field has, or None if the field has not chosen."""
     return next((mark for mark in marks(record)[name] if isinstance(mark, Privacy)), None)
 
 

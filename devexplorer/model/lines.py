@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from devexplorer.model.fields import DeviceId, Private, Text
+from devexplorer.model.fields import Code, DeviceId, SourceFile, Text
 
 LossKind = Literal[
     "input",
@@ -24,9 +24,9 @@ WorkKind = Literal["matrix products", "attention", "convolutions", "elementwise"
 class LineTime:
     """One line of the user's. One that never ran is kept to show the code round the others."""
 
-    file: Text
+    file: SourceFile
     line: int
-    source: Private | None = None
+    source: Code | None = None
     hits: int = 0
     wall_seconds: float = 0.0
     gpu_seconds: float | None = None
@@ -40,7 +40,7 @@ class Loss:
     """The time that one line lost in one way, and how many calls, copies or pauses lost it."""
 
     kind: LossKind
-    file: Text
+    file: SourceFile
     line: int
     seconds: float
     count: int = 0

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from devexplorer.model.allocations import MemoryTimeline, PeakPart
 from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.fields import (
+    Command,
     DeviceId,
     HostName,
     Keyword,
@@ -199,7 +200,7 @@ class Process:
     kind: Text = "compute"
     origin: ProcessOrigin = "unknown"
     user: UserName | None = None
-    command: Private | None = None
+    command: Command | None = None
     memory_bytes: int | None = None
     notebook: Private | None = None
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from devexplorer.model.fields import (
+    Code,
     DeviceId,
     Keyword,
     Mark,
     Message,
-    Private,
     Prose,
     Text,
 )
@@ -120,7 +120,7 @@ class CellRun:
     """A cell, by its first line, and each device on which the kernel had a context around it."""
 
     number: int | None
-    source: Private
+    source: Code
     before: tuple[Usage, ...] = ()
     after: tuple[Usage, ...] = ()
 

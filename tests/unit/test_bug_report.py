@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 import devexplorer as dx
+from devexplorer.model.failure import ErrorFigures, MemoryFailure, Neighbour
 from devexplorer.model.records import (
     Process,
     Worker,
@@ -14,6 +15,7 @@ from devexplorer.model.setup import (
     Setup,
 )
 from tests.support.machines import (
+    GIB,
     HEALTHY,
     SECOND,
     TORCH,
@@ -58,6 +60,17 @@ def test_it_names_no_host_card_or_worker_and_keeps_our_words(tmp_path):
     assert not re.search(private, markdown)
     assert "worker1: an address refused host" in markdown
     assert "nvidia-smi's GPU1" in markdown
+
+
+@pytest.mark.parametrize("is_own_user", [False, True])
+def test_it_names_neither_the_owner_nor_the_notebook_of_another_process(is_own_user, tmp_path):
+    other = Neighbour(5, 70 * GIB, is_own_user, "grace", "merger.ipynb")
+    figures = ErrorFigures("torch", requested_bytes=4 * GIB, allocated_bytes=8 * GIB)
+    failure = MemoryFailure("GPU0", figures, 80 * GIB, GIB, others_bytes=70 * GIB, neighbour=other)
+    findings = examine({"memory_failure": failure}, tmp_path)
+    assert "merger" in repr(findings)
+    assert "PID 5" in findings.to_markdown()
+    assert not re.search("grace|merger", findings.to_markdown())
 
 
 def test_it_gives_no_all_clear_where_checks_lacked_facts():

@@ -6,7 +6,7 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
-from devexplorer.model.commands import masked, program
+from devexplorer.model.commands import masked, program, without_arguments
 from tests.support.views import markup
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -34,6 +34,7 @@ OPAQUE = "Zq7" + "xT4w" * 9
         ("python -uW ignore a.py x", "python a.py"),
         ("python '/my project/a.py' x", "python /my project/a.py"),
         ("'python a.py --key x' '' ''", "python a.py"),
+        ("'python a.py --key x' HOME=/root", "python a.py"),
         ("./server x.py", "./server"),
         ("ray::Trainer.fit", "ray::Trainer.fit"),
         (r"C:\Program Files\App\app.exe --key x", r"C:\Program Files\App\app.exe"),
@@ -42,7 +43,10 @@ OPAQUE = "Zq7" + "xT4w" * 9
     ],
 )
 def test_a_program_has_no_arguments(command, kept):
-    assert " ".join(program(command)) == kept
+    saved = without_arguments(command)
+    assert " ".join(program(command)) == " ".join(program(saved)) == kept
+    assert without_arguments(saved) == saved
+    assert not saved.endswith(("x", "c.py", "x.py"))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,8 @@ def test_nothing_that_is_saved_has_arguments(tmp_path):
     snapshot = dx.Snapshot(replace(machine, processes=processes))
     explorer = dx.explore(snapshot)  # with no browser, as under nbconvert, which saves its state
     page = snapshot.save(tmp_path / "page.html").read_text()
-    for kept in (repr(snapshot), snapshot._repr_html_(), page, markup(explorer)):
+    file = snapshot.save(tmp_path / "file.json").read_text()
+    for kept in (repr(snapshot), snapshot._repr_html_(), page, file, markup(explorer)):
         assert "python serve.py" in kept
         assert "payroll" not in kept
     explorer.close()

@@ -3,6 +3,7 @@
 from markupsafe import Markup
 
 from devexplorer.analysis import fleet
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 from devexplorer.render.html import devices, header
@@ -13,6 +14,7 @@ _MAX_WHOLE_HOSTS = 16  # each takes some 200 kB
 
 
 def page(machine: Machine) -> str:
+    machine = cleaned(machine)
     return fill(
         "page",
         title=" · ".join([formatting.source_name(machine), *formatting.host_facts(machine)]),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 from devexplorer.render.html import header
@@ -14,6 +15,7 @@ from devexplorer.render.sections import Output, Section, sections_for, sections_
 
 def static_html(machine: Machine, notice: str | None = None, css_class: str = "") -> str:
     """The first tab, with the others folded below it."""
+    machine = cleaned(machine)
     sections = sections_for(Output.STATIC, sections_of(machine), machine)
     if not (machine.devices or machine.members):  # the first says why; the rest would be empty
         del sections[1:]

@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 
+from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.doctor.finding import Finding
-from devexplorer.analysis.redaction import redactor_for_findings
+from devexplorer.analysis.redaction import redacted
 from devexplorer.model.records import Machine
 from devexplorer.model.text import printable
 from devexplorer.render import formatting
@@ -12,8 +13,13 @@ from devexplorer.render.text.findings import check_lines, coverage_lines, needs,
 
 
 def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
-    """A bug report that names no person, host or card. Outside text is in code blocks."""
-    redact = redactor_for_findings(machine)
+    """A bug report that names no person, host or GPU. Outside text is in code blocks.
+
+    Only its heading is from `findings`. Their texts quote the records, so the rest is worked out
+    again from the redacted records.
+    """
+    heading = f"## devexplorer doctor: {verdict(machine, findings)}"
+    machine = redacted(machine)
     setting = [
         f"{d.label}: {d.name or 'unknown model'} ({formatting.cuda_name(d)})"
         for d in machine.devices
@@ -29,15 +35,15 @@ def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
     if machine.source.demo:
         setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
 
-    def block(lines: list[str]) -> str:
-        scrubbed = (printable(redact(line)) for line in lines)
-        return textwrap.indent("\n".join(scrubbed), "    ")
-
     setting += [*check_lines(machine), *coverage_lines(machine)]
-    parts = [f"## devexplorer doctor: {verdict(machine, findings)}", block(setting)]
-    for finding in findings:
+    parts = [heading, _block(setting)]
+    for finding in examine(machine):
         parts.append(
             f"### {finding.severity}: `{finding.code}`" + "".join(f", {n}" for n in needs(finding))
         )
-        parts.append(block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
+        parts.append(_block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _block(lines: list[str]) -> str:
+    return textwrap.indent("\n".join(map(printable, lines)), "    ")

@@ -5,6 +5,7 @@ from devexplorer.analysis.fleet import outliers
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model import units
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.commands import program
 from devexplorer.model.records import Device, Machine, as_value
 from devexplorer.model.text import printable
@@ -22,6 +23,7 @@ _LONGEST_COMMAND = 70
 
 
 def report(machine: Machine) -> str:
+    machine = cleaned(machine)
     heading = printable(
         " · ".join([formatting.source_name(machine), *formatting.host_facts(machine)])
     )
