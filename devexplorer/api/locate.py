@@ -7,6 +7,7 @@ from typing import Any
 from devexplorer.api.devices import devices_at
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device
+from devexplorer.model.secrets import code_without_secrets
 from devexplorer.model.text import printable
 from devexplorer.model.units import size
 from devexplorer.query.kernel.namespace import user_variables
@@ -127,6 +128,7 @@ def locate(obj: object) -> Location:
 
 def locate_as(obj: object, name: str) -> Location:
     """`locate`, for an object whose name in messages is given."""
+    name = code_without_secrets(name)
     locations, unavailable = find_locations(obj, name)
     notes = tuple(map(unreadable, unavailable))
     if not locations:

@@ -17,6 +17,7 @@ from typing import Any
 from devexplorer.frameworks import adapter_types
 from devexplorer.frameworks.base import Step
 from devexplorer.frameworks.inert import class_attribute, class_dicts, instance_dict, is_a, native
+from devexplorer.model.secrets import has_secret
 from devexplorer.model.variable_paths import is_name
 from devexplorer.query.kernel.namespace import shell, user_variables
 
@@ -72,18 +73,24 @@ def steps(obj: Any, limit: int | None = None, only: Container[int] | None = None
 
 
 def _literal(key: Any) -> str | None:
+    """A key as code; or None if it is too long, has no literal, or looks like a secret."""
     kind = type(key)
     if kind is tuple and len(key) > 1 and all(type(p) is not tuple and _literal(p) for p in key):
         return repr(key)
     if kind is int and key.bit_length() < _LONGEST_KEY * 3:
         return repr(key)
     if kind is str and len(key) <= _LONGEST_KEY:
-        return repr(key)
+        return None if has_secret(key) else repr(key)
     return repr(key) if key is None or kind is bool or kind is float else None
 
 
 def _attribute(name: str) -> str:
     return f"{{}}.{name}" if is_name(name) else f"getattr({{}}, {name!r})"
+
+
+def _entry(table: str, position: int, name: str) -> str:
+    """The step to an attribute that `table` has at `position`, without a name that is a secret."""
+    return f"list({{}}.{table}.values())[{position}]" if has_secret(name) else _attribute(name)
 
 
 @cache
@@ -106,15 +113,15 @@ def registered_in(obj: object) -> set[int]:
 def _attribute_steps(obj: Any) -> Iterator[Step]:
     state = class_dicts(obj)[0] if is_a(type(obj), type) else instance_dict(obj)
     tables = tables_in(state)
-    for name, value in list(state.items()):
+    for number, (name, value) in enumerate(list(state.items())):
         if name in tables and is_a(type(value), dict):
             # The object offers this table's entries as attributes, or by index.
             for position, (key, entry) in enumerate(list(dict.items(value))):
                 if type(key) is str:
                     indexed = key == str(position) and class_attribute(type(obj), "__getitem__")
-                    yield (f"{{}}[{key}]" if indexed else _attribute(key)), entry
+                    yield (f"{{}}[{key}]" if indexed else _entry(name, position, key)), entry
         elif type(name) is str:
-            yield _attribute(name), value
+            yield _entry("__dict__", number, name), value
     for namespace in class_dicts(type(obj)):
         for name, slot in namespace.items() if "__slots__" in namespace else ():
             if type(slot) is MemberDescriptorType:

@@ -11,6 +11,7 @@ from devexplorer.frameworks.base import ArrayRef
 from devexplorer.frameworks.inert import is_a
 from devexplorer.model.gpu_errors import Stray
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, HOST, is_device_place
+from devexplorer.model.variable_paths import ends_in_a_call
 from devexplorer.query.kernel.memory.references import References
 from devexplorer.query.kernel.memory.routes import is_model
 from devexplorer.query.kernel.namespace import failed_calls, namespaces
@@ -133,5 +134,5 @@ def _strays(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[S
 def _form(tensor: _Tensor) -> Any:
     if tensor.ref.role == "parameter" or (tensor.ref.is_trainable and not tensor.ref.keeps_graph):
         return "weight"
-    is_assignable = tensor.path[-1] != ")" and "…" not in tensor.path
+    is_assignable = not ends_in_a_call(tensor.path) and "…" not in tensor.path
     return "array" if is_assignable and not is_a(type(tensor.parent), tuple) else "fixed"

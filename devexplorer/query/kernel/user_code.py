@@ -4,10 +4,11 @@ import linecache
 import os
 import sysconfig
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from devexplorer.model.events import SourceLine
+from devexplorer.model.secrets import code_without_secrets
 from devexplorer.model.text import valid_text
 from devexplorer.query.kernel.builds import site_folders
 from devexplorer.query.kernel.namespace import shell
@@ -27,7 +28,7 @@ def name_of(file: str) -> str:
 
 
 def source_of(file: str) -> list[str]:
-    """A file's lines; or a cell's as they were typed, with its magics."""
+    """A file's lines; or a cell's as they were typed, with its magics. Secrets are masked."""
     compiled = [line.rstrip() for line in linecache.getlines(file)]
     if number := cell_numbers().get(file):
         for cell in shell().history_manager.input_hist_raw[number : number + 1]:
@@ -36,7 +37,8 @@ def source_of(file: str) -> list[str]:
                     raw if "get_ipython()" in line or raw.startswith("%%") else line
                     for raw, line in zip(typed, compiled, strict=False)
                 ]
-    return list(map(valid_text, compiled))
+    # All at once, since a secret may stand on another line than its name.
+    return code_without_secrets(valid_text("\n".join(compiled))).split("\n") if compiled else []
 
 
 def innermost_line(stack: Iterable[tuple[str, int]]) -> SourceLine | None:
@@ -47,7 +49,13 @@ def innermost_line(stack: Iterable[tuple[str, int]]) -> SourceLine | None:
     if (found := next(in_cells, None) or next(in_files, None)) is None:
         return None
     file, number = found
-    return SourceLine(name_of(file), number, linecache.getline(file, number).strip())
+    return SourceLine(name_of(file), number, _masked(linecache.getline(file, number).strip()))
+
+
+@lru_cache(maxsize=1024)
+def _masked(line: str) -> str:
+    """Cached, since one line may have made thousands of allocations."""
+    return code_without_secrets(line)
 
 
 @cache

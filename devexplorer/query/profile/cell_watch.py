@@ -6,6 +6,7 @@ from dataclasses import replace
 from devexplorer.frameworks import imported_adapters
 from devexplorer.ipc.waiting import wait
 from devexplorer.model.missing import known
+from devexplorer.model.secrets import code_without_secrets
 from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.work import CellRun, Usage
@@ -19,6 +20,7 @@ from devexplorer.resolver.passive import driver_state
 
 _KEPT_CELLS = 10_000
 _LONGEST_SOURCE = 80
+_LONGEST_MASKED = 4000  # a line may hold megabytes of data
 _CELL_WAIT_SECONDS = 0.1  # a healthy helper takes a millisecond
 
 
@@ -43,8 +45,9 @@ class CellWatch:
     def after_cell(self, number: int | None, source: str) -> CellRun:
         before, self._usage = self._usage, self._read()
         lines = (line.strip() for line in source.splitlines() if not line.startswith("%%"))
-        first = valid_text(next(filter(None, lines), "")[:_LONGEST_SOURCE])
-        self.runs.append(CellRun(number, first, before, self._usage))
+        # Masked before it is cut, since the start of a secret may no longer look like one.
+        first = code_without_secrets(next(filter(None, lines), "")[:_LONGEST_MASKED])
+        self.runs.append(CellRun(number, valid_text(first[:_LONGEST_SOURCE]), before, self._usage))
         return self.runs[-1]
 
     def _read(self) -> tuple[Usage, ...]:
