@@ -15,8 +15,8 @@ def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snap
     """One snapshot of every host of a Dask `Client`, or of the Ray cluster if given "ray".
 
     It takes no task slot or GPU, and initializes CUDA in no worker. One that is dead, lacks
-    devexplorer or has not answered in `timeout_seconds` is a row of `workers`, with the reason.
-    Labels are "host:GPU0".
+    this version of devexplorer or has not answered in `timeout_seconds` is a row of `workers`, with
+    the reason. Labels are "host:GPU0".
 
     >>> from distributed import Client
     >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0") as client:

@@ -12,9 +12,6 @@ from devexplorer.query.machine.reader import SELECTORS, read_whole_host, selecte
 _WAIT_SECONDS = 20.0
 
 
-# A newer or an older release on the client calls these two: keep their names and answers.
-
-
 def visible_uuids() -> list[str] | None:
     """The GPUs that this process has, or would get, from `cuda:0` on."""
     kernel = read_ordinals_only()

@@ -74,7 +74,10 @@ def test_dask(sim):
             finally:
                 os.kill(pids[2], signal.SIGKILL)
             problems = snapshot.workers.set_index("worker").problem[names].fillna("").tolist()
-            lacking = "devexplorer is not installed there, or is too old"
+            lacking = (
+                f"devexplorer is not installed there: install version {dx.__version__} on the"
+                " worker"
+            )
             assert problems == [lacking, "", "no answer in 8 s", lacking]
             assert list(snapshot.devices.index) == ["a:GPU0", "a:GPU1"]
             assert "gave no answer" in snapshot.hosts.set_index("host").problem["c"]
@@ -87,6 +90,41 @@ def test_dask(sim):
             assert len(dx.gather(client, timeout_seconds=20).workers) > 0
 
     run_guarded(sim.configure(gpus=2, fast=1, DASK_DISTRIBUTED__DIAGNOSTICS__NVML="False"), script)
+
+
+def test_a_dask_worker_of_another_version_gets_a_reason_and_none_sends_arguments(sim):
+    def script():
+        from distributed import Client, LocalCluster
+
+        import devexplorer as dx
+
+        def become(version):
+            import devexplorer
+
+            devexplorer.__version__ = version
+
+        def answer():
+            from devexplorer.query.worker import host_snapshot
+
+            return host_snapshot()
+
+        options = {"host": "127.0.0.1", "dashboard_address": None}
+        with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+            other, same = sorted(client.nthreads())
+            sent = client.run(answer, workers=[same])[same]
+            assert "job.py" in sent
+            assert "payroll" not in sent
+            client.run(become, "0.0.7", workers=[other])
+            snapshot = dx.gather(client, timeout_seconds=90)
+        problems = snapshot.workers.set_index("worker").problem.fillna("")
+        assert problems[other].startswith(
+            f"the worker has devexplorer 0.0.7, and this process has {dx.__version__}: install"
+        )
+        assert problems[same] == ""
+        assert snapshot.processes.command[0].endswith("job.py")
+
+    with sim.configure(DASK_DISTRIBUTED__DIAGNOSTICS__NVML="False").other_process("payroll"):
+        run_guarded(sim, script)
 
 
 def test_a_dead_dask_worker_keeps_a_row_until_it_is_replaced(sim):
@@ -165,6 +203,7 @@ def test_ray(sim, loopback_only):
         from ray.cluster_utils import Cluster
 
         import devexplorer as dx
+        from devexplorer.api.cluster import answers
         from tests.support import simulated
 
         small = {"object_store_memory": 2**27}
@@ -186,6 +225,9 @@ def test_ray(sim, loopback_only):
             assert len(initialized) == 1  # a helper, which has ended
             assert not os.path.exists(f"/proc/{initialized.pop()}/fd/0")
             assert "no answer in 0.001 s" in repr(dx.gather(ray, timeout_seconds=0.001))
+            answers.__version__ = "99.0"
+            both = f"the worker has devexplorer {dx.__version__}, and this process has 99.0"
+            assert both in repr(dx.gather("ray", timeout_seconds=120))
         finally:
             ray.shutdown()
             cluster.shutdown()

@@ -1,12 +1,18 @@
 """The tables and views of a cluster, on made-up hosts."""
 
+import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import ipywidgets as w
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.cluster.answers import WorkerReply, assembled, reason_for, remote_call
+from devexplorer.model.records import Process
 from tests.support import fleets, views
+from tests.support.machines import HEALTHY
+from tests.support.secrets import whole_file
 
 
 def test_the_odd_one_out():
@@ -67,13 +73,21 @@ def test_a_large_heatmap_keeps_legible_labels_and_its_text():
     assert {text.get_text() for text in axes.texts} == {"NV18", "SYS"}
 
 
-def test_every_release_finds_a_workers_answers_under_the_same_names():
-    """A client imports this module by name on workers, which may run another release."""
-    from devexplorer.api.cluster.answers import remote_call
-    from devexplorer.query import worker
+def test_a_worker_of_another_version_is_asked_nothing_and_gets_a_reason(monkeypatch):
+    call, ours = remote_call(), dx.__version__
+    monkeypatch.setitem(sys.modules, "devexplorer.query.worker", None)  # it has moved
+    monkeypatch.setattr(dx, "__version__", "99.0")
+    with pytest.raises(RuntimeError) as raised:
+        call("host_snapshot")
+    assert reason_for(raised.value, 1).startswith(
+        f"the worker has devexplorer 99.0, and this process has {ours}: install the same version"
+    )
 
-    assert "devexplorer.query.worker" in remote_call().__code__.co_consts
-    assert {"visible_uuids", "host_snapshot"} <= set(vars(worker))
+
+def test_the_client_keeps_no_arguments_that_a_worker_sent():
+    sent = whole_file(replace(HEALTHY, processes=(Process("GPU0", 5, command="serve payroll"),)))
+    cluster = assembled([WorkerReply("w", "127.0.0.1", "box", snapshot=sent)], "Dask")
+    assert list(dx.Snapshot(cluster).processes.command) == ["serve"]
 
 
 def test_a_cluster_with_a_modelled_demo_is_not_called_recorded(tmp_path):

@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from devexplorer import log
+from devexplorer import __version__, log
 from devexplorer.analysis.fleet import cluster_of
 from devexplorer.model import document
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Host, Machine, Source, Worker
 from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import WHOLE_HOST, Unavailable
 
-_LACKS_PACKAGE = "devexplorer is not installed there, or is too old"
+_LACKS_PACKAGE = f"devexplorer is not installed there: install version {__version__} on the worker"
+_OTHER_VERSION = "the worker has another version of devexplorer"
 
 
 @dataclass(slots=True)
@@ -37,7 +39,13 @@ def remote_call() -> Callable[[str], Any]:
 
         if question == "host":
             return socket.gethostname()
-        # Every release has this module, so the worker need not run the client's.
+        # A folder of that name, such as a clone, can be imported too, and has no version.
+        if (
+            version := getattr(importlib.import_module("devexplorer"), "__version__", None)
+        ) is None:
+            raise ImportError("devexplorer is not installed")
+        if version != __version__:  # the client's, which travels with this function
+            raise RuntimeError(_OTHER_VERSION, version)
         return getattr(importlib.import_module("devexplorer.query.worker"), question)()
 
     return call
@@ -48,7 +56,13 @@ def reason_for(error: BaseException, timeout_seconds: float) -> str:
         return f"no answer in {timeout_seconds:g} s"
     if isinstance(error, ImportError) and "devexplorer" in str(error):
         return _LACKS_PACKAGE
-    return valid_text(log.caught(getattr(error, "cause", None) or error, "asking a worker"))
+    error = getattr(error, "cause", None) or error  # Ray wraps it
+    if error.args[:1] == (_OTHER_VERSION,):
+        return (
+            f"the worker has devexplorer {error.args[1]}, and this process has {__version__}:"
+            " install the same version on both, and restart the one that you changed"
+        )
+    return valid_text(log.caught(error, "asking a worker"))
 
 
 def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
@@ -79,7 +93,8 @@ def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
 def _member(name: str, workers: list[WorkerReply]) -> Machine:
     for worker in (worker for worker in workers if worker.snapshot):
         try:
-            machine = document.loads(worker.snapshot or "", "Its snapshot")
+            # The worker has cleaned it, unless it runs another build with the same version.
+            machine = cleaned(document.loads(worker.snapshot or "", "Its snapshot"))
         except DevExplorerError as error:
             worker.problem = str(error)
         else:
