@@ -14,7 +14,7 @@ from pathlib import Path
 import devexplorer as dx
 from devexplorer import log
 from devexplorer.analysis.fleet import flat
-from devexplorer.api.doctor import Findings, examine_here
+from devexplorer.api.doctor import examine_here
 from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.last_error import DOCTOR_WAIT_SECONDS
 from devexplorer.api.local import checked_wait
@@ -173,13 +173,13 @@ def _doctor(arguments: list[str]) -> int:
         findings = examine_here(options.deep, checked_wait(options.wait))
     else:
         findings = dx.doctor(_source(options, files), deep=options.deep)
-    findings = Findings(cleaned(machine_of(findings.snapshot)))  # they quote the records
     if options.json:
-        _say(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=1))
+        names = [field.name for field in dataclasses.fields(dx.Finding) if field.repr]
+        _say(json.dumps([{n: getattr(each, n) for n in names} for each in findings], indent=1))
     elif options.markdown:
         _say(findings.to_markdown())
     else:
-        _say(as_text(machine_of(findings.snapshot), findings, in_a_shell=True))
+        _say(as_text(cleaned(machine_of(findings.snapshot)), findings, in_a_shell=True))
     return int(any(finding.severity == "error" for finding in findings))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.gpu import turns
 from tests.support import simulated
 from tests.support.kernel import Kernel
 
@@ -14,6 +15,8 @@ pytest.register_assert_rewrite(
     "tests.support.training_cases",
     "tests.support.keeping_cases",
     "tests.support.library_cases",
+    "tests.support.launcher_case",
+    "tests.support.flax_case",
     "tests.support.notebook",
     "tests.support.machines",
     "tests.support.mismatch_cases",
@@ -65,11 +68,11 @@ def start_kernel(folder):
     """Starts a kernel on a simulation, or with none on the real machine."""
     kernels = []
 
-    def start(simulation=None, **variables):
+    def start(simulation=None, prefix=(), **variables):
         environment = simulation.environment if simulation else simulated.with_our_path(os.environ)
         home = folder / str(len(kernels))
         home.mkdir()
-        kernels.append(Kernel(environment | variables, home))
+        kernels.append(Kernel(environment | variables, home, prefix))
         kernels[-1].run("import devexplorer as dx\nfrom tests.support import simulated")
         return kernels[-1]
 
@@ -89,11 +92,31 @@ def pytest_addoption(parser):
     parser.addoption("--installs", action="store_true", help="also test clean installs")
 
 
+@pytest.hookimpl(wrapper=True)  # before pytest-xdist reads its options
+def pytest_cmdline_main(config):
+    option = config.option
+    is_unset = option.numprocesses is None and "PYTEST_XDIST_WORKER" not in os.environ
+    if option.markexpr == "gpu" and is_unset and not option.usepdb:
+        option.numprocesses, option.dist = turns.workers(), "loadgroup"
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # outside the test's time limit
+def pytest_runtest_protocol(item, nextitem):
+    if item.get_closest_marker("gpu"):
+        turns.take(is_alone=bool(item.get_closest_marker("alone")))
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and nextitem.get_closest_marker("gpu")):
+            turns.give_back()
+
+
 @pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("gpu"):  # they measure the card, so they take turns on it
-            item.add_marker(pytest.mark.xdist_group("gpu"))
+        if item.get_closest_marker("alone"):  # one worker runs them all, in turn
+            item.add_marker(pytest.mark.xdist_group("alone"))
     unwanted = ["linux" if simulated.ON_WINDOWS else "windows"]
     unwanted += ["installs"] * (not config.option.installs)
     left_out = [item for item in items if any(map(item.get_closest_marker, unwanted))]

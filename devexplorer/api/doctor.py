@@ -8,6 +8,7 @@ from devexplorer.analysis.doctor.checks import coverage
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.api.last_error import DOCTOR_WAIT_SECONDS, last_failure, with_failure
 from devexplorer.api.snapshot import Snapshot, machine_of
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
 from devexplorer.query.kernel.state import read_kernel
@@ -25,8 +26,8 @@ class Findings(Sequence[Finding]):
     """
 
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._findings = examine(machine)
+        self._machine = cleaned(machine)  # findings quote the records, and are shown and shared
+        self._findings = examine(self._machine)
         self.snapshot = Snapshot(machine)
         self.checked, self.unchecked = coverage(machine)
 
@@ -46,7 +47,7 @@ class Findings(Sequence[Finding]):
         >>> dx.doctor(dx.demo("pcie-mig")).to_markdown().splitlines()[0]
         '## devexplorer doctor: 1 note'
         """
-        return bug_report.as_markdown(self._machine, self._findings)
+        return bug_report.as_markdown(self._machine)
 
     def __repr__(self) -> str:
         return findings.as_text(self._machine, self._findings)

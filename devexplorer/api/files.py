@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from devexplorer.analysis import fleet
+from devexplorer.analysis.migrations import migrated
 from devexplorer.api.snapshot import Snapshot
 from devexplorer.api.storage import StrPath, as_path, check_size, decode, read_text
 from devexplorer.model import document
@@ -56,9 +57,7 @@ def parse(text: str | bytes) -> Snapshot:
 
 def from_contents(contents: Sequence[tuple[str, str]], file_names: Sequence[str] = ()) -> Snapshot:
     """One snapshot from some texts, each of which comes after the name that messages give it."""
-    saved = [
-        document.loads(content, name) for name, content in contents if document.is_snapshot(content)
-    ]
+    saved = [_opened(content, name) for name, content in contents if document.is_snapshot(content)]
     if not saved:
         from devexplorer.reports import read_reports
 
@@ -104,4 +103,8 @@ def bundled_names(folder: str = "") -> list[str]:
 
 
 def bundled(name: str) -> Machine:
-    return document.loads(read_text(DATA / f"{name}.json"), name)
+    return _opened(read_text(DATA / f"{name}.json"), name)
+
+
+def _opened(content: str, name: str) -> Machine:
+    return migrated(document.loads(content, name))

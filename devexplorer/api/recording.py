@@ -14,6 +14,7 @@ from devexplorer.api.guarded_exit import guarded_exit
 from devexplorer.api.recorded_events import with_events
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.api.storage import StrPath
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.records import Machine
 from devexplorer.model.work import Ending
@@ -256,13 +257,19 @@ class Recording:
         return self.snapshot.save(path, redact=redact)
 
     def __repr__(self) -> str:
-        return "A recording that has not ended" if self._result is None else as_text(self._result)
+        return as_text(_to_show(self._result)) if self._result else "A recording that has not ended"
 
     def _repr_html_(self) -> str | None:
-
         from devexplorer.render.html import recording, templating
 
-        return templating.standalone(recording.recording(self._result)) if self._result else None
+        if self._result is None:
+            return None
+        return templating.standalone(recording.recording(_to_show(self._result)))
+
+
+def _to_show(machine: Machine) -> Machine:
+    """A new recording's lines are masked as they are recorded, but a file's may have secrets."""
+    return cleaned(machine) if machine.source.file else machine
 
 
 def _ending(kind: type[BaseException] | None, error: BaseException | None) -> Ending:

@@ -8,6 +8,7 @@ from IPython.display import publish_display_data
 import devexplorer as dx
 from devexplorer.magics.options import VERBATIM, Command, MagicUsageError, Option
 from devexplorer.model.errors import describe_error
+from devexplorer.model.secrets import code_without_secrets
 from devexplorer.model.text import printable
 
 
@@ -38,7 +39,8 @@ def _where(shell: Any, expression: str) -> None:
     try:
         obj = shell.ev(expression)
     except Exception as error:  # noqa: BLE001 (the user's own expression)
-        raise UsageError(f"Cannot evaluate {expression} ({describe_error(error)}).") from None
+        shown = code_without_secrets(expression)
+        raise UsageError(f"Cannot evaluate {shown} ({describe_error(error)}).") from None
     print(locate_as(obj, expression))
 
 

@@ -1,6 +1,6 @@
 """Brings the JSON of a file that an earlier release saved up to today's records.
 
-Such a file says why a value is unknown only in words. The patterns here match those releases'
+Such a file may say why a value is unknown only in words. The patterns here match those releases'
 wordings, and so must stay as they are when today's messages change.
 """
 

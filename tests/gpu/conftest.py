@@ -16,6 +16,6 @@ def real_gpu():
 
 @pytest.fixture
 def kernel(start_kernel):
-    kernel = start_kernel()
+    kernel = start_kernel(XLA_PYTHON_CLIENT_PREALLOCATE="false")  # other tests share the GPU
     kernel.run("%load_ext devexplorer")
     return kernel

@@ -46,6 +46,7 @@ def test_the_notebooks_that_use_no_framework_run(name, start_kernel):
         assert kernel.run(cell.source).stderr == ""
 
 
+@pytest.mark.alone
 def test_the_slow_loop_s_notebook_finds_what_it_says(kernel):
     found = []
     for cell in code_cells("03-what-a-cell-did"):
@@ -55,6 +56,7 @@ def test_the_slow_loop_s_notebook_finds_what_it_says(kernel):
     assert found == ["input-bound", "no-tensor-cores", "pageable-copies"]
 
 
+@pytest.mark.alone
 def test_the_memory_notebook_fails_where_it_means_to(kernel):
     notes = []
     for cell in code_cells("02-memory"):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import mismatch_cases
+from tests.support import launcher_case, mismatch_cases
+from tests.support.notebook import edit
 from tests.support.samples import write
 
 pytestmark = pytest.mark.gpu
@@ -50,9 +51,13 @@ def test_cuda_in_a_forked_worker(kernel, folder):
     kernel.run("import multiprocessing; multiprocessing.set_start_method('fork');")
     kernel.run("import torch, on_the_gpu\ntorch.ones(2).cuda();")
     loading = "batches = list(torch.utils.data.DataLoader(on_the_gpu.OnTheGpu(), num_workers=1))"
-    (note,) = kernel.attempt(loading).shown("text/plain")
+    (note,) = kernel.attempt(loading, "loading").shown("text/plain")
     assert "[bad-fork]" in note
     assert "since cell 5," in " ".join(note.split())
-    kernel.run(kernel.value("dx.doctor()[0].fix"))
-    kernel.run(loading)
+    argument = edit(kernel.value("dx.doctor()[0].fix"), "DataLoader").removeprefix("DataLoader(")
+    kernel.run(loading.replace("num_workers=1)", f"num_workers=1, {argument}"), "loading")
     assert kernel.value(LOUD) == []
+
+
+def test_a_launch_after_cuda_has_started(start_kernel):
+    launcher_case.follow(start_kernel, "x = torch.ones(1, device='cuda')", "cuda")

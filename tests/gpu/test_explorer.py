@@ -18,6 +18,7 @@ def snapshot_of(kernel, folder):
     return dx.load(folder / "s.json")
 
 
+@pytest.mark.alone
 def test_values_agree_with_nvidia_smi(kernel, folder):
     kernel.run("import torch; x = torch.ones(2**28, device='cuda'); torch.cuda.synchronize()")
     snapshot = snapshot_of(kernel, folder)
@@ -81,9 +82,6 @@ def test_devices_of_the_other_frameworks(kernel):
 
     @kernel.run
     def _():
-        import os
-
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         import jax
         from cuda import core
         from numba import cuda

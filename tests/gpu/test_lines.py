@@ -13,11 +13,11 @@ from types import SimpleNamespace
 import pytest
 
 import devexplorer as dx
-from tests.support import simulated
+from tests.support import flax_case, simulated
 from tests.support.kernel import kernel_in_new_folder
 from tests.support.slow_cases import CASES, HEALTHY, NEIGHBOUR, SET_UP
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +95,16 @@ def test_a_planted_case_is_found_first_and_its_fix_works(name, notebook):
         assert fixed.seconds < 0.9 * slow.seconds
     left = sum(each.seconds for each in fixed.findings if each.code == case.code)
     assert left <= case.remains * finding.seconds / 3
+
+
+def test_an_nnx_step_is_compiled_with_nnx_and_still_learns(notebook):
+    """After the cases of plain JAX, since it imports Flax."""
+    pytest.importorskip("flax")
+    notebook.run(flax_case.SET_UP.replace("def step", "kept_step = step\ndef step"))
+    finding = record(notebook, flax_case.LOOP).findings[0]
+    assert finding.code == "launch-bound"
+    flax_case.follow(notebook, finding.fix)
+    notebook.run("step = kept_step")
 
 
 def test_gpu_time_by_line_is_that_of_cuda_events(notebook):

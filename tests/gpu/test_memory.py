@@ -15,6 +15,7 @@ def leave_free(count): return gib(torch.cuda.mem_get_info()[0] / 2**30 - count)
 """
 
 
+@pytest.mark.alone
 def test_a_leak_found_after_the_failure(start_kernel):
     neighbour = start_kernel(JPY_SESSION_NAME="/somewhere/train.ipynb")
     neighbour.run(SETUP + "held = gib(4)")
@@ -125,6 +126,13 @@ def test_jax_and_cudas_own_pools(start_kernel):
     )
 
 
+def test_free_keeps_a_model_on_the_host_whose_traceback_it_drops(kernel):
+    kernel.run(SETUP + "def fit(): net = torch.nn.Linear(4, 4); batch = gib(0.1); 1 / 0")
+    kernel.attempt("fit()")
+    assert "Dropped: the last error" in kernel.run("%gpu free").stdout
+    assert kernel.value("str(recovered_model.weight.device)") == "cpu"
+
+
 def test_locate(kernel):
     @kernel.run
     def _():
@@ -213,7 +221,7 @@ def test_numba_s_arrays_and_cupy_s_fft_plans(kernel):
 
 
 def test_a_compiled_model_s_cuda_graphs_count_once_and_can_be_freed(kernel):
-    kernel.run("from tests.support.training import *\nmodel = mlp()[:4]; batch = inputs(0.1)")
+    kernel.run("from tests.support.training import *\nmodel = mlp()[:4]; batch = inputs(0.02)")
     kernel.run(
         "fast = torch.compile(model, mode='reduce-overhead')\n"
         "for _ in range(4): model.zero_grad(); fast(batch).mean().backward()\n"

@@ -9,6 +9,7 @@ import devexplorer as dx
 pytestmark = pytest.mark.gpu
 
 
+@pytest.mark.alone
 def test_a_trace_agrees_with_events_before_and_after_torchs_profiler(kernel):
     @kernel.run
     def _():
@@ -249,7 +250,7 @@ def test_a_profiler_started_in_a_trace_and_the_trace_both_keep_their_kernels(
 def test_a_trace_survives_jaxs_profiler_when_the_cell_imports_jax(start_kernel):
     """Nothing gives notice of it then. It frees the buffers that are out, and finalises CUPTI."""
     pytest.importorskip("jax")
-    kernel = start_kernel(MALLOC_PERTURB_="170")
+    kernel = start_kernel(MALLOC_PERTURB_="170", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     kernel.run("from devexplorer.query.profile import tracing; tracing._MAX_WAIT_SECONDS = 1")
     kernel.run("recording = dx.record(trace=True).__enter__()")
     kernel.run(_with_jax)

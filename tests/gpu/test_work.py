@@ -8,6 +8,7 @@ from tests.gpu import smi
 pytestmark = pytest.mark.gpu
 
 
+@pytest.mark.alone
 def test_three_loads_that_all_read_100_percent_are_told_apart(kernel):
     @kernel.run
     def _():
@@ -40,6 +41,7 @@ def test_three_loads_that_all_read_100_percent_are_told_apart(kernel):
         assert 0.7 < watts / figures["mean_power_watts"] < 2
 
 
+@pytest.mark.alone
 def test_a_spike_inside_one_c_call_shows_and_peak_counters_stay(kernel, folder):
     (folder / "spike.c").write_text("""#include <unistd.h>
         int cuMemAlloc_v2(void **, size_t), cuMemFree_v2(void *);
@@ -77,6 +79,7 @@ def test_a_spike_inside_one_c_call_shows_and_peak_counters_stay(kernel, folder):
         assert (exact.value, exact.method) == (torch.cuda.max_memory_allocated(), "exact")
 
 
+@pytest.mark.alone
 def test_measured_bandwidth_is_torchs_and_leaves_the_kernel_without_a_context(kernel):
     kernel.run("dx.measure().save('measured.json');")
     assert smi.mib_by_pid() == {}

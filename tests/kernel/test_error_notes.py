@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import mismatch_cases
 from tests.support.error_texts import ERRORS, NOT_OURS, WITHOUT_GPU_WORDS
+from tests.support.notebook import edit
 from tests.support.samples import write
 
 # The tests' own torch and JAX are CPU builds.
@@ -63,12 +64,11 @@ def test_each_error_gets_its_note_and_the_doctor_leads_with_it(sim, start_kernel
         )
         == 0
     )
-    for switch in ("notes", "oom"):
-        kernel.run(f"%gpu {switch} off")
-        assert kernel.attempt(raising(ERRORS["bad-fork"][0])).displays == []
-        assert kernel.value(CODES) == ["bad-fork"]
-        kernel.run(f"%gpu {switch} on")
-        assert "[bad-fork]" in note_under(kernel, raising(ERRORS["bad-fork"][0]))
+    kernel.run("%gpu notes off")
+    assert kernel.attempt(raising(ERRORS["bad-fork"][0])).displays == []
+    assert kernel.value(CODES) == ["bad-fork"]
+    kernel.run("%gpu notes on")
+    assert "[bad-fork]" in note_under(kernel, raising(ERRORS["bad-fork"][0]))
 
 
 def test_an_error_in_a_task_group_gets_its_note(sim, start_kernel):
@@ -117,10 +117,11 @@ def work(_):
     kernel.run("import work; work.start()")
     cell = "import multiprocessing\nwith multiprocessing.Pool(1) as pool: pool.map(work.work, [0])"
     kernel.run("import multiprocessing; multiprocessing.set_start_method('fork');")
-    assert "since cell 3, which imported work" in note_under(kernel, cell)
+    assert "since cell 3, which imported work" in note_under(kernel, cell, "pool")
     assert kernel.value("[f.code for f in dx.doctor() if 'fork' in f.code]") == ["bad-fork"]
-    kernel.run(kernel.value("dx.doctor()[0].fix"))
-    kernel.run(cell)
+    kernel.run(fix := kernel.value("dx.doctor()[0].fix"))
+    assert kernel.value("multiprocessing.get_start_method()") == "fork"
+    kernel.run(cell.replace("multiprocessing.Pool(1)", edit(fix, "multiprocessing")), "pool")
     assert kernel.value(CODES) == []
 
 

@@ -5,6 +5,7 @@ import importlib.util
 import pytest
 
 import devexplorer as dx
+from tests.support.notebook import next_step
 
 pytestmark = pytest.mark.usefixtures("needs_torch")
 MIB = 2**20
@@ -115,7 +116,7 @@ def test_free_names_the_graph_that_stays_and_its_next_step_works(kernel):
         "w = torch.ones(2**20, requires_grad=True); losses = [w.exp().sum() for _ in 'abcd']"
     )
     report = kernel.run("%gpu free cpu").stdout
-    assert "losses keeps 16.0 MiB of activations" in report
+    assert "`losses` holds 16.0 MiB of activations" in report
     report = kernel.run(
         "\n".join(line[4:] for line in report.splitlines() if line[0] == " ")
     ).stdout
@@ -128,7 +129,7 @@ def test_free_names_the_graph_that_stays_and_its_next_step_works(kernel):
     [
         "{nn.Tanh(): loss()}",
         "[type('Row', (dict,), {})(loss=loss()) for _ in 'abc']",
-        "dataclasses.make_dataclass('Result', ['loss'], frozen=True)(loss())",
+        "dataclasses.make_dataclass('Result', ['loss'], frozen=True)(loss()[None])",
     ],
 )
 def test_free_offers_no_code_for_what_code_cannot_detach(kernel, holder):
@@ -136,8 +137,9 @@ def test_free_offers_no_code_for_what_code_cannot_detach(kernel, holder):
     kernel.run(f"loss = lambda: w.exp().sum(); kept = {holder}")
     report = kernel.run("%gpu free cpu").stdout
     assert "of activations" in report
-    assert ("# Remove the reference" in report) != ("kept.clear()" in report)
     assert "detach" not in report
+    kernel.run(next_step(report))
+    assert "of activations" in kernel.run("%gpu free cpu").stdout
 
 
 def test_looking_does_not_keep_a_failed_calls_locals(kernel):

@@ -267,7 +267,7 @@ def test_bad_arguments_name_the_cause(kernel):
         "%gpu free --force": "Write: %gpu free [DEVICE] [--dry-run]",
         "%gpu where absent": "NameError",
         "%gpu where 'text'": "Found no array in this str",
-        "%gpu oom maybe": "Write: %gpu oom on",
+        "%gpu notes maybe": "Write: %gpu notes on",
     }
     for line, message in mistakes.items():
         assert message in kernel.attempt(line).stderr

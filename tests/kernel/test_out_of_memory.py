@@ -28,7 +28,7 @@ def test_the_note_appears_under_the_traceback_and_can_be_turned_off(sim, start_k
     (text,) = outputs.shown("text/plain")
     assert CUPY_ERROR in outputs.error
     assert "Out of memory on GPU0: old outputs and tracebacks hold 38.0 GiB [oom-hidden]" in text
-    assert "%gpu oom off" in outputs.shown("text/html")[0]
+    assert "%gpu notes off" in outputs.shown("text/html")[0]
     assert kernel.value("dx.doctor(dx.load(dx.snapshot().save('s.json')))[0].code") == "oom-hidden"
     assert kernel.attempt("raise ValueError('memory')").displays == []
     kernel.run("%gpu free\nold_model = big(38 * 2**30)")
@@ -36,9 +36,9 @@ def test_the_note_appears_under_the_traceback_and_can_be_turned_off(sim, start_k
     assert "del old_model" in wrapped.shown("text/plain")[0]
     kernel.run("def uses_it(): return old_model.shape")
     assert "del old_model" not in kernel.attempt(f"uses_it(); {failing}").shown("text/plain")[0]
-    kernel.run("%gpu oom off")
+    kernel.run("%gpu notes off")
     assert kernel.attempt(failing).displays == []
-    kernel.run("%gpu oom on\n%gpu oom on")
+    kernel.run("%gpu notes on\n%gpu notes on")
     assert len(kernel.attempt(failing).displays) == 1
 
 

@@ -17,7 +17,7 @@ def test_tab_completes_commands_and_their_words(no_driver, start_kernel):
         "%gpu demo hgx-": {"%gpu demo hgx-h100"},
         "%gpu free --d": {"%gpu free --dry-run"},
         "%gpu doctor --": {"%gpu doctor --deep", "%gpu doctor --markdown"},
-        "%gpu oom ": {"%gpu oom on", "%gpu oom off"},
+        "%gpu notes ": {"%gpu notes on", "%gpu notes off"},
         "%%gpu --t": {"%%gpu --trace"},
         "%%gpu_paste --": {"%%gpu_paste --output"},
     }

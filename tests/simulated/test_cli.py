@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.analysis.steps import Magic
 from devexplorer.model.records import Machine
-from devexplorer.render.text.shell import for_a_shell
+from devexplorer.render.text.shell import as_script
 from tests.support import simulated
 
 
@@ -42,7 +42,7 @@ def test_the_doctors_fixes_are_written_for_a_shell(sim):
 
 @pytest.mark.linux
 def test_the_shells_form_of_pick_sets_the_variable_only_on_success(sim):
-    fix = for_a_shell(Finding("device-busy", "warning", "", "", "%gpu pick"), Machine()).fix
+    fix = as_script([Magic("pick")], Machine())
 
     def after_pasting():
         script = f"{fix}; echo ${{CUDA_VISIBLE_DEVICES-unset}}"

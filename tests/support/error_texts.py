@@ -93,6 +93,7 @@ ERRORS = {
     "bad-fork": [
         "RuntimeError: Cannot re-initialize CUDA in forked subprocess. To use CUDA with",
         "RuntimeError: cuda runtime error (3) : initialization error at THCGeneral.cpp:50",
+        "RuntimeError: CUDA has been initialized before the `notebook_launcher` could create a",
     ],
     "small-shm": [
         "RuntimeError: DataLoader worker (pid 4242) is killed by signal: Bus error. It is possible",

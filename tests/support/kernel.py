@@ -26,10 +26,10 @@ class Outputs:
 
 
 class Kernel:
-    def __init__(self, environment, folder):
+    def __init__(self, environment, folder, prefix=()):
         sockets = {"ip": "127.0.0.1"} if ON_WINDOWS else {"transport": "ipc", "ip": f"{folder}/k"}
         self.manager = KernelManager(**sockets)
-        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        argv = [*prefix, sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         environment = environment | {"IPYTHONDIR": str(folder / "ipython")}
         self.manager.start_kernel(env=environment, cwd=str(folder))

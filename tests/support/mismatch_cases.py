@@ -69,16 +69,15 @@ def follow(kernel, case):
     assert "on cpu, and the rest is on cuda:0 [device-mismatch]" in note
     summary, fix = kernel.value("[(f.summary, f.fix) for f in dx.doctor()][0]")
     assert summary in note
-    cell = case.cell
-    if edit := re.match(r"# In (.*), add this above line (\d+):\n", fix):
-        moves = [line.removeprefix("#").strip() for line in fix[edit.end() :].splitlines()]
-        if edit[1].startswith("cell"):
-            cell = _with_lines(cell, int(edit[2]), moves)
-        else:
-            source = f"import torch\nfrom torch import nn\n{case.set_up}"
-            kernel.run(_with_lines(source, int(edit[2]), moves))
-    else:
-        kernel.run(fix)
+    cell, edit = case.cell, re.match(r"# In (.*), add this above line (\d+):\n", fix)
+    moves = [line.removeprefix("#").strip() for line in fix[edit.end() :].splitlines()]
+    if not edit[1].startswith("cell"):
+        source = f"import torch\nfrom torch import nn\n{case.set_up}"
+        kernel.run(_with_lines(source, int(edit[2]), moves))
+    elif cell.startswith("for "):
+        cell = _with_lines(cell, int(edit[2]), moves)
+    else:  # in a cell of their own, they end the finding at once
+        kernel.run("\n".join(moves))
         assert "device-mismatch" not in kernel.value("[f.code for f in dx.doctor()]")
     kernel.run(cell, "failing")
     assert "device-mismatch" not in kernel.value("[f.code for f in dx.doctor()]")

@@ -135,8 +135,8 @@ CASES = {
     "fp32": Case(
         "no-tensor-cores",
         _FP32 := f"for _ in range(4):\n    step(tokens[:8], amp=False)\n{_WAIT}",
-        "set_float32_matmul_precision",
-        f"{{fix}}\n{_FP32}\ntorch.set_float32_matmul_precision('highest')",
+        'torch.set_float32_matmul_precision("high")',
+        f"torch.set_float32_matmul_precision('high')\n{_FP32}\ntorch.set_float32_matmul_precision('highest')",
         blamed="loss.backward()",
     ),
     "compile": Case(

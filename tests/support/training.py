@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 _host = sys.modules.get("tests.support.host_card")
 _small = sys.modules.get("tests.support.small_card")
 DEVICE, SCALE, SHRINK = ("cpu", _host.SCALE, 16) if _host else ("cuda", 1, 2 if _small else 1)
-if not _small:
+if not _small:  # a test may have lowered it
     torch.cuda.set_per_process_memory_fraction(1.0)
 CARD = _small.TOTAL - torch.cuda.memory_reserved() if _small else torch.cuda.mem_get_info()[0]
 WIDTH, TOKENS = 1024 // SHRINK, 512 // SHRINK

@@ -46,7 +46,7 @@ def test_what_comes_from_nvml_or_gpm_is_read():
 
 def test_each_method_of_an_adapter_is_guarded_or_an_explicit_change():
     methods = {name for name, member in vars(Adapter).items() if inspect.isfunction(member)}
-    changes = {"plan_cache", "set_device", "set_stream"}
+    changes = {"plan_cache", "set_device", "set_stream", "drop_training_state"}
     assert methods - changes - {"__init__", "place"} == set(guard.SUBJECTS)
 
 

@@ -10,7 +10,6 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import devexplorer as dx
 from devexplorer.analysis.doctor import hardware
-from devexplorer.analysis.doctor.commands import TERMINAL_MARK
 from devexplorer.model.records import (
     Context,
     Host,
@@ -251,8 +250,8 @@ def test_each_fix_is_a_cell_for_its_own_platform(case, identity, platform):
         assert "None" not in finding.evidence
         for line in finding.fix.splitlines():
             assert line.startswith(("#", "!", "%gpu"))
-            if line.startswith(("!", TERMINAL_MARK)):
-                words = shlex.split(line.removeprefix("!").removeprefix(TERMINAL_MARK))
+            if line.startswith(("!", "# $ ")):
+                words = shlex.split(line.removeprefix("!").removeprefix("# $ "))
                 assert words[-1] not in ("-i", "-s") or words[-2:] == ["nvlink", "-s"]
                 assert "--gpu-reset" not in words or "-i" in words
                 assert line[0] != "!" or not {"sudo", "export"} & set(words)

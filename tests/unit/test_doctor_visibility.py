@@ -81,7 +81,8 @@ def test_a_finding_and_its_healthy_twin(case, tmp_path):
 
 
 def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
-    assert "= '1'" in examine({**STARTED, **visible('"1"')}, tmp_path)[0].fix
+    fix = examine({**STARTED, **visible('"1"')}, tmp_path)[0].fix
+    assert fix.endswith("%env CUDA_VISIBLE_DEVICES=1")
 
 
 def test_a_uuid_that_is_read_as_a_number_names_both_gpus(tmp_path):
@@ -98,7 +99,7 @@ def test_the_fix_for_a_late_uuid_adds_its_prefix(tmp_path):
     devices = (replace(GPUS[0], ordinal=None), replace(ON_THE_FIRST["devices"][1], ordinal=0))
     findings = examine({**STARTED, "devices": devices, **visible(ZERO_FIRST, 0)}, tmp_path)
     (late,) = (finding for finding in findings if finding.code == "visible-devices-late")
-    assert f"= 'GPU-{ZERO_FIRST}'" in late.fix
+    assert late.fix.endswith(f"%env CUDA_VISIBLE_DEVICES=GPU-{ZERO_FIRST}")
 
 
 def test_a_cards_bare_uuid_may_select_its_own_slice(tmp_path):

@@ -38,6 +38,20 @@ def test_a_file_of_every_format_version_opens_whole(version, tmp_path):
     assert within(old | {"version": document.VERSION}, new)
 
 
+def test_an_out_of_memory_error_that_an_earlier_release_saved_gets_today_s_safe_fix(tmp_path):
+    """That release's fix for it was a bare `del old, old_opt`."""
+    path = DATA / "snapshot-v2-out-of-memory.json"
+    finding = dx.doctor(snapshot := dx.load(path))[0]
+    assert (finding.code, "`old`, `old_opt` hold 23.5 GiB" in finding.summary) == ("oom-leak", True)
+    assert "#     del old, old_opt\n" in finding.fix
+    old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
+    failure = old["memory_failure"]
+    failure["groups"] = [failure.pop("unused")]
+    del failure["step"]["is_optimizer_fixed"]  # which only chose between two forms of a fix
+    assert [keeper.pop("use") for keeper in failure["keepers"]] == ["unused"]
+    assert within(old, new)
+
+
 def within(old, new):
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())

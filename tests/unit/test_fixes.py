@@ -12,14 +12,15 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import devexplorer as dx
 from devexplorer.analysis.doctor import examine, fixes
+from devexplorer.analysis.doctor.commands import set_library_path
 from devexplorer.analysis.doctor.errors.advice import ADVICE
-from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.doctor.installs import install
+from devexplorer.analysis.steps import as_cell
 from devexplorer.model.gpu_errors import GpuError, Symptom
 from devexplorer.model.records import Device, Host, Machine, Source
 from devexplorer.model.setup import Setup
 from devexplorer.model.vendors import AMD, INTEL, NVIDIA
-from devexplorer.render.text.shell import for_a_shell
+from devexplorer.render.text.shell import as_script
 from tests.support.error_texts import ERRORS
 from tests.support.machines import HEALTHY
 from tests.unit.test_doctor import ALL_CASES
@@ -60,7 +61,7 @@ def test_each_fix_is_a_cell_that_defines_its_names():
 
 
 def test_each_fix_is_a_script_on_the_command_line():
-    scripts = {for_a_shell(f, m).fix for m, f in FINDINGS if not m.hosts or not m.hosts[0].platform}
+    scripts = {as_script(f.steps, m) for m, f in FINDINGS if not m.hosts or not m.hosts[0].platform}
     commands = {line for s in scripts for line in s.splitlines() if not line.startswith("#")}
     assert subprocess.run(["bash", "-n"], input="\n".join(scripts), text=True).returncode == 0
     programs = {os.path.basename(command.split()[0].rstrip(";")) for command in commands}
@@ -84,10 +85,10 @@ def test_each_fix_is_a_script_on_the_command_line():
 def test_a_windows_error_gets_nothing_of_linux():
     for machine, finding in FINDINGS:
         if machine.is_windows():
-            script = for_a_shell(finding, machine).fix
+            script = as_script(finding.steps, machine)
             assert not any(word in script for word in ("sudo", "export ", "LD_LIBRARY")), script
     machine = pasted("assert", "Windows")
-    assert for_a_shell(examine(machine)[0], machine).fix.endswith("$env:CUDA_LAUNCH_BLOCKING = '1'")
+    assert as_script(examine(machine)[0].steps, machine).endswith("$env:CUDA_LAUNCH_BLOCKING = '1'")
 
 
 @pytest.mark.parametrize(
@@ -106,14 +107,16 @@ def test_a_windows_error_gets_nothing_of_linux():
 )
 def test_the_wheel_fits_the_driver_and_every_card(cuda, capabilities, index, last_release):
     cards = tuple(Device(each, each, compute_capability=each) for each in capabilities)
-    fix = install(Machine(hosts=(Host("", cuda_version=cuda),), devices=cards), "torch")
+    fix = as_cell(install(Machine(hosts=(Host("", cuda_version=cuda),), devices=cards), "torch"))
     assert fix.endswith(f"/whl/{index}" if index else "build it from source.")
     assert (f"ends at torch {last_release}" in fix) == ("ends at" in fix) == bool(last_release)
 
 
-@pytest.mark.parametrize("python", ["/env/{x}/python", "/env/$HOME/python", "/env\n!rm/python"])
+@pytest.mark.parametrize(
+    "python", ["/env/{x}/python", "/env/$HOME/python", "/env\n!rm/python", "~/env/python"]
+)
 def test_a_path_that_a_cell_would_expand_is_not_put_in_one(python):
-    assert "\n%pip install" in install(replace(HEALTHY, setup=Setup(python)), "torch")
+    assert "\n%pip install" in as_cell(install(replace(HEALTHY, setup=Setup(python)), "torch"))
 
 
 @pytest.mark.parametrize(
@@ -121,9 +124,16 @@ def test_a_path_that_a_cell_would_expand_is_not_put_in_one(python):
     [("stubs", "/cuda/lib64/stubs"), ("cuda", "/usr/local/cuda-12.4/lib64:/opt/cuda/lib")],
 )
 def test_the_command_for_the_loaders_path_keeps_the_other_folders(name, dropped):
-    script = for_a_shell(Finding("", "error", "", "", fixes.without_folder(name)), Machine()).fix
+    script = as_script(fixes.without_folder(name), Machine())
     variables = os.environ | {"LD_LIBRARY_PATH": f"/a b:{dropped}:/envs/cuda12/lib"}
     shown = subprocess.check_output(
         ["sh", "-c", f'{script}\necho "$LD_LIBRARY_PATH"'], env=variables
     )
     assert shown == b"/a b:/envs/cuda12/lib\n"
+
+
+def test_a_redacted_library_path_leads_to_the_home_folder():
+    script = as_script([set_library_path(["/a b", "~/my lib", "~/lib"])], Machine())
+    command = ["bash", "-c", f'{script}\necho "$LD_LIBRARY_PATH"']
+    shown = subprocess.check_output(command, env=os.environ | {"HOME": "/me"})
+    assert shown == b"/a b:/me/my lib:/me/lib\n"

@@ -2,7 +2,6 @@
 
 import ast
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
@@ -14,15 +13,12 @@ from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Context, Device, Host, Machine
 from devexplorer.model.setup import Framework, Selector, Setup
 from devexplorer.model.vendors import AMD
-from devexplorer.render.text.shell import for_a_shell
-from tests.unit.test_out_of_memory import GIB, RESULTS, machine
+from devexplorer.render.text.shell import as_script
+from tests.unit.test_out_of_memory import GIB, GRAPHS, RESULTS, ROOMY, machine
 
 HOSTS = (Host("h", cuda_version="11.4"),)
 FIRST, SECOND = (Device(name, f"GPU{n}", ordinal=n) for n, name in enumerate("ab"))
 RADEON = {"vendor": AMD, "backend": "rocm"}
-OPTIMIZING = {"parameter": 20, "gradient": 20, "optimizer state": 38}
-ROOMY = {"parameter": 17, "gradient": 17, "optimizer state": 34}
-GRAPHS = replace(RESULTS, keeps_graph=True, graph_bytes=RESULTS.bytes, passes=40)
 STALE = replace(GRAPHS, form="array", arrays=1, passes=1, use="stale")
 
 
@@ -70,11 +66,18 @@ CASES = {
         2, 1, 78, keepers=(replace(STALE, variable=text, path=text),)
     ),
     "oom-leak of a variable": lambda text: machine(
-        2, 1, 78, unused=Group((text,), 70 * GIB, "other")
+        2, 1, 78, groups=(Group((text,), 70 * GIB, "other", (text,)),)
     ),
     "oom-fragmented": lambda text: machine(2, 1, 70, cached=8, pins=(Pin(text, GIB, 8 * GIB),)),
-    "oom-model-too-large": lambda text: machine(
-        2, 1, 78, roles=OPTIMIZING, step=Step("optimizer step", 0.9, text)
+    "oom-leak of a module's graphs": lambda text: machine(
+        2, 1, 78, keepers=(replace(GRAPHS, path=text, expression=text),)
+    ),
+    "oom-too-large": lambda text: machine(
+        2,
+        1,
+        78,
+        roles={"activation": 78},
+        step=Step("forward", 0.5, batch_size=1, checkpointable=text),
     ),
     "oom-model-too-large for foreach": lambda text: machine(
         1, 0.5, 78, roles=ROOMY, step=Step("optimizer step", 0.9, text)
@@ -92,7 +95,7 @@ def test_its_text_stays_text(case, text, tmp_path):
     nodes = ast.walk(ast.parse(TransformerManager().transform_cell(finding.fix)))
     assert "ran" not in {node.id for node in nodes if isinstance(node, ast.Name)}
     assert not [line for line in finding.fix.splitlines() if line[0] in "%!" and "ran" in line]
-    script = for_a_shell(finding, state).fix
+    script = as_script(finding.steps, state)
     assert not [line for line in script.splitlines() if line.startswith("ran")]
 
 
@@ -100,18 +103,5 @@ def test_its_text_stays_text(case, text, tmp_path):
     "path", ["a.b[-1]['c', 2]", "list(seen.values())[0].outs", "getattr(model, '0').outs"]
 )
 def test_a_way_to_a_variable_stays_code(path):
-    state = machine(2, 1, 78, keepers=(replace(RESULTS, path=path),))
-    assert f"\n{path}[:] = " in dx.doctor(dx.Snapshot(state))[0].fix
-
-
-@pytest.mark.parametrize("name", ["lr 0.1", "bert-base", "in"])
-def test_a_pin_that_cannot_be_typed_leaves_the_others_to_move(name):
-    pins = (Pin("kept", GIB, 5 * GIB), Pin(name, GIB, 3 * GIB))
-    fix = dx.doctor(dx.Snapshot(machine(2, 1, 70, cached=8, pins=pins)))[0].fix
-    code = TransformerManager().transform_cell(fix).replace("import torch\n", "")
-    kept, shell = Mock(device="cuda:0"), Mock()
-    data = kept.data
-    exec(code, {"kept": kept, "torch": Mock(), "get_ipython": lambda: shell})
-    assert kept.data is data.cpu().to("cuda:0")
-    shell.run_line_magic.assert_called_once_with("gpu", "free")
-    assert f"# Move {name} " in fix
+    state = machine(2, 1, 78, keepers=(replace(GRAPHS, path=path),))
+    assert f"\n[t.detach_() for t in {path} " in dx.doctor(dx.Snapshot(state))[0].fix

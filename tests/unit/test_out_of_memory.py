@@ -5,10 +5,19 @@ from dataclasses import replace
 import pytest
 
 import devexplorer as dx
-from devexplorer.model.failure import ErrorFigures, Keeper, MemoryFailure, Neighbour, Pin, Step
+from devexplorer.model.failure import (
+    ErrorFigures,
+    Group,
+    Keeper,
+    MemoryFailure,
+    Neighbour,
+    Pin,
+    Step,
+)
 from devexplorer.model.memory import Allocator, LiveArrays, RoleTotal
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.setup import Framework
+from devexplorer.model.training import Trainer
 from devexplorer.reports.errors import memory_figures
 from tests.support.samples import CUPY_ERROR
 
@@ -109,7 +118,98 @@ def forward(share, activations):
 
 
 RESULTS = Keeper("outs", "outs", "arrays", "torch", 70 * GIB, arrays=70, use="collected")
+GRAPHS = replace(RESULTS, keeps_graph=True, graph_bytes=RESULTS.bytes, passes=40)
+OPTIMIZING = {"parameter": 20, "gradient": 20, "optimizer state": 38}
+ROOMY = {"parameter": 17, "gradient": 17, "optimizer state": 34}
+HUGGING_FACE = Trainer(
+    "transformers", "trainer", batch_size=12, eval_batch_size=16, accumulation_steps=2
+)
+
+
+def under(trainer, **step):
+    """A forward pass that needs about three times the room."""
+    return machine(
+        2, 1, 78, step=Step("forward", 0.45, trainer=trainer, **step), roles={"activation": 78}
+    )
+
+
+def optimizing(roles, trainer=None, **step):
+    step = Step("optimizer step", 0.95, "opt", trainer=trainer, **step)
+    return machine(0.5, 0.2, 78, roles=roles, step=step, trainable_bytes=roles["parameter"] * GIB)
+
+
 CASES = {
+    "a Trainer's batch, with the accumulation that it has": (
+        under(HUGGING_FACE),
+        "oom-too-large",
+        "(per_device_train_batch_size=4, gradient_accumulation_steps=6)",
+    ),
+    "a Trainer's evaluation batch": (
+        under(replace(HUGGING_FACE, is_evaluating=True)),
+        "oom-too-large",
+        "(per_device_eval_batch_size=5)",
+    ),
+    "a batch that is smaller than the divisor": (
+        under(replace(HUGGING_FACE, batch_size=2)),
+        "oom-too-large",
+        "(gradient_checkpointing=True)",
+    ),
+    "a batch of one, with checkpointing on already": (
+        under(replace(HUGGING_FACE, batch_size=1), is_checkpointing=True),
+        "oom-too-large",
+        "# Make each input 3 times smaller",
+    ),
+    "one prompt": (
+        machine(1, 0.5, 78, step=Step("generation", 0.5, batch_size=1), roles={"kv cache": 70}),
+        "oom-too-large",
+        "max_new_tokens",
+    ),
+    "logits that are reduced already": (
+        under(replace(HUGGING_FACE, gathered_bytes=30 * GIB, logits_reducer="function")),
+        "oom-leak",
+        "# Move them to the host",
+    ),
+    "Adam's state under Lightning": (
+        optimizing(OPTIMIZING, Trainer("lightning"), has_partial_state=True),
+        "oom-model-too-large",
+        "configure_optimizers(self): return torch.optim.Adafactor(",
+    ),
+    "the copy that foreach makes, under a Trainer": (
+        optimizing(ROOMY, HUGGING_FACE),
+        "oom-model-too-large",
+        'optim="adamw_torch_fused"',
+    ),
+    "an optimizer that is lean already": (
+        optimizing({"parameter": 38, "gradient": 38, "optimizer state": 0.1}, has_foreach=False),
+        "oom-model-too-large",
+        "Train fewer weights",
+    ),
+    "an earlier run": (
+        machine(2, 1, 78, groups=(Group(("old",), 60 * GIB, "parameter", ("old",), 60 * GIB),)),
+        "oom-leak",
+        "#     del old",
+    ),
+    "a model that only an output holds": (
+        machine(
+            2, 1, 78, arrays=LiveArrays("g", 0, hidden_bytes=60 * GIB), hidden_weight_bytes=60 * GIB
+        ),
+        "oom-hidden",
+        "#     %gpu free --all",
+    ),
+    **{
+        f"graphs in {form}, {views}": (
+            machine(1, 0.5, 78, keepers=(replace(GRAPHS, form=form, has_views=bool(views)),)),
+            "oom-leak",
+            "t.detach()" if views else ".detach_()",
+        )
+        for form in ("arrays", "list", "dict")
+        for views in ("", "which are views")
+    },
+    "a running sum": (
+        machine(1, 0.5, 78, keepers=(replace(GRAPHS, form="array", arrays=1, use="updated"),)),
+        "oom-leak",
+        "\nouts.detach_();\n",
+    ),
     "the request fits beside a neighbour, and the step does not": (
         machine(2, 1.5, 76, **neighbour(1), **forward(0.6, 76)),
         "oom-too-large",
@@ -118,7 +218,7 @@ CASES = {
     "the step fits without the neighbour": (
         machine(2, 1, 18, **neighbour(60), **forward(0.6, 18)),
         "oom-other-process",
-        "!kill 651",
+        "# $ kill 651",
     ),
     "another's process": (
         machine(4, 1, 18, **neighbour(60, is_own_user=False, user="lab")),
@@ -126,14 +226,14 @@ CASES = {
         "Ask lab",
     ),
     "cache and free together cover the request": (
-        machine(1.96, 1.08, 76, cached=1.83, pins=(Pin("*pieces", GIB, GIB),)),
+        machine(1.96, 1.08, 76, cached=1.83, pins=(Pin("pieces", GIB, GIB),)),
         "oom-fragmented",
-        "in [*pieces]",
+        "move the tensors of `pieces` to the CPU",
     ),
     "fragments that would not have let generation finish": (
         machine(1, 0.5, 66, 12, step=Step("generation", 0.45), roles={"kv cache": 61}),
         "oom-too-large",
-        "the number of tokens",
+        "Divide the prompts",
     ),
     "cache in a CUDA graph's pool is not fragments": (
         machine(4, 1, 66, cached=12, private_bytes=12 * GIB),
@@ -163,7 +263,7 @@ CASES = {
     "results that pile up": (
         machine(1, 0.5, 78, keepers=(RESULTS,)),
         "oom-leak",
-        "outs[:] = [t.detach().cpu() for t in outs]",
+        "#     outs.clear()",
     ),
     "a data set that the code reads": (
         machine(1, 0.5, 78, keepers=(replace(RESULTS, use="read"),)),
@@ -232,7 +332,7 @@ def test_the_fixes_for_an_intel_gpu_do_not_use_cuda(version, expands):
 
     moving = fix(machine(2, 1, 70, cached=8, pins=(Pin("pin", GIB, 8 * GIB),)))
     lifting = fix(machine(4, 60, 9, limit=10 * GIB))
-    assert '.to("xpu:0")' in moving
+    assert "`pin`" in moving
     assert ("expandable_segments" in moving) == expands
     assert "torch.xpu.set_per_process_memory_fraction(1.0, 0)" in lifting
     assert "cuda" not in moving + lifting

@@ -6,17 +6,17 @@ from dataclasses import replace
 import pytest
 
 from devexplorer.analysis.doctor import examine
-from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.doctor.installs import install
 from devexplorer.analysis.measurement import used_by_another
 from devexplorer.analysis.memory import ledger
 from devexplorer.analysis.redaction import redacted
+from devexplorer.analysis.steps import Magic, as_cell
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Context, Process, Property
 from devexplorer.model.setup import Setup
 from devexplorer.query.common.libraries import libraries_among
 from devexplorer.render.text import terminal
-from devexplorer.render.text.shell import for_a_shell
+from devexplorer.render.text.shell import as_script
 from tests.support.machines import HEALTHY
 from tests.unit.test_doctor import ALL_CASES
 
@@ -70,13 +70,13 @@ def test_no_finding_of_a_windows_machine_speaks_of_linux():
     linux_facts = ("system", "setup", "driver_files", "libraries", "errors")
     cases = [c[3] for c in ALL_CASES if not set(linux_facts) & set(c[3]) and "fabric" not in c[0]]
     findings = [
-        for_a_shell(finding, machine)
+        (finding, as_script(finding.steps, machine))
         for machine in (on_windows(replace(HEALTHY, **case)) for case in cases)
         for finding in examine(machine)
     ]
-    assert len({finding.code for finding in findings}) > 12
-    for finding in findings:
-        said = finding.summary + finding.fix
+    assert len({finding.code for finding, _ in findings}) > 12
+    for finding, script in findings:
+        said = finding.summary + script
         assert not any(word in said for word in ("sudo", "export ", "/dev/", "fork")), finding
 
 
@@ -96,11 +96,11 @@ def test_a_python_with_a_space_in_its_path_can_be_run(monkeypatch):
     monkeypatch.setattr("sys.executable", python)
     machine = on_windows(setup=Setup(python))
     fix = install(machine, "torch")
-    assert "\n%pip install" in fix
-    script = for_a_shell(Finding("", "error", "", "", f"{fix}\n%gpu pick"), machine).fix
+    assert "\n%pip install" in as_cell(fix)
+    script = as_script([*fix, Magic("pick")], machine)
     assert f"\n& '{python}' -m pip install" in script
     assert f"\n$gpu = & '{python}' -c " in script
-    assert "under WSL" in install(machine, "jax")
+    assert "under WSL" in as_cell(install(machine, "jax"))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 """Do the installed frameworks and libraries fit the driver, the GPUs and each other?"""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from devexplorer.analysis.doctor.commands import set_library_path
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity
 from devexplorer.analysis.doctor.installs import LEAST_DRIVERS, driver_cuda, install
 from devexplorer.analysis.hardware_facts import capability_of
@@ -12,7 +12,6 @@ from devexplorer.analysis.steps import (
     Edit,
     Note,
     Pip,
-    Terminal,
 )
 from devexplorer.analysis.support import dotted, has_code_for, numbers, wheel_lacks
 from devexplorer.model.commands import file_name
@@ -162,7 +161,7 @@ def mixed_libraries(machine: Machine) -> Iterator[Finding]:
     for summary, files, strays in problems:
         blamed = {path.rpartition("/")[0] for path in (*strays, *shadows)}
         entries = [entry for entry in setup.startup_library_path if entry.rstrip("/") in blamed]
-        kept = ":".join(entry for entry in setup.startup_library_path if entry not in entries)
+        kept = [entry for entry in setup.startup_library_path if entry not in entries]
         yield Finding(
             "mixed-libraries",
             "warning",
@@ -170,7 +169,7 @@ def mixed_libraries(machine: Machine) -> Iterator[Finding]:
             f"{files}." + (f" LD_LIBRARY_PATH's {', '.join(entries)} chose it." if entries else ""),
             [
                 Note("Where Jupyter is started, or in the kernelspec; in a cell it has no effect:"),
-                Terminal(f"export LD_LIBRARY_PATH={shlex.quote(kept)}"),
+                set_library_path(kept),
             ]
             if entries
             else [

@@ -36,7 +36,7 @@ def silent_workers(machine: Machine) -> Iterator[Finding]:
         f"{worker.name}: {worker.problem}" for worker in machine.workers if worker.problem
     ]:
         again = _gather_again(machine, ", timeout_seconds=120")
-        text = "Each must be running, and have devexplorer installed. Give slow ones longer"
+        text = "Each must be running, with the same version of devexplorer. Give slow ones longer"
         yield Finding(
             "silent-worker",
             "warning",

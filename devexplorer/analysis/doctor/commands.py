@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 
 from devexplorer.analysis.steps import Shell, Terminal
 from devexplorer.model.records import Machine
@@ -16,6 +17,12 @@ def quoted(machine: Machine, word: str) -> str:
     if machine.is_windows() and not re.fullmatch(r"[\w:.\\/-]+", word):
         return "'" + printable(word).replace("'", "''") + "'"
     return word if machine.is_windows() else shlex.quote(printable(word))
+
+
+def set_library_path(entries: Iterable[str]) -> Terminal:
+    """A redacted file has `~` for the home folder, which a shell expands only outside quotes."""
+    words = (f"~/{shlex.quote(e[2:])}" if e.startswith("~/") else shlex.quote(e) for e in entries)
+    return Terminal(f"export LD_LIBRARY_PATH={':'.join(words) or shlex.quote('')}")
 
 
 def list_processes(vendor: str) -> Shell:

@@ -1,10 +1,9 @@
 """The lowest layer: is there a driver, and does it start? Only the first error here is told."""
 
-import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import system_log
+from devexplorer.analysis.doctor.commands import set_library_path, system_log
 from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.steps import (
     Fix,
@@ -68,7 +67,7 @@ def _off_the_path(machine: Machine, file: Library) -> Fix:
             f"Take {folder!r} off the loader's path where Jupyter is started; in a cell it has no"
             " effect."
         ),
-        Terminal(f"export LD_LIBRARY_PATH={shlex.quote(':'.join(kept))}"),
+        set_library_path(kept),
     ]
 
 

@@ -31,14 +31,15 @@ LARGER_SHM = (
         "Start the container with --shm-size=8g. On Kubernetes, mount an emptyDir with medium:"
         " Memory at /dev/shm."
     ),
-    Edit("Until then, load the data without workers:", "DataLoader(..., num_workers=0)"),
+    Edit("Until then, load the data without workers:", "DataLoader(num_workers=0)"),
 )
 SPAWN = (
     Edit(
         "Start workers that need the GPU without fork. Their code must be in an importable module,"
         " not in the notebook:",
-        'multiprocessing.get_context("spawn").Pool(...)',
+        'multiprocessing.get_context("spawn").Pool()',
     ),
+    Edit("Or, for a DataLoader's workers:", 'DataLoader(multiprocessing_context="spawn")'),
 )
 BEFORE_LAUNCHING = (
     Restart("Save your work, and restart the kernel: CUDA cannot be uninitialized."),

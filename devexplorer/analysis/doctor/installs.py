@@ -54,9 +54,9 @@ def capabilities(machine: Machine) -> list[tuple[int, ...]]:
 
 
 def pip(machine: Machine, arguments: str) -> Pip:
-    """pip for the machine's own interpreter, if a cell can name that without expanding it."""
+    """pip for the machine's own Python, unless a cell would expand its path or it is redacted."""
     python = machine.setup and machine.setup.python
-    if not python or not python.isprintable() or re.search("[{}$]", python):
+    if not python or not python.isprintable() or re.search("[{}$]|^~", python):
         return Pip(arguments)
     word = quoted(machine, python)
     # On Windows, a cell's ! goes to cmd, which does not know PowerShell's quotes.

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from devexplorer.analysis.profile.intervals import Intervals
-from devexplorer.analysis.profile.kernels import COPYING, KernelClass, classify, summed
+from devexplorer.analysis.profile.kernels import KernelClass, summed
 from devexplorer.analysis.profile.timeline import work_columns
 from devexplorer.model.events import GpuEvents
 from devexplorer.model.lines import GpuTime, WorkTotal
-from devexplorer.model.work import Lane
 
 _FEW_BLOCKS = 12  # under a third of the 40 SMs of a T4
 
@@ -21,25 +20,10 @@ def gpu_times(gpu: GpuEvents, devices: dict[int, str]) -> Iterator[GpuTime]:
     for ordinal, device in devices.items():
         if (here := work.ordinal == ordinal).any():
             columns = {name: column[here] for name, column in vars(work).items()}
-            yield _gpu_time(device, SimpleNamespace(**columns), classes)
+            yield gpu_time_of(device, SimpleNamespace(**columns), classes)
 
 
-def from_lanes(device: str, lanes: list[Lane]) -> GpuTime:
-    """For a file from an earlier release, which has no grids."""
-    activities = [activity for lane in lanes for activity in lane.activities]
-    each = [classify(a.name) if a.kind == "kernel" else COPYING for a in activities]
-    classes = list(dict.fromkeys(each))
-    work = SimpleNamespace(
-        start=np.array([activity.start_seconds for activity in activities]),
-        end=np.array([activity.end_seconds for activity in activities]),
-        kernel_class=np.array(list(map(classes.index, each))),
-        with_host=np.array([a.kind == "copy" and "host" in a.name for a in activities]),
-        blocks=np.zeros(len(activities)),
-    )
-    return _gpu_time(device, work, classes)
-
-
-def _gpu_time(device: str, work: SimpleNamespace, classes: list[KernelClass]) -> GpuTime:
+def gpu_time_of(device: str, work: SimpleNamespace, classes: list[KernelClass]) -> GpuTime:
     seconds = work.end - work.start
     by_class = list(zip(classes, np.bincount(work.kernel_class, seconds).tolist(), strict=False))
     return GpuTime(

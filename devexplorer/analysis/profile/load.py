@@ -70,12 +70,7 @@ def read_recording(machine: Machine, device: str) -> Reading | None:
 
 def gpu_time(machine: Machine, device: str) -> GpuTime | None:
     """What a trace saw of a device."""
-    lanes = [lane for lane in machine.lanes if lane.device == device and lane.activities]
-    if machine.gpu_times or not lanes:
-        return next((time for time in machine.gpu_times if time.device == device), None)
-    from devexplorer.analysis.profile.gpu_time import from_lanes  # NumPy is slow to import
-
-    return from_lanes(device, lanes)
+    return next((time for time in machine.gpu_times if time.device == device), None)
 
 
 def _read_trace(time: GpuTime, wall_seconds: float) -> Reading:

@@ -8,6 +8,7 @@ from typing import Any
 from devexplorer import log
 from devexplorer.frameworks.history import DeviceHistory, Event, Frames
 from devexplorer.model.errors import DevExplorerError
+from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.memory import Role
 
 _ACTIONS: dict[str, Any] = {"alloc": "allocate", "free_requested": "free", "oom": "fail"}
@@ -54,10 +55,13 @@ class TorchHistory:
                 return
             self._allocations_before = self._allocations()
             if not self._torch._C._cuda_isHistoryEnabled():
-                self._record("all", context="alloc", stacks="python", max_entries=self._max_events)
-                self._is_ours = True
-                for name, starter in self._starters.items():
-                    setattr(self._torch.cuda.memory, name, self._handing_over(starter))
+                with uninterrupted():  # or the history could be on without `stop` knowing of it
+                    self._record(
+                        "all", context="alloc", stacks="python", max_entries=self._max_events
+                    )
+                    self._is_ours = True
+                    for name, starter in self._starters.items():
+                        setattr(self._torch.cuda.memory, name, self._handing_over(starter))
         except Exception as error:  # noqa: BLE001 (it would fail the user's first CUDA call)
             self._problem = log.caught(error, "starting the allocation history")
 

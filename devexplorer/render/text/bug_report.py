@@ -1,10 +1,8 @@
 """Findings as Markdown, for a bug report."""
 
 import textwrap
-from collections.abc import Sequence
 
 from devexplorer.analysis.doctor import examine
-from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.redaction import redacted
 from devexplorer.model.records import Machine
 from devexplorer.model.text import printable
@@ -12,14 +10,10 @@ from devexplorer.render import formatting
 from devexplorer.render.text.findings import check_lines, coverage_lines, needs, verdict
 
 
-def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
-    """A bug report that names no person, host or GPU. Outside text is in code blocks.
-
-    Only its heading is from `findings`. Their texts quote the records, so the rest is worked out
-    again from the redacted records.
-    """
-    heading = f"## devexplorer doctor: {verdict(machine, findings)}"
+def as_markdown(machine: Machine) -> str:
+    """A bug report that names no person, host or GPU. Outside text is in code blocks."""
     machine = redacted(machine)
+    findings = examine(machine)
     setting = [
         f"{d.label}: {d.name or 'unknown model'} ({formatting.cuda_name(d)})"
         for d in machine.devices
@@ -36,8 +30,8 @@ def as_markdown(machine: Machine, findings: Sequence[Finding]) -> str:
         setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
 
     setting += [*check_lines(machine), *coverage_lines(machine)]
-    parts = [heading, _block(setting)]
-    for finding in examine(machine):
+    parts = [f"## devexplorer doctor: {verdict(machine, findings)}", _block(setting)]
+    for finding in findings:
         parts.append(
             f"### {finding.severity}: `{finding.code}`" + "".join(f", {n}" for n in needs(finding))
         )
