@@ -26,8 +26,9 @@ def test_asking_again_and_looking_at_a_host(sim, start_kernel):
 
     try:
         slow = kernel.value("fix('silent-worker', dx.gather(ours, timeout_seconds=0.1))")
-        kernel.run("del dx")
+        kernel.run("dx = 0.1")
         kernel.run(slow)
+        kernel.run("assert dx == 0.1; import devexplorer as dx")
         assert kernel.value("[f.code for f in dx.doctor(_) if f.code == 'silent-worker']") == []
         odd = kernel.value("fix('odd-host', _)")
         saved = kernel.value("fix('odd-host', dx.load(_.save('cluster.json')))")

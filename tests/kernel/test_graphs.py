@@ -127,7 +127,7 @@ def test_free_names_the_graph_that_stays_and_its_next_step_works(kernel):
 @pytest.mark.parametrize(
     "holder",
     [
-        "{nn.Tanh(): loss()}",
+        "{nn.Tanh(): loss()[None]}",
         "[type('Row', (dict,), {})(loss=loss()) for _ in 'abc']",
         "dataclasses.make_dataclass('Result', ['loss'], frozen=True)(loss()[None])",
     ],
@@ -193,7 +193,7 @@ def test_frozen_weights_are_not_waiting_for_optimizer_state(kernel):
         from devexplorer.frameworks.torch.progress import progress
 
         def note(*_):
-            shares.append(progress(torch, [sys._getframe(1)]).share_done)
+            shares.append(progress(torch, [sys._getframe(1)]).step.share_done)
 
         shares, model = [], torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(20)))
         model[:-1].requires_grad_(False)

@@ -264,7 +264,7 @@ def test_a_running_functions_tensor_is_counted_and_not_pinned(kernel):
 def test_bad_arguments_name_the_cause(kernel):
     mistakes = {
         "%gpu who cuda:0": "There is no device 'cuda:0'. No GPU was found",
-        "%gpu free --force": "Write: %gpu free [DEVICE] [--dry-run]",
+        "%gpu free --force": "Write: %gpu free [DEVICE] [--dry-run] [--all]",
         "%gpu where absent": "NameError",
         "%gpu where 'text'": "Found no array in this str",
         "%gpu notes maybe": "Write: %gpu notes on",

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import doubles, simulated
+from tests.support.notebook import edit
 from tests.support.samples import CUPY_ERROR
 
 
@@ -75,7 +76,7 @@ def test_another_vendors_error_is_not_blamed_on_nvidias_card(
     (note,) = kernel.attempt(f"raise RuntimeError({error!r})").shown("text/plain")
     assert f"Out of memory on {label}" in note
     assert "[oom-leak]" in note
-    kernel.run(kernel.value("dx.doctor()[0].fix"))
+    kernel.run(edit(kernel.value("dx.doctor()[0].fix"), "del old_model"))
     assert kernel.value("int(dx.snapshot().allocators.reserved_bytes.sum())") == 0
 
 
@@ -87,7 +88,7 @@ def test_an_error_that_names_no_vendor_is_put_on_the_gpus_that_there_are(no_driv
     assert "0 B" not in note  # the free memory is unknown until torch has used the card
     kernel.run("old_model = torch.Tensor(63 * 2**30, 'cuda:1')")
     (note,) = kernel.attempt(f"raise MemoryError({CUPY_ERROR!r})").shown("text/plain")
-    assert "Out of memory on GPU1: old_model holds 63.0 GiB" in note
+    assert "Out of memory on GPU1: `old_model` holds 63.0 GiB" in note
 
 
 def test_free_memory_is_not_given_as_zero_while_nvml_is_down(sim, start_kernel):

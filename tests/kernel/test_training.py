@@ -95,7 +95,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         finding = notebook.fail(
             "for _ in range(40): globals()[f'outputs_{run}'].append(block(0.04))"
         )
-        assert "did not use" not in finding.summary
+        assert "`outputs_1` holds" in finding.summary
         notebook.follow(finding.fix)
         assert notebook.value("len(outputs_1)") > 0
 

@@ -18,6 +18,7 @@ LOOP = "losses = [step(model, opt, x) for _ in range(20)]"
 
 
 def follow(kernel, fix):
+    assert "jax.jit" not in fix
     kernel.run(f"had = step, model, opt\n{fix}\nassert had == (step, model, opt)")
-    kernel.run(f"{edit(fix, 'step =')}\n{LOOP}")
+    kernel.run(f"{edit(fix, 'step = nnx')}\n{LOOP}")
     assert kernel.value("[step is not had[0], bool(losses[-1] < 0.9 * losses[0])]") == [True, True]

@@ -11,6 +11,7 @@ from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.memory.remains import what_remains
 from devexplorer.analysis.profile import fixes as slow_fixes
 from devexplorer.analysis.steps import as_cell
+from devexplorer.api.snapshot import machine_of
 from devexplorer.model.failure import Group
 from devexplorer.model.gpu_errors import GpuError, Stray
 from devexplorer.model.memory import FFT_PLANS, Allocator, LiveArrays, Segment, Share
@@ -59,7 +60,7 @@ def strays():
 def clusters():
     for scheduler in ("Dask", "Ray"):
         yield replace(
-            fleets.fleet(8),
+            machine_of(fleets.fleet(8)),
             source=Source("cluster", reports=(scheduler,)),
             workers=(Worker("w", "h", problem="no answer"),),
         )

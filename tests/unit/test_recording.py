@@ -38,7 +38,9 @@ def test_brief_and_thinned_work_is_judged_fairly(loads, thinned, verdict):
 def test_a_brief_recording_claims_nothing_from_slow_counters():
     recording = dx.recording("streams")
     figures = recording.summary.loc["GPU0"]
-    untraced = dx.recording(dx.Snapshot(replace(machine_of(recording.snapshot), lanes=())))
+    untraced = dx.recording(
+        dx.Snapshot(replace(machine_of(recording.snapshot), lanes=(), gpu_times=()))
+    )
     assert untraced.readings["GPU0"].verdict == "too short to tell"
     assert "this process's kernels ran for" in recording.readings["GPU0"].evidence
     assert set(figures.method[["energy_joules", "mean_power_watts"]]) == {

@@ -10,6 +10,8 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.api import storage
+from devexplorer.api.snapshot import machine_of
+from devexplorer.model.cleaning import cleaned
 from devexplorer.query.nvml import fields as nvml_fields
 from devexplorer.reports import smi_fields
 from devexplorer.reports.formats import FORMATS
@@ -373,7 +375,7 @@ def test_any_text_is_read_or_refused_by_name(seed, tmp_path):
             continue
         read += 1
         again = dx.load(snapshot.save(tmp_path / "x.json"))
-        assert content(again) == content(snapshot)
+        assert content(again) == content(dx.Snapshot(cleaned(machine_of(snapshot))))
         if read % 10 == 0:
             again.save(tmp_path / "x.html")
             repr(again), again.devices, again.samples, again.peers("link"), dx.diff(again, snapshot)

@@ -194,13 +194,13 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
             else "a ROCm that supports this card"
         )
         devices = "--device /dev/dri" + " --device /dev/kfd" * (vendor == AMD)
-        missing = f"Is there such a GPU, with its kernel driver? A container needs {devices}."
+        missing = Edit("Is there such a GPU, with its kernel driver? A container needs:", devices)
         yield Finding(
             "vendor-fault",
             "error",
             f"torch was built for {vendor}'s GPUs, and finds none",
             f"Their device nodes are {'there, and open' if has_nodes else 'missing'}.",
-            [Note(f"Install {runtime}." if has_nodes else missing)],
+            [Note(f"Install {runtime}.") if has_nodes else missing],
             needs_restart=True,
             needs_admin=True,
         )

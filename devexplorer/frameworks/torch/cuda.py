@@ -208,7 +208,7 @@ class Torch(TorchBackend):
         is_constructor = name == "__init__" and is_a(
             type(locals_of(frame).get("self")), self._torch.nn.Module
         )
-        return is_constructor or name == "from_pretrained"
+        return is_constructor or name in ("from_pretrained", "deepcopy")
 
     def is_bare_weights(self, obj: object, path: str) -> bool:
         """`state_dict` marks what it returns."""

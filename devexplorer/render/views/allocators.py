@@ -69,6 +69,6 @@ def remarks(holder: Holder) -> list[tuple[str, str]]:
             "keeps a graph",
             "Its autograd graph stays alive; use .item() or .detach()",
         ): holder.keeps_graph,
-        ("hidden", "Only old outputs or tracebacks hold it; %gpu free frees it"): holder.hidden,
+        ("hidden", "Only old outputs or tracebacks hold it; see %gpu free"): holder.hidden,
     }
     return [remark for remark, applies in flags.items() if applies]

@@ -151,10 +151,10 @@ def spare_variables(budget: Budget) -> Iterator[Cause]:
         groups, key=lambda group: (group.weight_bytes > budget.least, -group.bytes)
     ):
         names = [_name(name, group.function) for name in group.variables]
-        whose = "from an earlier run" if group.role in MODEL_ROLES else "that this step did not use"
+        whose = " from an earlier run" * (group.role in MODEL_ROLES)
         yield Cause(
             "oom-leak",
-            f"{holds(names)} {size(group.bytes)} {whose}",
+            f"{holds(names)} {size(group.bytes)}{whose}",
             f"Most of that is {PLURALS[group.role]}. Without it, the step would probably fit.",
             [*_keep_fewer_runs(group), *clean_up(budget), *_choices(budget, group)],
             group.bytes,

@@ -70,7 +70,7 @@ class _Finder:
         self._adapters = imported_adapters()
         self._patterns = [pattern for adapter in self._adapters for pattern in adapter.model_types]
         self._by_type: dict[int, bool] = {}
-        self._is_building = cache(self._builds_a_model)
+        self._by_frame: dict[int, bool] = {}
 
     def is_model(self, key: int) -> bool:
         if id(kind := type(self._references.objects[key])) not in self._by_type:
@@ -83,12 +83,18 @@ class _Finder:
         names = {each.name for each in self._adapters if each.is_bare_weights(obj, path)}
         return bool(names) and all(ref.framework in names for ref in self.refs(self.parts([key])))
 
-    def _builds_a_model(self, frame: FrameType) -> bool:
+    def _is_building(self, frame: FrameType | None) -> bool:
         """Whether it or a caller was making a model, whose finished layers are no loss."""
-        if not has_readable_locals(frame):
-            return False
-        is_building = any(adapter.is_building_a_model(frame) for adapter in self._adapters)
-        return is_building or (frame.f_back is not None and self._is_building(frame.f_back))
+        passed, is_building = [], False
+        while frame is not None and has_readable_locals(frame) and not is_building:
+            if id(frame) in self._by_frame:
+                is_building = self._by_frame[id(frame)]
+                break
+            passed.append(id(frame))
+            is_building = any(adapter.is_building_a_model(frame) for adapter in self._adapters)
+            frame = frame.f_back
+        self._by_frame.update(dict.fromkeys(passed, is_building))
+        return is_building
 
     def outermost(self) -> list[int]:
         """The first model on each way down from an output or an error."""
