@@ -94,9 +94,11 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True)  # before pytest-xdist reads its options
 def pytest_cmdline_main(config):
+    """`pytest -m gpu` runs in parallel unless told otherwise."""
     option = config.option
-    is_unset = option.numprocesses is None and "PYTEST_XDIST_WORKER" not in os.environ
-    if option.markexpr == "gpu" and is_unset and not option.usepdb:
+    if option.markexpr == "gpu" and hasattr(config, "workerinput"):
+        option.loadgroup = True  # a worker reads only the command line
+    elif option.markexpr == "gpu" and option.numprocesses is None and not option.usepdb:
         option.numprocesses, option.dist = turns.workers(), "loadgroup"
     return (yield)
 

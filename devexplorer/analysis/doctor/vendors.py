@@ -8,6 +8,7 @@ from devexplorer.analysis.doctor import fixes
 from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
 from devexplorer.analysis.doctor.installs import install_for_vendor
 from devexplorer.analysis.steps import (
+    Edit,
     Note,
     Restart,
     SetVariable,

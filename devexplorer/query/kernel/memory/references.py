@@ -18,7 +18,8 @@ from devexplorer.query.kernel.steps import CONTAINER_IDS, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
 _PLAIN, _SKIPPED = object(), object()
-_SMALL, _RUN, _LONG = 16, 16, 1024
+_SMALL, _RUN, _LONG = 16, 16, 128
+_HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC
 _SKIMMED, _SAMPLE = 128, 16
 _Pending = list[tuple[object, list[Any]]]  # objects, each with what it refers to
 UNNAMED_STEP, GRAPH_STEP = "{}.<…>", "{}.grad_fn.<…>"
@@ -81,6 +82,12 @@ class References:
         self._type_kinds = _TypeKinds(adapters, graph_readers)
         self._with_host, self._before_node = with_host, before_node
         self._skims, self._skimmed = skims, dict[int, tuple[object, list[Any]]]()
+        self._are_arrays_tracked = all(
+            kind.__flags__ & _HAS_GC
+            for adapter, kinds in self._type_kinds.types
+            if with_host or not adapter.has_only_host_arrays
+            for kind in kinds
+        )
         self._unseen_steps: dict[int, list[Step]] = {}  # by the collector; kept to keep their ids
         self.objects: dict[int, object] = {}
         self.edges: dict[int, list[tuple[str, int]]] = {}
@@ -177,6 +184,8 @@ class References:
     def _items_worth_following(self, held: list[Any]) -> Iterator[Any]:
         """A long container's items, less the runs that lead nowhere, which C rules out faster."""
         plain, skipped = self._type_kinds.not_arrays, self._type_kinds.skipped
+        if self._are_arrays_tracked:  # so what the collector does not track leads to none
+            held = list(filter(gc.is_tracked, held))
         for start in range(0, len(held), _RUN):
             run = held[start : start + _RUN]
             inner = gc.get_referents(*run)
