@@ -14,12 +14,15 @@ from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Machine
 from devexplorer.model.systems import SLOW_START_SECONDS
+from devexplorer.model.training import LAUNCHERS
 from devexplorer.query.kernel.memory.failure import progress_of, with_kernel_facts
+from devexplorer.query.kernel.namespace import failed_calls
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.kernel.strays import find_strays
 from devexplorer.query.machine.reader import read_machine, reread
 
 DOCTOR_WAIT_SECONDS = 2.0 + SLOW_START_SECONDS
+_OF_A_FORK = ("bad fork", "not initialized")
 
 
 class Failure(NamedTuple):
@@ -37,7 +40,13 @@ def gpu_errors(error: BaseException, cell: int | None = None) -> tuple[GpuError,
     """What the text of an error and of its causes shows."""
     from devexplorer.reports.errors import read_errors
 
-    return tuple(replace(each, line=None, cell=cell) for each in read_errors(chained_text(error)))
+    text = chained_text(error)
+    errors = [replace(each, line=None, cell=cell) for each in read_errors(text)]
+    # A rank's error does not name the launcher that forked it. A rank may fork workers too.
+    callers = (call.tb_frame.f_code.co_qualname for call in failed_calls(error))
+    if any(name in LAUNCHERS for name in callers) and "DataLoader worker" not in text:
+        errors = [replace(e, symptom="launcher") if e.symptom in _OF_A_FORK else e for e in errors]
+    return tuple(errors)
 
 
 def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine:
@@ -65,7 +74,11 @@ def _with_the_machine(error: BaseException, errors: tuple[GpuError, ...]) -> Mac
     kernel = read_kernel(explicit=False, scan_budget=0)
     first = errors[0]
     if first.figures is None:
-        is_in_process = first.is_sticky or first.symptom in ("bad fork", "shared memory")
+        is_in_process = first.is_sticky or first.symptom in (
+            "launcher",
+            "bad fork",
+            "shared memory",
+        )
         machine = read_machine(kernel) if is_in_process else reread(kernel, DOCTOR_WAIT_SECONDS)
         return replace(machine, errors=errors)
     machine = read_machine(kernel)

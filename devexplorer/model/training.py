@@ -52,6 +52,8 @@ PLAIN_EDITS: Mapping[Change, str] = {
     "fused optimizer": "torch.optim.AdamW(model.parameters(), fused=True)",
     "checkpointing": "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
 }
+# The functions of accelerate and Lightning that fork a notebook, whatever the start method is.
+LAUNCHERS = ("notebook_launcher", "_MultiProcessingLauncher.launch")
 # For a model of transformers' outside its Trainer.
 CHECKPOINTING_METHOD = "gradient_checkpointing_enable"
 

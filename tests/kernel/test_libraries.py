@@ -14,8 +14,16 @@ def flax_kernel(sim, start_kernel):
 
 
 @pytest.mark.linux
-def test_a_launch_after_the_accelerator_was_made(start_kernel):
-    launcher_case.follow(start_kernel, "import accelerate; accelerate.Accelerator()", "cpu")
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "import accelerate; accelerate.Accelerator()",
+        # What each rank raises on a GPU, if a cell has used it.
+        "def train(): raise RuntimeError('Cannot re-initialize ' + 'CUDA in forked subprocess')",
+    ],
+)
+def test_a_launch_that_comes_too_late(start_kernel, mistake):
+    launcher_case.follow(start_kernel, mistake, "cpu")
 
 
 def test_an_nnx_step_is_compiled_with_nnx_and_still_learns(flax_kernel):

@@ -118,7 +118,8 @@ class KeepingCases:
         if "[0]" in weight:
             notebook.run("x = torch.randn(1, 8 * WIDTH, device=DEVICE); net = recovered_model")
             notebook.run(
-                "def train(): net(x).sum().backward(); torch.optim.SGD(net.parameters()).step()"
+                "def train(): net(x).sum().backward();"
+                " torch.optim.SGD(net[-1:].parameters(), 1).step()"
             )
             assert notebook.value("learns(lambda: net(x).sum(), train)")
             notebook.run("del net")

@@ -45,7 +45,7 @@ def arguments_in(edit, call):
 def hf_trainer(model, data, hooks=None, **arguments):
     arguments = {
         "max_steps": 2,
-        "learning_rate": 1e-4,
+        "learning_rate": 1e-5,
         "per_device_train_batch_size": 1,
     } | arguments
     arguments = transformers.TrainingArguments(**_QUIET, **arguments, dataloader_pin_memory=False)

@@ -104,7 +104,10 @@ class LibraryCases:
 
     @pytest.mark.parametrize("loop", ["a Trainer", "the user's own"])
     def test_a_batch_of_one(self, lab, loop):
-        lab.run("model = llama(256); step = lambda n: model(ids := tokens(1, n), labels=ids).loss")
+        lab.run(
+            "model = llama(256, kv_heads=32)\n"
+            "step = lambda n: model(ids := tokens(1, n), labels=ids).loss"
+        )
         lab.run("length = 8 * int(1.3 * largest(lambda n: step(8 * n)))")
         trainer = "trainer = hf_trainer(model, rows(2, length), max_steps=1, **{})"
         lab.run(trainer)
@@ -233,14 +236,15 @@ class LibraryCases:
         lab.run(module.replace("self.net(x))", "self.net(x).argmax(-1).cpu())"))
         assert lab.value("lit_learns(lit, train)")
 
-    def test_lightning_s_training_step(self, lab):
+    @pytest.mark.parametrize("share", [0.04, 0.08], ids=["after the model", "in the model"])
+    def test_lightning_s_training_step(self, lab, share):
         lab.run("lit = Segmenter(); trainer = lit_trainer()")
-        finding = lab.fail("trainer.fit(lit, loader(16, 0.04, batch_size=16))")
+        finding = lab.fail(f"trainer.fit(lit, loader(16, {share}, batch_size=16))")
         assert finding.code == "oom-too-large"
         assert "in the forward pass: the batch is too large" in finding.summary
         lab.follow(finding.fix)
         data, trainer = (typed(finding, "DataLoader", call) for call in ("DataLoader", "Trainer"))
-        lab.run(f"def train(): lit_trainer(**{trainer}).fit(lit, loader(16, 0.04, **{data}))")
+        lab.run(f"def train(): lit_trainer(**{trainer}).fit(lit, loader(16, {share}, **{data}))")
         assert lab.value(f"{data}['batch_size'] * {trainer}['accumulate_grad_batches']") == 16
         assert lab.value("lit_learns(lit, train)")
 

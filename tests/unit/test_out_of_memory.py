@@ -159,6 +159,11 @@ CASES = {
         "oom-too-large",
         "# Make each input 3 times smaller",
     ),
+    "a batch of one, whose one layer is too large to recompute": (
+        machine(50, 30, 48, step=Step("forward", 0.1, batch_size=1), roles={"activation": 48}),
+        "oom-too-large",
+        "# Make each input ",
+    ),
     "one prompt": (
         machine(1, 0.5, 78, step=Step("generation", 0.5, batch_size=1), roles={"kv cache": 70}),
         "oom-too-large",

@@ -56,6 +56,7 @@ LAUNCHERS_FORK = Restart(
 WORKERS = (
     Edit("In a DataLoader, let the dataset return CPU tensors, and move each batch in the loop."),
     *SPAWN,
+    LAUNCHERS_FORK,
 )
 GFX_OVERRIDE = (
     Note("HSA_OVERRIDE_GFX_VERSION may make it run as a similar GPU; that is only a workaround."),

@@ -1,6 +1,7 @@
 """Tells from an error's frames which phase of training failed, and how far it had come."""
 
 from collections.abc import Iterator
+from itertools import islice
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ _GENERATION = "transformers.generation."
 # Lightning and LBFGS run the forward pass within the optimizer's step.
 _CLOSURES = ("closure", "<lambda>")
 _FORWARD = ("_call_impl", "forward", "training_step", "validation_step", "test_step")
+_DEEPEST_BATCH, _WIDEST_BATCH = 2, 16  # as in args = ((images, labels), index)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _LOADING = ("__init__", "_apply", "load_state_dict")
 _WIDTHS = ("out_features", "embedding_dim", "nf")  # the last is of transformers' Conv1D
@@ -67,11 +69,19 @@ def _forward(torch: Any, modules: list[Any], calls: list[_Call]) -> Progress:
 
 
 def _batch_size(torch: Any, calls: list[_Call]) -> int | None:
-    """The length of the first tensor that the outermost model was given."""
-    scope = next((call.scope for call in calls if call.function == "_call_impl"), {})
-    given = (*scope.get("args", ()), *scope.get("kwargs", {}).values())
+    """The length of the first tensor that the outermost model or step was given."""
+    given = next((list(call.scope.values()) for call in calls if call.function in _FORWARD), [])
+    for _ in range(_DEEPEST_BATCH):
+        given = [item for each in given for item in _items(each)]
     shapes = (each.shape for each in given if type(each) is torch.Tensor and not each.is_nested)
     return next((int(shape[0]) for shape in shapes if len(shape) > 1), None)
+
+
+def _items(obj: Any) -> list[Any]:
+    """The first of a plain container's items, or else the object itself."""
+    if type(obj) not in (dict, list, tuple):
+        return [obj]
+    return list(islice(obj.values() if type(obj) is dict else obj, _WIDEST_BATCH))
 
 
 def _optimizer_step(torch: Any, optimizer: Any) -> Step:

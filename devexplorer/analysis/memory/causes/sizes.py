@@ -162,7 +162,8 @@ def _smaller_sample(budget: Budget, divisor: int) -> list[Edit]:
         return [Edit(f"Make the prompt and max_new_tokens together {divisor} times shorter.")]
     shorter = f"make each input {divisor} times smaller: fewer tokens, or fewer pixels."
     is_training = budget.builds_graph or step.phase == "backward"
-    if step.is_checkpointing or not is_training:
+    # Recomputing a layer needs its largest tensor again, with a gradient beside it.
+    if step.is_checkpointing or not is_training or 2 * budget.request > _need_and_room(budget)[1]:
         return [Edit(shorter.capitalize())]
     code = edit_for("checkpointing", step.trainer)
     if step.checkpointable and code == edit_for("checkpointing", None):
