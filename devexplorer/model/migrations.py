@@ -60,6 +60,9 @@ def _convert_failure(failure: dict[str, Any]) -> None:
             group["expressions"] = [as_typed(str(name), str(name)) for name in names]
         if group.get("role") in MODEL_ROLES:  # how much of it is weights was not saved
             group["weight_bytes"] = group.get("bytes")
+        trainable, held = failure.get("trainable_bytes"), group.get("bytes")
+        if group.get("role") == "parameter" and type(trainable) is type(held) is int:
+            failure["trainable_bytes"] = max(trainable - held, 0)  # it counted every model's
         total = {
             "device": failure.get("device"),
             "role": group.get("role"),

@@ -156,6 +156,17 @@ class LibraryCases:
         lab.run("trainer2 = hf_trainer(model, rows(8, 8))\n%gpu free")
         assert lab.value("trainer_learns(trainer2)")
 
+    def test_an_earlier_run_beside_a_model_whose_first_weight_is_its_largest(self, lab):
+        lab.run(
+            "old = heavy(0.5); rows = int(0.08 * CARD / (WIDTH * 4 * SCALE))\n"
+            "model = nn.Sequential(nn.Embedding(rows, WIDTH, device=DEVICE), mlp(), mlp())\n"
+            "opt = torch.optim.AdamW(model.parameters(), fused=True)"
+        )
+        lab.run("model(tokens(1, 4)).sum().backward()")
+        lab.run("%gpu free\nbeside = block(1 - torch.cuda.memory_allocated() / CARD - 0.165)")
+        finding = lab.fail("opt.step(); len(beside)")
+        assert (finding.code, "`old` holds" in finding.summary) == ("oom-leak", True)
+
     def test_the_previous_run_s_optimizer(self, lab):
         cell = (
             "model{0} = heavy(0.16)\n"

@@ -47,6 +47,8 @@ def test_an_out_of_memory_error_that_an_earlier_release_saved_gets_today_s_safe_
     old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
     failure = old["memory_failure"]
     failure["groups"] = [failure.pop("unused")]
+    assert "Divide the batch size by 2." in finding.fix
+    failure["trainable_bytes"] -= failure["groups"][0]["bytes"]
     del failure["step"]["is_optimizer_fixed"]  # which only chose between two forms of a fix
     assert [keeper.pop("use") for keeper in failure["keepers"]] == ["unused"]
     assert within(old, new)
@@ -263,3 +265,10 @@ def test_the_doctor_goes_by_a_reasons_cause_and_not_its_words():
     for reason, cause, found in (("it froze", "hung", True), ("it hung (x)", "other", False)):
         findings = dx.doctor(earlier_file(entry | {"reason": reason, "cause": cause}))
         assert ("driver-fault" in [finding.code for finding in findings]) is found
+
+
+def test_a_saved_trace_that_has_only_lanes_gets_its_totals():
+    path = DATA / "recording-v1-trace.json"
+    assert "gpu_times" not in json.loads(path.read_text())
+    assert dx.recording(path).readings == dx.recording("streams").readings
+    assert "this process's kernels ran for" in dx.recording(path).readings["GPU0"].evidence

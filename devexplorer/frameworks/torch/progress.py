@@ -135,12 +135,12 @@ def _output_widths(layers: list[Any]) -> list[int]:
 
 
 def _share_with_state(torch: Any, optimizer: Any) -> float | None:
-    """Of the weights that can have any: a frozen one never gets it."""
-    own = instance_dict(optimizer)
+    """By size, since an embedding may come first. A frozen weight never gets any."""
+    own, tensor = instance_dict(optimizer), torch.Tensor
     weights = (weight for group in own["param_groups"] for weight in group["params"])
     with torch._C.DisableTorchFunction():
-        trainable = sum(map(torch.Tensor.requires_grad.__get__, weights))
-    done = len(own["state"])
+        trainable = sum(map(tensor.numel, filter(tensor.requires_grad.__get__, weights)))
+        done = sum(tensor.numel(key) for key in own["state"] if is_a(type(key), tensor))
     return done / max(trainable, done) if done else None
 
 

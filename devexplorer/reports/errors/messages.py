@@ -46,7 +46,12 @@ _TORCH: _Messages = {
         "Cannot re-initialize CUDA in forked subprocess",
         "Cannot re-initialize XPU in forked subprocess",
     ),
-    "partial optimizer state": ("KeyError: exp_avg", "KeyError: exp_inf", "KeyError: square_avg"),
+    "partial optimizer state": (
+        "KeyError: exp_avg_sq",
+        "KeyError: exp_avg",
+        "KeyError: exp_inf",
+        "KeyError: square_avg",
+    ),
     "launcher": (
         "has been initialized before the notebook_launcher",
         "To launch a multi-…training from your notebook, the Accelerator should only be",

@@ -129,7 +129,7 @@ def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
                 freed := dying[id(segment)]
             ):
                 alive = segment.size_bytes - segment.cached_bytes - freed
-                goes = alive < rounding[id(segment)] and segment.pool != "private"
+                goes = alive <= rounding[id(segment)] and segment.pool != "private"
                 fall += segment.cached_bytes if goes else -freed
         total += max(fall, 0)
     return total
