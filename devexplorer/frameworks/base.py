@@ -254,7 +254,7 @@ class Adapter:
         return {}
 
     def drop_training_state(self, obj: object) -> None:
-        """Free the gradient, the graph or the optimizer state that a part of a model keeps."""
+        """Free the gradient or the graph that a model's array keeps."""
 
     def plan_cache(self, ordinal: int) -> PlanCache | None:
         """Its cuFFT plans on the device."""

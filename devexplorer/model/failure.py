@@ -88,6 +88,9 @@ class Step:
     is_evaluating: bool = False  # the model is in eval mode
     is_in_comprehension: bool = False  # or in a generator, whose results die with the error
     batch_size: int | None = None  # or the number of prompts
+    sequences_per_prompt: int = 1  # its beams, or the sequences that it returns
+    model: Prose | None = None  # the variable that names what it trains
+    optimizer_type: Text | None = None
     is_checkpointing: bool = False
     # The variable that names the model, if that has a method to turn on gradient checkpointing.
     checkpointable: Prose | None = None
@@ -130,8 +133,9 @@ class MemoryFailure:
     # Of `roles`: what the failed step did not use, activations aside; what only its error holds.
     spare_roles: tuple[RoleTotal, ...] = ()
     error_roles: tuple[RoleTotal, ...] = ()
-    trainable_bytes: int = 0  # of the failed step's model
+    trainable_bytes: int = 0  # of the weights that the failed step trains
     hidden_weight_bytes: int = 0  # of other models, which only outputs and earlier errors hold
     groups: tuple[Group, ...] = ()  # the largest that the failed step was not using
+    state_group: Group | None = None  # whose deletion frees its optimizer's state, and no model
     keepers: tuple[Keeper, ...] = ()
     pins: tuple[Pin, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from devexplorer.model.fields import Keyword, Prose, Text
+from devexplorer.model.fields import Keyword, Text
 
 FLAX_NNX = "flax.nnx"
 Change = Literal[
@@ -12,7 +12,8 @@ Change = Literal[
     "evaluation batch",
     "checkpointing",
     "lean optimizer",
-    "fused optimizer",
+    "fused AdamW",
+    "compile",
     "reduce logits",
     "offload logits",
 ]
@@ -23,7 +24,6 @@ class Trainer:
     """The trainer that ran a failed step, with its settings. Part of the snapshot format."""
 
     library: Keyword
-    variable: Prose | None = None
     is_evaluating: bool = False
     gathered_bytes: int = 0  # of predictions, which its evaluation loop keeps on the GPU
     batch_size: int | None = None
@@ -48,8 +48,7 @@ class Library(NamedTuple):
 
 # The edits for a loop of the user's own, and wherever a library has no argument for the change.
 PLAIN_EDITS: Mapping[Change, str] = {
-    "lean optimizer": "torch.optim.Adafactor(model.parameters())",
-    "fused optimizer": "torch.optim.AdamW(model.parameters(), fused=True)",
+    "lean optimizer": "torch.optim.Adafactor({model}.parameters())",
     "checkpointing": "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
 }
 # The functions of accelerate and Lightning that fork a notebook, whatever the start method is.
@@ -77,9 +76,9 @@ LIBRARIES = {
             "evaluation batch": "TrainingArguments(per_device_eval_batch_size={batch})",
             "checkpointing": "TrainingArguments(gradient_checkpointing=True)",
             "lean optimizer": 'TrainingArguments(optim="adafactor")',
-            "fused optimizer": 'TrainingArguments(optim="adamw_torch_fused")',
+            "fused AdamW": 'TrainingArguments(optim="adamw_torch_fused")',
             "reduce logits": "Trainer(preprocess_logits_for_metrics=lambda logits, labels:"
-            " logits.argmax(-1))",
+            " (logits[0] if isinstance(logits, tuple) else logits).argmax(-1))",
             "offload logits": "TrainingArguments(eval_accumulation_steps=1)",
         },
     ),
@@ -92,13 +91,10 @@ LIBRARIES = {
         edits={
             "batch": "DataLoader(batch_size={batch})\nTrainer(accumulate_grad_batches={steps})",
             "evaluation batch": "DataLoader(batch_size={batch})",
-            "lean optimizer": "def configure_optimizers(self):"
-            " return torch.optim.Adafactor(self.parameters())",
-            "fused optimizer": "def configure_optimizers(self):"
-            " return torch.optim.AdamW(self.parameters(), fused=True)",
+            "lean optimizer": "torch.optim.Adafactor(self.parameters())  # in configure_optimizers",
         },
     ),
-    FLAX_NNX: Library("jax", (FLAX_NNX,)),
+    FLAX_NNX: Library("jax", (FLAX_NNX,), edits={"compile": "step = nnx.jit(step)"}),
 }
 
 

@@ -13,10 +13,12 @@ _LONGEST = 1000
 _ENTERED = ("__main__", "accelerate", "lightning", "tests", "torch", "transformers")
 
 
-def inventory():
+def inventory(names=None):
     """For each path from a variable: the object's identity, and a tensor's memory and values."""
     found, seen = {}, set()
-    pending = [item for item in user_variables().items() if item[0] not in ("releases", "had")]
+    variables = user_variables()
+    names = (variables.keys() & (names or variables)) - {"releases", "had"}
+    pending = [(name, variables[name]) for name in sorted(names)]
     while pending:
         path, obj = pending.pop()
         if isinstance(obj, torch.Tensor):
@@ -31,7 +33,7 @@ def inventory():
 
 def lost_since(earlier):
     """The paths that now lead nowhere, or to something else."""
-    now = inventory()
+    now = inventory(earlier)
     return [path for path, was in earlier.items() if now.get(path) != was]
 
 

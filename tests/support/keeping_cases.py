@@ -51,6 +51,10 @@ ENDINGS = {
     "an interrupt": ("exec('raise KeyboardInterrupt')", "recovered_model[0].weight"),
     "the model": ("net", "recovered_model[0].weight"),
     "a tuple": ("(net, opt, loss)", "recovered_model[0].weight"),
+    "a copy of its state": (
+        "{'best': {k: v.clone() for k, v in net.state_dict().items()}, 'opt': opt}",
+        "recovered_model['0.weight']",
+    ),
     "its state": ("(net.state_dict(), opt.state)", "recovered_model['0.weight']"),
 }
 
@@ -125,6 +129,22 @@ class KeepingCases:
             notebook.run("del net")
         notebook.choose(next_step(report), "del recovered_model")
         assert notebook.value(USED) < 0.02
+
+    def test_a_backbone_outlives_the_constructor_that_it_was_given_to(self, notebook):
+        notebook.run(
+            "class Classifier(nn.Module):\n"
+            "    def __init__(self, body): super().__init__(); self.parts = body, heavy(1.1)"
+        )
+        notebook.follow(notebook.fail("classifier = Classifier(mlp())").fix)
+        assert notebook.value(f"[mlp_learns(recovered_model), {USED} < 0.1]") == [True, True]
+
+    def test_free_keeps_a_parameter_and_an_output_s_metrics(self, notebook):
+        notebook.run(FIT + "nn.Parameter(torch.ones(9, device=DEVICE)), block(0.1)")
+        notebook.run("fit(lambda net, *_: {'model': net, 'accuracy': 0.9})")
+        notebook.follow("%gpu free")
+        assert notebook.value("[len(recovered_model) > 1, len(recovered_model_2)]") == [True, 9]
+        assert notebook.value("[result['accuracy'] for result in Out.values()]") == [0.9]
+        assert notebook.value(USED) == pytest.approx(0.1, abs=0.02)
 
     def test_a_kept_model_replaces_no_variable_and_all_drops_it(self, notebook):
         notebook.run(FIT + "recovered_model = ['mine']")

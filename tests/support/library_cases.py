@@ -5,7 +5,7 @@ A subclass provides `notebook`, a `Notebook`.
 
 import pytest
 
-from tests.support.notebook import edit, prose
+from tests.support.notebook import edit, next_step, prose
 
 USED = "torch.cuda.memory_allocated() / CARD"
 FEATURES = """
@@ -110,7 +110,7 @@ class LibraryCases:
         )
         lab.run("length = 8 * int(1.3 * largest(lambda n: step(8 * n)))")
         trainer = "trainer = hf_trainer(model, rows(2, length), max_steps=1, **{})"
-        lab.run(trainer)
+        lab.run(trainer + "\nmodel.eval();")  # as from_pretrained leaves it
         finding = lab.fail("trainer.train()" if loop == "a Trainer" else "step(length).backward()")
         assert (finding.code, "ivide" in finding.fix) == ("oom-too-large", False)
         lab.follow(finding.fix)
@@ -119,6 +119,7 @@ class LibraryCases:
             lab.run(trainer.format(typed(finding, "Training")))
         else:
             lab.choose(finding.fix, "model.gradient_checkpointing_enable()")
+            lab.run("step(length).backward()")
         assert lab.value("trainer_learns(trainer)")
 
     def test_an_evaluation_that_gathers_logits(self, lab):
@@ -163,7 +164,7 @@ class LibraryCases:
             "opt = torch.optim.AdamW(model.parameters(), fused=True)"
         )
         lab.run("model(tokens(1, 4)).sum().backward()")
-        lab.run("%gpu free\nbeside = block(1 - torch.cuda.memory_allocated() / CARD - 0.165)")
+        lab.run("%gpu free\nbeside = block(1 - torch.cuda.memory_allocated() / CARD - 0.162)")
         finding = lab.fail("opt.step(); len(beside)")
         assert (finding.code, "`old` holds" in finding.summary) == ("oom-leak", True)
 
@@ -258,6 +259,23 @@ class LibraryCases:
         lab.run(f"def train(): lit_trainer(**{trainer}).fit(lit, loader(16, {share}, **{data}))")
         assert lab.value(f"{data}['batch_size'] * {trainer}['accumulate_grad_batches']") == 16
         assert lab.value("lit_learns(lit, train)")
+
+    def test_free_leaves_the_user_s_optimizer_that_a_hidden_module_wraps(self, lab):
+        lab.run(
+            "net = Segmenter().net; opt = torch.optim.AdamW(net.parameters())\n"
+            "def fit():\n    lit = Segmenter(); lit.net, lit.head = net, heavy(0.05)\n"
+            "    lit.configure_optimizers = lambda: opt\n"
+            "    lit_trainer().fit(lit, loader(2, 0.001))\n    return lit.to(DEVICE)"
+        )
+        lab.run("fit()")
+        assert "as `recovered_model`" in lab.follow("%gpu free")
+        assert lab.value("len(opt.state)") == 4
+
+    def test_a_kept_model_s_list_of_outputs_can_be_emptied(self, lab):
+        lab.run("def fit(): lit = Segmenter(); lit.outputs = [block(0.1) for _ in range(3)]; 1 / 0")
+        lab.kernel.attempt("fit()")
+        lab.choose(next_step(lab.follow("%gpu free")), "recovered_model.outputs.clear()")
+        assert lab.value(USED) < 0.02
 
     def test_free_drops_the_optimizer_that_a_lightning_module_holds(self, lab):
         lab.run(

@@ -97,6 +97,43 @@ class TrainingCases:
         notebook.run(cell.format(1 / divisor(finding)))
         assert notebook.value("encoder[-1][0].bias.grad is not None")
 
+    def test_a_graph_that_a_later_cell_backpropagates_through_stays(self, notebook):
+        notebook.run("generator, critic = mlp(), mlp(); fake = generator(inputs(0.3))")
+        notebook.follow(notebook.fail("critic(inputs(0.8)).mean().backward()").fix)
+        assert "\n    fake.detach_()" not in notebook.run("%gpu free").stdout
+        notebook.run("critic(fake).mean().backward()")
+        assert notebook.value("generator[-1][0].bias.grad is not None")
+
+    def test_a_teacher_is_not_charged_for_gradients(self, notebook):
+        notebook.run(
+            "teacher = heavy(0.5).eval(); model = mlp()\n"
+            "opt = torch.optim.AdamW(model.parameters())\n"
+            "def step(share):\n"
+            "    with torch.no_grad(): target = teacher(torch.ones(1, 8 * WIDTH, device=DEVICE))\n"
+            "    (model(inputs(share)) - target[:, :WIDTH]).square().mean().backward()\n"
+            "    opt.step()\n"
+            "step(0.1)"
+        )
+        finding = notebook.fail("step(0.6)")
+        assert finding.code == "oom-too-large"
+        notebook.follow(finding.fix)
+        notebook.run(f"step(0.6 / {divisor(finding)})")
+
+    def test_a_local_model_that_keeps_its_outputs(self, notebook):
+        notebook.run(
+            "class Net(nn.Module):\n"
+            "    def __init__(self): super().__init__(); self.body, self.outs = mlp(), []\n"
+            "    def forward(self, x): self.outs.append(self.body(x)[:, 0])\n"
+            "def train():\n    model = Net()\n    for _ in range(40): model(inputs(0.04))"
+        )
+        finding = notebook.fail("train()")
+        assert "`model.outs` in train() holds" in finding.summary
+        report = notebook.follow(finding.fix)
+        assert "did not come back" not in report
+        notebook.choose(next_step(report), "recovered_model.outs[:] =")
+        assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.1
+        assert notebook.value("mlp_learns(recovered_model.body)")
+
     def test_a_leak_in_a_comprehension(self, notebook):
         cell = "model = mlp(); losses = [model(inputs(0.04)).mean(){} for _ in range(40)]"
         finding = notebook.fail(cell.format(""))
@@ -221,8 +258,7 @@ class TrainingCases:
         assert sum(roles.values()) <= 1
         notebook.follow(finding.fix)
         if cure == "Adafactor":
-            notebook.run("del scheduler")
-            notebook.choose(finding.fix, "del opt")
+            notebook.choose(finding.fix, "del opt, scheduler")
             notebook.run(f"opt = {edit(finding.fix, 'torch.optim.Adafactor')}")
         else:
             notebook.choose(finding.fix, cure)

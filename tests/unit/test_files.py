@@ -47,7 +47,7 @@ def test_an_out_of_memory_error_that_an_earlier_release_saved_gets_today_s_safe_
     old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
     failure = old["memory_failure"]
     failure["groups"] = [failure.pop("unused")]
-    assert "Divide the batch size by 2." in finding.fix
+    assert "Divide the batch size by 3." in finding.fix
     failure["trainable_bytes"] -= failure["groups"][0]["bytes"]
     del failure["step"]["is_optimizer_fixed"]  # which only chose between two forms of a fix
     assert [keeper.pop("use") for keeper in failure["keepers"]] == ["unused"]

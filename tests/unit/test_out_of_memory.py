@@ -121,9 +121,7 @@ RESULTS = Keeper("outs", "outs", "arrays", "torch", 70 * GIB, arrays=70, use="co
 GRAPHS = replace(RESULTS, keeps_graph=True, graph_bytes=RESULTS.bytes, passes=40)
 OPTIMIZING = {"parameter": 20, "gradient": 20, "optimizer state": 38}
 ROOMY = {"parameter": 17, "gradient": 17, "optimizer state": 34}
-HUGGING_FACE = Trainer(
-    "transformers", "trainer", batch_size=12, eval_batch_size=16, accumulation_steps=2
-)
+HUGGING_FACE = Trainer("transformers", batch_size=12, eval_batch_size=16, accumulation_steps=2)
 
 
 def under(trainer, **step):
@@ -177,12 +175,28 @@ CASES = {
     "Adam's state under Lightning": (
         optimizing(OPTIMIZING, Trainer("lightning"), has_partial_state=True),
         "oom-model-too-large",
-        "configure_optimizers(self): return torch.optim.Adafactor(",
+        "Adafactor(self.parameters())  # in configure_optimizers",
     ),
     "the copy that foreach makes, under a Trainer": (
-        optimizing(ROOMY, HUGGING_FACE),
+        optimizing(ROOMY, HUGGING_FACE, optimizer_type="AdamW"),
         "oom-model-too-large",
         'optim="adamw_torch_fused"',
+    ),
+    "the copy that foreach makes, for another optimizer than AdamW": (
+        optimizing(ROOMY, HUGGING_FACE, optimizer_type="SGD"),
+        "oom-model-too-large",
+        "#     foreach=False",
+    ),
+    "one prompt, with many sequences": (
+        machine(
+            1,
+            0.5,
+            78,
+            step=Step("generation", 0.5, batch_size=1, sequences_per_prompt=90),
+            roles={"kv cache": 70},
+        ),
+        "oom-too-large",
+        "num_return_sequences to at most 30.",
     ),
     "an optimizer that is lean already": (
         optimizing({"parameter": 38, "gradient": 38, "optimizer state": 0.1}, has_foreach=False),

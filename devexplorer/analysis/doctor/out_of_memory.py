@@ -6,12 +6,11 @@ from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.memory.budget import Budget, by_role
 from devexplorer.analysis.memory.causes import find_cause
 from devexplorer.analysis.memory.causes.cause import Setting
-from devexplorer.analysis.memory.letting_go import PLURALS
+from devexplorer.analysis.memory.letting_go import PLURALS, delete
 from devexplorer.analysis.steps import Edit, Fix
-from devexplorer.model.failure import Step
+from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
-from devexplorer.model.variable_paths import is_name
 
 OUT_OF_MEMORY_CODES = (
     "oom-leak",
@@ -49,22 +48,20 @@ def out_of_memory(machine: Machine) -> Iterator[Finding]:
         "error",
         f"{opening} memory on {device.label}{_PHASES[failure.step.phase]}: {cause.what}",
         " ".join(filter(None, [cause.why, _figures(budget), _roles(budget)])),
-        [*cause.fix, *_new_optimizer(failure.step)],
+        [*cause.fix, *_new_optimizer(failure)],
         cause.needs_restart,
     )
 
 
-def _new_optimizer(step: Step) -> Fix:
+def _new_optimizer(failure: MemoryFailure) -> Fix:
     """Whatever the cause, an optimizer whose first step failed raises a KeyError from then on."""
-    if not step.has_partial_state:
+    if not failure.step.has_partial_state:
         return []
-    trainer = step.trainer
-    thing, name = ("Trainer", trainer.variable) if trainer else ("optimizer", step.optimizer)
+    thing = "Trainer" if failure.step.trainer else "optimizer"
     text = f"The optimizer has only a part of its state and cannot go on, so make a new {thing}."
-    if not (name and is_name(name)):
+    if (group := failure.state_group) is None:
         return [Edit(text)]
-    freeing = "With the model in a variable of its own, this frees the old one:"
-    return [Edit(f"{text} {freeing}", f"del {name}\n%gpu free")]
+    return [Edit(f"{text} This frees the old one, and keeps the model:", delete(group).code)]
 
 
 def _figures(budget: Budget) -> str:

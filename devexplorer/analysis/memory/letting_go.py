@@ -1,6 +1,6 @@
 """The steps that make variables let go of memory, for a finding's fix and for `%gpu free`.
 
-Detaching a graph keeps every value, so it is code. To delete or clear is the user's choice.
+To detach a loss, or what the failed code makes again, is code. The rest is the user's choice.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,7 @@ from devexplorer.model.units import size, some
 from devexplorer.model.variable_paths import as_typed, is_path
 
 _MOST_NAMED = 3
+_LOSS_BYTES = 4096  # one number, or a few
 PLURALS: dict[Role, str] = {
     "parameter": "parameters",
     "gradient": "gradients",
@@ -66,18 +67,26 @@ def let_go(keepers: Iterable[Keeper], least_bytes: float) -> Fix:
         is_detached = keeper.keeps_graph and keeper.form in codes and is_path(path)
         if is_detached:
             code = _with_imports(codes[keeper.form].format(path))
-            # Only a flat list's views can be replaced with no variable or record being replaced.
-            # And code that reads the tensor may mean to backpropagate through it.
-            if (keeper.has_views and keeper.form != "arrays") or keeper.use == "read":
-                text = f"If you do not need the graph of `{keeper.path}`, this keeps its values:"
-                choices.append(Edit(text, code))
-            else:
+            if _is_safe_to_detach(keeper):
                 detaching.append(Run(code))
+            else:
+                text = f"If no gradient has to flow through `{keeper.path}`, this frees its graph:"
+                choices.append(Edit(text, code))
         rest = keeper.bytes - keeper.graph_bytes * is_detached
         if rest >= least_bytes or not is_detached:
             choices.append(_removal(keeper, rest, is_detached=is_detached))
-    opening = [Note("This frees the graphs, and keeps the values:")] * bool(detaching)
+    opening = [
+        Note("This frees the graphs. The values stay, but no gradient flows through them:")
+    ] * bool(detaching)
     return [*opening, *detaching, *choices]
+
+
+def _is_safe_to_detach(keeper: Keeper) -> bool:
+    """Later code may backpropagate through any other tensor, and would silently stop learning."""
+    if keeper.has_views and keeper.form != "arrays":  # it would replace a variable or a record
+        return False
+    are_losses = keeper.bytes and keeper.bytes - keeper.graph_bytes <= _LOSS_BYTES * keeper.arrays
+    return keeper.use != "read" if keeper.use else bool(are_losses)
 
 
 def _typed(keeper: Keeper) -> str:

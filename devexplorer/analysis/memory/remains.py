@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from devexplorer.analysis.memory.letting_go import delete, free_magic, holds, let_go
 from devexplorer.analysis.memory.pools import grow_on_demand
 from devexplorer.analysis.steps import FREE, Fix, Run, as_cell
-from devexplorer.model.failure import Group, Keeper
+from devexplorer.model.failure import CONTAINERS, Group, Keeper
 from devexplorer.model.identity import HOST
 from devexplorer.model.memory import FFT_PLANS
 from devexplorer.model.records import Machine
@@ -47,13 +47,22 @@ def what_remains(
 def _variables(
     keepers: Sequence[Keeper], group: Group | None, least: float, *, is_host: bool
 ) -> Iterator[tuple[int, str]]:
+    lists = list(filter(_is_a_list_within, keepers))
     graphs = [keeper for keeper in keepers if keeper.keeps_graph and keeper.function is None]
     if (held := sum(keeper.bytes for keeper in graphs)) >= least:
         names = [f"`{keeper.path}`" for keeper in graphs]
         sentence = f"{holds(names)} {size(held)} of activations, for a backward pass."
         yield held, with_steps(sentence, [*let_go(graphs, least), free_magic(is_host=is_host)])
+    elif lists and 2 * lists[0].bytes >= (group.bytes if group else 0):
+        steps = [*let_go(lists[:1], least), free_magic(is_host=is_host)]
+        yield lists[0].bytes, with_steps("To free more:", steps)
     elif group:
         yield group.bytes, with_steps("To free more:", [delete(group, is_host=is_host)])
+
+
+def _is_a_list_within(keeper: Keeper) -> bool:
+    """Such as a model's list of outputs, which can be emptied without deleting the model."""
+    return keeper.form in CONTAINERS and keeper.path != keeper.variable and not keeper.function
 
 
 def _pools(machine: Machine, found_bytes: int) -> Iterator[tuple[int, str]]:

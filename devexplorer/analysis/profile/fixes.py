@@ -1,7 +1,7 @@
 """What to do about each way of losing time."""
 
 from devexplorer.analysis.steps import Edit, Fix, Note, Restart, Run
-from devexplorer.model.training import FLAX_NNX
+from devexplorer.model.training import FLAX_NNX, LIBRARIES
 
 ANY = ""
 _KEEP_THE_LOSS = Edit("In place of losses.append(float(loss)), write:", "losses.append(loss)")
@@ -82,7 +82,7 @@ _FIXES: dict[str, dict[str, Fix]] = {
         FLAX_NNX: [
             Edit(
                 "Compile the whole step, and give it the model and the optimizer as arguments:",
-                "step = nnx.jit(step)",
+                LIBRARIES[FLAX_NNX].edits["compile"],
             )
         ],
     },

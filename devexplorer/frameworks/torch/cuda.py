@@ -6,6 +6,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -210,15 +211,15 @@ class Torch(TorchBackend):
         )
         return is_constructor or name in ("from_pretrained", "deepcopy")
 
-    def is_bare_weights(self, obj: object, path: str) -> bool:
-        """`state_dict` marks what it returns."""
-        return type(obj) is OrderedDict and "_metadata" in vars(obj)
+    def is_bare_weights(self, obj: Any, path: str) -> bool:
+        """A parameter that is no layer's, or a `state_dict` or a copy of one."""
+        if type(obj) not in (dict, OrderedDict):
+            return is_a(type(obj), self._torch.nn.Parameter) and "param_groups" not in path
+        has_weights = any(type(key) is str and key.endswith("weight") for key in islice(obj, 16))
+        return has_weights and is_a(type(next(iter(obj.values()))), self._torch.Tensor)
 
     def drop_training_state(self, obj: Any) -> None:
-        tensor = self._torch.Tensor
-        if is_a(type(obj), self._torch.optim.Optimizer):
-            obj.state.clear()
-        elif is_a(type(obj), tensor):
+        if is_a(type(obj), tensor := self._torch.Tensor):
             with self._torch._C.DisableTorchFunction():
                 if tensor.is_leaf.__get__(obj):
                     tensor.grad.__set__(obj, None)

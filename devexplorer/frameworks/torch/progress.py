@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks.base import Progress
-from devexplorer.frameworks.inert import instance_dict, is_a, locals_of
+from devexplorer.frameworks.inert import instance_dict, is_a, locals_of, native
 from devexplorer.model.failure import Step
 
 _GENERATION = "transformers.generation."
@@ -39,9 +39,7 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
 
     modules, optimizers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
     if generating := [call.scope for call in calls if call.module.startswith(_GENERATION)]:
-        prompts = (n for scope in generating if type(n := scope.get("batch_size")) is int)
-        share = _share_generated(torch, generating)
-        return Progress(Step("generation", share, batch_size=next(prompts, None)))
+        return Progress(_generation(torch, generating))
     if any(c.module == "torch.autograd" and c.function in ("backward", "grad") for c in calls):
         return Progress(Step("backward"))
     is_in_closure = bool(optimizers) and not functions.isdisjoint(_CLOSURES)
@@ -57,24 +55,27 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
 
 
 def _forward(torch: Any, modules: list[Any], calls: list[_Call]) -> Progress:
-    layers = (instance_dict(layer) for layer, _ in _in_order(torch, modules[0], set()))
+    layers = [instance_dict(layer) for layer, _ in _in_order(torch, modules[0], set())]
+    shape = _input_shape(torch, calls)
+    # PyTorch's recurrent and attention layers take the sequence first by default.
+    is_one_sequence = shape[1:2] == (1,) and any(own.get("batch_first") is False for own in layers)
     hooks = (hook for own in layers for name in _HOOKS for hook in own.get(name, {}).values())
     step = Step(
         "forward",
         _share_of_layers(torch, modules, by_width=True),
         is_evaluating=instance_dict(modules[0]).get("training") is False,
-        batch_size=_batch_size(torch, calls),
+        batch_size=1 if is_one_sequence else next(iter(shape), None),
     )
     return Progress(step, hooks=tuple(hooks))
 
 
-def _batch_size(torch: Any, calls: list[_Call]) -> int | None:
-    """The length of the first tensor that the outermost model or step was given."""
+def _input_shape(torch: Any, calls: list[_Call]) -> tuple[int, ...]:
+    """That of the first batch that the outermost model or step was given."""
     given = next((list(call.scope.values()) for call in calls if call.function in _FORWARD), [])
     for _ in range(_DEEPEST_BATCH):
         given = [item for each in given for item in _items(each)]
     shapes = (each.shape for each in given if type(each) is torch.Tensor and not each.is_nested)
-    return next((int(shape[0]) for shape in shapes if len(shape) > 1), None)
+    return next((tuple(shape) for shape in shapes if len(shape) > 1), ())
 
 
 def _items(obj: Any) -> list[Any]:
@@ -93,7 +94,13 @@ def _optimizer_step(torch: Any, optimizer: Any) -> Step:
         group.get("foreach", False) is not False and not group.get("fused")
         for group in own["param_groups"]
     )
-    return Step("optimizer step", share, has_partial_state=is_partial, has_foreach=has_foreach)
+    return Step(
+        "optimizer step",
+        share,
+        optimizer_type=native(type, "__name__", type(optimizer)),
+        has_partial_state=is_partial,
+        has_foreach=has_foreach,
+    )
 
 
 def _in_order(torch: Any, module: Any, seen: set[int]) -> Iterator[tuple[Any, bool]]:
@@ -144,9 +151,12 @@ def _share_with_state(torch: Any, optimizer: Any) -> float | None:
     return done / max(trainable, done) if done else None
 
 
-def _share_generated(torch: Any, scopes: list[dict[str, Any]]) -> float | None:
+def _generation(torch: Any, scopes: list[dict[str, Any]]) -> Step:
+    prompts = next((n for scope in scopes if type(n := scope.get("batch_size")) is int), None)
     for scope in reversed(scopes):
         longest = instance_dict(scope.get("generation_config")).get("max_length")
         if type(longest) is int and type(tokens := scope.get("input_ids")) is torch.Tensor:
-            return min(int(tokens.shape[-1]) / longest, 1.0)
-    return None
+            share = min(int(tokens.shape[-1]) / longest, 1.0)
+            each = max(int(tokens.shape[0]) // prompts, 1) if prompts else 1
+            return Step("generation", share, batch_size=prompts, sequences_per_prompt=each)
+    return Step("generation", batch_size=prompts)

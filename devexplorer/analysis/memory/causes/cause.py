@@ -33,6 +33,6 @@ def clean_up(budget: Budget, *growing: Keeper) -> Fix:
     graphs = [k for k in budget.failure.keepers if k.keeps_graph and k not in growing]
     if sum(k.bytes for k in (*graphs, *growing) if k.keeps_graph) < budget.least:
         graphs = []
-    # A small graph may be one that the user means to backpropagate through. A second name has none.
+    # A small graph is not worth a line, but a second name for a large one has no bytes at all.
     graphs = [k for k in graphs if not 0 < k.bytes < budget.least / 10 or k.use == "assigned"]
     return [*let_go([*growing, *graphs], budget.least), FREE]

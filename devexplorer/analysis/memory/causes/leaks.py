@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.memory.budget import Budget, is_growing
 from devexplorer.analysis.memory.causes.cause import Cause, clean_up
-from devexplorer.analysis.memory.causes.sizes import smaller_step
+from devexplorer.analysis.memory.causes.sizes import need_and_room, smaller_step
 from devexplorer.analysis.memory.letting_go import PLURALS, delete, holds, is_mostly_graphs
 from devexplorer.analysis.steps import FREE, Edit, FixStep, Note
 from devexplorer.model.failure import Group, Keeper
@@ -14,6 +14,7 @@ from devexplorer.model.units import count, size
 
 # From this share of what was allocated, something that grows is the cause whatever else is true.
 _LEAK_SHARE = 0.25
+_MOST_SHRINKING = 32  # a step that must be smaller than this is no real choice
 _NO_GRAD = Edit("If the loop does not train, put it under torch.no_grad() instead.")
 
 
@@ -66,11 +67,10 @@ def growing_leak(budget: Budget, *, has_other_room: bool) -> Cause | None:
 def _keep_less(keeper: Keeper) -> Edit:
     if keeper.form == "cache":
         return Edit(f"Let `{keeper.path}` cache fewer results:", "@functools.lru_cache(maxsize=1)")
-    examples = " (.item(), .argmax(1).cpu())" * (keeper.framework == "torch")
     return Edit(
-        f"Store less in `{keeper.path}`: reduce each result to what you need, such as a metric or"
-        f" the predictions, and keep that on the host{examples}. Whole results would take more"
-        f" than {size(keeper.bytes)} of host RAM."
+        f"Store less in `{keeper.path}`: keep only what you need of each result, such as a metric"
+        " or the predicted classes, and keep that on the host or on disk. Whole results would take"
+        f" more than {size(keeper.bytes)} of host RAM."
     )
 
 
@@ -173,7 +173,9 @@ def _choices(budget: Budget, group: Group) -> list[FixStep]:
     """They follow the release, which has by then given the failed call's own model a variable."""
     if group.function:
         return []
-    if group.is_added_to or budget.failure.step.phase not in ("forward", "backward", "generation"):
+    has_batch = budget.failure.step.phase in ("forward", "backward", "generation")
+    wanted, room = need_and_room(budget)
+    if group.is_added_to or not has_batch or wanted > _MOST_SHRINKING * room:
         return [delete(group)]
     return [delete(group), Note("If you do need it, make the step smaller."), *smaller_step(budget)]
 

@@ -47,21 +47,25 @@ def _leaner_training(budget: Budget, room: int) -> Edit:
     is_stepping = step.phase == "optimizer step"
     fits_without_the_copy = budget.fixed + 4 * budget.request < room * _NEARLY_ALL
     if is_stepping and step.has_foreach and step.share_done and fits_without_the_copy:
-        if step.trainer or step.has_partial_state or not step.optimizer:
-            text = "Use a fused optimizer, which makes no copy of the weights:"
-            return Edit(text, edit_for("fused optimizer", step.trainer))
-        return Edit(
-            "Have the optimizer update one weight at a time, with no copy of them all:",
-            f'for group in {step.optimizer}.param_groups: group["foreach"] = False',
-        )
+        return _without_foreach(step)
     # Until its first step has come far enough, the size of its state is unknown.
     is_lean = bool(step.share_done or not is_stepping) and budget.fixed < weights + 1.25 * trainable
     if not is_lean and weights + 1.5 * trainable < room:
         return Edit(
             "Use an optimizer that keeps almost no state, and tune its learning rate again:",
-            edit_for("lean optimizer", step.trainer),
+            edit_for("lean optimizer", step.trainer).format(model=step.model or "model"),
         )
     return Edit("Train fewer weights (freeze layers, or use LoRA), or hold the model in bfloat16.")
+
+
+def _without_foreach(step: Step) -> Edit:
+    """It stays the user's optimizer, with its own arguments."""
+    if step.optimizer_type == "AdamW" and (code := edit_for("fused AdamW", step.trainer)):
+        return Edit("Use the fused AdamW, which makes no copy of the weights:", code)
+    text = "Have the optimizer update one weight at a time, with no copy of them all."
+    if step.trainer or step.has_partial_state or not step.optimizer:
+        return Edit(f"{text} Add this to its arguments:", "foreach=False")
+    return Edit(text, f'for group in {step.optimizer}.param_groups: group["foreach"] = False')
 
 
 def _other_room(budget: Budget, *, is_recovered: bool = True) -> Fix:
@@ -79,7 +83,7 @@ def _other_room(budget: Budget, *, is_recovered: bool = True) -> Fix:
     return steps
 
 
-def _need_and_room(budget: Budget) -> tuple[int, int]:
+def need_and_room(budget: Budget) -> tuple[int, int]:
     """What the whole step needs, and what it can have on another try."""
     room = budget.made + budget.room + budget.hidden + sum(k.bytes for k in budget.leftovers)
     to_come = budget.recovered
@@ -96,16 +100,16 @@ def _batch_size(step: Step) -> int | None:
 
 
 def too_large(budget: Budget) -> Cause:
-    step, (wanted, room) = budget.failure.step, _need_and_room(budget)
+    step, (wanted, room) = budget.failure.step, need_and_room(budget)
     thing = "the work" if step.phase is None and not step.trainer else "the batch"
     if step.phase == "generation" and budget.roles["kv cache"] * 2 >= budget.made:
         thing = "the KV cache"
-    elif step.phase and _batch_size(step) == 1:
+    elif step.phase and _batch_size(step) == 1 == step.sequences_per_prompt:
         thing = "even a batch of 1"
     edits: Fix = smaller_step(budget)
     if room < _SMALLEST_BLOCK:
         edits = [Edit("There is next to no room for any work: delete what you no longer need.")]
-    if step.is_evaluating and budget.builds_graph:
+    if step.phase == "forward" and step.is_evaluating and budget.builds_graph:
         text = "The model is in eval mode, yet keeps a graph. If you do not train it, run it under:"
         edits = [Edit(text, "with torch.no_grad():"), Note("Otherwise:"), *edits]
     why = f"It needs roughly {size(wanted)}, and there is room for {size(room)}."
@@ -114,7 +118,7 @@ def too_large(budget: Budget) -> Cause:
 
 def smaller_step(budget: Budget) -> list[Edit]:
     """The edits that make the failed step fit, in the terms of the library that ran it."""
-    step, (wanted, room) = budget.failure.step, _need_and_room(budget)
+    step, (wanted, room) = budget.failure.step, need_and_room(budget)
     divisor, batch = max(math.ceil(_MARGIN * wanted / max(room, 1)), 2), _batch_size(step)
     if step.phase is None and not step.trainer:
         return [Edit(f"Divide the batch, or the arrays' size, by {divisor}.")]
@@ -158,15 +162,22 @@ def _smaller_batch(step: Step, batch: int | None, divisor: int) -> Edit:
 
 def _smaller_sample(budget: Budget, divisor: int) -> list[Edit]:
     step = budget.failure.step
+    if step.sequences_per_prompt > 1:
+        most = max(step.sequences_per_prompt // divisor, 1)
+        return [Edit(f"Lower num_beams and num_return_sequences to at most {most:,}.")]
     if step.phase == "generation":
         return [Edit(f"Make the prompt and max_new_tokens together {divisor} times shorter.")]
     shorter = f"make each input {divisor} times smaller: fewer tokens, or fewer pixels."
     is_training = budget.builds_graph or step.phase == "backward"
     # Recomputing a layer needs its largest tensor again, with a gradient beside it.
-    if step.is_checkpointing or not is_training or 2 * budget.request > _need_and_room(budget)[1]:
+    if step.is_checkpointing or not is_training or 2 * budget.request > need_and_room(budget)[1]:
         return [Edit(shorter.capitalize())]
     code = edit_for("checkpointing", step.trainer)
     if step.checkpointable and code == edit_for("checkpointing", None):
         code = f"{step.checkpointable}.{CHECKPOINTING_METHOD}()"
+        code += (
+            f"\n{step.checkpointable}.train()  # it works only in training mode"
+            * step.is_evaluating
+        )
     text = "Turn on gradient checkpointing, which recomputes activations in the backward pass:"
     return [Edit(text, code), Edit(f"Or {shorter}")]

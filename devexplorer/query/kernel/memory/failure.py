@@ -88,19 +88,21 @@ def _with_holders(failure: MemoryFailure, found: Found, usage: Usage) -> MemoryF
         )
         for group in find_groups(found, spare)
     )
+    trained = _trained_weights(found, in_step)
+    of_the_model = find_groups(found, (storage for storage in used if storage.role in MODEL_ROLES))
+    of_the_state = (g for g in of_the_model if g.role == "optimizer state" and not g.weight_bytes)
     is_hidden, error = hidden_test(found), found.mask_of(lambda _kind, name: name == LAST_ERROR)
     return replace(
         failure,
-        step=_with_model(failure.step, found, in_step, used),
+        step=replace(_with_model(failure.step, found, in_step, used), model=_model_of(trained)),
         spare_roles=totals([storage for storage in spare if storage.role != "activation"]),
         error_roles=totals([s for s in found.storages if error and s.owners == error]),
-        trainable_bytes=sum(
-            s.bytes for s in used if s.role == "parameter" and s.best.ref.is_trainable
-        ),
+        trainable_bytes=sum(storage.bytes for storage in trained),
         hidden_weight_bytes=sum(
             s.bytes for s in spare if s.role in WEIGHT_ROLES and is_hidden(s) and s.owners != error
         ),
         groups=tuple(groups),
+        state_group=next((group for group in of_the_state if not group.function), None),
         keepers=tuple(keepers),
         pins=tuple(find_pins(found)),
     )
@@ -137,6 +139,24 @@ def _objects_in_step(found: Found, usage: Usage, keepers: list[Keeper]) -> set[i
     return found.references.reached_from(id(r.target) for r in found.references.roots if is_used(r))
 
 
+def _trained_weights(found: Found, in_step: set[int]) -> list[Storage]:
+    """Those that an optimizer or a graph holds. A teacher's may require gradients, and get none."""
+    references = found.references
+    optimizers = (
+        key for key in in_step if "param_groups" in instance_dict(references.objects[key])
+    )
+    groups = (id(instance_dict(references.objects[key])["param_groups"]) for key in optimizers)
+    held = found.storages_of(references.reached_from([*groups, *(in_step & references.nodes)]))
+    return [s for s in held if s.role == "parameter" and s.best.ref.is_trainable]
+
+
+def _model_of(weights: list[Storage]) -> str | None:
+    """The variable or local that names these weights, if it is a model."""
+    roots = (storage.best.route.root for storage in weights[:1])
+    named = (root for root in roots if (root.is_global or root.function) and is_model(root.target))
+    return next((root.typed(root.path) for root in named), None)
+
+
 def _with_model(step: Step, found: Found, in_step: set[int], storages: list[Storage]) -> Step:
     """With the state of checkpointing, and the batch size if only the activations tell it."""
     shapes = [v.ref.shape for s in storages if s.role == "activation" for v in s.views]
@@ -144,10 +164,12 @@ def _with_model(step: Step, found: Found, in_step: set[int], storages: list[Stor
     batched = [shape for shape in shapes if len(shape) > 2] or [s for s in shapes if len(s) > 1]
     usual = Counter(shape[0] for shape in batched).most_common(1)
     models = list(filter(is_model, map(found.references.objects.__getitem__, in_step)))
-    switchable = (each for each in models if class_attribute(type(each), CHECKPOINTING_METHOD))
+    switchable = [each for each in models if class_attribute(type(each), CHECKPOINTING_METHOD)]
+    modes = [instance_dict(each).get("training") for each in switchable]
     return replace(
         step,
         batch_size=step.batch_size or (usual[0][0] if usual else None),
+        is_evaluating=step.is_evaluating or (step.phase == "backward" and set(modes) == {False}),
         is_checkpointing=any(
             instance_dict(m).get("gradient_checkpointing") is True for m in models
         ),

@@ -1,5 +1,6 @@
 """Finds the models that only outputs and tracebacks hold, and keeps them under new variables."""
 
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import GRADIENT_STEP, ArrayRef
-from devexplorer.frameworks.inert import class_names, native
+from devexplorer.frameworks.inert import class_names, locals_of, native
 from devexplorer.model.memory import HIDDEN_ROOTS
 from devexplorer.query.kernel.memory.references import GRAPH_STEP
 from devexplorer.query.kernel.memory.roots import has_readable_locals
@@ -17,6 +18,7 @@ from devexplorer.query.kernel.memory.search import Found
 from devexplorer.query.kernel.namespace import namespaces
 
 _NAME = "recovered_model"
+_UNFINISHED = ("self", "memo")  # the new model, and the parts that `deepcopy` has made
 _MOST_VARIABLES = 4  # more models than this share one list
 
 _Address = tuple[str, int]
@@ -28,7 +30,7 @@ class HiddenModel(NamedTuple):
     model: object
     owners: int  # a mask
     parts: set[int]  # the ids of the objects below it that nothing visible holds
-    kept: set[int]  # those of them that stay with it
+    kept: set[int]  # the ids of those that stay with it
 
 
 class KeptModel(NamedTuple):
@@ -54,13 +56,12 @@ def hidden_models(found: Found) -> list[HiddenModel]:
         if not weights[key] <= covered:
             covered |= weights[key]
             hidden = {part for part in parts[key] if not found.masks[part] & shown}
-            kept = {part for part in hidden if found.roles.get(part) != "optimizer state"}
-            # A `TrainState` is immutable, so its optimizer's state stays with it.
-            is_mutable = all(r.framework == "torch" for r in finder.refs(hidden - kept))
+            state = {part for part in hidden if found.roles.get(part) == "optimizer state"}
+            if any(ref.framework != "torch" for ref in finder.refs(state)):
+                state = set()  # a `TrainState` is immutable, so its optimizer's state stays with it
+            kept = (hidden - state) | finder.graphs_of_views(hidden)
             model = found.references.objects[key]
-            models.append(
-                HiddenModel(model, found.masks[key], hidden, kept if is_mutable else hidden)
-            )
+            models.append(HiddenModel(model, found.masks[key], hidden, kept))
     return models
 
 
@@ -79,8 +80,11 @@ class _Finder:
         return self._by_type[id(kind)]
 
     def _is_bare_weights(self, key: int) -> bool:
-        obj, path = self._references.objects[key], self._found.routes[key].path
-        names = {each.name for each in self._adapters if each.is_bare_weights(obj, path)}
+        """Only the user's own: a library's frames have lists of any model's parameters."""
+        obj, route = self._references.objects[key], self._found.routes[key]
+        if not (route.root.function or route.root.kind == "output"):
+            return False
+        names = {each.name for each in self._adapters if each.is_bare_weights(obj, route.path)}
         return bool(names) and all(ref.framework in names for ref in self.refs(self.parts([key])))
 
     def _is_building(self, frame: FrameType | None) -> bool:
@@ -108,7 +112,22 @@ class _Finder:
         # The locals are roots too, but only their frames tell what was being built.
         hidden = (r for r in self._references.roots if r.kind in HIDDEN_ROOTS and r.wording == "{}")
         reached = self._references.reached_from((id(root.target) for root in hidden), follows)
-        return list(filter(is_whole, reached))
+        frames = (self._references.objects[key] for key in reached)
+        given = [id(each) for f in frames if type(f) is FrameType for each in self._given_to(f)]
+        return list(filter(is_whole, reached | self._references.reached_from(given, follows)))
+
+    def _given_to(self, frame: FrameType) -> list[object]:
+        """The arguments of the call that began to build a model, such as a trained backbone."""
+        if not self._is_building(frame) or self._is_building(frame.f_back):
+            return []
+        arguments, scope = inspect.getargs(frame.f_code), locals_of(frame)
+        names = (*arguments.args, arguments.varargs, arguments.varkw)
+        return [scope[name] for name in names if name in scope and name not in _UNFINISHED]
+
+    def graphs_of_views(self, keys: set[int]) -> set[int]:
+        """A view cannot be detached in place, so what its graph saved stays."""
+        views = (key for key in keys if any(ref.is_view for ref in self.refs([key])))
+        return self._references.reached_from(views, lambda _key, step: step is not GRADIENT_STEP)
 
     def parts(self, keys: Iterable[int]) -> set[int]:
         return self._references.reached_from(

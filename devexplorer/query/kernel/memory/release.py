@@ -136,8 +136,10 @@ def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
 
 
 def _advice(found: Found) -> _Advice:
-    groups = (group for group in find_groups(found, found.storages) if group.function is None)
-    return find_keepers(found), next(groups, None)
+    """Of the large groups, first one whose deletion loses no model."""
+    groups = [group for group in find_groups(found, found.storages) if group.function is None]
+    large = (group for group in groups if group.bytes >= groups[0].bytes / 4)
+    return find_keepers(found), min(large, key=lambda g: g.weight_bytes > 0, default=None)
 
 
 def _remains(found: Machine, pools: Machine, advice: _Advice) -> Remains:

@@ -1,12 +1,14 @@
 """Decides which outputs and tracebacks a release drops, and which models it keeps."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.model.memory import RootKind
+from devexplorer.frameworks.inert import is_a
 from devexplorer.query.kernel.memory.models import (
+    HiddenModel,
     KeptModel,
     assign_variables,
     hidden_models,
@@ -15,7 +17,7 @@ from devexplorer.query.kernel.memory.models import (
 from devexplorer.query.kernel.memory.ownership import sum_by_owner
 from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.query.kernel.memory.scan import hidden_test
-from devexplorer.query.kernel.memory.search import Found
+from devexplorer.query.kernel.memory.search import Found, Owner
 from devexplorer.query.kernel.memory.storages import Storage
 from devexplorer.query.kernel.state import another_thread_may_use_the_gpu
 
@@ -30,17 +32,19 @@ class Plan:
     kept: list[KeptModel]
     drops: list[Callable[[], object]]
     models: list[object]
-    parts: list[object]  # of the models that lose their gradients, graphs and optimizers
+    arrays: list[object]  # of those models, which lose their gradients and graphs
+    states: list[dict[Any, Any]]  # of the optimizers that those models hold
 
     def carry_out(self) -> None:
         assign_variables(self.kept, self.models)  # first, so that an interrupt loses none
         for drop in self.drops:
             drop()
-        # That thread's own variables cannot be seen, and it may be training one of these.
-        for adapter in () if another_thread_may_use_the_gpu() else imported_adapters():
-            for part in self.parts:
-                adapter.drop_training_state(part)
-        self.drops, self.models, self.parts = [], [], []
+        for adapter in imported_adapters():
+            for array in self.arrays:
+                adapter.drop_training_state(array)
+        for state in self.states:
+            dict.clear(state)
+        self.drops, self.models, self.arrays, self.states = [], [], [], []
 
 
 def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Plan, list[Storage]]:
@@ -48,41 +52,57 @@ def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Pla
     hidden, models = list(filter(hidden_test(found), found.storages)), hidden_models(found)
     arrays = {view.key for storage in hidden for view in storage.views}
     here = [each for each in models if not each.kept.isdisjoint(arrays)]
-    staying = set().union(*(each.kept for each in models)) if keep_models else set()
-    free = [storage for storage in hidden if all(v.key not in staying for v in storage.views)]
-    amounts = Counter[int]()
-    for storage in free:
-        amounts[storage.owners] += storage.bytes
-    gains = dict(zip(found.owners, sum_by_owner(amounts, len(found.owners)), strict=False))
+    staying = set().union(*(each.kept for each in models if keep_models))
+    free = [storage for storage in hidden if not _is_among(storage, staying)]
+    # Another thread's own variables cannot be seen, and it may be training one of these.
+    strips = keep_models and not another_thread_may_use_the_gpu()
+    below = found.references.reached_from(id(each.model) for each in here if keep_models)
+    gains = _by_owner(found, (storage for storage in free if not _is_among(storage, below)))
     # To drop an output that is just a model loses nothing, and lets `del` free that model.
     ids = {id(each.model) for each in here}
-    only_models = {(r.kind, r.owner) for r in found.references.roots if id(r.target) in ids}
+    only_models = {
+        (root.kind, root.owner) for root in found.references.roots if id(root.target) in ids
+    }
 
-    def is_dropped(n: int, kind: RootKind, name: str) -> bool:
-        has_model, gain = any(each.owners >> n & 1 for each in here), gains.get((kind, name), 0)
-        if ran_out and name == LAST_ERROR:  # it would hold whatever the next try replaces
-            return True
-        if kind == "traceback" or not keep_models:
-            return has_model or gain >= (_LEAST_GAIN if kind == "output" else 1)
-        return gain >= _LEAST_GAIN or (kind, name) in only_models
+    def is_dropped(n: int, owner: Owner) -> bool:
+        has_model, gain = any(each.owners >> n & 1 for each in here), gains.get(owner, 0)
+        if owner[0] == "traceback":  # after running out, it would hold what the next try replaces
+            return has_model or gain > 0 or (ran_out and owner[1] == LAST_ERROR)
+        return gain >= _LEAST_GAIN or (owner in only_models if keep_models else has_model)
 
-    owners = {owner: 1 << n for n, owner in enumerate(found.owners) if is_dropped(n, *owner)}
+    owners = {owner: 1 << n for n, owner in enumerate(found.owners) if is_dropped(n, owner)}
     dropped = sum(owners.values())
-    # A model on another device would go with its traceback too.
-    kept = [
-        each for each in models if keep_models and (each.owners & dropped or id(each.model) in ids)
+    roots = [
+        root for root in found.references.roots if root.drop and (root.kind, root.owner) in owners
     ]
-    roots = [r for r in found.references.roots if r.drop and (r.kind, r.owner) in owners]
+    # A model on another device would go with its traceback too.
+    kept = [m for m in models if keep_models and (m.owners & dropped or id(m.model) in ids)]
     plan = Plan(
-        dropped=tuple(dict.fromkeys(root.owner for root in roots)),
-        kept=name_models(found, kept),
-        drops=[root.drop for root in roots if root.drop],
-        models=[each.model for each in kept],
-        parts=[
-            found.references.objects[key]
-            for each in kept
-            for key in each.parts
-            if not found.masks[key] & ~dropped
-        ],
+        tuple(dict.fromkeys(root.owner for root in roots)),
+        name_models(found, kept),
+        [root.drop for root in roots if root.drop],
+        [each.model for each in kept],
+        *_training_state(found, kept if strips else []),
     )
-    return plan, [storage for storage in free if not storage.owners & ~dropped]
+    return plan, [s for s in free if (strips if _is_among(s, below) else not s.owners & ~dropped)]
+
+
+def _is_among(storage: Storage, keys: set[int]) -> bool:
+    return any(view.key in keys for view in storage.views)
+
+
+def _by_owner(found: Found, storages: Iterable[Storage]) -> dict[Owner, int]:
+    amounts = Counter[int]()
+    for storage in storages:
+        amounts[storage.owners] += storage.bytes
+    return dict(zip(found.owners, sum_by_owner(amounts, len(found.owners)), strict=False))
+
+
+def _training_state(found: Found, models: list[HiddenModel]) -> tuple[list[object], list[Any]]:
+    """Their arrays, and their optimizers' states. Nothing visible holds any of them."""
+    objects = found.references.objects
+    arrays = [
+        objects[key] for each in models for key in each.parts & found.references.arrays.keys()
+    ]
+    states = (objects[key] for each in models for key in each.parts - each.kept)
+    return arrays, [state for state in states if is_a(type(state), dict)]

@@ -205,4 +205,5 @@ def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
     wording = f"local `{{}}` of `{function}()` in {owner}"
     for name, value in locals_of(frame).items():
         users = function if is_users else None
-        yield Root("traceback", owner, name, value, rank + (not is_users), wording, function=users)
+        is_second = not is_users or function == "forward"  # whose `self` has a better name outside
+        yield Root("traceback", owner, name, value, rank + is_second, wording, function=users)

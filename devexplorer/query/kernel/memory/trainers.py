@@ -23,7 +23,6 @@ def read_trainer(found: Found, frames: list[FrameType]) -> Trainer | None:
             storages = found.storages_of(found.references.reached_from(gathered))
             return Trainer(
                 name,
-                found.name_of(trainer),
                 is_evaluating=bool(loops),
                 gathered_bytes=sum(storage.bytes for storage in storages),
                 **{field: _setting(trainer, path) for field, path in library.settings.items()},
