@@ -37,6 +37,7 @@ def growing_leak(budget: Budget, *, has_other_room: bool) -> Cause | None:
         if is_growing(keeper, in_backward=failure.step.phase == "backward")
         and (keeper.keeps_graph or not is_crowded)
     ]
+    growing = [keeper for keeper in growing if keeper.bytes >= growing[0].bytes / 100]
     held = sum(keeper.bytes for keeper in growing)
     is_enough = held >= budget.least and budget.is_enough(held)
     if not held or not (is_enough or held >= budget.allocated * _LEAK_SHARE):

@@ -176,7 +176,7 @@ def _smaller_sample(budget: Budget, divisor: int) -> list[Edit]:
     if step.checkpointable and code == edit_for("checkpointing", None):
         code = f"{step.checkpointable}.{CHECKPOINTING_METHOD}()"
         code += (
-            f"\n{step.checkpointable}.train()  # it works only in training mode"
+            f"\n{step.checkpointable}.train();  # it works only in training mode"
             * step.is_evaluating
         )
     text = "Turn on gradient checkpointing, which recomputes activations in the backward pass:"
