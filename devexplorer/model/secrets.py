@@ -6,59 +6,39 @@ a pattern is bounded or ends its match, so masking takes time in proportion to t
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
+
+from devexplorer.model.secret_names import (
+    ARGUMENT_NAME,
+    CERTAIN_NAME,
+    SETTING_NAME,
+    compiled,
+    name_before_a_secret,
+)
+from devexplorer.model.secret_strings import parts
 
 MASK = "***"
 
-_SERVICES = (
-    "api|access|auth|secret|private|session|refresh|license|account|subscription|bot"
-    "|hf|hub|huggingface|wandb|kaggle|comet|openai|anthropic|github|gitlab|slack|aws|azure"
-)
-_VOCABULARY = ("pad", "bos", "eos", "unk", "sep", "cls", "mask", "start", "end", "stop", "next")
 _QUOTE = r"""\\?['"]"""  # IPython escapes the quotes in the cell that a magic gets
-_IN_THE_ENVIRONMENT = rf"(?:%(?:set_)?env |env', '|export |environ(?:\[|\.setdefault\(){_QUOTE})"
-_CERTAIN_NAME = (
-    r"pass(?:word|wd|phrase)|secret|credentials?|authorization|cookie"
-    r"|(?<![a-z])(?:pwd?|db_?pass)|(?-i:_PASS)"
-    rf"|(?:{_SERVICES})[_-]?(?:key(?:[_-]?id)?|token)"
-    rf"|{_IN_THE_ENVIRONMENT}\w{{0,60}}(?:key|token|pass|_pat|auth)"
-)
-# How a secret's name ends. A "token" is more often a tokenizer's, and a "key" a dictionary's.
-_NAME = (
-    rf"(?:{_CERTAIN_NAME}|(?P<key>key)"
-    rf"|(?P<token>{''.join(f'(?<!{word}[_-])' for word in _VOCABULARY)}token))"
-)
-# So after those two names, the value must look the part too.
-_FITS_NAME = (
-    r"(?(token)(?=[\w.+/=~:-]{8}))"
-    r"(?(key)(?=[\w-]{0,40}?(?=[a-z]{0,15}[0-9])[a-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-))"
-)
-# In input("Password: "), the quote after the name closes a string.
-_OPENING = (
-    rf"""[rbfu]{{0,2}}(?P<quote>\\?(?P<triple>"{{3}}|'{{3}})|{_QUOTE}"""
-    r"(?![)\]]{1,9}(?:[\s.,;:]|$)|,?\s))"
-)
-# A string's content. The line may have been cut before its end.
-_CONTENT = r"(?P<secret>(?:(?!(?P=quote))(?:\\.|.|(?(triple)\n|(?!))))+)"
-_SETTING = rf"{_NAME}(?:=|(?(key)(?!))(?(token)(?!)): (?!bearer |basic ))"
-_UNQUOTED = rf"""{_FITS_NAME}(?P<secret>[^\s'"&;\\$={{(\[][^\s'"&;\\]*)"""
-_PYTHON_VALUE = (
-    r"(?:[a-z_]{1,80}|[a-z]{0,40}[_.][\w.]{0,80}|[a-z]{1,40}[0-9])[,()\[\]}]"
-    r"|(?:self|args|config|cfg|tokenizer)\.|(?:None|True|False|str|bytes|bool)\b|[rbfu]{1,2}['\"]"
-)
+_UNQUOTED = r"""(?P<secret>[^\s'"&;|<>\\$={(\[][^\s'"&;\\]*)"""
 _WORD_START = r"(?:\\n|(?<![a-z0-9]))"
 _LONG_WORD = r"(?P<secret>[\w+/-]{24,}={0,2})(?![\w+/(-])"  # but not a class that is called
+_DEEPEST_STRING = 3  # as in JSON, in a string, in a cell that a magic gets
 
-_STRING = re.compile(rf"({_QUOTE})(?:(?!\1).)+(\1|$)", re.MULTILINE)
-_HASH = re.compile(r"(?=[A-Za-z]{0,31}[0-9])(?:[a-z0-9]{32}|[A-Z0-9]{32})")
-_UNBROKEN = re.compile(r"[A-Za-z0-9]{14}")
+_HASH = re.compile(r"(?=[A-Za-z]{0,31}[0-9])(?:[a-z0-9]{32}|[A-Z0-9]{32}|[a-f0-9]{24})")
+_UNBROKEN = re.compile(r"[A-Za-z0-9]{14,}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+")
+_SPOKEN = re.compile(r"(?i)(?=....|.[aeiou].)[^aeiou]{0,3}(?:[aeiouy]{1,3}[^aeiouy]{0,4}){1,9}")
 _LONGEST_RANDOM_SYLLABLE = 2.9  # on average. Random text has 2, and names have 4 or more
 _MOST_RANDOM_UNDERSCORES = 0.1  # as a share of the characters
+_HUGGING_FACE_LETTERS = 34
+# A string is given to a name or a call by one of these signs.
+_ANY_GIVING, _ANY_QUOTE = re.compile("[:=(,]"), re.compile("['\"]")
 # Whatever a rule matches has one of these. Most names and keys have none, and skip the rules.
 _ANY_SIGN = re.compile(
     r"[:=(]|--| -[pu]|login |env |Bearer |(?=[a-z]{0,9}[A-Z0-9])[A-Za-z0-9]{10}|[a-z]{14}"
+    r"|(?i:key|token) "
 )
 
 
@@ -67,19 +47,31 @@ def _whole(secret: str) -> str:
     return MASK + "\n" * secret.count("\n")
 
 
-def _each_string(arguments: str) -> str:
-    return _STRING.sub(rf"\1{MASK}\2", arguments)
+def _is_mostly_words(text: str) -> bool:
+    """Whether half of it is in words that one could say."""
+    words = (each for each in _SYLLABLE.findall(text) if not each.isupper())
+    return 2 * sum(len(word) for word in words if _SPOKEN.fullmatch(word)) >= len(text)
+
+
+def _unless_words(rest: str) -> str:
+    """The mask for what follows `hf_`. But `hf_DistilBertForMaskedLM` is a variable."""
+    return rest if len(rest) != _HUGGING_FACE_LETTERS and _is_mostly_words(rest) else MASK
 
 
 def _if_random(word: str) -> str:
     """The mask for a word that a generator made. A name, a path or a C++ symbol stays."""
-    if word.startswith("_Z") or word.isdigit() or not _UNBROKEN.search(word):
+    if word.startswith("_Z") or word.isdigit():
         return word
     if _HASH.search(word):
         return word if "/" in word else MASK  # a folder of a cache, or a commit in a URL
     syllables = _SYLLABLE.findall(word)
-    is_choppy = sum(map(len, syllables)) < _LONGEST_RANDOM_SYLLABLE * len(syllables)
-    return MASK if is_choppy and word.count("_") < _MOST_RANDOM_UNDERSCORES * len(word) else word
+    is_random = (
+        any(run not in (run.lower(), run.upper()) for run in _UNBROKEN.findall(word))
+        and sum(map(len, syllables)) < _LONGEST_RANDOM_SYLLABLE * len(syllables)
+        and word.count("_") < _MOST_RANDOM_UNDERSCORES * len(word)
+        and not _is_mostly_words(word)
+    )
+    return MASK if is_random else word
 
 
 class _Rule(NamedTuple):
@@ -90,9 +82,10 @@ class _Rule(NamedTuple):
 
 
 _SHAPES = (
+    _Rule(rf"{_WORD_START}(?-i:hf_)(?P<secret>[a-z0-9]{{16,}})", _unless_words),
     _Rule(
-        rf"{_WORD_START}(?-i:hf_|api_org_|gh[pousr]_|gsk_|r8_|npm_|KGAT_|[sr]k_live_)"
-        r"(?P<secret>[a-z0-9]{16,})"
+        rf"{_WORD_START}(?-i:api_org_|gh[pousr]_|gsk_|r8_|npm_|KGAT_|[sr]k_live_)"
+        r"(?P<secret>[a-z0-9]{16,})",
     ),
     _Rule(
         rf"{_WORD_START}(?-i:sk-|github_pat_|glpat-|xox[a-z]-|nvapi-|pypi-|xai-|pplx-|wandb_v1_"
@@ -106,34 +99,25 @@ _SHAPES = (
 _URLS = (
     _Rule(r"""://(?P<secret>[^\s/'"]{1,200}|[^\s/:'"]{0,200}:[^\s'"]{1,200})@"""),
     _Rule(
-        r"[?&][\w-]{0,40}(?:token|key|keyid|secret|sig|signature|credential|auth|password)="
+        rf"[?&][\w-]{{0,40}}{SETTING_NAME}="
         r"""(?P<secret>[^\s'"&{][^\s'"&]*)"""
     ),
     _Rule(r"(?:hooks\.slack\.com/|/api/webhooks/|api\.telegram\.org/bot)(?P<secret>[\w/:-]{12,})"),
 )
+# Values without quotes. `secret_strings.py` finds those that have them.
 _NAMED = (
-    # password = "...", os.environ["HF_TOKEN"] = "..." and {"api_key": "..."}
+    _Rule(rf"(?:{name_before_a_secret('=')}|{CERTAIN_NAME}: (?!bearer |basic |token )){_UNQUOTED}"),
     _Rule(
-        rf"{_NAME}(?:{_QUOTE}\]?|: ?(?:str|bytes|Optional\[str\]|str \| None))? {{0,40}}"
-        rf"(?:[:=!]?=|:) {{0,40}}(?:\(\s{{0,80}})?{_OPENING}{_FITS_NAME}{_CONTENT}"
-    ),
-    # os.getenv("HF_TOKEN", "...") and add_argument("--api-key", default="...")
-    _Rule(
-        rf"(?:(?:get|set|getenv|putenv|setdefault|header)\({_QUOTE}|(?<![\w-])--|(?=environ))"
-        rf"[\w.-]{{0,60}}?{_NAME}"
-        rf"{_QUOTE},\s{{0,80}}(?:type=str, )?(?:default=)?{_OPENING}(?!-){_FITS_NAME}{_CONTENT}"
-    ),
-    # The strings in login("me", "...") and auth=("me", "..."), but not in an inner call.
-    _Rule(
-        r"(?:login|authenticate|auth|set_password|set_api_key|(?:save|auth|access)_token)(?: ?= ?)?"
-        r"""\((?P<secret>(?:"[^"\n]{0,999}"|'[^'\n]{0,999}'|[^()\[\]]){1,300})""",
-        _each_string,
-    ),
-    _Rule(
-        rf"""(?:%(?:set_)?env |env', ')\w{{0,60}}(?:{_CERTAIN_NAME}|key|token)[ =]{{1,9}}"""
+        rf"""(?:%(?:set_)?env |env', ')\w{{0,60}}{SETTING_NAME}[ =]{{1,9}}(?:{_QUOTE})?"""
         r"""(?P<secret>[^\s'"$={][^\n'"\\]*)"""
     ),
-    _Rule(rf"(?<![\w-])--[\w.-]{{0,60}}?{_NAME} {{1,9}}(?!-)(?:{_QUOTE})?{_UNQUOTED}"),
+    _Rule(rf"export \w{{0,60}}{SETTING_NAME}=(?:{_QUOTE})?{_UNQUOTED}"),
+    _Rule(
+        rf"(?<![\w-])--[\w.-]{{0,60}}?{name_before_a_secret(f' {{1,9}}(?!-)(?:{_QUOTE})?')}"
+        + _UNQUOTED
+    ),
+    # In a sentence, the word after a key's name has no digit.
+    _Rule(rf"{CERTAIN_NAME}(?:(?<=key)|(?<=token)) (?=\w\S{{7}})(?=\S{{0,40}}[0-9]){_UNQUOTED}"),
     _Rule(
         r"(?:wandb login (?:--[\w-]{1,20} ){0,3}|(?:docker login|sshpass)[^\n]{0,99}? -p ?"
         r"""|curl[^\n]{0,200}? (?:-u|--user) ['"]?)(?P<secret>[^\s'"\\${-][^\s'"\\]*)"""
@@ -143,24 +127,22 @@ _NAMED = (
 _EVERYWHERE = (*_URLS, *_NAMED, *_SHAPES)
 _RANDOM_WORD = _Rule(rf"(?:\\n|(?<![\w+/-])){_LONG_WORD}", _if_random)
 
-_IN_MESSAGES = (*_EVERYWHERE, _Rule(_SETTING + _UNQUOTED), _RANDOM_WORD)
-# In connect(password=password), the value is a variable.
-_IN_CODE = (*_EVERYWHERE, _Rule(rf"{_SETTING}(?!{_PYTHON_VALUE}){_UNQUOTED}"), _RANDOM_WORD)
-# A UUID or a CUDA kernel's name looks random too, but unlike a dictionary's key it is not quoted.
-_IN_NAMES = (*_EVERYWHERE, _Rule(_SETTING + _UNQUOTED), _Rule(_QUOTE + _LONG_WORD, _if_random))
+_IN_MESSAGES = (*_EVERYWHERE, _RANDOM_WORD)
+# A token that was pasted without its quotes is still a token.
+_IN_PYTHON = (*_URLS, *_SHAPES, _RANDOM_WORD)
+_IN_A_SHELL = (_Rule(rf"{CERTAIN_NAME} {{1,9}}(?!-)(?:{_QUOTE})?{_UNQUOTED}"),)
+# A UUID, a host's name or a CUDA kernel's looks random too, but unlike a dictionary's key it is not
+# quoted. Nor is a variable that `globals()` made, which starts its path.
+_VARIABLE = r"^(?=[0-9a-f]{40}\b|[a-z0-9]{0,12}(?-i:[A-Z]))(?=[a-z0-9]+(?:$|[.\[]))"
+_IN_NAMES = (*_EVERYWHERE, _Rule(f"(?:{_QUOTE}|{_VARIABLE}){_LONG_WORD}", _if_random))
 
 # In a command line, any token or key is taken for a secret, whatever its value.
-_ARGUMENT_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|signature"
-    r"|(?:api|access|auth|private|secret)key"
-    r"|(?<![a-z])(?:keys?|pass|pwd?|auth|authorization|bearer|cookie|sig))(?:[_-]id)?"
-)
-_SECRET_OPTION = rf"--?[\w.-]{{0,60}}{_ARGUMENT_NAME}"
-_WHOLE_ARGUMENT = (_Rule(rf"(?s)^[\w.+-]{{0,80}}{_ARGUMENT_NAME}=(?P<secret>.+)"),)
+_SECRET_OPTION = rf"--?[\w.-]{{0,60}}{ARGUMENT_NAME}"
+_WHOLE_ARGUMENT = (_Rule(rf"(?s)^[\w.+-]{{0,80}}{ARGUMENT_NAME}=(?P<secret>.+)"),)
 _IN_COMMANDS = (
     _Rule(r"""\b(?:bearer|basic) (?P<secret>[^\s'"]+)"""),
     _Rule(rf"(?<!\S){_SECRET_OPTION} (?!-)(?P<secret>\S+)"),
-    _Rule(rf"""{_ARGUMENT_NAME}(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?(?P<secret>[^\s'"&]+)"""),
+    _Rule(rf"""{ARGUMENT_NAME}(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?(?P<secret>[^\s'"&]+)"""),
     _Rule(r"(?<![\w/.+-])(?=[a-z+]{0,200}[0-9])(?P<secret>[a-z0-9+]{32,})"),
     *_IN_MESSAGES,
 )
@@ -168,17 +150,20 @@ _IN_COMMANDS = (
 
 def without_secrets(text: str) -> str:
     """An error's message, or any other free text."""
-    return _masked(text, _IN_MESSAGES)
+    return _text(text, _IN_MESSAGES)
 
 
 def code_without_secrets(code: str) -> str:
-    """One line of a cell or a script, or many. The lines keep their numbers."""
-    return _masked(code, _IN_CODE)
+    """One line of a cell or a script, or many. The lines keep their numbers.
+
+    In Python, only a string or a comment is masked for its name: `password=word` names a variable.
+    """
+    return _masked(_by_part(code, without_secrets, is_code=True), _IN_PYTHON)
 
 
 def name_without_secrets(name: str) -> str:
     """A name, an identifier, or the path to a file or a variable."""
-    return _masked(name, _IN_NAMES)
+    return _text(name, _IN_NAMES)
 
 
 def arguments_without_secrets(arguments: Iterable[str]) -> str:
@@ -187,17 +172,46 @@ def arguments_without_secrets(arguments: Iterable[str]) -> str:
     for word in arguments:
         is_secret = is_secret and not word.startswith("--")  # an option may take several values
         words.append(MASK if is_secret else _masked(word, _WHOLE_ARGUMENT))
-        is_secret = is_secret or bool(_compiled(_SECRET_OPTION).fullmatch(word))
-    return _masked(" ".join(words), _IN_COMMANDS)
+        is_secret = is_secret or bool(compiled(_SECRET_OPTION).fullmatch(word))
+    return _text(" ".join(words), _IN_COMMANDS)
 
 
 def has_secret(text: str) -> bool:
     return without_secrets(text) != text
 
 
+def _text(text: str, rules: tuple[_Rule, ...]) -> str:
+    return _masked(_strings(text, _DEEPEST_STRING), rules)
+
+
+def _strings(text: str, depth: int) -> str:
+    """The text without the strings that are secrets, also in its other strings."""
+    if not (depth and _ANY_QUOTE.search(text) and _ANY_GIVING.search(text)):
+        return text
+    return _by_part(text, partial(_strings, depth=depth - 1), is_code=False)
+
+
+def _by_part(text: str, mask_text: Callable[[str], str], *, is_code: bool) -> str:
+    masks = {"secret": _whole, "text": mask_text, "command": _command}
+    pieces: list[str] = []
+    done = 0
+    for start, end, kind in parts(text, is_code=is_code):
+        pieces += text[done:start], masks[kind](text[start:end])
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _command(line: str) -> str:
+    return _replaced(without_secrets(line), _IN_A_SHELL)
+
+
 def _masked(text: str, rules: tuple[_Rule, ...]) -> str:
-    for rule in rules if _ANY_SIGN.search(text) else ():
-        text = _compiled(rule.pattern).sub(partial(_replacement, rule), text)
+    return _replaced(text, rules) if _ANY_SIGN.search(text) else text
+
+
+def _replaced(text: str, rules: tuple[_Rule, ...]) -> str:
+    for rule in rules:
+        text = compiled(rule.pattern).sub(partial(_replacement, rule), text)
     return text
 
 
@@ -205,9 +219,3 @@ def _replacement(rule: _Rule, match: re.Match[str]) -> str:
     start, end = match.span("secret")
     text = match.string
     return text[match.start() : start] + rule.mask(match["secret"]) + text[end : match.end()]
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """Compiled on first use, which importing this module should not wait for."""
-    return re.compile(pattern, re.IGNORECASE | re.ASCII)

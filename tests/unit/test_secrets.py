@@ -69,6 +69,42 @@ def test_a_token_is_known_by_its_shape(token):
         "password: @",
         "get_ipython().run_line_magic('env', 'NEPTUNE_KEY @')",
         r"""get_ipython().run_cell_magic('time', '', 'x = "a"\nlogin(\'@\')\npassword = \'@\'')""",
+        'API_KEY: Final = "@"',
+        'def connect(password: Optional[str] = "@", host="db"):',
+        'user, password = "@", "@"',
+        'password, port = "@", 5; host = "db"',
+        'password = os.getenv("PW") or "@"',
+        'password = os.getenv("OTHER", "@")',
+        'password = "@" if is_test else "@"',
+        'password = SecretStr("@")',
+        'z = (login(password=  # why\n"@") or ones("a"))',
+        '    password="@", host="db",',
+        'HF_TOKEN_WRITE = "@"',
+        'api_key_2 = "@"',
+        'neptune_token = "@"',
+        'API_KEYS = ["@", "@"]',
+        'API_KEYS = {\n    "first": "@",\n    "second": "@",\n}',
+        'os.environ["MYKEY"] = "@"',
+        '%env NEPTUNE_KEY="@"',
+        'get("https://files.example/a?oauth=@")',
+        "!curl -H 'Authorization: token @' https://files.example",
+        'os.environ.update(NEPTUNE_KEY="@")',
+        'train()  # it\'s not password = "@"',
+        '%time login("@")',
+        "!ngrok authtoken @",
+        "!ngrok config add-authtoken @",
+        "!aws configure set aws_secret_access_key @",
+        "out = !vault login password @ | head",
+        'os.system("ngrok authtoken @")',
+        # The first line of a %%bash or a %%writefile cell.
+        "export NEPTUNE_KEY=@",
+        "huggingface-cli login --token @",
+        "HF_TOKEN=@ python train.py",
+        "NEPTUNE_TOKEN=@",
+        "password=@",
+        "    password: @",
+        "RANK=0 python train.py --token @",
+        "    --token=@ \\",
         'password = "@',  # a file may have a line that was cut
         'login("@',
     ],
@@ -85,6 +121,27 @@ def test_a_secret_of_several_lines_leaves_the_others_their_numbers():
     shown = code_without_secrets("\n".join(code))
     assert not has_leaked(shown)
     assert shown.split("\n")[len(code) - 1 :] == ["train()"]
+
+
+@pytest.mark.parametrize("token", ["Hugging Face", "Weights & Biases", "Comet"])
+def test_a_token_may_be_the_name_of_a_variable(token):
+    assert not has_leaked(name_without_secrets(f"{TOKENS[token]}[0].grad"))
+
+
+def test_a_token_of_full_length_is_masked_even_if_it_reads_like_words():
+    assert without_secrets("hf" + "_" + "Fake" * 8 + "Ab") == "hf_***"
+
+
+@pytest.mark.parametrize("name", ["passphrase", "HF_TOKEN_WRITE", "accessKey2", "db_pass"])
+def test_a_name_is_known_everywhere(name):
+    assert code_without_secrets(f"{name} = 'sesame'") == f"{name} = '***'"
+    assert without_secrets(f"GET /runs?{name}=sesame&a=1") == f"GET /runs?{name}=***&a=1"
+    assert masked(f"serve --{name} sesame") == f"serve --{name} ***"
+
+
+def test_a_message_may_quote_code_after_an_apostrophe():
+    said = "The users' file can't run connect(host='db', password='{}')"
+    assert without_secrets(said.format(PASSWORD)) == said.format("***")
 
 
 def test_in_a_message_a_password_is_not_taken_for_a_variable():
@@ -120,6 +177,22 @@ def test_in_a_message_a_password_is_not_taken_for_a_variable():
         'columns = ["token", "label_of_token", "password", "username"]',
         "def connect(password: str, token: str | None = None):",
         'url = "https://huggingface.co/api/models?search=bert&limit=5"',
+        "new_token=generated_ids",
+        "ms_per_token=elapsed_ms/n",
+        "pw=W//2",
+        "y = conv(x, ph=1, pw=2)",
+        "%timeit conv(x, ph=1, pw=2)",
+        "secret=torch.randn(3)",
+        "password=args.password",
+        'invert(placeholder_token="my-cat-toy", class_token="prepend_cls")',
+        'from_pretrained("Cohere2MoeForAI/c4ai-command-r-v01")',
+        'SummaryWriter("runs/Jan01_12-00-00_host/lr0p001bs32ep10seed1")',
+        "hf_DistilBertForMaskedLM = Ernie4_5_VLMoeMoeTopKRouter",
+        'HF_TOKEN_PATH = "~/.token"; password_prompt = "Who goes there?"',
+        'if password and mode == "train":',
+        'connect(password, host="db")',
+        'parser.add_argument("--api-key", help="where to find it")',
+        "!gcloud auth login",
         "%env CUDA_VISIBLE_DEVICES=0,1",
         "%env TOKENIZERS_PARALLELISM=false",
         "!python train.py --tokenizer gpt2 --max-tokens 512 --token $HF_TOKEN",
@@ -138,6 +211,9 @@ def test_ordinary_code_stays(line):
         f"/nix/store/{'0a1z' * 8}-cuda/lib/libcudart.so.12",
         "state['model.layers.0.self_attn.q_proj.weight']",
         "batch['token_type_ids']",
+        "hf_DistilBertForMaskedLM.weight",
+        "runs['lr0p001bs32ep10seed1wd0p1']",
+        "the api_key argument is missing",
         "the first pass: an unexpected token came",
     ],
 )
@@ -159,6 +235,16 @@ def test_ordinary_names_and_messages_stay(name):
         "--",
         "sk-",
         "?a",
+        "(",
+        "a,",
+        "secret_",
+        "token",
+        "a b\n",
+        "=!",
+        "'\"",
+        "\\'",
+        '"""',
+        "Ab",
     ],
 )
 def test_masking_takes_time_in_proportion_to_a_hostile_line(part):
