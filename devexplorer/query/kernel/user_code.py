@@ -3,8 +3,8 @@
 import linecache
 import os
 import sysconfig
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 from devexplorer.model.events import SourceLine
@@ -41,21 +41,20 @@ def source_of(file: str) -> list[str]:
     return code_without_secrets(valid_text("\n".join(compiled))).split("\n") if compiled else []
 
 
-def innermost_line(stack: Iterable[tuple[str, int]]) -> SourceLine | None:
-    """From a stack of files and lines, innermost first: a cell's line, or else a user's file's."""
+def innermost_line(
+    stack: Iterable[tuple[str, int]], read: Callable[[str], list[str]] = source_of
+) -> SourceLine | None:
+    """From a stack of files and lines, innermost first: a cell's line, or else a user's file's.
+
+    For many stacks, let `read` be a cache of `source_of`.
+    """
     cells, stack = cell_numbers(), list(stack)
     in_cells = ((file, line) for file, line in stack if file in cells)
     in_files = ((file, line) for file, line in stack if is_users_file(file))
     if (found := next(in_cells, None) or next(in_files, None)) is None:
         return None
     file, number = found
-    return SourceLine(name_of(file), number, _masked(linecache.getline(file, number).strip()))
-
-
-@lru_cache(maxsize=1024)
-def _masked(line: str) -> str:
-    """Cached, since one line may have made thousands of allocations."""
-    return code_without_secrets(line)
+    return SourceLine(name_of(file), number, "".join(read(file)[number - 1 : number]).strip())
 
 
 @cache

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from devexplorer.frameworks.history import DeviceHistory, Frames, History
 from devexplorer.model.allocations import MemoryTimeline, PeakPart, RoleSeries
 from devexplorer.model.events import SourceLine
 from devexplorer.model.memory import ROLES, Role
-from devexplorer.query.kernel.user_code import innermost_line
+from devexplorer.query.kernel.user_code import innermost_line, source_of
 
 _INTERVALS = 200
 _BEFORE = -1  # the position of a block's allocation, if that is not in the history
@@ -36,6 +37,7 @@ class Replay:
         roles_after: Mapping[int, Role],
     ) -> None:
         self._history, self._device, self._events = history, device, device.events
+        self._source_of = cache(source_of)  # one file may have made thousands of allocations
         self._blocks = self._find_blocks()
         for block in self._blocks:
             if block.freed == len(self._events):
@@ -132,7 +134,7 @@ class Replay:
             if event.action == "allocate" and self._history.starts_backward(event.frames):
                 backward = event.frames
             if number in alive:  # autograd's own thread has no frame of the user's
-                line = _line_in(event.frames) or _line_in(backward)
+                line = self._line_in(event.frames) or self._line_in(backward)
                 sizes[alive[number].role, line, False] += alive[number].bytes
         return [
             PeakPart(self._device.place, role, size, *line)
@@ -141,6 +143,6 @@ class Replay:
             for (role, line, is_earlier), size in sizes.most_common()
         ]
 
-
-def _line_in(frames: Frames) -> SourceLine | None:
-    return innermost_line((frame["filename"], frame["line"]) for frame in frames)
+    def _line_in(self, frames: Frames) -> SourceLine | None:
+        stack = ((frame["filename"], frame["line"]) for frame in frames)
+        return innermost_line(stack, self._source_of)
