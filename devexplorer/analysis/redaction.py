@@ -48,16 +48,21 @@ _ADDRESS = re.compile(
 )
 # In the path to a variable: what shows that it has a key, and the keys themselves.
 _HAS_KEY = re.compile(r"""[\w)\]]\[(?:\([^'"()]{0,80})?['"]|getattr\(|….{0,100}['"][,)\]]""")
-_KEY = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1?""")
+# In these tables, the key is the name of a module or a variable, which is kept.
+_KEY = re.compile(
+    r"(?P<table>(?<![\w.])(?:sys\.modules|globals\(\)|get_ipython\(\)\.user_ns_hidden)\[)?"
+    r"""(?P<quote>['"])(?:\\.|(?!(?P=quote)).)*(?P=quote)?"""
+)
 _CELL = re.compile(r"In\[[0-9]+\]")
 _LEFT_OUT = (Privacy.PRIVATE, Privacy.CODE, Privacy.COMMAND)
 # It names nobody, and tells the doctor that a GPU in exclusive mode can be shared.
 _MPS_SERVER = "nvidia-cuda-mps-server"
 _REDACTED = (
     "Redacted: the names of hosts, users, workers and source files, UUIDs, serial numbers, home"
-    " folders and dictionary keys are replaced. Commands, notebooks' names and source code are left"
-    " out. The rest is kept, such as the names of variables, functions and CUDA kernels, error"
-    " messages, PIDs, and the other folders in the paths of Python and libraries."
+    " folders and quoted dictionary keys are replaced. Commands, notebooks' names and source code"
+    " are left out. The rest is kept, such as the names of variables, attributes, modules,"
+    " functions and CUDA kernels, the keys of a ModuleDict or ParameterDict, keys that are numbers,"
+    " error messages, PIDs, and the other folders in the paths of Python and libraries."
 )
 
 
@@ -188,7 +193,10 @@ class _Redactor(Cleaner):
     def _without_keys(self, path: str) -> str:
         """A long path has lost its middle, so in its end a key cannot be told from the rest."""
         start, gap, _ = path.partition("…")
-        return _KEY.sub(lambda key: f"'key{self._number('keys', key[0])}'", start) + gap
+        return _KEY.sub(self._key, start) + gap
+
+    def _key(self, match: re.Match[str]) -> str:
+        return match[0] if match["table"] else f"'key{self._number('keys', match[0])}'"
 
     def _kept_apart(self, path: str, scrubbed: str) -> str:
         """Two folders must not become one: the doctor tells by folder that libraries are mixed."""

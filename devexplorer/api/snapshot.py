@@ -300,8 +300,8 @@ class Snapshot:
         """Write a `.json` file that `load` opens anywhere, or an `.html` page, and give its path.
 
         No file has a process's arguments, or anything that looks like a token or a password.
-        `redact` also replaces the names of hosts, users and source files, home folders, dictionary
-        keys, serial numbers and UUIDs, and leaves out commands and source code.
+        `redact` also replaces the names of hosts, users and source files, home folders, quoted
+        dictionary keys, serial numbers and UUIDs, and leaves out commands and source code.
 
         >>> dx.snapshot().save("machine.html", redact=True).name
         'machine.html'

@@ -49,7 +49,7 @@ class Mark(Enum):
 
 # One of devexplorer's own words, which identifies nobody. Redaction keeps it.
 Keyword = Annotated[str, Privacy.KEYWORD]
-# Text from outside. Redaction replaces the UUIDs, home folders and dictionary keys in it.
+# Text from outside. Redaction replaces the UUIDs, home folders and quoted keys in it.
 Text = Annotated[str, Privacy.TEXT]
 # The same, and host names too. In other texts a host called "gpu" would spoil our own words.
 Prose = Annotated[str, Privacy.PROSE]

@@ -9,6 +9,7 @@ from devexplorer.analysis.redaction import redacted
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.allocations import PeakPart
 from devexplorer.model.lines import LineTime, Loss
+from devexplorer.model.memory import Holder
 from devexplorer.model.records import Process, Source
 from devexplorer.model.setup import Setup
 from tests.support.machines import (
@@ -46,6 +47,9 @@ from tests.unit.test_doctor import ALL_CASES
         ("zebra", "getattr(heads, 'acme inc')", "getattr(heads, 'key1')"),
         ("zebra", "runs['acme']['ac…me'][0]", "runs['key1']['key2'…"),
         ("zebra", "runs[0].ne…me'][0]", "runs[0].ne…"),
+        ("zebra", "sys.modules['plan'].CACHE['acme']", "sys.modules['plan'].CACHE['key1']"),
+        ("zebra", "list(globals()['bert-base']['acme'])", "list(globals()['bert-base']['key1'])"),
+        ("zebra", "net.sys.modules['acme']", "net.sys.modules['key1']"),
     ],
 )
 def test_a_text_loses_only_what_names_someone(user, text, expected):
@@ -73,6 +77,21 @@ def test_source_files_get_stand_ins_that_keep_lines_and_stalls_together():
         *("file1.py", "file1.py", "In[3]", "file2.py", "file2.py")
     ]
     assert {row.source for row in (*shared.peak_parts, *shared.lines)} == {None}
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [
+        ("runs[4155550123]", "keys that are numbers"),
+        ("heads.customer_acme.weight", "the keys of a ModuleDict or ParameterDict"),
+        ("acme_merger.CACHE", "modules"),
+    ],
+)
+def test_the_banner_owns_up_to_what_a_path_keeps(path, kind):
+    holder = Holder("GPU0", path, "variable", path, 1, "torch")
+    shared = redacted(replace(HEALTHY, holders=(holder,)))
+    assert shared.holders[0].path == path
+    assert kind in shared.source.description.partition("The rest is kept")[2]
 
 
 def test_an_earlier_banner_is_replaced():
