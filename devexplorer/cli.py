@@ -14,7 +14,7 @@ from pathlib import Path
 import devexplorer as dx
 from devexplorer import log
 from devexplorer.analysis.fleet import flat
-from devexplorer.api.doctor import examine_here
+from devexplorer.api.doctor import examine_here, for_a_shell
 from devexplorer.api.files import DATA, from_contents
 from devexplorer.api.last_error import DOCTOR_WAIT_SECONDS
 from devexplorer.api.local import checked_wait
@@ -22,11 +22,9 @@ from devexplorer.api.pipe import has_input
 from devexplorer.api.snapshot import machine_of
 from devexplorer.api.storage import as_path, read_stream, read_text, write_atomically
 from devexplorer.model import document, units
-from devexplorer.model.cleaning import cleaned
 from devexplorer.model.text import printable
 from devexplorer.query.machine.reader import WAIT_SECONDS
 from devexplorer.render.text import terminal
-from devexplorer.render.text.findings import as_text
 
 _TOUR = "01-tour.ipynb"
 _FILES_HELP = (
@@ -179,7 +177,7 @@ def _doctor(arguments: list[str]) -> int:
     elif options.markdown:
         _say(findings.to_markdown())
     else:
-        _say(as_text(cleaned(machine_of(findings.snapshot)), findings, in_a_shell=True))
+        _say(for_a_shell(findings))
     return int(any(finding.severity == "error" for finding in findings))
 
 

@@ -59,6 +59,11 @@ class Findings(Sequence[Finding]):
         return templating.standalone(header.header(self._machine), doctor.findings(self._machine))
 
 
+def for_a_shell(found: Findings) -> str:
+    """The findings as text, with their fixes as a shell would run them."""
+    return findings.as_text(found._machine, found, in_a_shell=True)
+
+
 def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
     """What is wrong with this kernel, or with the snapshot `source`, worst first.
 

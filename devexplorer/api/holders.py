@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from devexplorer.api.devices import devices_at, places_of
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import unknown_choice
 from devexplorer.model.identity import HOST
 from devexplorer.model.records import Machine
@@ -43,5 +44,6 @@ def read_holders(device: object) -> Machine:
     """A machine with only its holders, whose devices' ids are the kernel's places."""
     places = None if device is None else places_of(device, with_tiles=True)
     found = scan(places, Machine() if places == (HOST,) else read_allocators_only(detailed=True))
+    found = cleaned(found)  # `globals()` can give a variable any name
     devices = devices_at(holder.device for holder in found.holders)
     return replace(found, devices=tuple(replace(its, id=place) for place, its in devices.items()))

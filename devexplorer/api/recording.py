@@ -200,7 +200,7 @@ class Recording:
         >>> dx.recording("slow-input").findings[0].code
         'input-bound'
         """
-        return slow_findings(self._machine)
+        return slow_findings(_to_show(self._machine))
 
     def _with_history(self) -> Machine:
         machine = self._machine
@@ -228,7 +228,7 @@ class Recording:
         """
         from devexplorer.render.plots import timelines
 
-        return timelines.timeline_figure(self._machine)
+        return timelines.timeline_figure(_to_show(self._machine))
 
     def plot_memory(self) -> "Figure":
         """The allocated bytes over time, stacked by role.
@@ -237,7 +237,7 @@ class Recording:
         """
         from devexplorer.render.plots import allocations
 
-        return allocations.allocations_figure(self._with_history())
+        return allocations.allocations_figure(_to_show(self._with_history()))
 
     def plot_trace(self) -> "Figure":
         """A lane for each stream.
@@ -246,7 +246,7 @@ class Recording:
         """
         from devexplorer.render.plots import lanes
 
-        return lanes.lanes_figure(self._traced())
+        return lanes.lanes_figure(_to_show(self._traced()))
 
     def save(self, path: StrPath, *, redact: bool = False) -> Path:
         """Write the recording to a file, as `Snapshot.save` does. `dx.recording(path)` opens it.

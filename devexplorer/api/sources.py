@@ -1,4 +1,7 @@
-"""What an explorer shows from one second to the next: this machine, a replay or a snapshot."""
+"""What an explorer shows from one second to the next: this machine, a replay or a snapshot.
+
+A notebook may keep a widget's state, so each reading is cleaned. A tick adds no text of the user's.
+"""
 
 import threading
 import time
@@ -6,6 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from devexplorer.api.last_error import Failure, last_failure, with_failure
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.unavailable import NVML
@@ -108,7 +112,7 @@ class LiveSource(DataSource):
         self._retry_wanted = False
         self._recoveries = RETRIES.recoveries
         read = read_quickly if quick else read_machine
-        machine = with_failure(read(self._kernel), KERNEL_STATE.failure)
+        machine = _to_show(read(self._kernel))
         self._is_behind = bool(_awaited(machine)) or NVML_HELPER.has_put_off_calls
         super().__init__(_with_next_try(machine))
 
@@ -140,13 +144,14 @@ class LiveSource(DataSource):
         """Read everything, and take it unless a late helper leaves it worse than what is shown."""
         shared, self._recoveries = KERNEL_STATE.latest, RETRIES.recoveries
         kernel = self._kernel if shared is self._shared else shared
-        fresh = with_failure(read_machine(kernel, wait_seconds), KERNEL_STATE.failure)
+        fresh = read_machine(kernel, wait_seconds)
         awaited, awaited_before = _awaited(fresh), _awaited(self.machine)
         self._is_behind = bool(awaited) or NVML_HELPER.has_put_off_calls
         has_news = shared is not self._shared or bool(awaited_before - awaited)
         # NVML is late while one card hangs, and without its answer all of them would go blank.
         if NVML in awaited - awaited_before or (awaited and not has_news):
             return False
+        fresh = _to_show(fresh)
         with self._lock:
             self._shared, self._kernel = shared, kernel
             samples = self._history(fresh, ()) or fresh.samples
@@ -170,6 +175,10 @@ class LiveSource(DataSource):
         return (samples + new)[-_KEPT_ROUNDS * len(ids) :]
 
 
+def _to_show(reading: Machine) -> Machine:
+    return cleaned(with_failure(reading, KERNEL_STATE.failure), keep_commands=True)
+
+
 def _awaited(machine: Machine) -> set[str]:
     """The libraries whose helpers have not answered yet."""
     return {u.subject for u in machine.unavailable if u.cause is Cause.STARTING and not u.device}
@@ -181,6 +190,7 @@ def _with_next_try(machine: Machine) -> Machine:
 
 def source_for(machine: Machine) -> DataSource:
     """A saved machine's source. Only demos are replayed: a file that moved would look live."""
+    machine = cleaned(machine, keep_commands=True)
     moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
     return ReplaySource(machine) if moves else DataSource(machine)
 

@@ -19,9 +19,12 @@ _MASKS: dict[Privacy | None, Callable[[str], str]] = {
 }
 
 
-def cleaned(machine: Machine) -> Machine:
-    """A copy without any process's arguments, and with whatever looks like a secret masked."""
-    result: Machine = Cleaner().record(machine)
+def cleaned(machine: Machine, *, keep_commands: bool = False) -> Machine:
+    """A copy without any process's arguments, and with whatever looks like a secret masked.
+
+    The explorer keeps the commands, since it masks them itself for as long as they are on screen.
+    """
+    result: Machine = Cleaner(keep_commands=keep_commands).record(machine)
     return result
 
 
@@ -39,7 +42,8 @@ class Cleaner:
     # An id holds no secret. With ids left alone, a log's millions of samples are not entered.
     changes_ids = False
 
-    def __init__(self) -> None:
+    def __init__(self, *, keep_commands: bool = False) -> None:
+        self._keep_commands = keep_commands
         self._masked = cache(_masked)
 
     def record(self, record: Any) -> Any:
@@ -59,7 +63,8 @@ class Cleaner:
         return self.record(value) if is_dataclass(value) else value
 
     def text(self, text: str, field: TextField, record: Any) -> str:
-        return self._masked(text, field.privacy)
+        is_kept = self._keep_commands and field.privacy is Privacy.COMMAND
+        return text if is_kept else self._masked(text, field.privacy)
 
 
 def _masked(text: str, how: Privacy | None) -> str:

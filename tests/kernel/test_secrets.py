@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked
+from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked, without_ids
 
 SET_UP = """
 %load_ext devexplorer
@@ -81,11 +81,34 @@ def test_a_path_by_position_leads_to_its_tensor_and_is_not_assigned_to(sim, star
     assert not has_leaked(note)
 
 
-def test_the_line_of_an_allocation(no_driver, start_kernel):
-    kernel = start_kernel(no_driver)
-    kernel.run("import sys\nfrom devexplorer.query.kernel.user_code import innermost_line")
+def test_a_variable_that_a_token_names(sim, start_kernel):
+    kernel = start_kernel(sim)
+    kernel.run(SET_UP)
+    kernel.run(f"for name in {(HUGGING_FACE, WANDB)}: globals()[name] = cupy.ndarray(2**30)")
+    kernel.run("hf_DistilBertForMaskedLM = cupy.ndarray(2**30)")
+    state = "import ipywidgets; e = dx.explore(); print(ipywidgets.Widget.get_manager_state())"
+    for cell in ("%gpu who", "dx.holders()", "dx.holders(by='variable')", state):
+        text = shown(kernel.run(cell))
+        assert "hf_***" in text, cell
+        assert "hf_DistilBertForMaskedLM" in text, cell
+        assert not has_leaked(without_ids(text)), cell
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_the_line_of_an_allocation_is_masked_with_the_lines_around_it(sim, start_kernel):
+    kernel = start_kernel(sim)
     kernel.run(
-        f"options = dict(token={PASSWORD!r}, line=innermost_line("
-        "[(sys._getframe().f_code.co_filename, 1)]))"
+        "%load_ext devexplorer\nfrom tests.support import host_card; host_card.plug_in()\n"
+        "import torch\nconnect = lambda **options: None"
     )
-    assert kernel.value("options['line'].source").startswith("options = dict(token='***', ")
+    outputs = kernel.run(
+        f"%%gpu --memory -o r\nz = (connect(password=\n    {PASSWORD!r}) or torch.ones(10**6))\n"
+        f"y = connect(token={PASSWORD!r}) or torch.ones(10**5)"
+    )
+    assert kernel.value("list(r.peak.source)") == [
+        "'***') or torch.ones(10**6))",
+        "y = connect(token='***') or torch.ones(10**5)",
+    ]
+    assert "torch.ones(10**6)" in shown(outputs)
+    assert not has_leaked(shown(outputs))
+    assert not has_leaked(Path(kernel.value("str(r.save('r.json').resolve())")).read_text())

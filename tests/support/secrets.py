@@ -1,6 +1,7 @@
 """Made-up secrets. They are put together here, so that no scanner takes a file for a leak."""
 
 import json
+import re
 
 from devexplorer.model import document
 from devexplorer.model.codec import encode
@@ -30,6 +31,11 @@ TOKENS = {
 
 def has_leaked(text):
     return SIGN in text.lower()
+
+
+def without_ids(state):
+    """Widgets' state without their random ids, which may hold the sign by chance."""
+    return re.sub(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])", "", state)
 
 
 def whole_file(machine):

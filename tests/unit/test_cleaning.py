@@ -1,8 +1,10 @@
 """No secret in a record gets into a file, a view or the command line's output."""
 
 import re
+from contextlib import closing
 from dataclasses import fields, is_dataclass, replace
 
+import ipywidgets
 import pytest
 
 import devexplorer as dx
@@ -16,7 +18,7 @@ from devexplorer.model.lines import LineTime
 from devexplorer.model.records import Worker
 from tests.support import fleets
 from tests.support.samples import edited
-from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked, whole_file
+from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked, whole_file, without_ids
 
 COMMAND = f"python serve.py {PASSWORD}"
 
@@ -71,6 +73,34 @@ def test_no_view_has_a_secret(old_file):
     for view in (repr(snapshot), snapshot._repr_html_(), repr(table), table._repr_html_()):
         assert "hf_***" in view
         assert not has_leaked(without_pictures(view))
+
+
+def test_the_explorer_s_state_has_no_secret(old_file):
+    before = set(ipywidgets.Widget.get_manager_state()["state"])
+    snapshot = dx.load(old_file)
+    with closing(dx.explore(snapshot)):
+        widgets = ipywidgets.Widget.get_manager_state()["state"]
+        state = repr([its for key, its in widgets.items() if key not in before])
+    assert "hf_***" in state
+    assert not has_leaked(without_ids(without_pictures(state)))
+    assert WANDB in snapshot.holders.path[0]
+
+
+def test_an_old_recording_s_findings_and_plots_have_no_secret(tmp_path):
+    def loaded(name, **changes):
+        snapshot = edited(dx.recording(name).snapshot, **changes)
+        (path := tmp_path / f"{name}.json").write_text(whole_file(machine_of(snapshot)))
+        return dx.recording(path)
+
+    def each(**changes):
+        return lambda rows: tuple(replace(row, **changes) for row in rows)
+
+    in_a_file = each(file=f"{HUGGING_FACE}/train.py")
+    slow = loaded("slow-input", lines=in_a_file, losses=in_a_file)
+    assert slow.findings[0].file == "hf_***/train.py"
+    assert HUGGING_FACE in slow.lines.file[0]
+    axes = loaded("streams", lanes=each(name=HUGGING_FACE)).plot_trace().axes[0]
+    assert "hf_***" in axes.get_yticklabels()[0].get_text()
 
 
 @pytest.mark.parametrize(
