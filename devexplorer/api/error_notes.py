@@ -2,6 +2,7 @@
 
 from devexplorer.analysis.doctor import answer_errors
 from devexplorer.api.last_error import examine_error
+from devexplorer.model.cleaning import cleaned
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.render.html import doctor, templating
 from devexplorer.render.text.findings import finding_text
@@ -9,7 +10,7 @@ from devexplorer.render.text.findings import finding_text
 
 def error_note(error: BaseException, errors: tuple[GpuError, ...]) -> dict[str, str] | None:
     """An error's finding as a display bundle, if it has one."""
-    machine = examine_error(error, errors)
+    machine = cleaned(examine_error(error, errors))
     if not machine.errors:
         return None
     finding = answer_errors(machine)[0].finding

@@ -8,6 +8,7 @@ from devexplorer.analysis.steps import Edit, as_cell
 from devexplorer.api.devices import place_of
 from devexplorer.api.last_error import forget_failure, last_error_is_of_memory
 from devexplorer.model.identity import HOST
+from devexplorer.model.secrets import without_secrets
 from devexplorer.model.text import printable
 from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.models import KeptModel
@@ -85,6 +86,7 @@ def release(device: object = None, *, dry_run: bool = False, keep_models: bool =
     if freed.problem:
         notes.append(freed.problem)
     names = tuple(dict.fromkeys(model.variable for model in freed.kept))
+    notes = list(map(without_secrets, notes))  # a variable's own name may be a token
     return Released(
         freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes), names
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.samples import CUPY_ERROR
 from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked, without_ids
 
 SET_UP = """
@@ -87,11 +88,14 @@ def test_a_variable_that_a_token_names(sim, start_kernel):
     kernel.run(f"for name in {(HUGGING_FACE, WANDB)}: globals()[name] = cupy.ndarray(2**30)")
     kernel.run("hf_DistilBertForMaskedLM = cupy.ndarray(2**30)")
     state = "import ipywidgets; e = dx.explore(); print(ipywidgets.Widget.get_manager_state())"
-    for cell in ("%gpu who", "dx.holders()", "dx.holders(by='variable')", state):
+    for cell in ("%gpu who", "dx.holders()", "dx.holders(by='variable')", state, "%gpu free"):
         text = shown(kernel.run(cell))
         assert "hf_***" in text, cell
         assert "hf_DistilBertForMaskedLM" in text, cell
         assert not has_leaked(without_ids(text)), cell
+    kernel.run(f"globals()[{HUGGING_FACE!r}] = cupy.ndarray(36 * 2**30)")
+    (note,) = kernel.attempt(f"raise MemoryError({CUPY_ERROR!r})").shown("text/plain")
+    assert ("hf_***" in note, has_leaked(note)) == (True, False)
 
 
 @pytest.mark.usefixtures("needs_torch")

@@ -362,3 +362,9 @@ def test_a_notebook_s_name_stays_a_comment_and_is_redacted(tmp_path):
     assert [line[0] for line in dx.doctor(state)[0].fix.splitlines()] == ["#", "%"]
     assert "<b>.ipynb" not in dx.doctor(state)._repr_html_()
     assert "ipynb" not in state.save(tmp_path / "s.json", redact=True).read_text()
+
+
+def test_a_variable_is_set_as_code_in_html_and_stays_text():
+    keeper = replace(RESULTS, path="outs['<b>']")
+    markup = dx.doctor(dx.Snapshot(machine(1, 0.5, 78, keepers=(keeper,))))._repr_html_()
+    assert '<span class="dx-code">outs[&#39;&lt;b&gt;&#39;]</span> holds' in markup

@@ -3,7 +3,7 @@
 import gc
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import compress, islice, repeat
 from types import (
     CellType,
@@ -24,6 +24,7 @@ from devexplorer.query.kernel.namespace import shell, user_variables
 CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
 _LONGEST_KEY = 60
 _LONGEST_PATH = 200
+_is_secret = lru_cache(4096)(has_secret)  # each of a model's layers has the same attributes
 _NATIVE_ATTRIBUTES = (
     (FunctionType, ("__closure__", "__defaults__", "__kwdefaults__")),
     (MethodType, ("__self__", "__func__")),
@@ -90,7 +91,7 @@ def _attribute(name: str) -> str:
 
 def _entry(table: str, position: int, name: str) -> str:
     """The step to an attribute that `table` has at `position`, without a name that is a secret."""
-    return f"list({{}}.{table}.values())[{position}]" if has_secret(name) else _attribute(name)
+    return f"list({{}}.{table}.values())[{position}]" if _is_secret(name) else _attribute(name)
 
 
 @cache
