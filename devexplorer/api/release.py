@@ -103,12 +103,10 @@ def _kept_models(models: tuple[KeptModel, ...], place: str | None, *, dry_run: b
     if rest := models[_MAX_NAMED:]:
         held = size(sum(model.bytes for model in rest))
         notes.append(f"`{rest[0].variable}` has {len(rest):,} more ({held}).")
-    everything, them = (
-        free_magic(is_host=place == HOST, with_models=True),
-        "it" if len(models) == 1 else "them",
-    )
+    everything = as_cell([free_magic(is_host=place == HOST, with_models=True)])
+    them = "it" if len(models) == 1 else "them"
     if dry_run:
-        return [*notes, f"{as_cell([everything])} would drop {them} too."]
+        return [*notes, f"{everything} would drop {them} too."]
     names = ", ".join(dict.fromkeys(model.variable for model in models))
-    edit = Edit(f"If you do not need {them}:", f"del {names}\n{as_cell([everything])}")
+    edit = Edit(f"If you do not need {them}:", f"del {names}\n{everything}")
     return [*notes[:-1], with_steps(notes[-1], [edit])]

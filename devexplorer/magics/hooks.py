@@ -24,8 +24,8 @@ GPU_WORDS = re.compile(
     r"cu(?:da|blas|dnn|fft|file|init|mem|p[ty]|rand|result|solver|sparse|tensor)|nccl|gpu|xpu|rocm"
     r"|nv(?:idia|jit|link|ml|rm|rtc|shmem|tools|vm|_err)|hip ?(?:error|fail|out)|xid|device|triton"
     r"|jax|driver|out.of.memory|shared memory|bus error|/torch_|dst tensor|undefined symbol"
-    r"|compute capability|dso version|thread: \[|notebook|distributed process"
-    r"|KeyError: .?(?:exp_|square_avg)",
+    r"|compute capability|dso version|thread: \[|notebook_launcher|from your notebook"
+    r"|distributed process|KeyError: .?(?:exp_|square_avg)",
     re.IGNORECASE,
 )
 # The cell whose error got a note, by its id or else its source.

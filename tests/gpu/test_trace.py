@@ -247,6 +247,7 @@ def test_a_profiler_started_in_a_trace_and_the_trace_both_keep_their_kernels(
         assert "Another profiler" not in kernel.value("repr(r)")
 
 
+@pytest.mark.alone  # how many kernels have ended by then depends on who else has the GPU
 def test_a_trace_survives_jaxs_profiler_when_the_cell_imports_jax(start_kernel):
     """Nothing gives notice of it then. It frees the buffers that are out, and finalises CUPTI."""
     pytest.importorskip("jax")

@@ -90,7 +90,8 @@ class LibraryCases:
     def test_a_trainer_s_batch(self, lab):
         lab.run("model = llama(256); fits = largest(lambda n: model(tokens(n), labels=tokens(n)))")
         lab.run("data = rows(n := 12 * int(fits / 8 + 1), TOKENS); sizes = {'max_steps': 1}")
-        lab.run("trainer = hf_trainer(model, data, **sizes, per_device_train_batch_size=n)")
+        lab.run("hooks = {'preprocess_logits_for_metrics': lambda logits, labels: logits}")
+        lab.run("trainer = hf_trainer(model, data, hooks, **sizes, per_device_train_batch_size=n)")
         finding = lab.fail("trainer.train()")
         assert finding.code == "oom-too-large"
         lab.follow(finding.fix)

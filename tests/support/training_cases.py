@@ -353,20 +353,6 @@ class TrainingCases:
         finally:
             notebook.run("torch.cuda.memory._record_memory_history(None)")
 
-    @pytest.mark.parametrize("kind", STEPS)
-    def test_max_batch(self, notebook, kind):
-        define_step(notebook, kind)
-        notebook.run("beside = block(0.3); step(2); before = torch.cuda.memory_allocated()")
-        notebook.run("sizes = []\ndef noted(n): sizes.append(n); step(n)")
-        assert "Running your step" in notebook.run("found = dx.max_batch(noted)").stdout
-        print(notebook.value("[sizes, repr(found)]"))
-        assert notebook.value("(torch.cuda.memory_allocated() - before) / CARD") < 0.002
-        line = "found.fixed_bytes + found.batch_size * found.bytes_per_sample"
-        assert notebook.value(f"({line}) / found.peak_bytes") == pytest.approx(1, abs=0.01)
-        peak = notebook.value("peak_of(lambda: step(found.batch_size)) / found.peak_bytes")
-        assert peak == pytest.approx(1, abs=0.05)
-        notebook.fail("dx.actions.empty_cache(); step(int(found.batch_size / 0.9) + 1)")
-
     def test_max_batch_says_why_there_is_no_answer(self, notebook):
         for step, why in (("block(2)", "Not even step(1)"), ("block(0.01)", "does not grow")):
             assert why in notebook.kernel.attempt(f"dx.max_batch(lambda n: {step})").error
@@ -401,3 +387,17 @@ class WholeCardCases:
         notebook.follow(finding.fix)
         notebook.choose(finding.fix, "torch.cuda.set_per_process_memory_fraction")
         notebook.run(cell)
+
+    @pytest.mark.parametrize("kind", STEPS)
+    def test_max_batch(self, notebook, kind):
+        define_step(notebook, kind)
+        notebook.run("beside = block(0.3); step(2); before = torch.cuda.memory_allocated()")
+        notebook.run("sizes = []\ndef noted(n): sizes.append(n); step(n)")
+        assert "Running your step" in notebook.run("found = dx.max_batch(noted)").stdout
+        print(notebook.value("[sizes, repr(found)]"))
+        assert notebook.value("(torch.cuda.memory_allocated() - before) / CARD") < 0.002
+        line = "found.fixed_bytes + found.batch_size * found.bytes_per_sample"
+        assert notebook.value(f"({line}) / found.peak_bytes") == pytest.approx(1, abs=0.01)
+        peak = notebook.value("peak_of(lambda: step(found.batch_size)) / found.peak_bytes")
+        assert peak == pytest.approx(1, abs=0.05)
+        notebook.fail("dx.actions.empty_cache(); step(int(found.batch_size / 0.9) + 1)")

@@ -105,7 +105,8 @@ def _removal(keeper: Keeper, held: int, *, is_detached: bool) -> Edit:
         if held
         else "holds the same graph"
     )
-    if not is_path(path):
+    is_fixed = keeper.form == "other" and keeper.path != keeper.variable  # as a tuple's item is
+    if is_fixed or not is_path(path):
         return Edit(f"`{keeper.path}` {what}. If you no longer need it, remove that reference.")
     if keeper.form in CONTAINERS:
         code = f"{path}.{'cache_clear' if keeper.form == 'cache' else 'clear'}()"

@@ -5,7 +5,7 @@ from functools import reduce
 from types import FrameType
 from typing import Any
 
-from devexplorer.frameworks.inert import class_names, instance_dict, locals_of
+from devexplorer.frameworks.inert import class_names, instance_dict, locals_of, native
 from devexplorer.model.training import LIBRARIES, Trainer
 from devexplorer.query.kernel.memory.search import Found
 
@@ -35,4 +35,4 @@ def _setting(trainer: object, path: str) -> Any:
     value = reduce(lambda obj, name: instance_dict(obj).get(name), path.split("."), trainer)
     if type(value) is int:
         return value
-    return class_names(type(value))[0] if callable(value) else None
+    return native(type, "__name__", type(value)) if callable(value) else None
