@@ -90,9 +90,9 @@ def shorter_kernels(machine: Machine) -> Fix:
         Restart(
             "Restart, and use smaller batches. Or an administrator can raise Windows' limit of 2 s,"
             " and reboot. Microsoft means that for testing: the screen freezes while a kernel"
-            " runs.",
-            f"Set-ItemProperty {key} TdrDelay 20 -Type DWord",
-        )
+            " runs."
+        ),
+        Terminal(f"Set-ItemProperty {key} TdrDelay 20 -Type DWord"),
     ]
 
 
