@@ -1,6 +1,7 @@
 """Real models run out of memory on a card that the host's tensors stand in for."""
 
 import importlib.util
+import re
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support import simulated
 from tests.support.keeping_cases import KeepingCases
 from tests.support.kernel import kernel_in_new_folder
 from tests.support.library_cases import LibraryCases
-from tests.support.notebook import Notebook
+from tests.support.notebook import Notebook, prose
 from tests.support.training_cases import TrainingCases, WholeCardCases
 
 pytestmark = pytest.mark.xdist_group("training")  # they share a kernel, for its imports
@@ -115,6 +116,33 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         notebook.follow(fix)
         notebook.choose(fix, "for group")
         notebook.run(f"for _ in range(2): {opt}.zero_grad(); {cell}")
+
+    def test_a_lambda_round_the_optimizer_s_step_is_not_its_closure(self, notebook):
+        notebook.run("model = heavy(0.22); x = torch.randn(1, 8 * WIDTH, device=DEVICE)")
+        notebook.run("opt = torch.optim.AdamW(model.parameters(), 1e-5, foreach=True)")
+        notebook.run("def train(): opt.zero_grad(); model(x).sum().backward(); opt.step()")
+        finding = notebook.fail("objective = lambda: train(); objective()")
+        assert "in the optimizer step" in finding.summary
+        notebook.follow(finding.fix)
+        notebook.choose(finding.fix, "for group")
+        assert notebook.value("learns(lambda: model(x).sum(), objective)")
+
+    def test_a_lambda_that_the_optimizer_calls_is_its_closure(self, notebook):
+        notebook.run("model = mlp(); opt = torch.optim.SGD(model.parameters())")
+        assert "in the forward pass" in notebook.fail("opt.step(lambda: block(2))").summary
+
+    def test_one_prompt_with_too_many_sequences(self, notebook):
+        notebook.run("model = llama(vocabulary=256, inner=256, kv_heads=32)")
+        notebook.run("n = int(CARD / (2 * 4 * model.config.hidden_size * 4 * SCALE * 20))")
+        cell = (
+            "out = model.generate(tokens(1, 4), do_sample=True, num_return_sequences={},"
+            " min_new_tokens=40, max_new_tokens=40, pad_token_id=0)"
+        )
+        finding = notebook.fail(cell.format("n"))
+        notebook.follow(finding.fix)
+        most = re.search(r"num_return_sequences to at most (\d+)", prose(finding.fix))[1]
+        notebook.run(cell.format(most))
+        assert notebook.value("list(out.shape)") == [int(most), 44]
 
     def test_an_earlier_model_made_through_globals_can_be_deleted(self, notebook):
         notebook.run("model = mlp(); globals()['bert-base'] = heavy(0.6)")

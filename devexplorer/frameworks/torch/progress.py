@@ -1,7 +1,7 @@
 """Tells from an error's frames which phase of training failed, and how far it had come."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -42,7 +42,8 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
         return Progress(_generation(torch, generating))
     if any(c.module == "torch.autograd" and c.function in ("backward", "grad") for c in calls):
         return Progress(Step("backward"))
-    is_in_closure = bool(optimizers) and not functions.isdisjoint(_CLOSURES)
+    in_step = dropwhile(lambda c: not is_a(type(c.scope.get("self")), torch.optim.Optimizer), calls)
+    is_in_closure = any(call.function in _CLOSURES for call in in_step)
     if is_in_closure or (modules and not functions.isdisjoint(_FORWARD)):
         return _forward(torch, modules, calls) if modules else Progress(Step("forward"))
     if optimizers:
