@@ -42,7 +42,7 @@ def find_keepers(found: Found) -> list[Keeper]:
         alias.variable: alias
         for key, keeper in keepers.items()
         if keeper.keeps_graph
-        for alias in _aliases(found, held[key], keeper)
+        for alias in _aliases(found, held[key], keeper.framework)
         if alias.variable not in named
     }
     return [*keepers.values(), *list(aliases.values())[:_MOST_ALIASES]]
@@ -81,7 +81,7 @@ def _is_result(obj: object) -> bool:
     return is_a(type(obj), tuple, dict) and type(obj) is not dict
 
 
-def _form(found: Found, key: int, *, is_plain: bool = True, has_views: bool = False) -> Form:
+def _form(found: Found, key: int, *, is_plain: bool, has_views: bool) -> Form:
     references, route = found.references, found.routes[key]
     obj = references.objects[key]
     if not route.is_named or "…" in route.path:
@@ -178,8 +178,8 @@ def _passes(found: Found, keeper_of: Callable[[int], int]) -> dict[int, int]:
     return {key: statistics.median_low(counts.values()) for key, counts in uses.items()}
 
 
-def _aliases(found: Found, storages: list[Storage], keeper: Keeper) -> Iterator[Keeper]:
-    """The variables that would still keep some of these graphs once `keeper` had let go."""
+def _aliases(found: Found, storages: list[Storage], framework: str) -> Iterator[Keeper]:
+    """The variables that would still keep some of these graphs once their keeper had let go."""
     mask = 0
     for storage in storages:
         mask |= storage.owners
@@ -188,7 +188,7 @@ def _aliases(found: Found, storages: list[Storage], keeper: Keeper) -> Iterator[
         key = id(root.target)
         is_simple = key in found.references.arrays or _is_result(root.target)
         if root.kind == "variable" and root.path in names and is_simple:
-            alias = _named(found, key, keeper.framework)
+            alias = _named(found, key, framework)
             if alias.keeps_graph:
                 yield replace(alias, variable=root.path, path=root.path)
 

@@ -53,11 +53,11 @@ def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Pla
     arrays = {view.key for storage in hidden for view in storage.views}
     here = [each for each in models if not each.kept.isdisjoint(arrays)]
     staying = set().union(*(each.kept for each in models if keep_models))
-    free = [storage for storage in hidden if not _is_among(storage, staying)]
+    free = [storage for storage in hidden if not storage.is_behind(staying)]
     # Another thread's own variables cannot be seen, and it may be training one of these.
     strips = keep_models and not another_thread_may_use_the_gpu()
     below = found.references.reached_from(id(each.model) for each in here if keep_models)
-    gains = _by_owner(found, (storage for storage in free if not _is_among(storage, below)))
+    gains = _by_owner(found, (storage for storage in free if not storage.is_behind(below)))
     # To drop an output that is just a model loses nothing, and lets `del` free that model.
     ids = {id(each.model) for each in here}
     only_models = {
@@ -84,11 +84,7 @@ def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Pla
         [each.model for each in kept],
         *_training_state(found, kept if strips else []),
     )
-    return plan, [s for s in free if (strips if _is_among(s, below) else not s.owners & ~dropped)]
-
-
-def _is_among(storage: Storage, keys: set[int]) -> bool:
-    return any(view.key in keys for view in storage.views)
+    return plan, [s for s in free if (strips if s.is_behind(below) else not s.owners & ~dropped)]
 
 
 def _by_owner(found: Found, storages: Iterable[Storage]) -> dict[Owner, int]:

@@ -61,7 +61,7 @@ class Found(NamedTuple):
 
     def storages_of(self, keys: Container[int]) -> list[Storage]:
         """The storages behind any of these objects."""
-        return [s for s in self.storages if any(view.key in keys for view in s.views)]
+        return [s for s in self.storages if s.is_behind(keys)]
 
     def name_of(self, obj: object) -> str | None:
         """The way to type it, if a variable leads to it."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -34,6 +34,10 @@ class Storage:
     owners: int = 0
     role: Role = "other"
     segment: Segment | None = None
+
+    def is_behind(self, keys: Container[int]) -> bool:
+        """Whether any of these objects is an array on it."""
+        return any(view.key in keys for view in self.views)
 
 
 def merge(views: Iterable[View]) -> list[Storage]:
