@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md: `make bench`, or `make bench PARTS="ticks growth"`.
+"""The figures of docs/how-it-works.md: `make bench`, or `make bench PARTS="ticks growth"`.
 
 Each is a median, with the quartiles in brackets. The first parts need an NVIDIA GPU and PyTorch,
 and are left out without them; the others run on the simulated driver.

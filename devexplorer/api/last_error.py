@@ -60,7 +60,7 @@ def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine
     if errors[0].symptom == "device mismatch":  # the driver has nothing to add
         machine = Machine(errors=(replace(errors[0], strays=find_strays(error, errors[0].places)),))
     elif errors[0].symptom == "partial optimizer state":  # the user's own code may raise that too
-        is_in_step = progress_of(error).step.phase == "optimizer step"
+        is_in_step = progress_of(error).step.phase == "optimizer"
         machine = Machine(errors=errors[:1] if is_in_step else ())
     else:
         machine = _with_the_machine(error, errors)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from devexplorer.model.fields import DeviceId, Message, Private, Prose, Text, UserName
 from devexplorer.model.memory import Allocator, LiveArrays, Role, RoleTotal
+from devexplorer.model.phases import Phase
 from devexplorer.model.training import Trainer
 
-Phase = Literal["loading", "forward", "backward", "optimizer step", "generation"]
 # What the failed code does with a name. In its loop, it "collects" by appending or concatenating,
 # and "updates" in place or from the old value. It has "assigned" the name above the failing line,
 # or else what the name holds is "stale", from an earlier run.

@@ -2,7 +2,7 @@
 
 Records name a device by `Device.id`. None always means unknown, and `Machine.unavailable` says
 why. `fields.py` explains the annotations. These fields are the snapshot file's format: see
-docs/snapshot-format.md before changing one.
+docs/how-it-works.md before changing one.
 """
 
 from collections import defaultdict

@@ -1,6 +1,6 @@
 """Runs in the user's process: the list of driver functions that may be called there."""
 
-# docs/safety.md lists them for users.
+# docs/how-it-works.md lists them for users.
 KERNEL_CALLS = frozenset(
     {
         "cuCtxGetDevice",

@@ -447,7 +447,9 @@ def test_every_code_is_tested_and_documented():
     assert {advice.code for advice in ADVICE.values()} <= ERRORS.keys()
     assert codes == set(
         re.findall(
-            r"^\| `([a-z]+(?:-[a-z]+)*)` \| [ewi]", (ROOT / "docs/doctor.md").read_text(), re.M
+            r"^\| `([a-z]+(?:-[a-z]+)*)` \| [ewi]",
+            (ROOT / "docs/troubleshooting.md").read_text(),
+            re.M,
         )
     )
 

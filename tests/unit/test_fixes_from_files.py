@@ -80,7 +80,7 @@ CASES = {
         step=Step("forward", 0.5, batch_size=1, checkpointable=text),
     ),
     "oom-model-too-large for foreach": lambda text: machine(
-        1, 0.5, 78, roles=ROOMY, step=Step("optimizer step", 0.9, text)
+        1, 0.5, 78, roles=ROOMY, step=Step("optimizer", 0.9, text)
     ),
 }
 

@@ -132,7 +132,7 @@ def under(trainer, **step):
 
 
 def optimizing(roles, trainer=None, **step):
-    step = Step("optimizer step", 0.95, "opt", trainer=trainer, **step)
+    step = Step("optimizer", 0.95, "opt", trainer=trainer, **step)
     return machine(0.5, 0.2, 78, roles=roles, step=step, trainable_bytes=roles["parameter"] * GIB)
 
 

@@ -13,7 +13,7 @@ def test_the_kernel_is_held_to_the_documented_calls():
 
     with pytest.raises(ValueError, match="cuInit must not"):
         Cuda().call("cuInit", 0)
-    page = (simulated.ROOT / "docs/safety.md").read_text()
+    page = (simulated.ROOT / "docs/how-it-works.md").read_text()
     section = page.partition("## Driver calls inside the kernel")[2].partition("\n## ")[0]
     assert set(re.findall(r"`(cu[A-Z]\w+)`", section)) == KERNEL_CALLS
 

@@ -17,7 +17,7 @@ class Finding:
     """One thing that is wrong, with its evidence and its fix.
 
     `fix` is a cell that is safe to run: whatever could lose work, or is your choice, is a comment
-    in it. docs/doctor.md lists the codes.
+    in it. docs/troubleshooting.md lists the codes.
     A finding about a slow cell also has its `file` and `line`, and the `seconds` that it could
     save at most.
 

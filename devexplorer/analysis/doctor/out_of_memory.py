@@ -27,7 +27,7 @@ _PHASES = {
     "loading": " while loading the model",
     "forward": " in the forward pass",
     "backward": " in the backward pass",
-    "optimizer step": " in the optimizer step",
+    "optimizer": " in the optimizer step",
     "generation": " during generation",
     None: "",
 }

@@ -7,14 +7,15 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from devexplorer.model.failure import CONTAINERS, Keeper, MemoryFailure, Phase
+from devexplorer.model.failure import CONTAINERS, Keeper, MemoryFailure
 from devexplorer.model.memory import MODEL_ROLES, WEIGHT_ROLES, Allocator, Role, RoleTotal
+from devexplorer.model.phases import Phase
 
 # The role that grows through each phase.
 _GROWING: dict[Phase | None, Role] = {
     "loading": "parameter",
     "forward": "activation",
-    "optimizer step": "optimizer state",
+    "optimizer": "optimizer state",
     "generation": "kv cache",
 }
 # A call whose progress is unknown counts as half done. The first layers say little of the rest.
@@ -132,7 +133,7 @@ class Budget:
     def made(self) -> int:
         """What the failed step itself had allocated."""
         failure, role = self.failure, _GROWING.get(self.failure.step.phase)
-        if failure.step.phase == "optimizer step":
+        if failure.step.phase == "optimizer":
             return self.roles["optimizer state"]
         in_error = failure.arrays.last_error_bytes if failure.arrays else 0
         in_error -= sum(keeper.bytes for keeper in self.leftovers if keeper.function)
@@ -169,7 +170,7 @@ class Budget:
         if phase in ("forward", "loading") and share:
             share = max(share, _LEAST_SHARE)
         rest = round(self.made * (1 / (share or _ASSUMED_SHARE) - 1))
-        if phase == "optimizer step":  # foreach copies every weight once more
+        if phase == "optimizer":  # foreach copies every weight once more
             copies = int(self.failure.step.has_foreach) if share else 2
             return self.request + self.failure.trainable_bytes * copies + rest * bool(share)
         if phase == "forward" and self.builds_graph:  # backward begins with temporaries
@@ -187,9 +188,9 @@ class Budget:
         """What training needs whatever the batch, as far as it has shown."""
         roles, step = self.roles, self.failure.step
         state = roles["optimizer state"]
-        if step.phase == "optimizer step" and step.share_done:
+        if step.phase == "optimizer" and step.share_done:
             state = round(state / step.share_done)
-        is_training = step.phase in ("backward", "optimizer step") or state or roles["gradient"]
+        is_training = step.phase in ("backward", "optimizer") or state or roles["gradient"]
         gradients = roles["gradient"] + (self.missing_gradients if is_training else 0)
         return roles["parameter"] + roles["buffer"] + gradients + state
 

@@ -21,7 +21,7 @@ TOO_SHORT = "too short to tell"
 _FROM_GPM = (FEW_SMS, MEMORY_BOUND, TENSOR_BOUND, SMS_BUSY)
 BRIEF_SECONDS = 0.3  # the card's counters move every 0.1 s, and lag by as much
 
-# Percentages. docs/recording.md states them.
+# Percentages. docs/profiling.md states them.
 _IDLE, _MOSTLY_ACTIVE = 1, 60
 _TENSOR_BOUND, _MEMORY_BOUND, _FEW_SMS = 40, 55, 30
 _COPYING_BYTES_PER_SECOND = 1e9

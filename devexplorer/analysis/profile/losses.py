@@ -1,6 +1,6 @@
 """Why the GPU stood idle or worked slowly, by line.
 
-Each pause between two pieces of work gets one cause. docs/slow-cells.md states the rules.
+Each pause between two pieces of work gets one cause. docs/profiling.md states the rules.
 """
 
 from collections.abc import Iterator

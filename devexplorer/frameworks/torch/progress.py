@@ -96,7 +96,7 @@ def _optimizer_step(torch: Any, optimizer: Any) -> Step:
         for group in own["param_groups"]
     )
     return Step(
-        "optimizer step",
+        "optimizer",
         share,
         optimizer_type=native(type, "__name__", type(optimizer)),
         has_partial_state=is_partial,

@@ -26,9 +26,7 @@ def model_too_large(budget: Budget) -> Cause | None:
         return Cause("oom-model-too-large", "the model's weights do not fit", why, fix)
     room = budget.capacity - budget.spare
     # The optimizer's step comes after the activations are gone.
-    is_batch_free = (
-        step.phase == "optimizer step" and roles["activation"] < budget.needed - budget.room
-    )
+    is_batch_free = step.phase == "optimizer" and roles["activation"] < budget.needed - budget.room
     if not is_batch_free and (step.phase is None or budget.fixed < room * _NEARLY_ALL):
         return None
     why = (
@@ -44,7 +42,7 @@ def model_too_large(budget: Budget) -> Cause | None:
 def _leaner_training(budget: Budget, room: int) -> Edit:
     step, trainable = budget.failure.step, budget.failure.trainable_bytes
     weights = budget.roles["parameter"] + budget.roles["buffer"]
-    is_stepping = step.phase == "optimizer step"
+    is_stepping = step.phase == "optimizer"
     fits_without_the_copy = budget.fixed + 4 * budget.request < room * _NEARLY_ALL
     if is_stepping and step.has_foreach and step.share_done and fits_without_the_copy:
         return _without_foreach(step)
