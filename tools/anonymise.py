@@ -50,8 +50,10 @@ def anonymised(machine, name, description):
 
 def save_recording(recording, name, description, folder):
     machine = anonymised(machine_of(recording.snapshot), name, description)
-    parts = (replace(part, file=part.file and Path(part.file).name) for part in machine.peak_parts)
-    machine = replace(machine, peak_parts=tuple(parts), **dict.fromkeys(UNNEEDED, ()))
+    (profile,) = machine.profiles
+    parts = (replace(part, file=part.file and Path(part.file).name) for part in profile.peak_parts)
+    profile = replace(profile, peak_parts=tuple(parts))
+    machine = replace(machine, profiles=(profile,), **dict.fromkeys(UNNEEDED, ()))
     dx.Snapshot(machine).save(Path(folder, f"{name}.json"))
 
 

@@ -1,37 +1,37 @@
-"""The migrations that need the analysis, and so follow those of `model/migrations.py`."""
+"""The one migration that needs the analysis, and so runs after those of `model/migrations/`."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
-from devexplorer.model.lines import GpuTime
+from devexplorer.model.events import COPY, KERNEL, TO_DEVICE, GpuEvents, Work
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
-from devexplorer.model.work import Activity
+
+_TICKS_PER_SECOND = 1e9
 
 
 def migrated(machine: Machine) -> Machine:
-    """A saved trace may have lanes, but not yet each device's totals."""
-    if machine.gpu_times or not machine.lanes:
-        return machine
-    activities: dict[str, list[Activity]] = {}
-    for lane in (lane for lane in machine.lanes if lane.activities):
-        activities.setdefault(lane.device, []).extend(lane.activities)
-    return replace(machine, gpu_times=tuple(map(_gpu_time, activities, activities.values())))
+    """An old trace has lanes, but no totals for each device."""
+    return replace(machine, profiles=tuple(map(_with_gpu_times, machine.profiles)))
 
 
-def _gpu_time(device: str, activities: list[Activity]) -> GpuTime:
-    """The lanes do not give the kernels' grids."""
-    import numpy as np  # which is slow to import
+def _with_gpu_times(profile: Profile) -> Profile:
+    if profile.gpu_times or not any(lane.activities for lane in profile.lanes):
+        return profile
+    from devexplorer.analysis.profile.gpu_time import gpu_times  # NumPy is slow to import
 
-    from devexplorer.analysis.profile.gpu_time import gpu_time_of
-    from devexplorer.analysis.profile.kernels import COPYING, classify
-
-    each = [classify(a.name) if a.kind == "kernel" else COPYING for a in activities]
-    classes = list(dict.fromkeys(each))
-    work = SimpleNamespace(
-        start=np.array([activity.start_seconds for activity in activities]),
-        end=np.array([activity.end_seconds for activity in activities]),
-        kernel_class=np.array(list(map(classes.index, each))),
-        with_host=np.array([a.kind == "copy" and "host" in a.name for a in activities]),
-        blocks=np.zeros(len(activities)),
+    devices = list(dict.fromkeys(lane.device for lane in profile.lanes))
+    ordinals = [devices.index(lane.device) for lane in profile.lanes for _ in lane.activities]
+    activities = [activity for lane in profile.lanes for activity in lane.activities]
+    names = {name: key for key, name in enumerate({each.name for each in activities})}
+    # CUPTI's times are positive, and the lanes do not have the kernels' grid sizes.
+    origin = min(each.start_seconds for each in activities) - 1
+    work = Work(*[[0] * len(activities)] * len(Work._fields))._replace(
+        kind=[KERNEL if each.kind == "kernel" else COPY for each in activities],
+        start=[round((each.start_seconds - origin) * _TICKS_PER_SECOND) for each in activities],
+        end=[round((each.end_seconds - origin) * _TICKS_PER_SECOND) for each in activities],
+        ordinal=ordinals,
+        name=[names[each.name] for each in activities],
+        direction=[TO_DEVICE[0] * ("host" in each.name) for each in activities],
     )
-    return gpu_time_of(device, work, classes)
+    events = GpuEvents(work, names={key: name.encode() for name, key in names.items()})
+    return replace(profile, gpu_times=tuple(gpu_times(events, dict(enumerate(devices)))))

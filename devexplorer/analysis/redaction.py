@@ -31,7 +31,7 @@ _WINDOWS_HOME = re.compile(
     """
 )
 _ONEDRIVE = re.compile(r"(?i)(?<=[\\/]OneDrive) - [^\\/:;\"\n]{1,100}(?=[\\/])")  # the employer
-# A home may be in one of these, but its neighbours there are not people.
+# A home may be in one of these, but the other folders there are not people.
 _SYSTEM_FOLDERS = {"/", "/etc", "/mnt", "/opt", "/run", "/srv", "/tmp", "/usr", "/var", "/var/lib"}
 # Logins that are also parts of ordinary paths, as are all the very short ones.
 _COMMON_LOGINS = {"admin", "conda", "cuda", "nvidia", "python", "root", "test", "torch", "user"}

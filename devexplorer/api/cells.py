@@ -17,7 +17,7 @@ def watched(source: Snapshot | None) -> Machine:
 def cells(source: Snapshot | None = None) -> "pd.DataFrame":
     """A row for each cell run since `%gpu watch`, or for those in the snapshot `source`.
 
-    Sizes are summed over the devices. `.plot()` draws them by cell, where a leak is a staircase.
+    Sizes are summed over the devices. `.plot()` draws them by cell, so a leak is easy to see.
 
     >>> table = dx.cells(dx.demo("h100"))
     >>> int(table["allocated_change_bytes"].gt(0).sum()) > 3

@@ -1,4 +1,4 @@
-"""`dx.record()`: what a stretch of code did to the GPUs."""
+"""`dx.record()`: what a block of code did to the GPUs."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.profile.findings import slow_findings
-from devexplorer.analysis.profile.load import Reading, read_recording
+from devexplorer.analysis.profile.load import Reading, recorded_bottleneck
 from devexplorer.api.files import bundled, bundled_names, load
 from devexplorer.api.guarded_exit import guarded_exit
 from devexplorer.api.recorded_events import with_events
@@ -35,7 +35,7 @@ _latest: list["Recording"] = []
 
 
 class Recording:
-    """What some code did to the GPUs. Its tables and plots are there once it has ended.
+    """What some code did to the GPUs. Its tables and plots are available after it ends.
 
     Get one from `record` or `recording`.
 
@@ -82,7 +82,7 @@ class Recording:
                 recorder.stop_lines()
                 hide_own_frames(error)
                 self._finish(recorder, _ending(kind, error))
-            finally:  # again, in case an interrupt struck its own clearing up
+            finally:  # again, in case an interrupt stopped its own cleanup
                 recorder.end()
 
     def _finish(self, recorder: Recorder, ending: Ending) -> None:
@@ -99,7 +99,9 @@ class Recording:
     @property
     def _machine(self) -> Machine:
         if self._result is None:
-            raise DevExplorerError("This recording has not ended. Read it after its `with` block.")
+            raise DevExplorerError(
+                "This recording is still running. Read it after the `with` block."
+            )
         return self._result
 
     @property
@@ -122,7 +124,7 @@ class Recording:
 
     @property
     def summary(self) -> "pd.DataFrame":
-        """A row for each device and figure: its value, whose it is, and how it was got.
+        """A row for each device and metric: its value, what it covers, and how it was measured.
 
         >>> dx.recording("matmul").summary.loc[("GPU0", "wall_seconds"), "method"]
         'exact'
@@ -131,12 +133,12 @@ class Recording:
 
     @property
     def readings(self) -> dict[str, Reading]:
-        """What limited each device, by label: a `verdict` and its `evidence`.
+        """The bottleneck of each device, by label: a `verdict` and its `evidence`.
 
         >>> dx.recording("spin").readings["GPU0"].verdict
         'a few SMs busy'
         """
-        found = ((d.label, read_recording(self._machine, d.id)) for d in self._machine.devices)
+        found = ((d.label, recorded_bottleneck(self._machine, d.id)) for d in self._machine.devices)
         return {label: reading for label, reading in found if reading}
 
     @property
@@ -168,10 +170,10 @@ class Recording:
 
     @property
     def peak(self) -> "pd.DataFrame":
-        """What was alive at the exact peak, by role and by the line that allocated it.
+        """The memory in use at the exact peak, by role and by the line that allocated it.
 
         A device's rows add up to its peak. A row without a line was allocated before the recording,
-        or by no code of yours.
+        or outside your code.
 
         >>> dx.recording("peak").peak["role"][0]
         'activation'
@@ -180,16 +182,16 @@ class Recording:
 
     @property
     def lines(self) -> "pd.DataFrame":
-        """A row for each line of yours that ran: its wall time, and what the GPU did for it.
+        """A row for each of your lines that ran, with its wall, GPU, idle and wait time.
 
         >>> table = dx.recording("slow-input").lines
         >>> table.loc[table["idle_seconds"].idxmax(), "file"]
         'In[2]'
         """
-        if self._machine.coverage is None:
+        if self._machine.profile.coverage is None:
             raise DevExplorerError(
                 why_no_lines(self._machine)
-                or "This recording has no lines. Use %%gpu --lines or dx.record(lines=True)."
+                or "This recording has no line times. Use %%gpu --lines or dx.record(lines=True)."
             )
         return _table(self._machine, "lines")
 
@@ -204,18 +206,19 @@ class Recording:
 
     def _with_history(self) -> Machine:
         machine = self._machine
-        if machine.memory_timelines or not machine.devices:
+        if machine.profile.memory_timelines or not machine.devices:
             return machine
         if not (reasons := list(no_history(machine))):
             raise DevExplorerError(
-                "This recording has no allocations. Use %%gpu --memory or dx.record(memory=True)."
+                "This recording has no allocation history. Use %%gpu --memory or"
+                " dx.record(memory=True)."
             )
         if any(pool.reserved_bytes for pool in machine.allocators):  # its peak is unknown, not 0
-            raise DevExplorerError(f"{' '.join(reasons)} `summary` has the sampled peak.")
+            raise DevExplorerError(f"{' '.join(reasons)} See `summary` for the sampled peak.")
         return machine
 
     def _traced(self) -> Machine:
-        if self._machine.trace is None and self._machine.devices:
+        if self._machine.profile.trace is None and self._machine.devices:
             raise DevExplorerError(
                 "This recording has no trace. Use %%gpu --trace or dx.record(trace=True)."
             )
@@ -257,7 +260,9 @@ class Recording:
         return self.snapshot.save(path, redact=redact)
 
     def __repr__(self) -> str:
-        return as_text(_to_show(self._result)) if self._result else "A recording that has not ended"
+        return (
+            as_text(_to_show(self._result)) if self._result else "A recording that is still running"
+        )
 
     def _repr_html_(self) -> str | None:
         from devexplorer.render.html import recording, templating
@@ -302,8 +307,8 @@ def record(
     """A context manager that samples every GPU `hz` times a second, from a helper process.
 
     With `trace`, it also keeps this process's first `max_records` kernels and copies. With
-    `memory`, it finds PyTorch's exact peak, and what was alive then. With `lines`, it puts the
-    GPU's time and idle time on your lines, and finds why the code is slow.
+    `memory`, it finds PyTorch's exact peak memory, and what used it. With `lines`, it shows GPU
+    time and idle time for each of your lines, and explains why the code is slow.
 
     >>> with dx.record() as r:
     ...     total = sum(range(1000))
@@ -318,7 +323,7 @@ def record(
 
 
 def recording(source: Snapshot | StrPath | None = None) -> Recording:
-    """The kernel's last recording; or that of a file or a snapshot; or a bundled one, by name.
+    """The last recording made here; or the one in a file or snapshot; or a demo, by name.
 
     >>> dx.recording("streams").lanes["stream"].tolist()
     ['compute', 'upload', 'side']
@@ -333,10 +338,12 @@ def recording(source: Snapshot | StrPath | None = None) -> Recording:
     if source is None:
         if not _latest:
             raise DevExplorerError(
-                "Nothing has been recorded yet. Use %%gpu or dx.record(), or name one of:"
+                "Nothing has been recorded yet. Use %%gpu or dx.record(), or open a demo by name:"
                 f" {', '.join(names)}."
             )
         return _latest[0]
     if (machine := machine_of(source)).span is None:
-        raise DevExplorerError("That snapshot holds no recording. Save one with Recording.save.")
+        raise DevExplorerError(
+            "That snapshot has no recording in it. Save one with Recording.save."
+        )
     return Recording(machine)

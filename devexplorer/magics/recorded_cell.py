@@ -21,18 +21,18 @@ from devexplorer.magics.options import Command, MagicUsageError, Option, variabl
 from devexplorer.model.interrupts import uninterrupted
 
 OPTIONS = (
-    Option("--lines", "show the GPU's time and idle time on each line, and why the cell is slow"),
-    Option("--memory", "also show the exact peak of memory, by role and by line"),
+    Option("--lines", "show GPU time and idle time for each line, and why the cell is slow"),
+    Option("--memory", "also show the exact peak memory, and which lines allocated it"),
     Option("--trace", "also show each stream's kernels and copies"),
-    Option("--hz", "samples a second, from 0.5 to 200; 20 by default", "RATE", convert=float),
+    Option("--hz", "samples per second, from 0.5 to 200 (default: 20)", "RATE", convert=float),
     Option(
         "--max-records",
-        "the kernels and copies that a trace keeps; 100,000 by default",
+        "how many kernels and copies a trace keeps (default: 100,000)",
         "N",
         convert=int,
     ),
     Option(
-        "--output", "keep the recording in a variable", "NAME", convert=variable_name, short="-o"
+        "--output", "save the recording in a variable", "NAME", convert=variable_name, short="-o"
     ),
 )
 _FINISH = "finish the recording"
@@ -83,14 +83,14 @@ class _Session:
 
     def _show(self) -> None:
         if self._recording._result is None:
-            print("The recording was interrupted as it ended, and is lost.")
+            print("The recording was lost, because it was interrupted while it was being finished.")
             return
         if self._variable:
             self._shell.user_ns[self._variable] = self._recording
         display(self._recording)
 
 
-COMMAND = Command("show what the cell did to the GPUs", _Session, *OPTIONS)
+COMMAND = Command("profile the cell: GPU load, memory and energy", _Session, *OPTIONS)
 
 
 def record_the_rest(shell: Any, **options: Any) -> None:

@@ -68,7 +68,7 @@ class LineEvents(NamedTuple):
     """Each moment at which the thread moved to a line, in seconds on the clock of `origin`.
 
     A step is twice the line's key in `lines`, or twice `NO_LINE`, plus one if the line starts
-    rather than goes on after a call. `lines` also has those round the ones that ran.
+    rather than goes on after a call. `lines` also has the lines around those that ran.
     """
 
     lines: Mapping[int, SourceLine]

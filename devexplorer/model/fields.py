@@ -15,7 +15,7 @@ class Origin(Enum):
     """Where a value on a live machine comes from. Of several, the first named comes first."""
 
     NVML = auto()
-    GPM = auto()  # NVML's performance counters, each a mean since the previous reading
+    GPM = auto()  # NVML's performance counters, each a mean since the previous sample
     CUDA = auto()  # the one-shot CUDA helper
     KERNEL = auto()  # the user's own process
     DERIVED = auto()  # worked out from other values, or added after the join

@@ -5,24 +5,24 @@ from typing import Literal
 
 from devexplorer.model.fields import Code, DeviceId, SourceFile, Text
 
-LossKind = Literal[
+StallKind = Literal[
     "input",
     "sync",
     "launch",
     "pageable",
     "fp32",
     "loading",
-    "first pass",
+    "first iteration",
     "one-off",
-    "stalled",
+    "shared",
     "queued",
 ]
-WorkKind = Literal["matrix products", "attention", "convolutions", "elementwise", "copies", "other"]
+WorkKind = Literal["matmuls", "attention", "convolutions", "elementwise", "copies", "other"]
 
 
 @dataclass(frozen=True, slots=True)
 class LineTime:
-    """One line of the user's. One that never ran is kept to show the code round the others."""
+    """One line of the user's code. Lines that never ran are kept to show the code in context."""
 
     file: SourceFile
     line: int
@@ -36,10 +36,10 @@ class LineTime:
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
-    """The time that one line lost in one way, and how many calls, copies or pauses lost it."""
+class Stall:
+    """The time that one line lost to one cause, and the number of calls, copies or idle gaps."""
 
-    kind: LossKind
+    kind: StallKind
     file: SourceFile
     line: int
     seconds: float
@@ -51,7 +51,7 @@ class Loss:
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    """The lines' figures are of a recording's first `seconds`, with no GPU at work for some."""
+    """The line times cover the first `seconds` of a recording. No GPU worked for `idle_seconds`."""
 
     seconds: float
     is_cut_short: bool = False
@@ -78,23 +78,13 @@ class GpuTime:
     launches: int
     totals: tuple[WorkTotal, ...] = ()
     tensor_seconds: float = 0.0
-    fp32_seconds: float = 0.0  # matrix work that left the tensor cores unused
-    narrow_seconds: float = 0.0  # kernels of so few blocks that most SMs had none
-
-
-@dataclass(frozen=True, slots=True)
-class CardUser:
-    """A process that was on a device during a recording, and for how long its kernels ran."""
-
-    device: DeviceId
-    pid: int
-    relation: Literal["kernel", "child", "other"]
-    busy_seconds: float | None = None
+    fp32_seconds: float = 0.0  # matmuls that did not use the tensor cores
+    narrow_seconds: float = 0.0  # kernels with too few blocks to fill the SMs
 
 
 @dataclass(frozen=True, slots=True)
 class StreamTotal:
-    """What one stream did in the kernel's last trace, which lasted `trace_seconds`."""
+    """What one stream did in the last trace, which lasted `trace_seconds`."""
 
     device: DeviceId
     name: Text

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
-from devexplorer.model.allocations import MemoryTimeline, PeakPart
 from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.fields import (
     Command,
@@ -31,7 +30,7 @@ from devexplorer.model.fields import (
 )
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.identity import cuda_id
-from devexplorer.model.lines import CardUser, Coverage, GpuTime, LineTime, Loss, StreamTotal
+from devexplorer.model.lines import StreamTotal
 from devexplorer.model.memo import cache_by_class, remember_last
 from devexplorer.model.memory import (
     Allocator,
@@ -42,6 +41,7 @@ from devexplorer.model.memory import (
     Segment,
     Share,
 )
+from devexplorer.model.profile import Profile
 from devexplorer.model.setup import (
     EntryPoint,
     Framework,
@@ -54,7 +54,7 @@ from devexplorer.model.setup import (
 )
 from devexplorer.model.systems import WINDOWS
 from devexplorer.model.unavailable import Unavailable
-from devexplorer.model.work import AllocatorChange, CellRun, Lane, Span, Tally, Trace, Transfer
+from devexplorer.model.work import CellRun, GpuUser, Span, Tally, Transfer
 
 Value = bool | int | float | str | None
 StreamState = Literal["idle", "busy", "capturing", "failed", "not queried"]
@@ -87,7 +87,7 @@ class Host:
 
 @dataclass(frozen=True, slots=True)
 class Telemetry:
-    """A device's values that are read again on every tick."""
+    """A device's values that are read again on every refresh."""
 
     memory_total_bytes: Annotated[int | None, Origin.NVML, Origin.CUDA] = None
     memory_reserved_bytes: Annotated[int | None, Origin.NVML] = None
@@ -138,9 +138,8 @@ class Device:
     numa_affinity: Annotated[Text | None, Origin.NVML] = None
     unified_memory: Annotated[bool | None, Origin.CUDA] = None
     telemetry: Annotated[Telemetry, Origin.DERIVED, Mark.NO_COLUMN] = Telemetry()
-    places: Annotated[
-        tuple[Text, ...], Origin.DERIVED, Mark.NO_COLUMN
-    ] = ()  # what the kernel calls it, unless that is "cuda:N"
+    # What the user's process calls it, unless that is "cuda:N".
+    places: Annotated[tuple[Text, ...], Origin.DERIVED, Mark.NO_COLUMN] = ()
 
     @property
     def is_cuda(self) -> bool:
@@ -217,7 +216,7 @@ class Kernel:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """The kernel's primary context on one device."""
+    """The primary context of the user's process on one device."""
 
     device: DeviceId
     state: Literal["inactive", "active", "failed"] | None = None
@@ -228,7 +227,7 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """A stream that the kernel has. `names` are its variables, and `note` says what is unknown."""
+    """A stream in the user's process. `names` are its variables; `note` says what is unknown."""
 
     framework: Text
     device: DeviceId | None = None
@@ -249,8 +248,8 @@ class Sample:
     time: float
     device: DeviceId
     telemetry: Telemetry = Telemetry()
-    process_memory_bytes: int | None = None  # the kernel's own, in a recording
-    children_memory_bytes: int | None = None  # that of the kernel's child processes, if any
+    process_memory_bytes: int | None = None  # of the recorded process
+    children_memory_bytes: int | None = None  # of its child processes, if it has any
 
     def value(self, name: str) -> float | None:
         """One of its numbers, by the name of its column."""
@@ -280,8 +279,6 @@ class Machine:
     system: Annotated[System | None, Origin.NVML] = None
     setup: Annotated[Setup | None, Origin.KERNEL] = None
     span: Annotated[Span | None, Origin.DERIVED] = None
-    trace: Annotated[Trace | None, Origin.KERNEL] = None
-    coverage: Annotated[Coverage | None, Origin.KERNEL] = None
     memory_failure: Annotated[MemoryFailure | None, Origin.DERIVED] = None
     errors: Annotated[tuple[GpuError, ...], Origin.DERIVED] = ()
     hosts: Annotated[tuple[Host, ...], Origin.NVML, Origin.CUDA] = ()
@@ -308,21 +305,22 @@ class Machine:
     probes: Annotated[tuple[Probe, ...], Origin.DERIVED] = ()
     samples: Annotated[tuple[Sample, ...], Origin.DERIVED] = ()
     tallies: Annotated[tuple[Tally, ...], Origin.DERIVED] = ()
-    allocator_changes: Annotated[tuple[AllocatorChange, ...], Origin.KERNEL] = ()
-    peak_parts: Annotated[tuple[PeakPart, ...], Origin.KERNEL] = ()
-    memory_timelines: Annotated[tuple[MemoryTimeline, ...], Origin.KERNEL] = ()
-    lanes: Annotated[tuple[Lane, ...], Origin.KERNEL] = ()
-    lines: Annotated[tuple[LineTime, ...], Origin.KERNEL] = ()
-    losses: Annotated[tuple[Loss, ...], Origin.KERNEL] = ()
-    gpu_times: Annotated[tuple[GpuTime, ...], Origin.KERNEL] = ()
+    profiles: Annotated[tuple[Profile, ...], Origin.DERIVED] = ()
     stream_totals: Annotated[tuple[StreamTotal, ...], Origin.KERNEL] = ()
-    card_users: Annotated[tuple[CardUser, ...], Origin.DERIVED] = ()
+    gpu_users: Annotated[tuple[GpuUser, ...], Origin.DERIVED] = ()
     cells: Annotated[tuple[CellRun, ...], Origin.DERIVED] = ()
     transfers: Annotated[tuple[Transfer, ...], Origin.DERIVED] = ()
     unavailable: Annotated[tuple[Unavailable, ...], Origin.NVML, Origin.CUDA, Origin.KERNEL] = ()
     workers: Annotated[tuple[Worker, ...], Origin.DERIVED] = ()
     # A cluster's hosts, which hold its other records.
     members: Annotated[tuple["Machine", ...], Origin.DERIVED] = ()
+
+    @property
+    def profile(self) -> Profile:
+        """The profile that views show: the one with the most GPU time, or else line time."""
+        if len(self.profiles) < 2:
+            return self.profiles[0] if self.profiles else Profile()
+        return max(self.profiles, key=lambda each: (each.gpu_seconds(), each.line_seconds()))
 
     def is_windows(self) -> bool:
         return any(host.platform == WINDOWS for host in self.hosts)
@@ -343,7 +341,7 @@ class Machine:
         return sorted(visible, key=lambda device: device.ordinal or 0)
 
     def with_context(self) -> frozenset[str]:
-        """The ids of the devices on which the kernel has a context, sound or broken."""
+        """The ids of the devices on which the user's process has a context, working or broken."""
         return _with_context(self.contexts)
 
     def other_devices(self) -> list[Device]:

@@ -27,7 +27,7 @@ Outcome = Literal[
 ]
 ARRIVED = ("verified", "through the host", "unchecked")
 
-# `Tally.measure` and `Unavailable.field` for what is no column of the telemetry.
+# `Tally.measure` and `Unavailable.field` for values that are not telemetry columns.
 ENERGY = "energy_joules"
 MISSED_SAMPLES = "samples"
 THROTTLED = "throttled"
@@ -36,7 +36,7 @@ PROCESS_MEMORY, CHILDREN_MEMORY = "process_memory_bytes", "children_memory_bytes
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A recording. If it is `thinned`, its samples are only the extremes of each stretch."""
+    """A recording. If it is `thinned`, its samples are only the highs and lows of each interval."""
 
     started_at: float
     wall_seconds: float
@@ -47,12 +47,22 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """The sum of all the readings of one measure, which thinning the samples would bias."""
+    """The sum of all samples of one measure. A mean of thinned samples would be biased."""
 
     device: DeviceId
     measure: Keyword
     total: float
     count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class GpuUser:
+    """A process that used a device during a recording, and how long its kernels ran."""
+
+    device: DeviceId
+    pid: int
+    relation: Literal["self", "child", "other"]
+    busy_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +105,7 @@ class Lane:
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """What the lanes lack: records past the bound, and work that had not ended."""
+    """What is missing from the lanes: records past the limit, and work that had not finished."""
 
     dropped: int = 0
     unfinished: int = 0
@@ -104,7 +114,7 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The memory in use on one "cuda:N": by frameworks' allocators, the process and the card."""
+    """The memory in use on one "cuda:N": by allocators, by the process and on the whole GPU."""
 
     place: Text
     allocated_bytes: int | None = None
@@ -117,7 +127,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class CellRun:
-    """A cell, by its first line, and each device on which the kernel had a context around it."""
+    """A cell, by its first line, and each device that had a context before or after it."""
 
     number: int | None
     source: Code

@@ -60,7 +60,7 @@ def test_a_healthy_loop_is_told_so(notebook):
     healthy = record(notebook, HEALTHY, "healthy")
     assert healthy.codes == []
     assert "keeps the GPU busy" in healthy.report
-    for kind in ("matrix products", "attention", "elementwise"):
+    for kind in ("matmuls", "attention", "elementwise"):
         assert kind in healthy.report
     convolving = record(notebook, "x = images.cuda()\nfor _ in range(9): features(x)")
     assert "convolutions" in convolving.report

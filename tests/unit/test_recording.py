@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
-from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.load import recorded_bottleneck
 from devexplorer.analysis.profile.summary import summary
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.records import Device, Machine, Sample, Telemetry
@@ -32,7 +32,7 @@ def test_brief_and_thinned_work_is_judged_fairly(loads, thinned, verdict):
         series.add_reading(Sample(step / 5, "a", Telemetry(utilization_percent=load)))
     span = Span(0, len(loads) / 5, 0.2, thinned=thinned)
     machine = Machine(span=span, samples=series.samples(), tallies=series.tallies())
-    assert read_recording(machine, "a").verdict == verdict
+    assert recorded_bottleneck(machine, "a").verdict == verdict
 
 
 def test_a_brief_recording_claims_nothing_from_slow_counters():

@@ -8,7 +8,7 @@ import devexplorer as dx
 from devexplorer.analysis.redaction import redacted
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.allocations import PeakPart
-from devexplorer.model.lines import LineTime, Loss
+from devexplorer.model.lines import LineTime, Stall
 from devexplorer.model.memory import Holder
 from devexplorer.model.records import Process, Source
 from devexplorer.model.setup import Setup
@@ -70,7 +70,7 @@ def test_source_files_get_stand_ins_that_keep_lines_and_stalls_together():
             HEALTHY,
             peak_parts=(PeakPart("GPU0", "other", 1, files[0], 1, "x = 1"),),
             lines=tuple(LineTime(file, 1, "x = 1") for file in files),
-            losses=(Loss("input", files[2], 1, 1.0),),
+            losses=(Stall("input", files[2], 1, 1.0),),
         )
     )
     assert [row.file for row in (*shared.peak_parts, *shared.lines, *shared.losses)] == [

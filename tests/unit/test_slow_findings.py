@@ -18,7 +18,7 @@ from devexplorer.model.events import (
     SourceLine,
     Work,
 )
-from devexplorer.model.lines import CardUser
+from devexplorer.model.lines import GpuUser
 from devexplorer.model.records import Machine
 from devexplorer.render.text.recording import as_text
 from tests.support import recorded_events
@@ -64,7 +64,7 @@ def test_a_healthy_loop_is_told_so_though_it_mostly_waits():
     assert slowest.wait_seconds > 0.9 * slowest.wall_seconds
     recording = dx.recording(dx.Snapshot(machine))
     assert recording.findings == []
-    for told in ("keeps the GPU busy", "matrix products", "attention", "elementwise"):
+    for told in ("keeps the GPU busy", "matmuls", "attention", "elementwise"):
         assert told in repr(recording)
 
 
@@ -73,10 +73,10 @@ def test_only_a_neighbour_that_works_is_blamed():
     assert finding.code == "shared-gpu"
     alone = analysed("healthy").coverage.seconds
     assert finding.seconds == pytest.approx(shared.coverage.seconds - alone, rel=0.2)
-    idle = CardUser("GPU0", 1, "kernel", 1), CardUser("GPU0", 2, "other", 0)
-    in_a_container = (CardUser("GPU0", 2, "other", 1),)
+    idle = GpuUser("GPU0", 1, "kernel", 1), GpuUser("GPU0", 2, "other", 0)
+    in_a_container = (GpuUser("GPU0", 2, "other", 1),)
     for users in (idle, in_a_container):
-        assert slow_findings(analysed("healthy", card_users=users)) == []
+        assert slow_findings(analysed("healthy", gpu_users=users)) == []
 
 
 @pytest.mark.parametrize(("capability", "advice"), [("7.5", ["autocast"]), ("6.0", [])])
@@ -147,8 +147,8 @@ def test_work_that_overlaps_cannot_save_more_than_the_cell_took():
 
 def test_in_a_container_a_busy_process_may_be_a_neighbour():
     machine = machine_of(dx.recording("matmul").snapshot)
-    users = CardUser("GPU0", 4001, "other", 0), CardUser("GPU0", 4002, "other", 3)
-    recording = dx.recording(dx.Snapshot(replace(machine, card_users=users)))
+    users = GpuUser("GPU0", 4001, "other", 0), GpuUser("GPU0", 4002, "other", 3)
+    recording = dx.recording(dx.Snapshot(replace(machine, gpu_users=users)))
     assert "may include the work of another process" in recording.readings["GPU0"].evidence
     assert recording.findings == []
 

@@ -1,23 +1,32 @@
-"""Puts the wall time, the GPU's time and its idle time on the user's lines."""
+"""Attributes wall time, GPU time and idle time to the user's lines."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from devexplorer.analysis.profile.losses import losses
+from devexplorer.analysis.profile.stalls import stalls
 from devexplorer.analysis.profile.timeline import Timeline
 from devexplorer.analysis.profile.waits import waiting
 from devexplorer.model.events import GpuEvents, LineEvents
-from devexplorer.model.lines import Coverage, LineTime, Loss
-from devexplorer.model.records import Machine
+from devexplorer.model.lines import Coverage, LineTime, Stall
+from devexplorer.model.profile import Profile
 
-_SMALLEST_LOSS = 1e-3  # of the recording
+_SMALLEST_STALL = 1e-3  # of the recording
 
 
-def with_lines(machine: Machine, lines: LineEvents, gpu: GpuEvents | None) -> Machine:
-    """`machine` with its time by line. Without `gpu`, only wall time is known."""
-    has_waited = machine.span is None or machine.span.ending == "finished"
+def with_lines(
+    profile: Profile,
+    lines: LineEvents,
+    gpu: GpuEvents | None,
+    *,
+    has_waited: bool = True,
+    has_jax: bool = False,
+) -> Profile:
+    """`profile` with its time by line. Without `gpu`, only wall time is known.
+
+    `has_waited` says whether the recording waited for queued work at its end.
+    """
     timeline = Timeline(lines, gpu or GpuEvents(), has_waited=has_waited)
     work, wall = timeline.work, timeline.by_line(timeline.line, np.diff(timeline.edges))
     columns = {"hits": timeline.hits.astype(int), "wall_seconds": wall}
@@ -25,7 +34,6 @@ def with_lines(machine: Machine, lines: LineEvents, gpu: GpuEvents | None) -> Ma
     if gpu is not None:
         idle = timeline.seconds - timeline.busy.seconds
         _, first_of_call = np.unique(work.correlation, return_index=True)  # a graph is one launch
-        has_jax = any(pool.framework == "jax" for pool in machine.allocators)
         columns |= {
             "gpu_seconds": timeline.by_line(work.line, work.seconds).astype(float),
             "idle_seconds": np.maximum(wall - timeline.during_lines(timeline.busy), 0),
@@ -45,14 +53,14 @@ def with_lines(machine: Machine, lines: LineEvents, gpu: GpuEvents | None) -> Ma
         timeline.earlier_seconds,
         timeline.unfinished,
     )
-    return replace(machine, lines=rows, coverage=coverage, losses=tuple(_losses(timeline, lines)))
+    return replace(profile, lines=rows, coverage=coverage, stalls=tuple(_stalls(timeline, lines)))
 
 
-def _losses(timeline: Timeline, lines: LineEvents) -> Iterator[Loss]:
+def _stalls(timeline: Timeline, lines: LineEvents) -> Iterator[Stall]:
     work = timeline.work
     copied = [timeline.by_line(work.line, work.bytes * w) for w in (work.to_device, work.to_host)]
-    for kind, seconds, counts in losses(timeline):
-        for row in np.flatnonzero(seconds > _SMALLEST_LOSS * timeline.seconds):
+    for kind, seconds, counts in stalls(timeline):
+        for row in np.flatnonzero(seconds > _SMALLEST_STALL * timeline.seconds):
             if line := lines.lines.get(int(timeline.keys[row])):
                 figures = round(float(seconds[row]), 9), int(counts[row])
-                yield Loss(kind, line.file, line.number, *figures, *(int(c[row]) for c in copied))
+                yield Stall(kind, line.file, line.number, *figures, *(int(c[row]) for c in copied))

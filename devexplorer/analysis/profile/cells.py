@@ -19,7 +19,7 @@ class Change(NamedTuple):
         return None if old is None or new is None else new - old
 
     def matters(self) -> bool:
-        """Whether to show it. The card's figure counts only where ours is unknown."""
+        """Whether to show it. The whole GPU's usage counts only where ours is unknown."""
         if self.before is None or self.after is None or self.before.failed != self.after.failed:
             return True
         if self.before.problem != self.after.problem:

@@ -9,7 +9,8 @@ from devexplorer.analysis.profile.fixes import fix
 from devexplorer.analysis.profile.sharing import sharing
 from devexplorer.model import units
 from devexplorer.model.commands import file_name
-from devexplorer.model.lines import LineTime, Loss, LossKind
+from devexplorer.model.lines import LineTime, Stall, StallKind
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
 from devexplorer.model.training import LIBRARIES
 
@@ -19,16 +20,24 @@ _TINY_STEP = 20e-6  # seconds of work between two waits: without them, launches 
 _IN_GRAPHS = 2  # a line with more kernels than this for each launch replays CUDA graphs
 _UNDERSTATED = 3  # an H200's driver gave 19% to a process that had half of its time
 _TENSOR_CORES, _TF32 = 7, 8  # the first compute capabilities that have them
+_STILL_RUNNING = "The GPU was still running when the code ended"
 
 
 class _Case(NamedTuple):
-    """All the losses of one kind: `worst` on `row`, and their `seconds` and `total` count."""
+    """All the stalls of one kind: the `worst`, its `row`, and their `total` count."""
 
     machine: Machine
-    worst: Loss
+    worst: Stall
     row: LineTime
-    seconds: float
     total: int
+
+    @property
+    def line(self) -> str:
+        return place(self.row.file, self.row.line, self.machine.profile)
+
+    @property
+    def lost(self) -> str:
+        return units.duration(self.worst.seconds)
 
 
 class _Words(NamedTuple):
@@ -38,32 +47,32 @@ class _Words(NamedTuple):
     fix: str
 
 
-def place(file: str, line: int, machine: Machine) -> str:
+def place(file: str, line: int, profile: Profile) -> str:
     """A line's name, without its file if there is only one."""
-    is_alone = all(row.file == file for row in machine.lines)
-    return f"line {line}" if is_alone else f"{file_name(file)}, line {line}"
+    is_alone = all(row.file == file for row in profile.lines)
+    return f"line {line}" if is_alone else f"line {line} of {file_name(file)}"
 
 
 def _input(case: _Case) -> _Words:
     return _Words(
         "input-bound",
-        "The GPU waits for input",
-        f"It stood idle in {units.count(case.worst.count, 'pause')}, while the CPU did other work"
-        " than launching.",
+        "The GPU waits for the CPU to prepare its input",
+        f"The GPU was idle {units.count(case.worst.count, 'time')}, for {case.lost} in all, while"
+        f" {case.line} ran on the CPU.",
         "input",
     )
 
 
 def _sync(case: _Case) -> _Words:
-    worst, machine = case.worst, case.machine
+    worst = case.worst
     way = "read" if worst.bytes_to_host else "write" if worst.bytes_to_device else "wait"
-    why = {"read": " to read a value", "write": " to copy to it", "wait": ""}[way]
-    is_tiny = sum(time.busy_seconds for time in machine.gpu_times) < _TINY_STEP * worst.count
+    why = {"read": " to read a result", "write": " to copy data to it", "wait": ""}[way]
+    is_tiny = case.machine.profile.gpu_seconds() < _TINY_STEP * worst.count
     return _Words(
         "sync-bound",
-        "The code synchronizes too often",
-        f"It waited for the GPU {worst.count:,} times{why}. Each time the queue ran empty, and the"
-        " GPU stood idle until the CPU had launched more.",
+        "The code synchronizes with the GPU too often",
+        f"On {case.line}, the CPU waited for the GPU {worst.count:,} times{why}. After each wait"
+        " the GPU had nothing queued, and was idle until the CPU launched more work.",
         "read elements" if way == "read" and is_tiny else way,
     )
 
@@ -75,9 +84,9 @@ def _launch(case: _Case) -> _Words | None:
     return _Words(
         "launch-bound",
         "The GPU finishes its kernels faster than Python launches them",
-        f"The line's {units.count(launches, 'launch', 'launches')} each took"
-        f" {units.duration(case.row.wall_seconds / launches)} on the CPU, for"
-        f" {units.duration(seconds / launches)} of work on the GPU.",
+        f"Each of the {units.count(launches, 'launch', 'launches')} on {case.line} took"
+        f" {units.duration(case.row.wall_seconds / launches)} of CPU time, but gave the GPU only"
+        f" {units.duration(seconds / launches)} of work.",
         "replay" if case.worst.count > _IN_GRAPHS * launches else "launch",
     )
 
@@ -85,78 +94,89 @@ def _launch(case: _Case) -> _Words | None:
 def _pageable(case: _Case) -> _Words:
     worst = case.worst
     size = max(worst.bytes_to_device, worst.bytes_to_host)
+    is_upload = size == worst.bytes_to_device
     return _Words(
         "pageable-copies",
-        "Copies go through pageable memory",
-        f"The line made {units.count(worst.count, 'such copy', 'such copies')}, and moved"
-        f" {units.size(size)}. They are slower than copies of pinned memory, and block the CPU.",
-        "write" if size == worst.bytes_to_device else "read pageable",
+        f"Copies {'to' if is_upload else 'from'} the GPU are slow because they use pageable memory",
+        f"On {case.line}, {units.count(worst.count, 'copy', 'copies')} ({units.size(size)} in"
+        " total) used pageable (not pinned) CPU memory. Such copies are slower, and block the CPU.",
+        "write" if is_upload else "read pageable",
     )
 
 
 def _fp32(case: _Case) -> _Words | None:
-    used = {time.device for time in case.machine.gpu_times if time.fp32_seconds}
+    used = {time.device for time in case.machine.profile.gpu_times if time.fp32_seconds}
     capabilities = (d.compute_capability or "" for d in case.machine.devices if d.id in used)
     majors = [int(first) for text in capabilities if (first := text.partition(".")[0]).isdecimal()]
     if (major := min(majors, default=0)) < _TENSOR_CORES:
         return None
     return _Words(
         "no-tensor-cores",
-        "Matrix products in fp32 leave the tensor cores unused",
-        f"{units.count(case.total, 'matrix product')} ran on the ordinary cores.",
+        "fp32 matmuls do not use the tensor cores",
+        f"{units.count(case.total, 'matmul')} ran in fp32 on the CUDA cores, which are several"
+        " times slower at matmuls than the tensor cores.",
         "fp32" if major >= _TF32 else "fp32 before Ampere",
     )
 
 
-def _loading(_case: _Case) -> _Words:
+def _loading(case: _Case) -> _Words:
     return _Words(
         "warm-up",
-        "The GPU waits for code to be compiled or loaded",
-        "CUDA, its libraries and compilers do this on first use, and again for new shapes.",
+        "The GPU waits for kernels to be compiled or loaded",
+        f"The GPU was idle for {case.lost} while {case.line} compiled or loaded kernels. This"
+        " happens on first use, and again for new input shapes.",
         "loading",
     )
 
 
-def _first_pass(case: _Case) -> _Words:
-    evidence = f"Of the line's {case.row.hits:,} passes, one took far longer than the others."
-    return _warm_up(case, "The GPU waits for one slow pass", evidence, "first pass")
+def _first_iteration(case: _Case) -> _Words:
+    return _Words(
+        "warm-up",
+        "The GPU waits for one slow iteration",
+        f"One of the {case.row.hits:,} runs of {case.line} took far longer than the others, and"
+        f" left the GPU idle.{_about_collections(case)}",
+        "first iteration",
+    )
 
 
 def _one_off(case: _Case) -> _Words:
     is_loop = case.row.hits > 2
-    loop = f", while the line ran {case.row.hits:,} times on the CPU" * is_loop
-    evidence = f"It stood idle at a stretch{loop}."
-    name = "CPU loop" if is_loop else "one-off"
-    return _warm_up(case, "The GPU waits for one-off work on the CPU", evidence, name)
+    ran = f"ran {case.row.hits:,} times" if is_loop else "ran"
+    return _Words(
+        "warm-up",
+        "The GPU waits for one-time work on the CPU",
+        f"The GPU was idle for {case.lost} while {case.line} {ran} on the CPU."
+        + ("" if is_loop else _about_collections(case)),
+        "CPU loop" if is_loop else "one-off",
+    )
 
 
-def _warm_up(case: _Case, summary: str, evidence: str, name: str) -> _Words:
-    if name != "CPU loop" and case.machine.coverage and case.machine.coverage.full_collections:
-        evidence += (
-            " Python also ran a full garbage collection. If that was the pause, gc.freeze() after"
-            " building the model shortens it."
-        )
-    return _Words("warm-up", summary, evidence, name)
+def _about_collections(case: _Case) -> str:
+    coverage = case.machine.profile.coverage
+    return (
+        " Python also ran a full garbage collection. If that caused the delay, call `gc.freeze()`"
+        " after building the model."
+    ) * bool(coverage and coverage.full_collections)
 
 
 def _queued(case: _Case) -> _Words:
     return _Words(
         "queued-work",
-        "Work was still queued at the end",
-        f"The GPU had {units.count(case.total, 'kernel or copy', 'kernels or copies')} left."
-        " %%time would leave them out, and the next cell would seem slow.",
+        _STILL_RUNNING,
+        f"{units.count(case.total, 'kernel or copy', 'kernels or copies')} had not finished."
+        " `%%time` would not count that work, and the next cell would seem slow.",
         "queued",
     )
 
 
-_RULES: dict[LossKind, Callable[[_Case], _Words | None]] = {
+_RULES: dict[StallKind, Callable[[_Case], _Words | None]] = {
     "input": _input,
     "sync": _sync,
     "launch": _launch,
     "pageable": _pageable,
     "fp32": _fp32,
     "loading": _loading,
-    "first pass": _first_pass,
+    "first iteration": _first_iteration,
     "one-off": _one_off,
     "queued": _queued,
 }
@@ -164,7 +184,7 @@ _RULES: dict[LossKind, Callable[[_Case], _Words | None]] = {
 
 def slow_findings(machine: Machine) -> list[Finding]:
     """Without time by line, only what needs none: a shared GPU, and queued work."""
-    seconds = machine.coverage.seconds if machine.coverage else 0
+    seconds = machine.profile.coverage.seconds if machine.profile.coverage else 0
     smallest = max(SMALLEST_SHARE * seconds, _SHORTEST_SECONDS)
     found = (*_by_line(machine), *_shared(machine), *_busy_streams(machine))
     worthwhile = [f for f in found if f.seconds is None or f.seconds >= smallest]
@@ -190,22 +210,24 @@ def _libraries(machine: Machine) -> list[str]:
 
 
 def _by_line(machine: Machine) -> Iterator[Finding]:
-    rows = {(row.file, row.line): row for row in machine.lines}
+    rows = {(row.file, row.line): row for row in machine.profile.lines}
     for kind, rule in _RULES.items():
-        losses = [x for x in machine.losses if x.kind == kind and (x.file, x.line) in rows]
-        # Python's overhead between two launches is no fault of the line on which it falls.
-        blamed = [loss for loss in losses if loss.count or kind != "launch"]
+        stalls = [x for x in machine.profile.stalls if x.kind == kind and (x.file, x.line) in rows]
+        # Python's overhead between two launches is not the fault of the line where it occurs.
+        blamed = [stall for stall in stalls if stall.count or kind != "launch"]
         if not blamed:
             continue
-        worst, *rest = sorted(blamed, key=lambda loss: -loss.seconds)
-        seconds, count = sum(x.seconds for x in losses), sum(x.count for x in losses)
-        words = rule(_Case(machine, worst, rows[worst.file, worst.line], seconds, count))
+        worst, *rest = sorted(blamed, key=lambda stall: -stall.seconds)
+        seconds, count = sum(x.seconds for x in stalls), sum(x.count for x in stalls)
+        words = rule(_Case(machine, worst, rows[worst.file, worst.line], count))
         if words is None:
             continue
         others = [
-            place(x.file, x.line, machine) for x in rest if x.seconds > _NAMED_SHARE * seconds
+            place(x.file, x.line, machine.profile)
+            for x in rest
+            if x.seconds > _NAMED_SHARE * seconds
         ]
-        also = f" See also {units.some(others, between='; ')}." if others else ""
+        also = f" The same happens on {units.some(others)}." if others else ""
         yield Finding(
             words.code,
             "warning",
@@ -219,8 +241,8 @@ def _by_line(machine: Machine) -> Iterator[Finding]:
 
 
 def _shared(machine: Machine) -> Iterator[Finding]:
-    """A shared GPU runs one process at a time, so ours start late and are paused as they run."""
-    stalled = sum(loss.seconds for loss in machine.losses if loss.kind == "stalled")
+    """A shared GPU runs one process at a time, so our kernels start late or pause."""
+    delayed = sum(stall.seconds for stall in machine.profile.stalls if stall.kind == "shared")
     for device in machine.devices:
         if device.id not in machine.with_context() or not (others := sharing(machine, device.id)):
             continue
@@ -228,34 +250,36 @@ def _shared(machine: Machine) -> Iterator[Finding]:
             "shared-gpu",
             "warning",
             f"{device.label} is shared with {others.who}",
-            "The driver saw other kernels run than this process's. Processes take turns on a GPU.",
+            "Kernels of another process ran at the same time. Processes take turns on a GPU, so each"
+            " one runs more slowly.",
             fix("shared", []),
         )
-        ours = next((time for time in machine.gpu_times if time.device == device.id), None)
-        if ours and machine.coverage and machine.lines:
-            row = max(machine.lines, key=lambda row: row.gpu_seconds or 0)
+        ours = machine.profile.gpu_time(device.id)
+        if ours and machine.profile.coverage and machine.profile.lines:
+            row = max(machine.profile.lines, key=lambda row: row.gpu_seconds or 0)
             fair_share = others.processes / (others.processes + 1)
             theirs = min(_UNDERSTATED * (others.share or 0), fair_share)
-            seconds = stalled + ours.busy_seconds * theirs
+            seconds = delayed + ours.busy_seconds * theirs
             if others.share is None:
-                waited = "Work that had been launched waited for its turn, as on a shared GPU."
+                waited = (
+                    "Kernels started late after their launch, which is typical of a shared GPU."
+                )
                 finding = replace(finding, evidence=waited)
             yield replace(finding, file=row.file, line=row.line, seconds=seconds)
-        elif not machine.coverage and (others.share or 0) >= SMALLEST_SHARE:
+        elif not machine.profile.coverage and (others.share or 0) >= SMALLEST_SHARE:
             yield finding
 
 
 def _busy_streams(machine: Machine) -> Iterator[Finding]:
-    """A recording without a trace does not wait, and only sees that a stream is still at work."""
+    """A recording without a trace does not wait, and only sees that a stream is still busy."""
     span, kernel = machine.span, machine.kernel
     is_busy = any(stream.state == "busy" for stream in machine.streams)
-    if span and kernel and is_busy and not (machine.trace or machine.gpu_times):
+    if span and kernel and is_busy and not (machine.profile.trace or machine.profile.gpu_times):
         later = kernel.read_at - span.started_at - span.wall_seconds
         yield Finding(
             "queued-work",
             "warning" if later >= SMALLEST_SHARE * span.wall_seconds else "info",
-            "Work was still queued at the end",
-            "The GPU was still at work after the code had ended, so these figures leave out some"
-            " of it.",
+            _STILL_RUNNING,
+            "CUDA kernels run asynchronously, so this recording misses some of their work.",
             fix("queued", _libraries(machine)),
         )

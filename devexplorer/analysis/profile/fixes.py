@@ -1,28 +1,34 @@
-"""What to do about each way of losing time."""
+"""The fix for each kind of stall."""
 
 from devexplorer.analysis.steps import Edit, Fix, Note, Restart, Run
 from devexplorer.model.training import FLAX_NNX, LIBRARIES
 
 ANY = ""
-_KEEP_THE_LOSS = Edit("In place of losses.append(float(loss)), write:", "losses.append(loss)")
+_KEEP_THE_LOSS = Edit("Instead of losses.append(float(loss)), write:", "losses.append(loss)")
+_PINNED = "Allocate `out` before the loop, and copy into it inside the loop:"
 # For each fix: its opening, and then what is particular to a framework or a training library.
 _FIXES: dict[str, dict[str, Fix]] = {
     "input": {
         ANY: [
-            Edit("Prepare the next batch while the GPU works on this one, or all of them first."),
-            Edit("If this is logging or saving, do it less often."),
+            Edit(
+                "Load the next batch while the GPU works on this one, or preprocess the data first."
+            ),
+            Edit("If the line logs or saves, do that less often."),
         ],
         "torch": [
-            Edit("For a DataLoader:", "num_workers=8, persistent_workers=True, pin_memory=True")
+            Edit(
+                "With a DataLoader, use worker processes:",
+                "num_workers=8, persistent_workers=True, pin_memory=True",
+            )
         ],
     },
     "read": {
         ANY: [Edit("Keep the values on the GPU, and read them once, after the loop.")],
         "torch": [
-            Edit("In place of total += loss.item(), write:", "total += loss.detach()"),
-            Note('If a library waits, torch.cuda.set_sync_debug_mode("error") shows where.'),
+            Edit("Instead of total += loss.item(), write:", "total += loss.detach()"),
+            Note('To find a wait inside a library, call torch.cuda.set_sync_debug_mode("error").'),
         ],
-        "cupy": [Edit("In place of total += float(x.sum()), write:", "total += x.sum()")],
+        "cupy": [Edit("Instead of total += float(x.sum()), write:", "total += x.sum()")],
         "jax": [_KEEP_THE_LOSS],
     },
     "read elements": {
@@ -35,7 +41,9 @@ _FIXES: dict[str, dict[str, Fix]] = {
         "jax": [_KEEP_THE_LOSS],
     },
     "write": {
-        ANY: [Edit("Copy from pinned memory without waiting, or move the data before the loop.")],
+        ANY: [
+            Edit("Copy asynchronously from pinned memory, or move the data to the GPU just once.")
+        ],
         "torch": [
             Edit(
                 "Call x.pin_memory() once, or give the DataLoader pin_memory=True. Then write:",
@@ -45,19 +53,15 @@ _FIXES: dict[str, dict[str, Fix]] = {
         "cupy": [Edit("Fill a pinned array, and reuse it:", "cupyx.empty_pinned(shape, dtype)")],
     },
     "read pageable": {
-        ANY: [
-            Edit("Copy back less, or into pinned memory that you allocate once, before the loop.")
-        ],
+        ANY: [Edit("Copy less data to the CPU, or copy into a pinned buffer that you reuse.")],
         "torch": [
-            Edit("Write:", "out = torch.empty_like(x, device='cpu', pin_memory=True); out.copy_(x)")
+            Edit(_PINNED, "out = torch.empty_like(x, device='cpu', pin_memory=True); out.copy_(x)")
         ],
-        "cupy": [Edit("Write:", "out = cupyx.empty_like_pinned(x); x.get(out=out)")],
+        "cupy": [Edit(_PINNED, "out = cupyx.empty_like_pinned(x); x.get(out=out)")],
     },
     "wait": {
         ANY: [
-            Edit(
-                "Synchronize once, after the loop. Emptying an allocator's cache synchronizes too."
-            )
+            Edit("Synchronize once, after the loop. Calls such as empty_cache() synchronize too.")
         ],
     },
     "launch": {
@@ -65,17 +69,18 @@ _FIXES: dict[str, dict[str, Fix]] = {
             Edit(
                 "Give each launch more work: use a larger batch, or one call for the whole array."
             ),
-            Edit("Or replay the launches as one CUDA graph."),
+            Edit("Or capture the launches in a CUDA graph, and replay that."),
         ],
         "torch": [
             Edit(
-                "For a step of fixed shapes:", 'step = torch.compile(step, mode="reduce-overhead")'
+                "If the input shapes are fixed, torch.compile does that for you:",
+                'step = torch.compile(step, mode="reduce-overhead")',
             )
         ],
         "jax": [
             Edit(
-                "Compile the whole step. It must return all that it updates: jax.jit loses changes"
-                " to its arguments, so a Flax NNX model needs nnx.jit.",
+                "Compile the whole step. The step must return everything that it updates, because"
+                " jax.jit discards changes to its arguments. For a Flax NNX model, use nnx.jit.",
                 "step = jax.jit(step)",
             )
         ],
@@ -89,18 +94,22 @@ _FIXES: dict[str, dict[str, Fix]] = {
     "replay": {
         ANY: [
             Note(
-                "It replays a CUDA graph already. Timing may slow each replay: check with %%time."
+                "This line already replays a CUDA graph. Profiling slows down each replay, so"
+                " check its speed with %%time."
             ),
-            Edit("Then give each replay more work: a larger batch, or several steps."),
+            Edit("If it is still slow, give each replay more work: a larger batch, or more steps."),
         ],
     },
     "fp32": {
         ANY: [
+            Edit("Use bf16, or enable TF32 (the range of fp32, with about three decimal digits).")
+        ],
+        "torch": [
             Edit(
-                "Allow TF32, which keeps fp32's range and about three decimal digits, or use bf16."
+                "To enable TF32, run this once before training:",
+                'torch.set_float32_matmul_precision("high")',
             )
         ],
-        "torch": [Edit("Before the step:", 'torch.set_float32_matmul_precision("high")')],
         "cupy": [Edit("Restart the kernel, and before importing cupy run:", "%env CUPY_TF32=1")],
     },
     "fp32 before Ampere": {
@@ -110,32 +119,32 @@ _FIXES: dict[str, dict[str, Fix]] = {
     "loading": {
         ANY: [
             Note(
-                "Run the cell again, with the same model and functions, to time the steady state."
+                "Run the cell again, with the same model and functions, to time it without warm-up."
             ),
             Edit(
-                "If this comes back, something is compiled anew: keep shapes fixed, and compile"
-                " outside the cell."
+                "If the delay comes back, something is being recompiled: keep the input shapes"
+                " fixed, and compile in an earlier cell."
             ),
         ],
     },
-    "one-off": {ANY: [Edit("Move this work to a cell of its own, and keep its result.")]},
-    "first pass": {
+    "one-off": {ANY: [Edit("Move this work to an earlier cell, and reuse its result.")]},
+    "first iteration": {
         ANY: [
             Edit(
-                "Workers start, and libraries choose their kernels, only once. Make the loader and"
-                " the model in an earlier cell, and run this one again to time the steady state."
+                "The first iteration starts DataLoader workers and selects kernels. Create the"
+                " loader and the model in an earlier cell, and run this cell again."
             )
         ],
     },
     "CPU loop": {
         ANY: [
-            Note("If this was meant to run on the GPU, %gpu where NAME tells where a model is."),
-            Edit("Otherwise move it to a cell of its own, and keep its result."),
+            Note("If this should run on the GPU, check your model's device with %gpu where NAME."),
+            Edit("Otherwise, move this work to an earlier cell, and reuse its result."),
         ],
     },
     "queued": {
         ANY: [
-            Edit("End the cell by waiting for each GPU, so that any timer counts all of its work.")
+            Edit("Synchronize at the end of the cell, so that timers count all of the GPU's work.")
         ],
         "torch": [Run("import torch; torch.cuda.synchronize()")],
         "cupy": [Run("import cupy; cupy.cuda.Device().synchronize()")],
@@ -144,8 +153,8 @@ _FIXES: dict[str, dict[str, Fix]] = {
     "shared": {
         ANY: [
             Restart(
-                "Wait for that work to end, or restart the kernel on a free GPU, which %gpu pick"
-                " chooses."
+                "Wait for the other process to finish, or restart the kernel and run %gpu pick to"
+                " choose a free GPU."
             )
         ],
     },

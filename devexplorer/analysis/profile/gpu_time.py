@@ -1,13 +1,12 @@
 """What each device's kernels and copies add up to."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 
 import numpy as np
 
+from devexplorer.analysis.profile.columns import WorkColumns, work_columns
 from devexplorer.analysis.profile.intervals import Intervals
 from devexplorer.analysis.profile.kernels import KernelClass, summed
-from devexplorer.analysis.profile.timeline import work_columns
 from devexplorer.model.events import GpuEvents
 from devexplorer.model.lines import GpuTime, WorkTotal
 
@@ -19,21 +18,20 @@ def gpu_times(gpu: GpuEvents, devices: dict[int, str]) -> Iterator[GpuTime]:
     work, classes = work_columns(gpu)
     for ordinal, device in devices.items():
         if (here := work.ordinal == ordinal).any():
-            columns = {name: column[here] for name, column in vars(work).items()}
-            yield gpu_time_of(device, SimpleNamespace(**columns), classes)
+            yield _gpu_time(device, work.select(here), classes)
 
 
-def gpu_time_of(device: str, work: SimpleNamespace, classes: list[KernelClass]) -> GpuTime:
-    seconds = work.end - work.start
+def _gpu_time(device: str, work: WorkColumns, classes: list[KernelClass]) -> GpuTime:
+    seconds, on_device = work.seconds, ~(work.to_device | work.to_host)
     by_class = list(zip(classes, np.bincount(work.kernel_class, seconds).tolist(), strict=False))
     return GpuTime(
         device,
         seconds=float(work.end.max() - work.start.min()),
         busy_seconds=Intervals(work.start, work.end).seconds,
-        kernel_seconds=Intervals(work.start[~work.with_host], work.end[~work.with_host]).seconds,
+        kernel_seconds=Intervals(work.start[on_device], work.end[on_device]).seconds,
         launches=len(seconds),
         totals=summed(WorkTotal(kernel.kind, time) for kernel, time in by_class if time),
         tensor_seconds=sum((time for kernel, time in by_class if kernel.uses_tensor_cores), 0.0),
-        fp32_seconds=sum((time for kernel, time in by_class if kernel.is_fp32_product), 0.0),
+        fp32_seconds=sum((time for kernel, time in by_class if kernel.is_fp32_matmul), 0.0),
         narrow_seconds=float(seconds[(work.blocks > 0) & (work.blocks < _FEW_BLOCKS)].sum()),
     )

@@ -1,4 +1,4 @@
-"""Sets of stretches of time, and how much of them falls within others."""
+"""Sets of time intervals, and how much they overlap."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ Array = NDArray[Any]
 
 
 class Intervals:
-    """The time that any of some stretches covers. They may overlap, and be in any order."""
+    """The union of some intervals, which may overlap and be in any order."""
 
     def __init__(self, starts: Array, ends: Array) -> None:
         order = np.argsort(starts, kind="stable")
@@ -32,7 +32,7 @@ class Intervals:
         return covered
 
     def within(self, starts: Array, ends: Array) -> Array:
-        """The seconds of this set in each of these stretches."""
+        """The seconds of this set in each of these intervals."""
         seconds: Array = np.maximum(self._before(ends) - self._before(starts), 0)
         return seconds
 

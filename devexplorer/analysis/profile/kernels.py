@@ -12,7 +12,7 @@ from devexplorer.model.lines import WorkKind, WorkTotal
 _KINDS: dict[WorkKind, str] = {
     "attention": r"flash|fmha|sdpa|attention_kernel",
     "convolutions": r"conv(?!ert)|fprop|dgrad|wgrad|winograd|scudnn|nchwToNhwc|nhwcToNchw",
-    "matrix products": r"gemm|gemv|nvjet|matmul|splitK|triton_tem",
+    "matmuls": r"gemm|gemv|nvjet|matmul|splitK|triton_tem",
     "elementwise": r"elementwise|reduc|norm|softmax|multi_tensor|bn_[fb]w|pool|index|gather"
     r"|scatter|CatArray|embedding|dropout|loss|GammaBeta|triton_|fusion|wrapped_|cupy_",
 }
@@ -26,7 +26,7 @@ _FP32 = r"sgemm|f32f32_f32f32.*ffma"
 class KernelClass(NamedTuple):
     kind: WorkKind
     uses_tensor_cores: bool = False
-    is_fp32_product: bool = False
+    is_fp32_matmul: bool = False
 
 
 COPYING = KernelClass("copies")
@@ -40,7 +40,7 @@ def classify(name: str | bytes) -> KernelClass:
     return KernelClass(
         kind,
         kind not in ("elementwise", "other") and bool(re.search(_ON_TENSOR_CORES, text)),
-        kind == "matrix products" and bool(re.search(_FP32, text)),
+        kind == "matmuls" and bool(re.search(_FP32, text)),
     )
 
 

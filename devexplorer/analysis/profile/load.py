@@ -1,4 +1,4 @@
-"""What limits a GPU, in one line. "Utilisation" reads 100% for one spinning thread too."""
+"""A GPU's bottleneck. Utilization cannot tell: it is 100% even for one spinning thread."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -19,20 +19,20 @@ SMS_BUSY = "SMs busy"
 BUSY = "busy"
 TOO_SHORT = "too short to tell"
 _FROM_GPM = (FEW_SMS, MEMORY_BOUND, TENSOR_BOUND, SMS_BUSY)
-BRIEF_SECONDS = 0.3  # the card's counters move every 0.1 s, and lag by as much
+BRIEF_SECONDS = 0.3  # the GPU's counters update every 0.1 s, and lag by as much
 
 # Percentages. docs/profiling.md states them.
 _IDLE, _MOSTLY_ACTIVE = 1, 60
 _TENSOR_BOUND, _MEMORY_BOUND, _FEW_SMS = 40, 55, 30
 _COPYING_BYTES_PER_SECOND = 1e9
-_MIDDLE = 0.9  # of the work; the rest may be stray kernels in setting up
+_MIDDLE = 0.9  # of the work; the rest may be a few kernels during setup
 _SHORTEST_SECONDS = 0.8  # gaps in less than this may be the counters' own steps
 
 Means = Mapping[str, float | None]
 
 
 class Reading(NamedTuple):
-    """What limited a device: one of a few fixed verdicts, and the figures behind it.
+    """A device's bottleneck: one of a few fixed verdicts, and the numbers behind it.
 
     >>> dx.recording("copy").readings["GPU0"].verdict
     'memory-bound'
@@ -50,10 +50,10 @@ def read_instant(now: Telemetry) -> Reading | None:
     return _read(means, means[_activity_field(means)])
 
 
-def read_recording(machine: Machine, device: str) -> Reading | None:
-    """From the card's counters; or from a trace, unless GPM has measured this process's work."""
+def recorded_bottleneck(machine: Machine, device: str) -> Reading | None:
+    """From the GPU's counters; or from a trace, unless GPM has measured this process's work."""
     counted, others = _read_counters(machine, device), sharing(machine, device)
-    if time := gpu_time(machine, device):
+    if time := machine.profile.gpu_time(device):
         traced = _read_trace(time, machine.span.wall_seconds if machine.span else 0)
         is_measured = counted and counted.verdict in _FROM_GPM and not others
         return counted if is_measured and traced.verdict not in (WAITING, IDLE) else traced
@@ -61,43 +61,40 @@ def read_recording(machine: Machine, device: str) -> Reading | None:
         return counted
     evidence = counted.evidence
     if counted.verdict == WAITING:
-        evidence += "; that input may be data, or launches from a busy or synchronizing CPU"
+        evidence += "; the cause may be data loading, launch overhead or synchronization"
     if others:
         includes = "may include" if others.share is None else "includes"
         evidence += f"; this {includes} the work of {others.who}"
     return Reading(counted.verdict, evidence)
 
 
-def gpu_time(machine: Machine, device: str) -> GpuTime | None:
-    """What a trace saw of a device."""
-    return next((time for time in machine.gpu_times if time.device == device), None)
-
-
 def _read_trace(time: GpuTime, wall_seconds: float) -> Reading:
     if time.seconds < _IDLE / 100 * wall_seconds:
         return Reading(IDLE, f"this process's work took only {units.duration(time.busy_seconds)}")
     ran = f"this process's kernels ran for {units.share(time.kernel_seconds, time.seconds or 1)}"
-    ran += f" of the {units.duration(time.seconds)} from its first record to its last"
+    ran += f" of the {units.duration(time.seconds)} that the trace spans"
     whole = sum(total.seconds for total in time.totals) or 1
     if time.kernel_seconds < _MOSTLY_ACTIVE / 100 * time.seconds:
         each = units.duration(whole / (time.launches or 1))
         pieces = units.count(time.launches, "kernel or copy", "kernels and copies")
-        return Reading(WAITING, f"{ran}; it had {pieces}, of {each} on average")
+        return Reading(WAITING, f"{ran} ({pieces}, {each} each on average)")
     streaming = sum(t.seconds for t in time.totals if t.kind in ("elementwise", "copies"))
     for verdict, seconds, what in (
-        (FEW_SMS, time.narrow_seconds, "kernels of only a few blocks"),
-        (TENSOR_BOUND, time.tensor_seconds, "kernels that are named for tensor cores"),
-        (SMS_BUSY, time.fp32_seconds, "fp32 matrix products, which TF32 would speed up"),
+        (FEW_SMS, time.narrow_seconds, "kernels too small to fill the GPU"),
+        (TENSOR_BOUND, time.tensor_seconds, "tensor core kernels"),
+        (SMS_BUSY, time.fp32_seconds, "fp32 matmuls, which TF32 would speed up"),
         (MEMORY_BOUND, streaming, "elementwise kernels and copies"),
     ):
         if seconds > whole / 2:
-            return Reading(verdict, f"{ran}, and {units.share(seconds, whole)} of it was {what}")
-    return Reading(BUSY, f"{ran}, on no one kind of work")
+            return Reading(
+                verdict, f"{ran}, and {units.share(seconds, whole)} of that went to {what}"
+            )
+    return Reading(BUSY, f"{ran}, and no one kind of kernel dominated")
 
 
 def _read_counters(machine: Machine, device: str) -> Reading | None:
     if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
-        return Reading(TOO_SHORT, f"the card's counters need {BRIEF_SECONDS} s or more")
+        return Reading(TOO_SHORT, f"the GPU's counters need at least {BRIEF_SECONDS} s")
     means = recorded_means(machine, device)
     field = _activity_field(means)
     share = means.get(field)
@@ -110,19 +107,19 @@ def _read_counters(machine: Machine, device: str) -> Reading | None:
         else:
             seconds, share = _middle_of_work(points)
         if seconds < _SHORTEST_SECONDS and share < _MOSTLY_ACTIVE:
-            return Reading(TOO_SHORT, "the work was too brief to measure its pauses")
+            return Reading(TOO_SHORT, "the work was too short to measure its idle time")
     return _read(means, share)
 
 
 def recorded_means(machine: Machine, device: str) -> dict[str, float]:
-    """The mean of each measure. A brief recording has none: its readings are of earlier times."""
+    """The mean of each measure. A brief recording has none: its samples describe an earlier time."""
     if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
         return {}
     return {t.measure: t.total / t.count for t in machine.tallies if t.device == device and t.count}
 
 
 def _activity_field(means: Means) -> str:
-    """The field for time at work: GPM's, if any, which covers the same moments as the rest."""
+    """The field for busy time: GPM's, if any, which covers the same moments as the rest."""
     return (
         "utilization_percent" if means.get("gpu_active_percent") is None else "gpu_active_percent"
     )
@@ -147,14 +144,14 @@ def _seconds_at_work(points: list[tuple[float, float]], mean: float) -> float:
 
 
 def _read(means: Means, share: float | None) -> Reading | None:
-    """The reading for some means. `share` is the time with a kernel running during the work."""
+    """The bottleneck for some means. `share` is the time with a kernel running during the work."""
     active = means.get(_activity_field(means))
     if active is None:
         return None
     traffic = sum(means.get(f"pcie_{way}_bytes_per_second") or 0 for way in ("sent", "received"))
     copying = traffic > _COPYING_BYTES_PER_SECOND
     if active < _IDLE and not copying:
-        return Reading(IDLE, "almost no kernel ran")
+        return Reading(IDLE, "almost no kernels ran")
     if active < _IDLE or (share is not None and share < _MOSTLY_ACTIVE):
         copies = f", while PCIe carried {traffic / 1e9:.1f} GB/s" if copying else ""
         return Reading(WAITING, f"kernels ran for {share or active:.0f}% of the time{copies}")
@@ -165,12 +162,13 @@ def _read(means: Means, share: float | None) -> Reading | None:
     if len(known) < len(names):
         return Reading(
             BUSY,
-            f"kernels ran for {active:.0f}% of the time; without GPM, "
-            "how much of the GPU they used is unknown",
+            f"kernels ran for {active:.0f}% of the time; how fully they used the GPU is unknown,"
+            " because it gave no performance counters (GPM)",
         )
     sms, tensor, dram = known
     evidence = (
-        f"while kernels ran, SMs were at {sms:.0f}%, tensor cores {tensor:.0f}%, DRAM {dram:.0f}%"
+        f"kernels used {sms:.0f}% of the SMs, {tensor:.0f}% of the tensor cores and {dram:.0f}% of"
+        " the memory bandwidth"
     )
     if tensor >= _TENSOR_BOUND and tensor >= dram:
         return Reading(TENSOR_BOUND, evidence)

@@ -1,4 +1,4 @@
-"""Whether other processes' work is in a card's counters."""
+"""Whether other processes' work is in a GPU's counters."""
 
 from typing import NamedTuple
 
@@ -17,13 +17,13 @@ class Sharing(NamedTuple):
 
 
 def sharing(machine: Machine, device: str) -> Sharing | None:
-    """The others that worked on a device, or may have. The kernel's children count as its own."""
-    users = [user for user in machine.card_users if user.device == device]
+    """The others that worked on a device, or may have. Child processes count as our own."""
+    users = [user for user in machine.gpu_users if user.device == device]
     others = sorted((u for u in users if u.relation == "other"), key=lambda u: u.busy_seconds or 0)
     wall = (machine.span and machine.span.wall_seconds) or 1
     working = [u for u in others if u.busy_seconds is None or u.busy_seconds > _WORKING * wall]
-    # In a container the kernel may be listed under the host's PID, as any one of them.
-    is_among_them = device in machine.with_context() and all(u.relation != "kernel" for u in users)
+    # In a container, our process may be listed under the host's PID, as any one of them.
+    is_among_them = device in machine.with_context() and all(u.relation != "self" for u in users)
     if is_among_them and len(working) == 1:
         return Sharing("another process", None, 1) if len(others) > 1 else None
     if not (working := working[:-1] if is_among_them else working):

@@ -1,4 +1,4 @@
-"""A recording's figures, each with whose it is and how it was got."""
+"""A recording's figures, each with what it covers and how it was measured."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,12 +17,12 @@ from devexplorer.model.work import (
     Span,
 )
 
-PROCESS, CARD, SLICE = "this process", "whole card", "whole slice"
+PROCESS, WHOLE_GPU, SLICE = "this process", "whole card", "whole slice"
 CHILDREN = "child processes"
 _LATE_SECONDS = 0.5
 _ROUGH_SECONDS = 1.0  # the energy counter moves every 0.1 s
-_TOO_SHORT = "too short a time to tell"
-_POWER = "of the driver's 1 s average"
+_TOO_SHORT = "the recording is too short to measure this"
+_POWER = "the driver's 1 s average"
 
 
 class Figure(NamedTuple):
@@ -37,7 +37,7 @@ class Figure(NamedTuple):
 
 
 def devices_of_interest(machine: Machine) -> list[Device]:
-    """The devices that the kernel or its children used; else those at work; else the first."""
+    """The devices that the process or its children used; else the busy ones; else the first."""
     used = machine.with_context()
     used |= {s.device for s in machine.samples if s.process_memory_bytes or s.children_memory_bytes}
     usable = machine.numbered() or list(machine.devices)
@@ -56,14 +56,14 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
     unknowns = {u.field: u for u in machine.unavailable if u.device == device.id}
     failure = unknowns.get(WHOLE_DEVICE) or machine.failure_of(NVML)
     figures = [Figure(device.id, "wall_seconds", machine.span.wall_seconds, PROCESS, "exact")]
-    for change in machine.allocator_changes:
+    for change in machine.profile.allocator_changes:
         if change.device == device.id:
             figures += _allocator_figures(change, _replayed_peak(machine, change))
     is_sliced = any(other.parent == device.id for other in machine.devices)
     for name, field, value, scope, method in _sampled(machine, machine.span, device, samples):
         if is_sliced and scope == PROCESS:
             continue  # it is in a slice's figures
-        scope = SLICE if device.parent and scope == CARD else scope
+        scope = SLICE if device.parent and scope == WHOLE_GPU else scope
         if value is None:
             why = unknowns.get(field) or failure
             method = why.reason if why and why.cause is not Cause.TOO_EARLY else _TOO_SHORT
@@ -73,7 +73,7 @@ def summary(machine: Machine, device: Device) -> list[Figure]:
 
 def _replayed_peak(machine: Machine, change: AllocatorChange) -> int | None:
     """The peak in the allocator's history, if it has a whole one."""
-    whole = (t for t in machine.memory_timelines if not t.lost_allocations)
+    whole = (t for t in machine.profile.memory_timelines if not t.lost_allocations)
     timeline = next((t for t in whole if t.device == change.device), None)
     if timeline is None or change.framework != TORCH:
         return None
@@ -89,22 +89,27 @@ def _allocator_figures(change: AllocatorChange, replayed: int | None) -> Iterato
         peak: int | None = after
         method = "exact"
         if after < before:
-            method = "exact since the cell reset the counter"
+            method = "exact, from when the cell reset the counter"
         elif after == before and after not in (change.before_bytes, change.after_bytes):
             peak, method = replayed, "from the allocation history"
             if replayed is None:
-                method = f"not above its earlier peak of {size(after)}"
+                method = f"unknown, but at most the earlier peak of {size(after)}"
         yield Figure(
             change.device,
             f"{name}_peak_allocated_bytes",
             peak,
             PROCESS,
             method,
-            f"Peak in {framework}",
+            f"Peak allocated ({framework})",
         )
     net = change.after_bytes - change.before_bytes
     yield Figure(
-        change.device, f"{name}_net_allocated_bytes", net, PROCESS, "exact", f"Net in {framework}"
+        change.device,
+        f"{name}_net_allocated_bytes",
+        net,
+        PROCESS,
+        "exact",
+        f"Change in allocated ({framework})",
     )
 
 
@@ -120,7 +125,7 @@ def _sampled(
 
     for prefix, field, scope in (
         ("process", PROCESS_MEMORY, PROCESS),
-        ("card", "memory_used_bytes", CARD),
+        ("card", "memory_used_bytes", WHOLE_GPU),
     ):
         yield f"{prefix}_peak_memory_bytes", field, peak(field), scope, every
         yield (
@@ -128,22 +133,22 @@ def _sampled(
             field,
             _net(span, samples, field),
             scope,
-            "end less start",
+            "end minus start",
         )
     if children := peak(CHILDREN_MEMORY):
         yield "children_peak_memory_bytes", CHILDREN_MEMORY, children, CHILDREN, every
     joules = 2 * means[ENERGY] if ENERGY in means else None  # a tally of its two ends
-    rough = ", rough for so short a time" if span.wall_seconds < _ROUGH_SECONDS else ""
-    yield ENERGY, ENERGY, joules, CARD, f"hardware counter{rough}"
-    yield "mean_power_watts", "power_watts", means.get("power_watts"), CARD, _POWER
+    rough = ", imprecise under 1 s" if span.wall_seconds < _ROUGH_SECONDS else ""
+    yield ENERGY, ENERGY, joules, WHOLE_GPU, f"hardware counter{rough}"
+    yield "mean_power_watts", "power_watts", means.get("power_watts"), WHOLE_GPU, _POWER
     watts = peak("power_watts") if means else None
-    yield "peak_power_watts", "power_watts", watts, CARD, _POWER
+    yield "peak_power_watts", "power_watts", watts, WHOLE_GPU, _POWER
     throttled = means[THROTTLED] * span.wall_seconds if THROTTLED in means else None
-    yield "throttled_seconds", "throttle_reasons", throttled, CARD, every
+    yield "throttled_seconds", "throttle_reasons", throttled, WHOLE_GPU, every
     field = "utilization_percent"
-    yield f"mean_{field}", field, means.get(field), CARD, "time with any kernel running"
+    yield f"mean_{field}", field, means.get(field), WHOLE_GPU, "time with any CUDA kernel running"
     for field in GPM_FIELDS:
-        yield f"mean_{field}", field, means.get(field), CARD, "GPM counters"
+        yield f"mean_{field}", field, means.get(field), WHOLE_GPU, "GPM counters"
 
 
 def _net(span: Span, samples: list[Sample], field: str) -> float | None:

@@ -1,41 +1,47 @@
 """A recording's events as arrays on one clock: its lines, the GPU's work, and the driver calls."""
 
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import numpy as np
 
-from devexplorer.analysis.profile.intervals import Array, Intervals
-from devexplorer.analysis.profile.kernels import COPYING, KernelClass, classify
-from devexplorer.model.events import (
-    COPY,
-    KERNEL,
-    NO_LINE,
-    TO_DEVICE,
-    TO_HOST,
-    CallKind,
-    Calls,
-    GpuEvents,
-    LineEvents,
-    Work,
+from devexplorer.analysis.profile.columns import (
+    CallColumns,
+    WorkColumns,
+    call_columns,
+    work_columns,
 )
+from devexplorer.analysis.profile.intervals import Array, Intervals
+from devexplorer.model.events import NO_LINE, CallKind, GpuEvents, LineEvents
 
 _HELD_UP = 5e-3  # seconds; longer than another process's turn on the GPU
+
+
+@dataclass(frozen=True)
+class LineCalls(CallColumns):
+    line: Array
+
+
+@dataclass(frozen=True)
+class LaunchedWork(WorkColumns):
+    call: Array  # the row of the call that launched it, or -1
+    launched_at: Array
+    line: Array
 
 
 class Timeline:
     """Figures by line are arrays in the order of `keys`, whose first is `NO_LINE`."""
 
     def __init__(self, lines: LineEvents, gpu: GpuEvents, *, has_waited: bool) -> None:
-        work, calls = work_columns(gpu)[0], _columns(gpu.calls, gpu)
+        work, calls = work_columns(gpu)[0], call_columns(gpu)
         cuts = [cut for cut in (lines.complete_seconds, gpu.complete_seconds) if cut is not None]
         whole = max(lines.code_seconds, work.end.max(initial=0) * has_waited)
         self.seconds = max(float(min([whole, *cuts])), 0)
         self.is_cut_short = bool(self.seconds < whole)
         self.code_seconds = min(lines.code_seconds, self.seconds)
-        self.work, self.calls = _until(work, self.seconds), _until(calls, self.seconds)
-        self.calls.is_own = np.isin(self.calls.thread, gpu.own_threads)
         self._add_lines(lines)
-        self._add_launches()
+        calls = calls.until(self.seconds)
+        self.calls = LineCalls(**calls.columns(), line=self.line_at((calls.start + calls.end) / 2))
+        self.work = self._with_launches(work.until(self.seconds))
         self.earlier_seconds = self._earlier_seconds() if gpu.had_context else 0.0
         self.unfinished, unfinished_from = self._unfinished(gpu)
         unseen = [(0, self.earlier_seconds), (unfinished_from, self.seconds)]
@@ -43,10 +49,10 @@ class Timeline:
         self.busy = Intervals(np.append(self.work.start, starts), np.append(self.work.end, ends))
 
     def _earlier_seconds(self) -> float:
-        """For how long work from before the recording held up the first wait or work."""
+        """How long work queued before the recording delayed its first synchronization or kernel."""
         work, calls = self.work, self.calls
         first = work.start[0] if len(work.start) else self.seconds
-        is_long = (calls.kind == CallKind.SYNCHRONIZE) & (calls.end - calls.start > _HELD_UP)
+        is_long = (calls.kind == CallKind.SYNCHRONIZE) & (calls.seconds > _HELD_UP)
         waits = calls.end[is_long & (calls.end <= first)]
         is_late = len(work.start) and first - work.launched_at[0] > _HELD_UP
         return float(first if is_late else waits.max(initial=0))
@@ -67,20 +73,19 @@ class Timeline:
         self.edges = np.concatenate([[0], times[: len(steps)], [self.code_seconds, self.seconds]])
         self.hits = self.by_line(self.line[1:-1], steps % 2)
 
-    def _add_launches(self) -> None:
-        """Join each piece of work to its call, and so to a line, whichever thread made it."""
-        work, calls = self.work, self.calls
-        calls.line = self.line_at((calls.start + calls.end) / 2)
+    def _with_launches(self, work: WorkColumns) -> LaunchedWork:
+        """Join each kernel and copy to its call, and so to a line, whichever thread made it."""
+        calls = self.calls
         launches = np.flatnonzero(calls.kind == CallKind.LAUNCH)
         launches = launches[np.argsort(calls.correlation[launches], kind="stable")]
         numbers = np.append(calls.correlation[launches], -1)
         found = np.searchsorted(numbers[:-1], work.correlation)
         has_call = numbers[found] == work.correlation
-        work.call = np.where(has_call, np.append(launches, -1)[found], -1)
-        work.launched_at, work.line = work.start.copy(), self.line_at(work.start)
-        work.launched_at[has_call] = calls.end[work.call[has_call]]
-        work.line[has_call] = calls.line[work.call[has_call]]
-        work.seconds = work.end - work.start
+        call = np.where(has_call, np.append(launches, -1)[found], -1)
+        launched_at, line = work.start.copy(), self.line_at(work.start)
+        launched_at[has_call] = calls.end[call[has_call]]
+        line[has_call] = calls.line[call[has_call]]
+        return LaunchedWork(**work.columns(), call=call, launched_at=launched_at, line=line)
 
     def line_at(self, times: Array) -> Array:
         return self.line[np.searchsorted(self.edges[1:-1], times, side="right")]
@@ -96,35 +101,3 @@ class Timeline:
         """The time spent on the lines for which `chosen` is true."""
         is_chosen = chosen[self.line]
         return Intervals(self.edges[:-1][is_chosen], self.edges[1:][is_chosen])
-
-
-def work_columns(gpu: GpuEvents) -> tuple[SimpleNamespace, list[KernelClass]]:
-    """The work that ended, and the classes to which its `kernel_class` points."""
-    work = _columns(gpu.work, gpu)
-    names, of_row = np.unique(work.name, return_inverse=True)
-    named = [classify(gpu.names[name]) for name in names.tolist()]
-    classes = list(dict.fromkeys([COPYING, *named]))
-    work.is_kernel = work.kind == KERNEL
-    work.kernel_class = np.array(list(map(classes.index, named)), int)[of_row] * work.is_kernel
-    work.is_fp32 = np.array([each.is_fp32_product for each in classes])[work.kernel_class]
-    work.to_device = (work.kind == COPY) & np.isin(work.direction, TO_DEVICE)
-    work.to_host = (work.kind == COPY) & np.isin(work.direction, TO_HOST)
-    work.with_host = work.to_device | work.to_host
-    return work, classes
-
-
-def _columns(records: Work | Calls, gpu: GpuEvents) -> SimpleNamespace:
-    """An array for each field of those that ended, by start, with times in seconds."""
-    arrays: dict[str, Array] = {n: np.asarray(c, np.int64) for n, c in records._asdict().items()}
-    ended = np.flatnonzero((arrays["start"] > 0) & (arrays["start"] <= arrays["end"]))
-    order = ended[np.argsort(arrays["start"][ended], kind="stable")]
-    for name in ("start", "end"):
-        arrays[name] = (arrays[name] - gpu.origin) / gpu.ticks_per_second
-    return SimpleNamespace(**{name: array[order] for name, array in arrays.items()})
-
-
-def _until(columns: SimpleNamespace, seconds: float) -> SimpleNamespace:
-    kept = columns.start < seconds
-    cut = SimpleNamespace(**{name: array[kept] for name, array in vars(columns).items()})
-    cut.start, cut.end = cut.start.clip(0, seconds), cut.end.clip(0, seconds)
-    return cut

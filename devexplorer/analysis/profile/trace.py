@@ -7,7 +7,7 @@ from typing import NamedTuple
 from devexplorer.model.lines import StreamTotal
 from devexplorer.model.work import Activity, Lane
 
-Stretch = tuple[float, float]
+Interval = tuple[float, float]
 
 
 class Concurrency(NamedTuple):
@@ -26,9 +26,9 @@ class KernelTotal(NamedTuple):
     share_percent: float
 
 
-def stretches(activities: Iterable[Activity]) -> list[Stretch]:
+def busy_intervals(activities: Iterable[Activity]) -> list[Interval]:
     """The times with any of them running."""
-    joined: list[Stretch] = []
+    joined: list[Interval] = []
     for start, end in sorted((a.start_seconds, a.end_seconds) for a in activities):
         if joined and start <= joined[-1][1]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
@@ -38,7 +38,7 @@ def stretches(activities: Iterable[Activity]) -> list[Stretch]:
 
 
 def busy_seconds(lane: Lane) -> float:
-    return sum(end - start for start, end in stretches(lane.activities))
+    return sum(end - start for start, end in busy_intervals(lane.activities))
 
 
 def concurrency(lanes: Sequence[Lane]) -> Concurrency:
@@ -46,7 +46,7 @@ def concurrency(lanes: Sequence[Lane]) -> Concurrency:
     edges = sorted(
         edge
         for lane in lanes
-        for start, end in stretches(lane.activities)
+        for start, end in busy_intervals(lane.activities)
         for edge in ((start, 1), (end, -1))
     )
     busy = overlap = previous = 0.0

@@ -10,7 +10,7 @@ from devexplorer.model.events import CallKind
 
 LARGE_COPY_BYTES = 2**16  # the driver stages a smaller pageable copy without waiting
 # In seconds.
-_SLOW_CALL = 50e-6  # a launch that takes longer is waiting for room in the queue
+_SLOW_CALL = 50e-6  # a launch that takes longer is waiting for space in the queue
 _WAKING = 1e-3  # the longest that a thread takes to notice that the GPU has finished
 
 
@@ -27,7 +27,7 @@ def syncs(timeline: Timeline) -> Syncs:
     work, calls = timeline.work, timeline.calls
     start, end = calls.start.copy(), calls.end.copy()
     is_sync = calls.kind == CallKind.SYNCHRONIZE
-    blocks = (work.pageable > 0) & (work.to_host | (work.bytes > LARGE_COPY_BYTES))
+    blocks = work.is_pageable & (work.to_host | (work.bytes > LARGE_COPY_BYTES))
     is_sync[work.call[blocks & (work.call >= 0)]] = True
     # JAX has another thread fetch a value, and the line that asked for it waits in Python.
     fetches = np.flatnonzero(work.to_host & (work.call >= 0))
@@ -43,9 +43,9 @@ def syncs(timeline: Timeline) -> Syncs:
 
 
 def waiting(timeline: Timeline, *, has_jax: bool) -> Intervals:
-    """The time for which the GPU's work held the code up."""
+    """The time that the code spent blocked on the GPU's work."""
     calls, blocked = timeline.calls, syncs(timeline)
-    is_slow = calls.is_own & (calls.end - calls.start > _SLOW_CALL)
+    is_slow = calls.is_own & (calls.seconds > _SLOW_CALL)
     unseen_start, unseen_end = _without_a_call(timeline) if has_jax else np.zeros((2, 0))
     starts = np.concatenate([blocked.start, calls.start[is_slow], unseen_start])
     ends = np.concatenate([blocked.end, calls.end[is_slow], unseen_end])

@@ -7,27 +7,28 @@ from typing import Any
 
 from devexplorer import log
 from devexplorer.frameworks.history import DeviceHistory, Event, Frames
+from devexplorer.frameworks.torch.phases import phase_of
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.memory import Role
+from devexplorer.model.phases import Phase
 
 _ACTIONS: dict[str, Any] = {"alloc": "allocate", "free_requested": "free", "oom": "fail"}
 _BLOCK = 512  # the allocator rounds each request up to this
 _CLOCK_SLACK_SECONDS = 1.0
 # `_record_memory_history` looks these up on each call, however the user imported it.
 _STARTERS = ("_record_memory_history_impl", "_record_memory_history_legacy")
-# The innermost frame that matches decides: a part of its file's path, and its function if given.
-_ROLES: tuple[tuple[str, str | None, Role], ...] = (
-    ("/transformers/cache_utils.py", None, "kv cache"),
-    ("/torch/autograd/__init__.py", None, "gradient"),
-    ("/torch/nn/modules/module.py", "_call_impl", "activation"),
-    ("/torch/nn/functional.py", None, "activation"),
-    ("/torch/nn/modules/module.py", "_apply", "parameter"),
-    ("/torch/nn/modules/", "__init__", "parameter"),
-    ("/torch/optim/", None, "optimizer state"),
-    ("", "backward", "gradient"),
-    ("", "forward", "activation"),
-)
+_ROLES: dict[Phase | None, Role] = {
+    "loading": "parameter",
+    "forward": "activation",
+    "backward": "gradient",
+    "optimizer": "optimizer state",
+}
+# Files whose allocations have one role in any phase.
+_ROLES_BY_FILE: dict[str, Role] = {
+    "/transformers/cache_utils.py": "kv cache",
+    "/torch/nn/functional.py": "activation",
+}
 
 
 class TorchHistory:
@@ -51,7 +52,7 @@ class TorchHistory:
             return
         try:
             if (backend := self._torch.cuda.get_allocator_backend()) != "native":
-                self._problem = f"its {backend} allocator keeps none"
+                self._problem = f"its {backend} allocator does not record allocations"
                 return
             self._allocations_before = self._allocations()
             if not self._torch._C._cuda_isHistoryEnabled():
@@ -124,6 +125,7 @@ class TorchHistory:
         return events[::-1]
 
     def role_of(self, frames: Frames) -> Role:
+        """By the innermost phase, so what a checkpoint recomputes in backward is an activation."""
         for frame in frames:
             if role := _role_of_frame(frame["filename"], frame["name"]):
                 return role
@@ -136,6 +138,5 @@ class TorchHistory:
 @cache
 def _role_of_frame(file: str, function: str) -> Role | None:
     path = file.replace("\\", "/")
-    return next(
-        (role for part, name, role in _ROLES if part in path and name in (None, function)), None
-    )
+    by_file = (role for part, role in _ROLES_BY_FILE.items() if part in path)
+    return next(by_file, _ROLES.get(phase_of(file, function)))

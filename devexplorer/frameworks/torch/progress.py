@@ -1,57 +1,51 @@
 """Tells from an error's frames which phase of training failed, and how far it had come."""
 
 from collections.abc import Iterator
-from itertools import dropwhile, islice
+from itertools import islice
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from devexplorer.frameworks.base import Progress
 from devexplorer.frameworks.inert import instance_dict, is_a, locals_of, native
+from devexplorer.frameworks.torch.phases import FORWARD_FUNCTIONS, phase_of, phases_entered
 from devexplorer.model.failure import Step
+from devexplorer.model.phases import current_phase
 
-_GENERATION = "transformers.generation."
-# Lightning and LBFGS run the forward pass within the optimizer's step.
-_CLOSURES = ("closure", "<lambda>")
-_FORWARD = ("_call_impl", "forward", "training_step", "validation_step", "test_step")
+_Call = tuple[str, dict[str, Any]]  # a function's name and its locals
 _DEEPEST_BATCH, _WIDEST_BATCH = 2, 16  # as in args = ((images, labels), index)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
-_LOADING = ("__init__", "_apply", "load_state_dict")
 _WIDTHS = ("out_features", "embedding_dim", "nf")  # the last is of transformers' Conv1D
 _LOGITS_COPIES = 4  # a language model's logits, their softmax, and the gradient of each
 
 
-class _Call(NamedTuple):
-    module: str
-    function: str
-    scope: dict[str, Any]
-
-
 def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
-    """Tried in this order: generation and backward run forward, and an optimizer runs both."""
-    calls = [
-        _Call(str(f.f_globals.get("__name__")), f.f_code.co_name, locals_of(f)) for f in frames
-    ]
-    functions = {call.function for call in calls}
+    stack = [(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
+    calls = [(frame.f_code.co_name, locals_of(frame)) for frame in frames]
 
-    def instances(kind: type) -> list[Any]:
-        selves = (call.scope.get("self") for call in calls)
+    def instances(kind: type, function: str | None = None) -> list[Any]:
+        selves = (scope.get("self") for name, scope in calls if function in (None, name))
         return [each for each in selves if is_a(type(each), kind)]
 
     modules, optimizers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
-    if generating := [call.scope for call in calls if call.module.startswith(_GENERATION)]:
-        return Progress(_generation(torch, generating))
-    if any(c.module == "torch.autograd" and c.function in ("backward", "grad") for c in calls):
-        return Progress(Step("backward"))
-    in_step = dropwhile(lambda c: not is_a(type(c.scope.get("self")), torch.optim.Optimizer), calls)
-    is_in_closure = any(call.function in _CLOSURES for call in in_step)
-    if is_in_closure or (modules and not functions.isdisjoint(_FORWARD)):
-        return _forward(torch, modules, calls) if modules else Progress(Step("forward"))
-    if optimizers:
-        return Progress(_optimizer_step(torch, optimizers[-1]), optimizers[-1])
-    if (modules and not functions.isdisjoint(_LOADING)) or "from_pretrained" in functions:
-        is_moving = modules and "_apply" in functions
-        share = _share_of_layers(torch, modules, by_width=False) if is_moving else None
-        return Progress(Step("loading", share))
+    is_building = instances(torch.nn.Module, "__init__")  # a class of the user's own
+    match current_phase(phases_entered(stack)) or ("loading" if is_building else None):
+        case "generation":
+            own = (
+                s for (_, s), at in zip(calls, stack, strict=True) if phase_of(*at) == "generation"
+            )
+            return Progress(_generation(torch, list(own)))
+        case "backward":
+            return Progress(Step("backward"))
+        case "forward" if modules:
+            return _forward(torch, modules, calls)
+        case "forward" if optimizers:
+            return Progress(Step("forward"))
+        case "optimizer" if optimizers:
+            return Progress(_optimizer_step(torch, optimizers[-1]), optimizers[-1])
+        case "loading":
+            is_moving = instances(torch.nn.Module, "_apply")
+            share = _share_of_layers(torch, modules, by_width=False) if is_moving else None
+            return Progress(Step("loading", share))
     return None
 
 
@@ -71,8 +65,8 @@ def _forward(torch: Any, modules: list[Any], calls: list[_Call]) -> Progress:
 
 
 def _input_shape(torch: Any, calls: list[_Call]) -> tuple[int, ...]:
-    """That of the first batch that the outermost model or step was given."""
-    given = next((list(call.scope.values()) for call in calls if call.function in _FORWARD), [])
+    """The shape of the first batch that the outermost model or step was given."""
+    given = next((list(scope.values()) for name, scope in calls if name in FORWARD_FUNCTIONS), [])
     for _ in range(_DEEPEST_BATCH):
         given = [item for each in given for item in _items(each)]
     shapes = (each.shape for each in given if type(each) is torch.Tensor and not each.is_nested)

@@ -1,8 +1,9 @@
-"""Converts the JSON of a file that an earlier release saved to today's format."""
+"""Converts the JSON of a file of version 1 or 2 to version 3."""
 
 from devexplorer.model.migrations.causes import add_cause
 from devexplorer.model.migrations.documents import Json, objects
 from devexplorer.model.migrations.failure import convert_failure
+from devexplorer.model.migrations.profile import convert_recording
 
 _SYMPTOMS = {"fork": "bad fork", "libraries": "mixed libraries", "shared memory": "shared memory"}
 
@@ -15,6 +16,7 @@ def migrate(document: Json) -> None:
                 add_cause(entry)
         setup = machine.get("setup")
         if isinstance(setup, dict) and (symptom := _SYMPTOMS.get(str(setup.get("symptom")))):
-            machine.setdefault("errors", [{"symptom": symptom}])  # of the kernel's last error
+            machine.setdefault("errors", [{"symptom": symptom}])  # of the last error
         if isinstance(failure := machine.get("memory_failure"), dict):
             convert_failure(failure)
+        convert_recording(machine)

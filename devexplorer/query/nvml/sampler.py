@@ -1,4 +1,4 @@
-"""One recording's samples, taken on time whatever the kernel is doing."""
+"""One recording's samples, taken on time whatever the user's process is doing."""
 
 import time
 
@@ -7,10 +7,10 @@ from devexplorer.model.records import Machine, Sample
 from devexplorer.model.unavailable import WHOLE_DEVICE, UnavailableLog
 from devexplorer.model.work import ENERGY, MISSED_SAMPLES, PROCESS_MEMORY, Span, Tally
 from devexplorer.query.common.series import Series
-from devexplorer.query.nvml.card_users import CardUsers
 from devexplorer.query.nvml.cards import Card
 from devexplorer.query.nvml.fields import Field
 from devexplorer.query.nvml.gpm import Gpm
+from devexplorer.query.nvml.gpu_users import GpuUsers
 from devexplorer.query.nvml.processes import bytes_by_pid, kernel_bytes
 from devexplorer.query.nvml.telemetry import read_telemetry
 
@@ -22,7 +22,7 @@ class Sampler:
     def __init__(self, cards: list[Card], interval_seconds: float) -> None:
         self._cards, self._interval = cards, interval_seconds
         self._gpm, self._series, self._unavailable = Gpm(), Series(), UnavailableLog()
-        self._users = {card.id: CardUsers(card) for card in cards}
+        self._users = {card.id: GpuUsers(card) for card in cards}
         self._gpm_due = self.due = time.monotonic()
 
     def sample(self, *, last: bool = False) -> None:
@@ -40,7 +40,7 @@ class Sampler:
             self.due = max(self.due + self._interval, now + self._interval / 2)
 
     def _memory(self, card: Card) -> tuple[int | None, int | None]:
-        """The kernel's memory on a card, and that of its child processes."""
+        """The memory of the user's process on a GPU, and that of its child processes."""
         sizes, users = bytes_by_pid(card), self._users[card.id]
         listed = known(sizes) or {}
         children = [known(size) for pid, size in listed.items() if users.relation(pid) == "child"]
@@ -49,7 +49,7 @@ class Sampler:
 
     def note_restart(self) -> None:
         reason = (
-            "the sampling helper was restarted, so some samples are missing, and perhaps a peak"
+            "the helper process was restarted, so some samples, and perhaps a peak, are missing"
         )
         self._unavailable.add(MISSED_SAMPLES, reason)
 
@@ -62,16 +62,12 @@ class Sampler:
 
     def take_samples(self) -> Machine:
         """All that was read since the last time."""
-        series, unavailable, self._series, self._unavailable = (
-            self._series,
-            self._unavailable,
-            Series(),
-            UnavailableLog(),
-        )
+        series, self._series = self._series, Series()
+        unavailable, self._unavailable = self._unavailable, UnavailableLog()
         return Machine(
             span=Span(0, 0, self._interval, thinned=series.thinned),
             samples=series.samples(),
             tallies=series.tallies(),
-            card_users=tuple(user for users in self._users.values() for user in users.take()),
+            gpu_users=tuple(user for users in self._users.values() for user in users.take()),
             unavailable=unavailable.records(),
         )

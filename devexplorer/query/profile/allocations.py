@@ -10,6 +10,7 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import XPU_PREFIX
 from devexplorer.model.interrupts import uninterrupted
 from devexplorer.model.memory import Role
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import HISTORY, TORCH, UnavailableLog
 from devexplorer.query.kernel.memory.references import TooLarge
@@ -25,8 +26,8 @@ _Roles = dict[str, dict[int, Role]]  # by place and address
 class AllocationRecorder:
     """Use it on the user's own thread: `start`, `collect` at the end, and always `stop`."""
 
-    def __init__(self) -> None:
-        self._unavailable = UnavailableLog()
+    def __init__(self, unavailable: UnavailableLog) -> None:
+        self._unavailable, self._has_noted = unavailable, False
         self._histories: dict[str, History] = {}
         self._collected: list[tuple[History, DeviceHistory]] = []
         self._roles_before: _Roles = {}
@@ -52,35 +53,41 @@ class AllocationRecorder:
             history.stop()
 
     def _note(self, framework: str, reason: str) -> None:
+        self._has_noted = True
         self._unavailable.add(f"{framework} {HISTORY}", reason, topic=HISTORY)
 
     def with_peaks(
-        self, kernel: Machine, started_at: float, wall_seconds: float, *, has_failed: bool
-    ) -> Machine:
-        """`kernel` with each device's peak and timeline, and with why any allocator has none."""
-        roles = _find_roles(kernel) if self._collected else {}
+        self,
+        profile: Profile,
+        process: Machine,
+        started_at: float,
+        wall: float,
+        *,
+        has_failed: bool,
+    ) -> Profile:
+        """`profile` with each device's peak and timeline. It notes why an allocator has none."""
+        roles = _find_roles(process) if self._collected else {}
         results = [
             Replay(
                 history,
                 device,
                 self._roles_before.get(device.place, {}),
                 roles.get(device.place, {}),
-            ).result(started_at, wall_seconds, has_failed=has_failed)
+            ).result(started_at, wall, has_failed=has_failed)
             for history, device in self._collected
         ]
-        for pool in kernel.allocators:
+        for pool in process.allocators:
             if pool.framework not in self._histories:
                 is_late = pool.framework == TORCH and not pool.device.startswith(XPU_PREFIX)
-                late = "torch was imported after the recording began, so run it again"
+                late = "torch was imported during the recording, so run the cell again"
                 never = "only torch.cuda keeps a history of its allocations"
                 self._note(pool.framework, late if is_late else never)
-        if not (results or self._unavailable.records()):
-            self._note(TORCH, "it holds nothing on a GPU")
+        if not (results or self._has_noted):
+            self._note(TORCH, "it has no tensors on a GPU")
         return replace(
-            kernel,
+            profile,
             memory_timelines=tuple(timeline for timeline, _ in results),
             peak_parts=tuple(part for _, parts in results for part in parts),
-            unavailable=(*kernel.unavailable, *self._unavailable.records()),
         )
 
 

@@ -108,7 +108,7 @@ def _allocators_by_place(contexts: Contexts | None) -> dict[str, Usage]:
 
 
 def _explained_growth(before: Usage, now: Usage) -> int | None:
-    """The process's growth, if the card grew just as our allocators did: NVML need not be asked."""
+    """The process's growth, if the whole GPU's usage grew exactly as the allocators did."""
     if before.card_bytes is None or now.card_bytes is None:
         return None
     if before.reserved_bytes is None or now.reserved_bytes is None:
@@ -118,7 +118,7 @@ def _explained_growth(before: Usage, now: Usage) -> int | None:
 
 
 def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
-    """The kernel's memory by UUID, on those of the devices for which the helper answers in time."""
+    """This process's memory by UUID, on the devices for which the helper answers in time."""
     if not uuids:
         return {}
     try:

@@ -48,7 +48,7 @@ class LineLog:
         return found
 
     def move(self, key: int, is_start: bool) -> bool:
-        """Note a move to a line, and tell whether there is room for another."""
+        """Note a move to a line, and tell whether the log has space for another."""
         if key != self._current:
             self._current = key
             self.times.append(time.perf_counter())

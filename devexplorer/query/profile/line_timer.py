@@ -204,9 +204,9 @@ def _full_collections() -> int:
 
 
 def line_timer() -> LineTimer | str:
-    """A timer, or the reason why it has to give way."""
+    """A timer, or the reason why lines cannot be timed."""
     if _running:
-        return "another recording is timing them"
+        return "another recording is already timing lines"
     if sys.gettrace() is not None:
         return "a debugger or coverage is tracing this thread"
     if _MONITORING is None:
@@ -215,7 +215,7 @@ def line_timer() -> LineTimer | str:
         if name := _MONITORING.get_tool(tool):
             return f"{what} ({name}) is running"
     if all(map(_MONITORING.get_tool, _FREE_TOOLS)):
-        return "other tools have taken Python's monitoring"
+        return "other tools use all the free slots of sys.monitoring"
     return _Monitor()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ProfilerStart
-from devexplorer.model.unavailable import Unavailable, UnavailableLog
+from devexplorer.model.unavailable import UnavailableLog
 
 
 class _Wrapped:
@@ -43,13 +43,11 @@ def running() -> str | None:
     return next(filter(None, (adapter.profiler() for adapter in imported_adapters())), None)
 
 
-def unreadable() -> tuple[Unavailable, ...]:
-    """Why we cannot tell, for some framework, whether its profiler runs or when it starts."""
-    unavailable = UnavailableLog()
+def note_unreadable(unavailable: UnavailableLog) -> None:
+    """Note why we cannot tell, for some framework, whether its profiler runs or when it starts."""
     for adapter in imported_adapters(unavailable):
         adapter.profiler()
         adapter.profiler_start()
-    return unavailable.records()
 
 
 def before_any_starts(notify: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""The kernel's side of a recording: what the helper sampled, and what only this process knows."""
+"""A recording in the user's process: the helper's samples, and this process's own profile."""
 
 import itertools
 import os
@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 from devexplorer.ipc.waiting import wait
 from devexplorer.model.events import GpuEvents, LineEvents
 from devexplorer.model.interrupts import uninterrupted
-from devexplorer.model.lines import CardUser
 from devexplorer.model.memory import Allocator
 from devexplorer.model.missing import Missing
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import (
     ALLOCATOR,
@@ -24,20 +24,30 @@ from devexplorer.model.unavailable import (
     NVML,
     WHOLE_DEVICE,
     Unavailable,
+    UnavailableLog,
 )
-from devexplorer.model.work import ENERGY, PROCESS_MEMORY, AllocatorChange, Ending, Span, Tally
+from devexplorer.model.work import (
+    ENERGY,
+    PROCESS_MEMORY,
+    AllocatorChange,
+    Ending,
+    GpuUser,
+    Span,
+    Tally,
+)
 from devexplorer.query.common import requests
 from devexplorer.query.common.series import Series
 from devexplorer.query.kernel.state import read_allocators_only, read_kernel
 from devexplorer.query.machine.helpers import RECORDER
+from devexplorer.query.machine.join import renamed
 from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, as_machine, read_machine
 from devexplorer.query.profile.allocations import AllocationRecorder
 from devexplorer.query.profile.line_timer import LineTimer, line_timer
 from devexplorer.query.profile.tracing import CannotTrace, Tracer, tracer_for
 
-# A helper that dies in a driver call takes with it what has not been collected.
+# A helper that dies in a driver call loses the samples that have not been collected.
 _COLLECT_SECONDS = 2.0
-NOT_LISTED = "the driver does not list this process, as in many containers"
+NOT_LISTED = "the driver does not list this process, which is common in containers"
 _keys = itertools.count()
 
 
@@ -63,8 +73,8 @@ class Recorder:
     def __init__(self, options: Options) -> None:
         self._key, self._interval = next(_keys), options.interval_seconds
         self._needs_trace = options.trace
-        self._lacking: list[Unavailable] = []
-        self._allocations = AllocationRecorder() if options.memory else None
+        self._lacking = UnavailableLog()
+        self._allocations = AllocationRecorder(self._lacking) if options.memory else None
         self._timer = self._line_timer() if options.lines else None
         self._tracer: Tracer | None = None
         if options.trace or self._timer:
@@ -72,7 +82,7 @@ class Recorder:
                 self._tracer = tracer_for(
                     options.max_records, lanes=options.trace, calls=self._timer is not None
                 )
-        self._users: dict[tuple[str, int], CardUser] = {}
+        self._users: dict[tuple[str, int], GpuUser] = {}
         self._pid = os.getpid()
         self._series = Series()
         self._unavailable: dict[tuple[str | None, str], Unavailable] = {}
@@ -98,13 +108,13 @@ class Recorder:
 
     def _line_timer(self) -> LineTimer | None:
         if isinstance(timer := line_timer(), str):
-            self._lacking.append(Unavailable(LINES, timer))
+            self._lacking.add(LINES, timer)
             return None
         return timer
 
     @contextmanager
     def _unless_lines_can_do_without(self) -> Iterator[None]:
-        """A refused trace ends the recording, but for one that only the lines asked for."""
+        """A refused trace stops the recording, unless only `lines` wanted the trace."""
         try:
             yield
         except CannotTrace as refusal:
@@ -113,7 +123,7 @@ class Recorder:
             if self._tracer:
                 self._tracer.switch_off()
             self._tracer = None
-            self._lacking.append(Unavailable(GPU_TIME, refusal.reason))
+            self._lacking.add(GPU_TIME, refusal.reason)
 
     def end(self) -> None:
         """Stops all that it started. It may be called again."""
@@ -147,7 +157,7 @@ class Recorder:
         with self._lock:
             self._series.add(answer.samples, answer.tallies)
             self._series.thinned |= bool(answer.span and answer.span.thinned)
-            for user in answer.card_users:
+            for user in answer.gpu_users:
                 if earlier := self._users.get(key := (user.device, user.pid)):
                     known = [t for t in (earlier.busy_seconds, user.busy_seconds) if t is not None]
                     user = replace(earlier, busy_seconds=sum(known) if known else None)
@@ -174,23 +184,17 @@ class Recorder:
         finally:
             self.end()
         self._thread.join(WAIT_SECONDS)
-        kernel = read_kernel(explicit=self._tracer is not None, scan_budget=0)
-        kernel = replace(
-            kernel,
-            allocator_changes=tuple(_changes(self._before, kernel)),
-            unavailable=(
-                *kernel.unavailable,
-                *self._before.unavailable_about(ALLOCATOR),
-                *self._lacking,
-            ),
-        )
+        process = read_kernel(explicit=self._tracer is not None, scan_budget=0)
+        profile, gpu = Profile(self._pid, tuple(_changes(self._before, process))), None
         if self._allocations:
-            has_failed = ending == "failed"
-            kernel = self._allocations.with_peaks(
-                kernel, self._started_at, wall, has_failed=has_failed
+            profile = self._allocations.with_peaks(
+                profile, process, self._started_at, wall, has_failed=ending == "failed"
             )
-        kernel, gpu = self._tracer.read(kernel, self._clock) if self._tracer else (kernel, None)
-        machine = read_machine(kernel)
+        if self._tracer:
+            profile, gpu = self._tracer.read(profile, process, self._clock, self._lacking)
+        lacking = (*self._before.unavailable_about(ALLOCATOR), *self._lacking.records())
+        machine = read_machine(replace(process, unavailable=(*process.unavailable, *lacking)))
+        machine = replace(machine, profiles=(_with_device_ids(profile, machine),))
         if self._thread.is_alive():
             self._take(STILL_STARTING)
         with self._lock:
@@ -209,7 +213,7 @@ class Recorder:
             machine,
             samples=tuple(sample for sample in self._series.samples() if sample.device in ids),
             tallies=tallies,
-            card_users=tuple(user for user in self._users.values() if user.device in ids),
+            gpu_users=tuple(user for user in self._users.values() if user.device in ids),
             unavailable=tuple(
                 unknown
                 for key, unknown in unavailable.items()
@@ -217,6 +221,16 @@ class Recorder:
                 and (key not in measured or unknown.subject == WHOLE_DEVICE)
             ),
         )
+
+
+def _with_device_ids(profile: Profile, machine: Machine) -> Profile:
+    """The profile with the machine's device ids in place of names such as `cuda:0`."""
+    ids = {place: device.id for device in machine.devices for place in device.kernel_places()}
+    values = {field.name: getattr(profile, field.name) for field in fields(profile)}
+    tables: dict[str, Any] = {
+        name: tuple(renamed(rows, ids)) for name, rows in values.items() if isinstance(rows, tuple)
+    }
+    return replace(profile, **tables)
 
 
 def _is_whole(tally: Tally) -> bool:

@@ -13,8 +13,9 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.events import KERNEL, MEMSET, GpuEvents, Work
 from devexplorer.model.identity import cuda_id
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine, Stream
-from devexplorer.model.unavailable import GPU_TIME, Unavailable
+from devexplorer.model.unavailable import GPU_TIME, UnavailableLog
 from devexplorer.model.work import Activity, Lane, Trace
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.machine.reader import read_machine
@@ -27,7 +28,7 @@ _DIRECTIONS = {1: "host to device", 2: "device to host", 3: "host to device", 4:
 _DIRECTIONS |= {**dict.fromkeys((5, 6, 7, 8), "on the device"), 9: "on the host", 10: "to a peer"}
 _INJECTED = ("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH")
 _PLAUSIBLE_TICKS_PER_SECOND = (1e6, 1e11)
-_NOT_RUN = "Nothing was run."
+_NOT_RUN = "Your code was not run."
 _OURS = "another devexplorer trace"
 # Who has CUPTI. `setdefault` takes it in one step, which no interrupt can split.
 _owner: dict[None, object] = {}
@@ -54,15 +55,15 @@ class Tracer:
         self,
         library: cupti.Cupti,
         max_records: int,
-        kernel: Machine,
+        process: Machine,
         *,
         lanes: bool,
         calls: bool,
     ) -> None:
         self._cupti, self._most, self._has_lanes, self._calls = library, max_records, lanes, calls
         self._threads = threading.get_ident() % 2**32, threading.get_native_id()
-        self._had_context = bool(kernel.with_context())
-        self._streams = kernel.streams  # as at the start: the cell may delete a stream's variable
+        self._had_context = bool(process.with_context())
+        self._streams = process.streams  # as at the start: the cell may delete a stream's variable
         self._capture, self._has_stopped = cupti.Capture(), False
         # Any thread may start another profiler.
         self._lock, self._other_profiler_starts = threading.RLock(), threading.Event()
@@ -76,10 +77,10 @@ class Tracer:
         other_profilers.before_any_starts(self._stop_for_other_profiler)
 
     def _now(self) -> _Moment:
-        """The time on both clocks: the quickest of a few readings, since a launch takes 3 µs."""
+        """The time on both clocks: the quickest of a few tries, since a launch takes 3 µs."""
         clock = time.perf_counter
-        readings = [(clock(), self._cupti.clock(), clock()) for _ in range(5)]
-        before, ticks, after = min(readings, key=lambda reading: reading[2] - reading[0])
+        tries = [(clock(), self._cupti.clock(), clock()) for _ in range(5)]
+        before, ticks, after = min(tries, key=lambda each: each[2] - each[0])
         return _Moment(ticks, (before + after) / 2)
 
     def _stop_for_other_profiler(self) -> None:
@@ -119,8 +120,10 @@ class Tracer:
             self._has_stopped = True
             _switch_off(self._cupti, self)
 
-    def read(self, kernel: Machine, started_at: float) -> tuple[Machine, GpuEvents | None]:
-        """`kernel` with any lanes, and the events, timed from `started_at` on Python's clock."""
+    def read(
+        self, profile: Profile, process: Machine, started_at: float, unavailable: UnavailableLog
+    ) -> tuple[Profile, GpuEvents | None]:
+        """`profile` with any lanes, and the events, timed from `started_at` on Python's clock."""
         records, rate = self._cupti.read(self._capture, self._most), self._ticks_per_second or 1
         origin = self._began.ticks + round((started_at - self._began.seconds) * rate)
         ends = []
@@ -130,25 +133,26 @@ class Tracer:
             ends.append(self._stopped_at - started_at)
         complete = min(ends, default=None)
         events = GpuEvents(*records[:3], origin, rate, self._threads, complete, self._had_context)
-        kernel = replace(kernel, unavailable=(*kernel.unavailable, *other_profilers.unreadable()))
+        other_profilers.note_unreadable(unavailable)
         if self._has_lanes:
-            lanes = self._lanes(kernel, events)
+            lanes = self._lanes(process, events)
             unfinished = len(events.work.kind) - sum(len(lane.activities) for lane in lanes)
             trace = Trace(records.left_out, unfinished, self._disturbed)
-            kernel = replace(kernel, trace=trace, lanes=lanes)
+            profile = replace(profile, trace=trace, lanes=lanes)
         if self._disturbed and not is_stopped_in_time:  # any of its records may be missing
-            lost = [Unavailable(GPU_TIME, "Another profiler took CUPTI over")] * self._calls
-            return replace(kernel, unavailable=(*kernel.unavailable, *lost)), None
-        return kernel, events
+            if self._calls:
+                unavailable.add(GPU_TIME, "Another profiler took over CUPTI")
+            return profile, None
+        return profile, events
 
-    def _lanes(self, kernel: Machine, events: GpuEvents) -> tuple[Lane, ...]:
+    def _lanes(self, process: Machine, events: GpuEvents) -> tuple[Lane, ...]:
         found: defaultdict[tuple[str, int], list[Activity]] = defaultdict(list)
         work, readable = events.work, cache(demangle)
         for row in sorted(range(len(work.start)), key=work.start.__getitem__):
             if 0 < work.start[row] <= work.end[row]:
                 activity = self._activity(work, row, readable(events.names[work.name[row]]))
                 found[cuda_id(work.ordinal[row]), work.stream[row]].append(activity)
-        streams = (*kernel.streams, *self._streams)
+        streams = (*process.streams, *self._streams)
         names = {key: _lane_name(streams, *key) for key in sorted(found)}
         uses = Counter((device, name) for (device, _), name in names.items())
         return tuple(
@@ -207,7 +211,7 @@ def switch_off_abandoned() -> None:
 
 
 def _has_other_subscriber(library: cupti.Cupti) -> bool:
-    """Whether a profiler holds CUPTI, other than a framework's that has ended and not let go."""
+    """Whether a profiler holds CUPTI, other than a framework's that ended without releasing it."""
     may_be_left_over = any(adapter.keeps_cupti for adapter in imported_adapters())
     return not (may_be_left_over and library.may_have_other_clock()) and library.has_subscriber()
 
@@ -221,19 +225,19 @@ def _taken_by(other: str) -> CannotTrace:
 
 def tracer_for(max_records: int, *, lanes: bool = True, calls: bool = False) -> Tracer | None:
     """A tracer, or None without a GPU. It raises if it cannot trace safely."""
-    kernel = read_kernel(scan_budget=0)
-    if not (kernel.numbered() or read_machine(kernel).nvidia_only().devices):
+    process = read_kernel(scan_budget=0)
+    if not (process.numbered() or read_machine(process).nvidia_only().devices):
         return None
-    return Tracer(_usable_cupti(kernel), max_records, kernel, lanes=lanes, calls=calls)
+    return Tracer(_usable_cupti(process), max_records, process, lanes=lanes, calls=calls)
 
 
-def _usable_cupti(kernel: Machine) -> cupti.Cupti:
+def _usable_cupti(process: Machine) -> cupti.Cupti:
     if sys.platform != "linux":
         raise CannotTrace("Tracing needs Linux, or WSL")
-    majors = _cuda_majors(kernel)
+    majors = _cuda_majors(process)
     other = _OURS if _owner else other_profilers.running()
     if not other and any(map(os.environ.get, _INJECTED)):
-        other = "a profiler that started this kernel, such as Nsight,"
+        other = "a profiler that launched this process, such as Nsight,"
     library = None if other else cupti.load_cupti(majors)
     if library and _has_other_subscriber(library):
         other = "another profiler"
@@ -241,16 +245,16 @@ def _usable_cupti(kernel: Machine) -> cupti.Cupti:
         raise _taken_by(other)
     if library is None:
         raise CannotTrace(
-            f"Tracing needs CUDA {majors[0]}'s CUPTI, which is not installed"
+            f"Tracing needs NVIDIA's CUPTI library for CUDA {majors[0]}, which is not installed"
             f' (%pip install "devexplorer[{_EXTRAS[majors[0]]}]")',
             "Install it, or record without a trace.",
         )
     return library
 
 
-def _cuda_majors(kernel: Machine) -> list[int]:
+def _cuda_majors(process: Machine) -> list[int]:
     """The versions of CUPTI that fit the frameworks, which the cell may import; else the driver."""
-    builds = [b for b in kernel.frameworks if (b.cuda_version or "").partition(".")[0].isdigit()]
+    builds = [b for b in process.frameworks if (b.cuda_version or "").partition(".")[0].isdigit()]
     builds = [build for build in builds if build.imported] or builds
     majors = []
     for build in builds:
@@ -262,7 +266,7 @@ def _cuda_majors(kernel: Machine) -> list[int]:
         majors.append(major)
     if majors:
         return majors
-    newest = max(_major(host.cuda_version) for host in read_machine(kernel).hosts)
+    newest = max(_major(host.cuda_version) for host in read_machine(process).hosts)
     return [major for major in _EXTRAS if major <= newest] or list(_EXTRAS)
 
 

@@ -6,27 +6,27 @@ from markupsafe import Markup
 
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.profile import trace
-from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.load import recorded_bottleneck
 from devexplorer.analysis.profile.summary import devices_of_interest
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 from devexplorer.render.html.doctor import slow_cell
 from devexplorer.render.html.header import notice, source_badge
 from devexplorer.render.html.templating import fill
+from devexplorer.render.views import cells as cell_view
 from devexplorer.render.views import lines
 from devexplorer.render.views import recording as view
-from devexplorer.render.views.cells import footer, no_context
 from devexplorer.render.views.peak import no_history, peaks
 
 _MAX_CELLS = 200
 
 
 def recording(machine: Machine) -> Markup:
-    """What limited each device, any peak and trace, the timeline and the summary."""
+    """Each device's bottleneck, any peak and trace, the timeline and the summary."""
     devices = [
         {
             "label": formatting.device_title(device),
-            "reading": read_recording(machine, device.id),
+            "bottleneck": recorded_bottleneck(machine, device.id),
             "rows": view.rows(machine, device),
             "counters": view.counters(machine, device),
         }
@@ -41,7 +41,8 @@ def recording(machine: Machine) -> Markup:
     return fill(
         "recording",
         source=source_badge(machine),
-        heading=view.heading(machine),
+        headline=view.headline(machine, report),
+        wall_time=view.wall_time(machine),
         notice=notice(None, machine),
         faults=view.faults(machine),
         why_no_devices=None if devices else why_no_devices(machine),
@@ -50,19 +51,21 @@ def recording(machine: Machine) -> Markup:
         why_no_lines=lines.why_no_lines(machine),
         findings=findings,
         hints=list(view.hints(machine)),
-        trace=_trace(machine) if machine.trace and devices else None,
-        peak=_peak(machine) if machine.memory_timelines else None,
+        trace=_trace(machine) if machine.profile.trace and devices else None,
+        peak=_peak(machine, has_headline=bool(report))
+        if machine.profile.memory_timelines
+        else None,
         no_history=list(no_history(machine)),
         timeline=timeline,
         notes=list(view.notes(machine)),
     )
 
 
-def _peak(machine: Machine) -> Markup:
+def _peak(machine: Machine, *, has_headline: bool) -> Markup:
     from devexplorer.render.plots import allocations, figures
 
     image = figures.picture(allocations.allocations_figure(machine, titled=False))
-    return fill("peak", peaks=list(peaks(machine)), image=image)
+    return fill("peak", peaks=list(peaks(machine)), image=image, has_headline=has_headline)
 
 
 def _trace(machine: Machine) -> Markup:
@@ -71,9 +74,9 @@ def _trace(machine: Machine) -> Markup:
 
     lanes = [
         (lane, Counter(activity.kind for activity in lane.activities), trace.busy_seconds(lane))
-        for lane in machine.lanes
+        for lane in machine.profile.lanes
     ]
-    kernels = trace.top_kernels(machine.lanes)[: view.TOP_KERNELS]
+    kernels = trace.top_kernels(machine.profile.lanes)[: view.TOP_KERNELS]
     return fill(
         "trace",
         machine,
@@ -82,7 +85,7 @@ def _trace(machine: Machine) -> Markup:
         shares=list(view.device_shares(machine)),
         warnings=list(view.trace_warnings(machine)),
         lanes=lanes,
-        seconds=trace.concurrency(machine.lanes).seconds,
+        seconds=trace.concurrency(machine.profile.lanes).seconds,
         kernels=[(kernel, view.short_name(kernel.name)) for kernel in kernels],
     )
 
@@ -91,12 +94,14 @@ def cells(machine: Machine) -> Markup:
     """The memory after each watched cell, and the cells that changed it."""
     from devexplorer.render.plots import figures, timelines
 
-    if why_empty := no_context(machine):
+    if why_empty := cell_view.no_context(machine):
         return fill("empty", text=why_empty)
     return fill(
         "cells",
         source=source_badge(machine),
-        count=len(machine.cells),
+        headline=cell_view.headline(machine),
         staircase=figures.picture(timelines.staircase_figure(machine, titled=False)),
-        rows=[(run, line) for run in machine.cells[-_MAX_CELLS:] if (line := footer(run))],
+        rows=[
+            (run, line) for run in machine.cells[-_MAX_CELLS:] if (line := cell_view.footer(run))
+        ],
     )

@@ -20,7 +20,7 @@ _PANEL_INCHES = 2.3
 
 
 def allocations_figure(machine: Machine, *, titled: bool = True) -> Figure:
-    timelines = [timeline for timeline in machine.memory_timelines if timeline.series]
+    timelines = [timeline for timeline in machine.profile.memory_timelines if timeline.series]
     inches = (WIDTH_INCHES, _PANEL_INCHES * max(len(timelines), 1))
     figure = blank_figure(inches, formatting.source_name(machine), titled=titled)
     if not timelines:

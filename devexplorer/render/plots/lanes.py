@@ -1,4 +1,4 @@
-"""A trace's lanes, worked out for the very pixels that they are drawn on."""
+"""A trace's lanes, computed for the exact pixels that they are drawn on."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ _ROWS = [0, 1, 1, 1, 1, 1, 0]  # of the image, for each lane: a bar and its marg
 
 
 class _LanesImage(AxesImage):
-    """A pixel has the colour of what took most of its time, and is paler the more it idled."""
+    """A pixel has the color of what took most of its time, and is paler the more it idled."""
 
     def __init__(self, axes: Axes, lanes: list[dict[str, Intervals]]) -> None:
         super().__init__(axes, interpolation="nearest", origin="lower", zorder=1, in_layout=False)
@@ -66,7 +66,7 @@ def _by_title(lane: Lane) -> dict[str, Intervals]:
 
 
 def lanes_figure(machine: Machine, *, titled: bool = True) -> Figure:
-    lanes, labels = [lane for lane in machine.lanes if lane.activities], machine.labels()
+    lanes, labels = [lane for lane in machine.profile.lanes if lane.activities], machine.labels()
     height = min(0.9 + 0.32 * max(len(lanes), 2), 30)
     figure = blank_figure((WIDTH_INCHES, height), formatting.source_name(machine), titled=titled)
     times = [_by_title(lane) for lane in lanes]
@@ -82,7 +82,7 @@ def lanes_figure(machine: Machine, *, titled: bool = True) -> Figure:
     axes.set(xlim=(start - margin, end + margin), ylim=(len(lanes) - 0.5, -0.5))
     axes.add_image(_LanesImage(axes, times))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: f"{at * 1000:,.10g}"))
-    axes.set_xlabel("Milliseconds; paler where the stream was partly idle", size=8, color=INK)
+    axes.set_xlabel("Milliseconds (paler where the stream was partly idle)", size=8, color=INK)
     style_axes(axes, "")
     axes.grid(False, axis="y")
     titles = [title for title in COLOURS if title in dict(drawn)]

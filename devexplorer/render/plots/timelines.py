@@ -24,14 +24,8 @@ from devexplorer.render.plots.figures import (
 )
 
 _GIB = 2**30
-_BLUE, _ORANGE, _GREEN, _PINK, _RED, _GREY = (
-    "#2a7de1",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#d55e00",
-    "#8b949e",
-)
+_BLUE, _ORANGE, _GREEN = "#2a7de1", "#e69f00", "#009e73"
+_PINK, _RED, _GRAY = "#cc79a7", "#d55e00", "#8b949e"
 
 
 class _Panel(NamedTuple):
@@ -45,7 +39,7 @@ _PANELS = (
         "Memory, GiB",
         _GIB,
         {
-            "memory_used_bytes": ("whole card", _GREY),
+            "memory_used_bytes": ("whole GPU", _GRAY),
             PROCESS_MEMORY: ("this process", _BLUE),
             CHILDREN_MEMORY: ("child processes", _GREEN),
         },
@@ -54,17 +48,17 @@ _PANELS = (
         "Load, %",
         1,
         {
-            "utilization_percent": ("utilisation", _GREY),
+            "utilization_percent": ("utilization", _GRAY),
             "sm_active_percent": ("SMs active", _BLUE),
             "tensor_active_percent": ("tensor cores", _GREEN),
-            "dram_bandwidth_percent": ("DRAM", _PINK),
+            "dram_bandwidth_percent": ("memory bandwidth", _PINK),
         },
     ),
     _Panel("Power, W", 1, {"power_watts": ("1 s average", _RED)}),
     _Panel("Clock, MHz", 1, {"sm_clock_mhz": ("SM", _BLUE), "memory_clock_mhz": ("memory", _PINK)}),
 )
 _STAIRS = {
-    "card_bytes": ("whole card", _GREY),
+    "card_bytes": ("whole GPU", _GRAY),
     "process_bytes": ("this process", _ORANGE),
     "reserved_bytes": ("reserved", _GREEN),
     "allocated_bytes": ("allocated", _BLUE),
@@ -81,7 +75,7 @@ def timeline_figure(machine: Machine, *, titled: bool = True) -> Figure:
         titled=titled,
     )
     if not (machine.span and machine.samples):
-        return draw_message(figure, "Nothing was sampled.")
+        return draw_message(figure, "This recording has no samples.")
     grid = figure.subplots(
         len(_PANELS) * down, across, sharex=True, squeeze=False, height_ratios=[3, 3, 2, 2] * down
     )
@@ -111,12 +105,12 @@ def timeline_figure(machine: Machine, *, titled: bool = True) -> Figure:
 
 def _draw_panel(axes: Axes, panel: _Panel, samples: list[Sample], start: float) -> None:
     highest = 100.0 if "utilization_percent" in panel.lines else 0.0
-    for field, (title, colour) in panel.lines.items():
+    for field, (title, color) in panel.lines.items():
         points = [
             (s.time - start, v / panel.scale) for s in samples if (v := s.value(field)) is not None
         ]
         if points:
-            axes.plot(*zip(*points, strict=True), color=colour, label=title, **_stroke(field))
+            axes.plot(*zip(*points, strict=True), color=color, label=title, **_stroke(field))
             highest = max(highest, *(value for _, value in points))
     if not axes.lines:
         axes.text(
@@ -144,7 +138,7 @@ def _stroke(field: str) -> dict[str, Any]:
     return {"linewidth": 4.5, "alpha": 0.45} if is_total else {"linewidth": 1.4}
 
 
-def _throttled(samples: list[Sample]) -> list[tuple[trace.Stretch, str]]:
+def _throttled(samples: list[Sample]) -> list[tuple[trace.Interval, str]]:
     ends = [sample.time for sample in (*samples[1:], *samples[-1:])]
     runs = groupby(zip(samples, ends, strict=True), lambda pair: pair[0].telemetry.throttle_reasons)
     spans = [(list(run), ", ".join(reasons)) for reasons, run in runs if reasons]
@@ -155,14 +149,14 @@ def staircase_figure(machine: Machine, *, titled: bool = True) -> Figure:
     runs = machine.cells
     figure = blank_figure((WIDTH_INCHES, 2.8), formatting.source_name(machine), titled=titled)
     if not runs:
-        return draw_message(figure, "No cell has been watched. Start with %gpu watch.")
+        return draw_message(figure, "No cells have been watched yet. Run %gpu watch first.")
     axes = figure.subplots()
     edges = [position - 0.5 for position in range(len(runs) + 1)]
-    for size, (title, colour) in _STAIRS.items():
+    for size, (title, color) in _STAIRS.items():
         totals = [cells.total(run.after, size) for run in runs]
         if any(totals) or size == "allocated_bytes":
             heights = [math.nan if total is None else total / _GIB for total in totals]
-            axes.stairs(heights, edges, baseline=None, color=colour, label=title, **_stroke(size))
+            axes.stairs(heights, edges, baseline=None, color=color, label=title, **_stroke(size))
     numbers = {position: str(run.number or "") for position, run in enumerate(runs)}
     axes.xaxis.set_major_locator(MaxNLocator(25, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: numbers.get(at, "")))

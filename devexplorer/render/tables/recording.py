@@ -32,7 +32,7 @@ def summary(machine: Machine) -> pd.DataFrame:
 
 
 def trace(machine: Machine) -> pd.DataFrame:
-    pairs = [(lane, activity) for lane in machine.lanes for activity in lane.activities]
+    pairs = [(lane, activity) for lane in machine.profile.lanes for activity in lane.activities]
     pairs.sort(key=lambda pair: pair[1].start_seconds)
     own = columns_of(Activity, "kind name start_seconds end_seconds", end_seconds=NUMBER)
 
@@ -46,7 +46,7 @@ def trace(machine: Machine) -> pd.DataFrame:
 
 
 def lanes(machine: Machine) -> pd.DataFrame:
-    seconds = traces.concurrency(machine.lanes).seconds
+    seconds = traces.concurrency(machine.profile.lanes).seconds
 
     def computed(lane: Lane) -> dict[str, Any]:
         kernels = [a.duration_seconds for a in lane.activities if a.kind == "kernel"]
@@ -66,22 +66,26 @@ def lanes(machine: Machine) -> pd.DataFrame:
         **dict.fromkeys(("stream_id", "kernels", "copies"), INTEGER),
     }
     columns |= dict.fromkeys(("kernel_seconds", "busy_seconds", "busy_percent"), NUMBER)
-    return table(machine, columns, machine.lanes, computed)
+    return table(machine, columns, machine.profile.lanes, computed)
 
 
 def top_kernels(machine: Machine) -> pd.DataFrame:
     figures = dict.fromkeys(("total_seconds", "mean_seconds", "share_percent"), NUMBER)
     return table(
-        machine, {"name": TEXT, "calls": INTEGER, **figures}, traces.top_kernels(machine.lanes)
+        machine,
+        {"name": TEXT, "calls": INTEGER, **figures},
+        traces.top_kernels(machine.profile.lanes),
     )
 
 
 def peak(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(PeakPart, "device role file line source"), machine.peak_parts)
+    return table(
+        machine, columns_of(PeakPart, "device role file line source"), machine.profile.peak_parts
+    )
 
 
 def lines(machine: Machine) -> pd.DataFrame:
-    ran = (row for row in machine.lines if row.hits or row.wall_seconds or row.launches)
+    ran = (row for row in machine.profile.lines if row.hits or row.wall_seconds or row.launches)
     return table(machine, columns_of(LineTime), ran, lambda row: {"source": _stripped(row.source)})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.profile import trace
-from devexplorer.analysis.profile.load import read_recording
+from devexplorer.analysis.profile.load import recorded_bottleneck
 from devexplorer.analysis.profile.summary import devices_of_interest
 from devexplorer.model import units
 from devexplorer.model.records import Machine
@@ -19,28 +19,31 @@ from devexplorer.render.views.roles import in_words
 
 
 def as_text(machine: Machine) -> str:
-    lines = [f"{formatting.source_name(machine)} · {view.heading(machine)}"]
+    report, all_peaks = line_view.report(machine), list(peaks(machine))
+    source = f"{formatting.source_name(machine)} · {view.wall_time(machine)}"
+    lines = [view.headline(machine, report), source, *(report.notes if report else ())]
     if not machine.devices:
         lines.append(why_no_devices(machine))
     else:
         lines += no_history(machine)
     lines += filter(None, [line_view.why_no_lines(machine)])
     sections = ["\n".join(map(printable, lines))]
-    if report := line_view.report(machine):
+    if report:
         sections += _by_line(report)
     else:
         sections += (finding_text(*pair) for pair in line_view.findings(machine))
-    for peak in peaks(machine):
-        told = filter(None, (peak.headline, peak.warning, in_words(peak.slices)))
+    for peak in all_peaks:
+        title = peak.headline if report or len(all_peaks) > 1 else None
+        told = filter(None, (title, peak.warning, in_words(peak.slices)))
         rows = [(units.size(row.bytes), row.role, row.place, row.source) for row in peak.rows]
-        table = columns(("Alive then", "Role", "Allocated at", ""), rows)
+        table = columns(("At the peak", "Role", "Allocated at", ""), rows)
         sections.append("\n".join([*map(printable, told), table]))
     for device in devices_of_interest(machine):
-        reading = read_recording(machine, device.id) or "its load is unknown"
-        table = columns(("Figure", "Value", "Of", "How"), view.rows(machine, device))
-        above, below = f"{device.label}: {reading}", view.counters(machine, device)
+        found = recorded_bottleneck(machine, device.id) or "its load is unknown"
+        table = columns(("Metric", "Value", "Covers", "Method"), view.rows(machine, device))
+        above, below = f"{device.label}: {found}", view.counters(machine, device)
         sections.append(f"{printable(above)}\n{table}\n{printable(below)}")
-    if machine.lanes:
+    if machine.profile.lanes:
         labels = machine.labels()
         lanes = [
             (
@@ -49,15 +52,15 @@ def as_text(machine: Machine) -> str:
                 len(lane.activities),
                 units.duration(trace.busy_seconds(lane)),
             )
-            for lane in machine.lanes
+            for lane in machine.profile.lanes
         ]
         kernels = [
             (units.duration(total.total_seconds), total.calls, view.short_name(total.name)[:90])
-            for total in trace.top_kernels(machine.lanes)[: view.TOP_KERNELS]
+            for total in trace.top_kernels(machine.profile.lanes)[: view.TOP_KERNELS]
         ]
-        sections.append(columns(("Device", "Stream", "Records", "Busy"), lanes))
+        sections.append(columns(("Device", "Stream", "Kernels and copies", "Busy"), lanes))
         sections.append(columns(("Time", "Calls", "Kernel"), kernels))
-    elif machine.trace:
+    elif machine.profile.trace:
         sections.append(view.EMPTY_TRACE)
     remarks = (
         *view.faults(machine),
@@ -70,7 +73,6 @@ def as_text(machine: Machine) -> str:
 
 
 def _by_line(report: line_view.Report) -> Iterator[str]:
-    yield "\n".join(map(printable, [report.headline, *report.notes]))
     yield from (finding_text(*pair) for pair in report.findings)
     titles = [*(title for title, *_ in report.columns), *["Launches"] * report.has_launches]
     for file, rows in report.files:
@@ -86,4 +88,4 @@ def _by_line(report: line_view.Report) -> Iterator[str]:
         ]
         yield columns((*titles, "Hits", "Line", file), cells)
     if report.split:
-        yield "On the GPU: " + " · ".join(f"{s.part} {s.percent:.0f}%" for s in report.split)
+        yield "GPU time: " + " · ".join(f"{s.part} {s.percent:.0f}%" for s in report.split)

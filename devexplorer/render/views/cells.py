@@ -2,7 +2,7 @@
 
 from html import escape
 
-from devexplorer.analysis.profile.cells import Change, changes
+from devexplorer.analysis.profile.cells import Change, changes, total
 from devexplorer.model import units
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
@@ -16,12 +16,28 @@ def footer(run: CellRun) -> str:
     )
 
 
+def headline(machine: Machine) -> str:
+    """How allocated memory changed over the watched cells, and which cell added the most."""
+    cells = units.count(len(machine.cells), "watched cell")
+    sizes = (
+        [total(s, "allocated_bytes") for s in (run.before, run.after)] for run in machine.cells
+    )
+    growth = [0 if before is None or after is None else after - before for before, after in sizes]
+    if (most := max(growth, default=0)) <= 0:
+        return f"Allocated memory did not grow in {cells}."
+    number = machine.cells[growth.index(most)].number
+    return (
+        f"Allocated memory changed by {units.size(sum(growth), signed=True)} in {cells};"
+        f" {f'In[{number}]' if number else 'one cell'} added the most ({units.size(most)})."
+    )
+
+
 def no_context(machine: Machine) -> str | None:
     """Why there is nothing to plot, if no watched cell had anything on a GPU."""
     if any(run.before or run.after for run in machine.cells):
         return None
     cells = units.count(len(machine.cells), "watched cell")
-    return f"In {cells}, this kernel had no context on a GPU, so there is no memory to plot."
+    return f"There is no memory to plot: this process did not use a GPU in {cells}."
 
 
 def footer_bundle(run: CellRun) -> dict[str, str] | None:
@@ -34,17 +50,17 @@ def footer_bundle(run: CellRun) -> dict[str, str] | None:
 def _describe(change: Change) -> str:
     before, after = change
     if after is None:
-        return "context ended"
+        return "CUDA context destroyed"
     if after.failed:
-        return "context broken; run %gpu doctor"
+        return "CUDA context is broken; run %gpu doctor"
     whole = "process" if change.difference("process_bytes") is not None else "card"
     titles = {"allocated": "allocated", "reserved": "reserved"}
-    titles[whole] = "this process" if whole == "process" else "whole card"
-    parts = ["context made"] if before is None else []
+    titles[whole] = "this process" if whole == "process" else "whole GPU"
+    parts = ["CUDA context created"] if before is None else []
     for name, title in titles.items():
         if difference := change.difference(f"{name}_bytes"):
             now = units.size(getattr(after, f"{name}_bytes"))
             parts.append(f"{title} {units.size(difference, signed=True)} → {now}")
     if (before and before.problem) != after.problem:
         parts.append(after.problem or "the allocators can be read again")
-    return " · ".join(parts) or "context works again"
+    return " · ".join(parts) or "CUDA context works again"

@@ -8,24 +8,38 @@ from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.profile.findings import place, slow_findings
 from devexplorer.analysis.profile.kernels import summed
 from devexplorer.model import units
-from devexplorer.model.lines import LineTime, WorkKind
+from devexplorer.model.lines import Coverage, LineTime, WorkKind
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GPU_TIME, LINES
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+# From Okabe and Ito's palette, which color-blind readers can tell apart.
 COLUMNS = {
-    "wall_seconds": ("Wall", "#8b949e", "Time on this line, without that of your functions"),
-    "gpu_seconds": ("GPU", "#009e73", "Time of the kernels and copies that this line launched"),
-    "idle_seconds": ("Idle", "#e69f00", "Time for which the GPU had nothing to do"),
-    "wait_seconds": ("Wait", "#2a7de1", "Time spent waiting for the GPU's work"),
+    "wall_seconds": (
+        "Wall",
+        "#8b949e",
+        "Time on this line, excluding your own functions that it calls",
+    ),
+    "gpu_seconds": ("GPU", "#009e73", "GPU time of the kernels and copies that this line launched"),
+    "idle_seconds": ("Idle", "#e69f00", "Time during this line when the GPU had nothing to do"),
+    "wait_seconds": ("Wait", "#2a7de1", "Time that this line spent waiting for the GPU"),
 }
-_COLOURS: dict[WorkKind, str] = {
-    "matrix products": "#009e73",
+_COLORS: dict[WorkKind, str] = {
+    "matmuls": "#009e73",
     "attention": "#cc79a7",
     "convolutions": "#2a7de1",
     "elementwise": "#7ccbe8",
     "copies": "#d55e00",
     "other": "#8b949e",
+}
+_BOTTLENECKS = {
+    "input-bound": "Input-bound at {}",
+    "sync-bound": "Too many synchronizations at {}",
+    "launch-bound": "Launch-bound at {}",
+    "pageable-copies": "Slow copies at {}",
+    "no-tensor-cores": "Slow fp32 matmuls at {}",
+    "warm-up": "A one-time delay at {}",
+    "shared-gpu": "Slowed down by another process",
 }
 _BUSY = 0.8
 _VISIBLE = 5e-4  # of the recording; a smaller time is left blank
@@ -36,7 +50,7 @@ class Share(NamedTuple):
     part: str
     seconds: float
     percent: float
-    colour: str
+    color: str
 
 
 class Row(NamedTuple):
@@ -63,27 +77,27 @@ def findings(machine: Machine) -> list[tuple[Finding, str]]:
 
 
 def _gain(machine: Machine, finding: Finding) -> str:
-    if not (finding.file and finding.line and finding.seconds and machine.coverage):
+    if not (finding.file and finding.line and finding.seconds and machine.profile.coverage):
         return ""
-    share = units.share(finding.seconds, machine.coverage.seconds)
-    verb = "lasted" if finding.code == "queued-work" else "could save at most"
-    where = place(finding.file, finding.line, machine)
+    share = units.share(finding.seconds, machine.profile.coverage.seconds)
+    verb = "ran on for" if finding.code == "queued-work" else "the fix saves up to"
+    where = place(finding.file, finding.line, machine.profile)
     return f"{where}: {verb} {units.duration(finding.seconds)} ({share})"
 
 
 def report(machine: Machine) -> Report | None:
-    if (coverage := machine.coverage) is None:
+    if (coverage := machine.profile.coverage) is None:
         return None
     found = findings(machine)
     names = list(COLUMNS) if coverage.idle_seconds is not None else ["wall_seconds"]
-    rows = _shown(machine.lines)
-    notes = list(_notes(machine, len(machine.lines) - len(rows)))
+    rows = _shown(machine.profile.lines)
+    notes = list(_notes(machine, coverage, len(machine.profile.lines) - len(rows)))
     files = [
         (file, list(_rows(list(group), names, coverage.seconds, [f for f, _ in found])))
         for file, group in groupby(rows, lambda row: row.file)
     ]
     columns = [COLUMNS[name] for name in names]
-    headline = _headline(machine, [finding for finding, _ in found])
+    headline = _headline(machine.profile, coverage, [finding for finding, _ in found])
     return Report(headline, found, columns, len(names) > 1, files, split(machine), notes)
 
 
@@ -111,57 +125,63 @@ def _rows(
 
 def split(machine: Machine) -> list[Share]:
     """The GPU's time by kind of work, largest first."""
-    totals = summed(total for time in machine.gpu_times for total in time.totals)
+    totals = summed(total for time in machine.profile.gpu_times for total in time.totals)
     whole = sum(total.seconds for total in totals) or 1
-    shares = (Share(t.kind, t.seconds, 100 * t.seconds / whole, _COLOURS[t.kind]) for t in totals)
+    shares = (Share(t.kind, t.seconds, 100 * t.seconds / whole, _COLORS[t.kind]) for t in totals)
     return [share for share in shares if share.percent >= 0.5]
 
 
-def _headline(machine: Machine, found: list[Finding]) -> str:
-    coverage = machine.coverage
-    if coverage is None or coverage.idle_seconds is None:
+def _headline(profile: Profile, coverage: Coverage, found: list[Finding]) -> str:
+    total = units.duration(coverage.seconds)
+    if coverage.idle_seconds is None:
         magics = ("%%gpu", "%%devexplorer")
-        own = (row for row in machine.lines if not (row.source or "").startswith(magics))
-        slowest = max(own, key=lambda row: row.wall_seconds, default=None)
-        if not (coverage and slowest):
-            return "No line of yours ran."
+        own = (row for row in profile.lines if not (row.source or "").startswith(magics))
+        if (slowest := max(own, key=lambda row: row.wall_seconds, default=None)) is None:
+            return "None of your lines ran."
+        line = place(slowest.file, slowest.line, profile)
         share = units.share(slowest.wall_seconds, coverage.seconds)
-        return f"The slowest is {place(slowest.file, slowest.line, machine)}: {share} of the time."
-    if not machine.gpu_times:
-        return f"No kernel or copy of this process was seen{' so far' * coverage.is_cut_short}."
+        return f"The slowest line is {line}, which took {share} of {total}."
+    if not profile.gpu_times:
+        when = f" in its first {total}" * coverage.is_cut_short
+        return f"This code ran nothing on a GPU{when}."
     busy = coverage.seconds - coverage.idle_seconds
-    share = f"{units.share(busy, coverage.seconds)} of the time"
-    if busy >= _BUSY * coverage.seconds and not found:
-        return f"This code keeps the GPU busy: for {share}. To be faster, it must do less there."
-    return f"The GPU was busy for {share}." + ("" if found else " No one cause stands out.")
+    is_busy = busy >= _BUSY * coverage.seconds
+    state, seconds = ("busy", busy) if is_busy else ("idle", coverage.idle_seconds)
+    fact = f"GPU was {state} for {units.share(seconds, coverage.seconds)} of {total}"
+    main = next((finding for finding in found if finding.code in _BOTTLENECKS), None)
+    if is_busy and not (main and (main.seconds or 0) > (1 - _BUSY) * coverage.seconds):
+        return f"GPU-bound: the {fact}. To go faster, reduce its work."
+    if main is None or not (main.file and main.line):
+        return f"The {fact}, with no single large cause."
+    return f"{_BOTTLENECKS[main.code].format(place(main.file, main.line, profile))}: the {fact}."
 
 
-def _notes(machine: Machine, left_out: int) -> Iterator[str]:
-    coverage, span = machine.coverage, machine.span
-    if coverage and span and coverage.is_cut_short:
+def _notes(machine: Machine, coverage: Coverage, left_out: int) -> Iterator[str]:
+    if machine.span and coverage.is_cut_short:
         yield (
-            f"The lines' figures cover the first {units.duration(coverage.seconds)}, which is"
-            f" {units.share(coverage.seconds, span.wall_seconds)} of the recording. Then the room"
-            " for records ran out, or something else switched the timing off."
+            f"The line times cover only the first {units.duration(coverage.seconds)}, which is"
+            f" {units.share(coverage.seconds, machine.span.wall_seconds)} of the recording. Then"
+            " the trace buffer filled up, or another tool turned the timing off."
         )
-    if coverage and coverage.earlier_seconds:
+    if coverage.earlier_seconds:
         yield (
-            f"For the first {units.duration(coverage.earlier_seconds)}, the GPU was still at work"
-            " that had been queued before the recording."
+            f"For the first {units.duration(coverage.earlier_seconds)}, the GPU was still running"
+            " work that was queued before the recording started."
         )
-    if coverage and coverage.unfinished:
+    if coverage.unfinished:
         work = units.count(coverage.unfinished, "kernel or copy", "kernels or copies")
-        yield f"Left out of the GPU time and the launches: {work} that had not ended."
-    if any((row.source or "").startswith("get_ipython().run_cell_magic(") for row in machine.lines):
-        yield "The lines under another cell magic may count as one. Remove it to tell them apart."
-    if coverage and coverage.idle_seconds is None:
+        yield f"The GPU times and launches do not include {work} that had not finished."
+    sources = (row.source or "" for row in machine.profile.lines)
+    if any(source.startswith("get_ipython().run_cell_magic(") for source in sources):
+        yield "Lines under another cell magic may count as one line. Remove it to time each line."
+    if coverage.idle_seconds is None:
         reasons = [unknown.reason for unknown in machine.unavailable_about(GPU_TIME)]
         why = reasons[0] if reasons else "There is no NVIDIA GPU to trace"
-        yield f"The GPU's time by line is unknown. {why}."
+        yield f"Only wall time is shown, not GPU time. {why}."
     if left_out:
-        yield f"Not shown: the {left_out:,} quickest lines. The recording's table has them."
+        yield f"The {left_out:,} fastest lines are not shown. dx.recording().lines has them all."
 
 
 def why_no_lines(machine: Machine) -> str | None:
     reasons = (unknown.reason for unknown in machine.unavailable_about(LINES))
-    return next((f"The lines were not timed, since {reason}." for reason in reasons), None)
+    return next((f"The lines were not timed, because {reason}." for reason in reasons), None)

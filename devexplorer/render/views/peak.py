@@ -1,4 +1,4 @@
-"""A recording's peak of memory in words, for its HTML and its text alike."""
+"""A recording's peak memory in words, for its HTML and its text alike."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,13 +31,13 @@ class Peak(NamedTuple):
 
 def peaks(machine: Machine) -> Iterator[Peak]:
     """One for each device that has a history."""
-    bars = role_slices(machine.peak_parts)
-    for timeline in machine.memory_timelines:
-        parts = [part for part in machine.peak_parts if part.device == timeline.device]
+    bars = role_slices(machine.profile.peak_parts)
+    for timeline in machine.profile.memory_timelines:
+        parts = [part for part in machine.profile.peak_parts if part.device == timeline.device]
         total = sum(part.bytes for part in parts)
         rows = [_row(part, timeline, total) for part in parts[:_MOST_ROWS]]
         if rest := parts[_MOST_ROWS:]:
-            more = f"{units.count(len(rest), 'more row')}, in the recording's peak"
+            more = f"{units.count(len(rest), 'smaller row')}, in dx.recording().peak"
             rows.append(Row(sum(part.bytes for part in rest), "", more, ""))
         headline = _headline(machine.labels()[timeline.device], timeline, total)
         yield Peak(headline, bars.get(timeline.device, []), rows, _overflow(timeline))
@@ -46,9 +46,9 @@ def peaks(machine: Machine) -> Iterator[Peak]:
 def _headline(label: str, timeline: MemoryTimeline, total: int) -> str:
     when, held = units.duration(timeline.peak_seconds), units.size(total)
     if timeline.failed_bytes is None:
-        return f"{label} peaked at {held} in torch, after {when}."
+        return f"PyTorch's memory on {label} peaked at {held}, {when} after the start."
     more = units.size(timeline.failed_bytes)
-    return f"{label} ran out of memory after {when}: torch had {held}, and was asked for {more}."
+    return f"{label} ran out of memory after {when}: PyTorch had {held}, and requested {more} more."
 
 
 def _row(part: PeakPart, timeline: MemoryTimeline, total: int) -> Row:
@@ -57,7 +57,7 @@ def _row(part: PeakPart, timeline: MemoryTimeline, total: int) -> Row:
     elif part.is_earlier:
         place = f"before the {'history' if timeline.lost_allocations else 'recording'}"
     else:
-        place = "no line of yours"
+        place = "outside your code"
     share = Slice(part.role, part.bytes, 100 * part.bytes / (total or 1), COLOURS[part.role])
     return Row(part.bytes, part.role, place, part.source or "", (share,))
 
@@ -66,8 +66,8 @@ def _overflow(timeline: MemoryTimeline) -> str | None:
     if not timeline.lost_allocations:
         return None
     return (
-        f"The history overflowed: it lacks the first {timeline.lost_allocations:,} of"
-        f" {timeline.allocations:,} allocations, and this is the peak of the rest. Record fewer"
+        f"The allocation history filled up and lost the first {timeline.lost_allocations:,} of"
+        f" {timeline.allocations:,} allocations, so an earlier peak may be missing. Record fewer"
         " steps."
     )
 

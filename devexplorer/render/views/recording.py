@@ -6,35 +6,48 @@ from typing import NamedTuple
 
 from devexplorer.analysis.profile import load, trace
 from devexplorer.analysis.profile.findings import SMALLEST_SHARE
-from devexplorer.analysis.profile.summary import devices_of_interest, summary
+from devexplorer.analysis.profile.summary import WHOLE_GPU, devices_of_interest, summary
 from devexplorer.model import units
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
 from devexplorer.model.unavailable import ALLOCATOR, LINES, PROFILER, TORCH
 from devexplorer.model.work import MISSED_SAMPLES, AllocatorChange
 from devexplorer.render import formatting
 from devexplorer.render.formatting import all_unreadable
+from devexplorer.render.views.lines import Report
+from devexplorer.render.views.peak import peaks
 from devexplorer.render.views.problems import problems
 
-EMPTY_TRACE = "No kernel or copy was traced: this process ran none, or another profiler took them."
+EMPTY_TRACE = "The trace is empty: this process ran nothing on a GPU, or another profiler was on."
 TOP_KERNELS = 8
 _TITLES = {
     "process_peak_memory_bytes": "Peak memory",
-    "process_net_memory_bytes": "Net memory",
+    "process_net_memory_bytes": "Change in memory",
     "children_peak_memory_bytes": "Peak memory",
     "card_peak_memory_bytes": "Peak memory",
-    "card_net_memory_bytes": "Net memory",
+    "card_net_memory_bytes": "Change in memory",
     "energy_joules": "Energy",
     "mean_power_watts": "Mean power",
     "peak_power_watts": "Peak power",
-    "throttled_seconds": "Throttled",
-    "mean_utilization_percent": "Utilisation",
+    "throttled_seconds": "Time throttled",
+    "mean_utilization_percent": "Utilization",
+}
+_BOTTLENECKS = {
+    load.IDLE: "Almost nothing ran on {}.",
+    load.WAITING: "{} spent much of the time waiting for input.",
+    load.FEW_SMS: "The kernels were too small to fill {}.",
+    load.MEMORY_BOUND: "Memory bandwidth was the bottleneck on {}.",
+    load.TENSOR_BOUND: "The tensor cores were the bottleneck on {}, which is ideal for matmuls.",
+    load.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
+    load.BUSY: "Kernels kept {} busy.",
+    load.TOO_SHORT: "The work was too short to find the bottleneck on {}.",
+    None: "The load on {} could not be measured.",
 }
 _LINES_WOULD_TELL = {
     load.WAITING: "which line the GPU waits for, and why",
     load.BUSY: "what kind of work keeps the GPU busy",
-    load.SMS_BUSY: "whether fp32 matrix work is missing the tensor cores, which TF32 would use",
-    load.FEW_SMS: "which line launches such small kernels",
-    load.TOO_SHORT: "where the time went, however short the cell",
+    load.SMS_BUSY: "whether fp32 matmuls could use the tensor cores",
+    load.FEW_SMS: "which line launches the small kernels",
+    load.TOO_SHORT: "where the time went, even in a short cell",
 }
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|at::native::|std::")
 
@@ -47,9 +60,14 @@ class Row(NamedTuple):
 
 
 def rows(machine: Machine, device: Device) -> list[Row]:
-    """A device's figures, but for the wall time and the GPM counters, shown elsewhere."""
+    """A device's figures, except the wall time and the GPM counters, which are shown elsewhere."""
     return [
-        Row(title, units.measure(f.name, f.value, signed="net_" in f.name), f.scope, f.method)
+        Row(
+            title,
+            units.measure(f.name, f.value, signed="net_" in f.name),
+            "whole GPU" if f.scope == WHOLE_GPU else f.scope,
+            f.method,
+        )
         for f in summary(machine, device)
         if (title := f.title or _TITLES.get(f.name))
     ]
@@ -58,13 +76,26 @@ def rows(machine: Machine, device: Device) -> list[Row]:
 def counters(machine: Machine, device: Device) -> str:
     means = {f.name.removeprefix("mean_"): f for f in summary(machine, device)}
     if line := formatting.gpm_line({name: means[name].value for name in GPM_FIELDS}):
-        return f"Means for the whole card: {line}"
-    return f"No figures for SMs, tensor cores or DRAM: {means['sm_active_percent'].method}."
+        return f"Means for the whole GPU: {line}"
+    return f"SM, tensor core and bandwidth use is unknown: {means['sm_active_percent'].method}."
 
 
-def heading(machine: Machine) -> str:
-    span = machine.span
-    if span is None:
+def headline(machine: Machine, report: Report | None) -> str:
+    """The answer in one sentence: about the lines, or else the peak, or else the bottleneck."""
+    if report:
+        return report.headline
+    if machine.profile.memory_timelines:
+        return " ".join(peak.headline for peak in peaks(machine))
+    labels: dict[str | None, list[str]] = {}
+    for device in devices_of_interest(machine):
+        found = load.recorded_bottleneck(machine, device.id)
+        labels.setdefault(found.verdict if found else None, []).append(device.label)
+    told = (_BOTTLENECKS[verdict].format(units.some(each)) for verdict, each in labels.items())
+    return " ".join(told) or "There was no GPU to record."
+
+
+def wall_time(machine: Machine) -> str:
+    if (span := machine.span) is None:
         return ""
     ending = "" if span.ending == "finished" else f", {span.ending}"
     return f"{units.duration(span.wall_seconds)} of wall time{ending}"
@@ -75,26 +106,26 @@ def notes(machine: Machine) -> Iterator[str]:
         yield from all_unreadable(machine, subject)
     if machine.span and machine.span.thinned:
         yield (
-            "This recording is long, so the plot keeps only each interval's highs and lows. The"
-            " means use every reading."
+            "This recording is long, so the plot shows only the highs and lows of each interval."
+            " The means use every sample."
         )
     if left_out := len(machine.devices) - len(devices_of_interest(machine)):
         yield (
-            f"Not shown: {units.count(left_out, 'GPU')} that this kernel did not use. The"
-            " recording's tables have every GPU."
+            f"Not shown: {units.count(left_out, 'GPU')} that this process did not use. The"
+            " recording's tables include every GPU."
         )
 
 
 def hints(machine: Machine) -> Iterator[str]:
-    """The options that would tell more, for a recording of a GPU that this kernel used."""
+    """The options that would tell more, for a recording of a GPU that this process used."""
     used = [device for device in machine.numbered() if device.id in machine.with_context()]
-    readings = (load.read_recording(machine, device.id) for device in used)
-    verdict = next((r.verdict for r in readings if r and r.verdict in _LINES_WOULD_TELL), None)
-    if verdict and not (machine.coverage or machine.unavailable_about(LINES)):
-        yield f"%%gpu --lines would tell {_LINES_WOULD_TELL[verdict]}."
-    is_plain = not (machine.memory_timelines or machine.coverage)
-    if is_plain and any(map(_has_unknown_peak, machine.allocator_changes)):
-        yield "%%gpu --memory would give this cell's own peak in torch, by role and by line."
+    found = (load.recorded_bottleneck(machine, device.id) for device in used)
+    verdict = next((r.verdict for r in found if r and r.verdict in _LINES_WOULD_TELL), None)
+    if verdict and not (machine.profile.coverage or machine.unavailable_about(LINES)):
+        yield f"Run it with %%gpu --lines to see {_LINES_WOULD_TELL[verdict]}."
+    is_plain = not (machine.profile.memory_timelines or machine.profile.coverage)
+    if is_plain and any(map(_has_unknown_peak, machine.profile.allocator_changes)):
+        yield "Run it with %%gpu --memory to see its exact peak memory, and what used it."
 
 
 def _has_unknown_peak(change: AllocatorChange) -> bool:
@@ -111,37 +142,38 @@ def faults(machine: Machine) -> list[str]:
 
 
 def trace_warnings(machine: Machine) -> Iterator[str]:
-    if machine.trace is None:
+    profile = machine.profile
+    if (missing := profile.trace) is None:
         return
-    if machine.trace.disturbed:
-        yield "Another profiler started, and only one can run, so this trace stopped early."
-    if machine.trace.dropped:
-        kept = sum(len(lane.activities) for lane in machine.lanes)
+    if missing.disturbed:
+        yield "The trace stopped early because another profiler started. Only one can run at once."
+    if missing.dropped:
+        kept = sum(len(lane.activities) for lane in profile.lanes)
         yield (
-            f"{machine.trace.dropped:,} later records were dropped; these figures are of the first"
-            f" {kept:,}."
+            f"The trace buffer filled up after {kept:,} kernels and copies, and {missing.dropped:,}"
+            " later ones are not shown. To keep more, raise --max-records."
         )
-    if machine.trace.unfinished:
-        unfinished = units.count(machine.trace.unfinished, "kernel or copy", "kernels or copies")
-        yield f"Left out: {unfinished} that had not ended."
-    copies = [] if machine.coverage else trace.pageable_copies(machine.lanes)
+    if missing.unfinished:
+        unfinished = units.count(missing.unfinished, "kernel or copy", "kernels or copies")
+        yield f"The trace does not include {unfinished} that had not finished."
+    copies = [] if profile.coverage else trace.pageable_copies(profile.lanes)
     seconds = sum(copy.duration_seconds for copy in copies)
     if machine.span and seconds > SMALLEST_SHARE * machine.span.wall_seconds:
         size, took = units.size(sum(copy.bytes or 0 for copy in copies)), units.duration(seconds)
         yield (
             f"{units.count(len(copies), 'copy', 'copies')} ({size}, {took}) used pageable memory, "
-            "which is slower than pinned memory and blocks the calling thread."
+            "which is slower than pinned memory and blocks the CPU."
         )
 
 
 def device_shares(machine: Machine) -> Iterator[str]:
     for device in machine.devices:
-        if lanes := [lane for lane in machine.lanes if lane.device == device.id]:
+        if lanes := [lane for lane in machine.profile.lanes if lane.device == device.id]:
             seconds, busy, overlap = trace.concurrency(lanes)
             yield (
                 f"{device.label} was busy for {units.share(busy, seconds)} of the "
-                f"{units.duration(seconds)} from its first record to its last; two or more "
-                f"streams overlapped for {units.share(overlap, seconds)}."
+                f"{units.duration(seconds)} that the trace spans. Two or more streams ran at once"
+                f" for {units.share(overlap, seconds)}."
             )
 
 

@@ -1,6 +1,6 @@
-"""Why the GPU stood idle or worked slowly, by line.
+"""Why the GPU was idle or slow, by line.
 
-Each pause between two pieces of work gets one cause. docs/profiling.md states the rules.
+Each idle gap between two kernels or copies gets one cause. docs/profiling.md states the rules.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ from devexplorer.analysis.profile.intervals import Array, Intervals
 from devexplorer.analysis.profile.timeline import Timeline
 from devexplorer.analysis.profile.waits import LARGE_COPY_BYTES, syncs
 from devexplorer.model.events import CallKind
-from devexplorer.model.lines import LossKind
+from devexplorer.model.lines import StallKind
 
 # In seconds.
-_QUEUED_AHEAD = 10e-6  # work launched this long before a pause was not late
-_STALL = 200e-6  # longer than any launch takes to start
-_HOST_PAUSE, _INPUT_PAUSE, _LONG_PAUSE = 200e-6, 1e-3, 10e-3
+_QUEUED_AHEAD = 10e-6  # work launched this long before a gap was not late
+_SHARED_DELAY = 200e-6  # longer than any launch takes to start
+_HOST_GAP, _INPUT_GAP, _LONG_GAP = 200e-6, 1e-3, 10e-3
 _LOADING = 1e-3  # a launch that takes this long on an idle GPU is loading its kernel
 _TUNING = 50e-3  # a wait this close to a load is a compiler timing its kernels
 _LARGE_KERNEL = 30e-6  # shorter ones gain nothing from tensor cores
@@ -25,19 +25,19 @@ _REPEATED = 3
 
 
 class ByLine(NamedTuple):
-    kind: LossKind
+    kind: StallKind
     seconds: Array
     counts: Array
 
 
-def losses(timeline: Timeline) -> Iterator[ByLine]:
+def stalls(timeline: Timeline) -> Iterator[ByLine]:
     if len(timeline.work.start):
-        yield from _Pauses(timeline).losses()
+        yield from _IdleGaps(timeline).stalls()
         yield from _slow_work(timeline)
 
 
-class _Pauses:
-    """The pause before each stretch of work, and the one after the last."""
+class _IdleGaps:
+    """The gap before each busy interval, and the one after the last."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, work, busy = timeline, timeline.work, timeline.busy
@@ -47,14 +47,14 @@ class _Pauses:
         launched = np.append(work.launched_at[self._next], np.inf)
         is_in_graph = np.append(np.diff(work.correlation, prepend=-1)[self._next] == 0, False)
         # Once the next work is launched, the host is not what the GPU waits for.
-        stall = self._end - np.maximum(self._start, launched)
-        self._stall = np.where(stall > _STALL, stall, 0)
-        self._end = self._end - self._stall
+        delay = self._end - np.maximum(self._start, launched)
+        self._delay = np.where(delay > _SHARED_DELAY, delay, 0)
+        self._end = self._end - self._delay
         self._is_open = ~is_in_graph & (launched > self._start - _QUEUED_AHEAD)
         self._kernels = timeline.by_line(work.line[work.is_kernel])
 
     def _claim(self, chosen: Array) -> Array:
-        """Those of the chosen pauses that have no cause yet."""
+        """Those of the chosen gaps that have no cause yet."""
         claimed: Array = chosen & self._is_open
         self._is_open = self._is_open & ~claimed
         return claimed
@@ -66,22 +66,22 @@ class _Pauses:
         return self._timeline.during_lines(self._intervals(chosen))
 
     def _overlap(self, starts: Array, ends: Array) -> Array:
-        """Whether each pause overlaps one of these stretches."""
+        """Whether each gap overlaps one of these intervals."""
         return Intervals(starts, ends).within(self._start, self._end) > 0
 
-    def losses(self) -> Iterator[ByLine]:
+    def stalls(self) -> Iterator[ByLine]:
         timeline = self._timeline
-        stalled_lines = timeline.work.line[self._next]
+        delayed_lines = timeline.work.line[self._next]
         yield ByLine(
-            "stalled",
-            timeline.by_line(stalled_lines, self._stall[:-1]),
-            timeline.by_line(stalled_lines, self._stall[:-1] > 0),
+            "shared",
+            timeline.by_line(delayed_lines, self._delay[:-1]),
+            timeline.by_line(delayed_lines, self._delay[:-1] > 0),
         )
         loading, beside_loading = self._loading()
         host = self._claim(self._is_host_work())
         waiting_for_input, *once = self._host_work(host, beside_loading)
         yield waiting_for_input
-        # A compiler tries out kernels as it goes, and loads code in only some of its pauses.
+        # A compiler tries out kernels as it goes, and loads code in only some of its gaps.
         compiles = loading.counts > 0
         yield loading._replace(seconds=loading.seconds + sum(x.seconds for x in once) * compiles)
         yield from (each._replace(seconds=each.seconds * ~compiles) for each in once)
@@ -91,10 +91,10 @@ class _Pauses:
         yield ByLine("launch", launching, timeline.by_line(timeline.work.line))
 
     def _loading(self) -> tuple[ByLine, Array]:
-        """Long pauses in which code was loaded; and their time on lines that had no part in it."""
+        """Long gaps in which code was loaded; and their time on lines that had no part in it."""
         timeline, calls = self._timeline, self._timeline.calls
-        idle = calls.end - calls.start - timeline.busy.within(calls.start, calls.end)
-        idle -= Intervals(self._end, self._end + self._stall).within(calls.start, calls.end)
+        idle = calls.seconds - timeline.busy.within(calls.start, calls.end)
+        idle -= Intervals(self._end, self._end + self._delay).within(calls.start, calls.end)
         launches_kernel = np.isin(np.arange(len(idle)), timeline.work.call[timeline.work.is_kernel])
         loads = (calls.kind == CallKind.LOAD) | (launches_kernel & (idle > _LOADING))
         has_load = self._overlap(calls.start[loads], calls.end[loads])
@@ -104,7 +104,7 @@ class _Pauses:
         return ByLine("loading", seconds * is_involved, counts), seconds * ~is_involved
 
     def _is_host_work(self) -> Array:
-        """Whether each pause is too long for the overhead of launching what follows it."""
+        """Whether each gap is too long for the overhead of launching what follows it."""
         timeline, length = self._timeline, self._end - self._start
         reads = timeline.by_line(timeline.work.line[timeline.work.to_host])
         apart = (
@@ -112,32 +112,32 @@ class _Pauses:
             > length / 2
         )
         feeds = np.append(timeline.work.to_device[self._next], False)
-        shortest = np.where(apart, _HOST_PAUSE, np.where(feeds, _INPUT_PAUSE, _LONG_PAUSE))
+        shortest = np.where(apart, _HOST_GAP, np.where(feeds, _INPUT_GAP, _LONG_GAP))
         is_long: Array = length > shortest
         return is_long
 
     def _host_work(self, host: Array, beside_loading: Array) -> Iterator[ByLine]:
-        """Input, if a line keeps making pauses; else one slow pass of it, or one stretch."""
-        timeline, pauses = self._timeline, self._intervals(host)
-        overlap = pauses.between(timeline.edges)
+        """Input, if a line keeps making gaps; else one slow iteration of it, or one-time work."""
+        timeline, gaps = self._timeline, self._intervals(host)
+        overlap = gaps.between(timeline.edges)
         stays = np.flatnonzero(overlap > 0)
         lines, overlap = timeline.line[stays], overlap[stays]
-        first = np.searchsorted(pauses.ends, timeline.edges[stays], side="right")
-        further = np.searchsorted(pauses.starts, timeline.edges[stays + 1]) - 1 - first
+        first = np.searchsorted(gaps.ends, timeline.edges[stays], side="right")
+        further = np.searchsorted(gaps.starts, timeline.edges[stays + 1]) - 1 - first
         distinct = np.unique(first * len(timeline.keys) + lines) % len(timeline.keys)
         counts = timeline.by_line(distinct) + timeline.by_line(lines, further)
         longest = np.zeros(len(counts))
-        np.maximum.at(longest, lines, overlap.clip(0, (pauses.ends - pauses.starts).max(initial=0)))
+        np.maximum.at(longest, lines, overlap.clip(0, (gaps.ends - gaps.starts).max(initial=0)))
         seconds = timeline.by_line(lines, overlap) + beside_loading
         longest = np.maximum(longest, beside_loading)
         is_input = (counts >= _REPEATED) & (seconds - longest > seconds / _REPEATED)
         is_first = ~is_input & (longest * timeline.hits > 2 * seconds)
         yield ByLine("input", seconds * is_input, counts)
-        yield ByLine("first pass", seconds * is_first, counts)
+        yield ByLine("first iteration", seconds * is_first, counts)
         yield ByLine("one-off", seconds * ~(is_input | is_first), counts)
 
     def _synchronizing(self, host: Array) -> tuple[ByLine, float]:
-        """The pauses round each wait, and the others that running ahead would have hidden.
+        """The gaps around each synchronization, and others that running ahead would have hidden.
 
         The CPU could have run ahead for as long as it waited. It also gives the share so hidden.
         """
@@ -152,25 +152,25 @@ class _Pauses:
         first, last = np.full(len(counts), timeline.seconds), np.zeros(len(counts))
         np.minimum.at(first, line, start)
         np.maximum.at(last, line, end)
-        pauses = self._intervals(host | self._is_open)
+        gaps = self._intervals(host | self._is_open)
         waited = timeline.by_line(line, timeline.busy.within(start, end))
-        hidden = np.minimum(waited, pauses.within(first, last)) * (counts >= _REPEATED)
-        idle = max(pauses.seconds, hidden.sum(), 1e-9)
-        seconds = seconds * (counts >= _REPEATED) + hidden * pauses.seconds / idle
+        hidden = np.minimum(waited, gaps.within(first, last)) * (counts >= _REPEATED)
+        idle = max(gaps.seconds, hidden.sum(), 1e-9)
+        seconds = seconds * (counts >= _REPEATED) + hidden * gaps.seconds / idle
         return ByLine("sync", seconds, counts), float(hidden.sum() / idle)
 
 
 def _slow_work(timeline: Timeline) -> Iterator[ByLine]:
     work = timeline.work
 
-    def total(kind: LossKind, chosen: Array, since: float = 0) -> ByLine:
+    def total(kind: StallKind, chosen: Array, since: float = 0) -> ByLine:
         """The time in which any of the chosen work ran, since streams and devices overlap."""
         lines, starts, ends = work.line[chosen], work.start[chosen].clip(since), work.end[chosen]
         scale = Intervals(starts, ends).seconds / max((ends - starts).sum(), 1e-9)
         return ByLine(kind, timeline.by_line(lines, ends - starts) * scale, timeline.by_line(lines))
 
     yield total("fp32", work.is_fp32 & (work.seconds > _LARGE_KERNEL))
-    pageable = (work.pageable > 0) & (work.bytes > LARGE_COPY_BYTES)
+    pageable = work.is_pageable & (work.bytes > LARGE_COPY_BYTES)
     # Pinning takes as long as one copy, so it does nothing for a model that is moved once.
     kernels_before = np.cumsum(work.is_kernel)[pageable]
     rounds = np.unique(np.column_stack([work.line[pageable], kernels_before]), axis=0)[:, 0]
