@@ -59,7 +59,7 @@ def busy_neighbour():
 def test_a_healthy_loop_is_told_so(notebook):
     healthy = record(notebook, HEALTHY, "healthy")
     assert healthy.codes == []
-    assert "keeps the GPU busy" in healthy.report
+    assert healthy.report.startswith("GPU-bound")
     for kind in ("matmuls", "attention", "elementwise"):
         assert kind in healthy.report
     convolving = record(notebook, "x = images.cuda()\nfor _ in range(9): features(x)")
@@ -70,7 +70,7 @@ def test_a_shared_gpu(notebook):
     with busy_neighbour() as pid:
         shared = record(notebook, HEALTHY, "shared")
         plain = notebook.run("%%gpu\ntime.sleep(1.5)").shown("text/plain")[-1]
-    assert f"includes the work of another process (PID {pid})" in plain
+    assert f"(PID {pid})" in plain
     assert shared.codes[0] == "shared-gpu"
     assert str(pid) in shared.findings[0].summary
     assert "backward" in shared.findings[0].source

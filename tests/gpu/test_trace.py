@@ -55,7 +55,7 @@ def test_a_trace_agrees_with_events_before_and_after_torchs_profiler(kernel):
         kernel.run("%%gpu --trace -o r\ntimers = work()")
         print(kernel.run("check(r, timers)").stdout)
         kernel.run("profile = torch.profiler.profile(activities=activities); profile.start();")
-        assert "torch.profiler is running" in kernel.attempt("%%gpu --trace\nwork()").stderr
+        assert "torch.profiler" in kernel.attempt("%%gpu --trace\nwork()").stderr
         kernel.run("work(); torch.cuda.synchronize(); profile.stop()")
         assert kernel.value("sum(event.device_time > 1e4 for event in profile.events())") == 3
 
@@ -106,7 +106,7 @@ def test_tracing_survives_launches_under_the_gil_and_an_interrupt(kernel, folder
         assert r.trace.kind.value_counts().to_dict() == {"memset": 120_000, "kernel": 30_000}
         with dx.record(trace=True, max_records=1000) as r:  # more than its buffers can hold
             storm(1_000_000)
-        assert "999,000 later records were dropped" in repr(r)
+        assert r._machine.profile.trace.dropped == 999_000
 
     threading.Timer(1.5, kernel.manager.interrupt_kernel).start()
     outputs = kernel.attempt("%%gpu --trace\nfor _ in range(100): storm(50_000)")
@@ -172,7 +172,7 @@ def test_traces_start_and_end_while_other_threads_launch(kernel):
             with dx.record(trace=True) as r:
                 time.sleep(0.05)
             assert len(r.trace) > 0
-            assert "Another profiler" not in repr(r)
+            assert not r._machine.profile.trace.disturbed
         ended.set()
 
 
@@ -183,7 +183,7 @@ def test_an_interrupt_of_the_closing_wait_keeps_the_trace(kernel):
     outputs = kernel.attempt("%%gpu --trace -o r\nx.add_(1); torch.cuda._sleep(15 * 10**9)")
     assert "KeyboardInterrupt" in outputs.error
     assert kernel.value("len(r.trace)") == 1
-    assert "Left out: 1 kernel or copy that had not ended" in kernel.value("repr(r)")
+    assert kernel.value("r._machine.profile.trace.unfinished") == 1
 
 
 def _with_torch():
@@ -241,10 +241,10 @@ def test_a_profiler_started_in_a_trace_and_the_trace_both_keep_their_kernels(
         kernel.run(f"%%gpu --trace -o r\nwork(1000); p = start(); work(50)\n{inside}")
         kernel.run(after or "pass")
         assert kernel.value("[len(r.trace), r.trace.name.nunique(), seen]") == [1000, 1, 50]
-        assert "Another profiler started" in kernel.value("repr(r)")
+        assert kernel.value("r._machine.profile.trace.disturbed")
         kernel.run("%%gpu --trace -o r\nwork(7)")
         assert kernel.value("len(r.trace)") == 7
-        assert "Another profiler" not in kernel.value("repr(r)")
+        assert not kernel.value("r._machine.profile.trace.disturbed")
 
 
 @pytest.mark.alone  # how many kernels have ended by then depends on who else has the GPU
@@ -258,7 +258,7 @@ def test_a_trace_survives_jaxs_profiler_when_the_cell_imports_jax(start_kernel):
     kernel.run("work(3000); p = start(); work(50); seen = kernels_seen(p)")
     kernel.run("recording.__exit__(None, None, None)")
     assert kernel.value("seen") == 50
-    assert "Another profiler started" in kernel.value("repr(recording)")
+    assert kernel.value("recording._machine.profile.trace.disturbed")
     name, calls = kernel.value("recording.top_kernels[['name', 'calls']].values[0].tolist()")
     assert "sin" in name
     assert 2500 < calls <= 3000

@@ -122,7 +122,7 @@ def test_the_watch_follows_any_library(kernel):
         return "".join(kernel.run(code).shown("text/plain"))
 
     kernel.run("%gpu watch\nimport torch\nfrom cuda.bindings import driver")
-    assert "context made · allocated +1.0 GiB" in footer("x = torch.empty(2**28, device='cuda')")
+    assert "context created · allocated +1.0 GiB" in footer("x = torch.empty(2**28, device='cuda')")
     assert footer("y = 1") == ""
     assert footer("raw = driver.cuMemAlloc(2**31)").startswith("GPU cuda:0: this process +2.0 GiB")
     assert footer("del x") == "GPU cuda:0: allocated -1.0 GiB → 0 B"

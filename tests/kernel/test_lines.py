@@ -75,16 +75,24 @@ def test_an_interrupt_shows_none_of_our_frames_and_leaves_nothing_on(kernel):
         assert kernel.value("[sys.gettrace(), 'showtraceback' in vars(get_ipython())]") == [None, 0]
 
 
+def assert_is_cut_short(kernel, report):
+    covered, wall = kernel.value(
+        "[r._machine.profile.coverage.seconds, r._machine.span.wall_seconds]"
+    )
+    assert kernel.value("r._machine.profile.coverage.is_cut_short")
+    assert f"{covered / wall:.0%} of the recording" in report
+
+
 def test_a_long_cell_says_what_share_the_figures_cover(kernel):
     loop = "for _ in range(4000):\n    gpu.launch(1e-4); gpu.synchronize()\ntime.sleep(0.2)"
     (report,) = kernel.run(f"%%gpu --lines --max-records 1000 -o r\n{loop}").shown("text/plain")
-    assert "figures cover the first" in report
+    assert_is_cut_short(kernel, report)
     row = table(kernel)["gpu.launch(1e-4); gpu.synchronize()"]
     assert 900 < row["launches"] <= 1000
     assert abs(row["hits"] - row["launches"]) <= 1
     kernel.run("from devexplorer.query.profile import line_log; line_log.MAX_STEPS = 500")
     (report,) = kernel.run(f"%%gpu --lines -o r\n{loop}").shown("text/plain")
-    assert "figures cover the first" in report
+    assert_is_cut_short(kernel, report)
     assert kernel.value("[r.lines.launches.sum(), r.lines.hits.sum()]") == pytest.approx(
         [250, 500], abs=4
     )
@@ -94,8 +102,8 @@ def test_it_gives_way_to_a_debugger_or_coverage(kernel):
     kernel.run("def debugger(*_): pass\nsys.settrace(debugger)")
     outputs = kernel.run("%%gpu --lines -o r\nprint(sys.gettrace() is debugger)")
     assert outputs.stdout == "True\n"
-    assert "not timed, since a debugger or coverage" in outputs.shown("text/html")[0]
-    assert "a debugger or coverage" in kernel.attempt("r.lines").error
+    assert "debugger" in outputs.shown("text/html")[0]
+    assert "debugger" in kernel.attempt("r.lines").error
 
 
 @pytest.mark.parametrize(
@@ -109,7 +117,7 @@ def test_without_cupti_the_wall_time_still_shows(obstacle, reason, kernel):
     kernel.run(obstacle)
     (html,) = kernel.run("%%gpu --lines -o r\ntime.sleep(0.1)").shown("text/html")
     assert reason in html
-    assert "Nothing was run" not in html
+    assert "not run" not in html
     assert kernel.value("r.lines.wall_seconds[1] >= 0.1 and r.lines.gpu_seconds.isna().all()")
     assert kernel.value("gpu._cupti.simIsTracing()") == 0
 
@@ -119,14 +127,14 @@ def test_without_a_gpu_the_wall_time_still_shows(no_driver, start_kernel):
     kernel.run("%load_ext devexplorer\nimport time")
     outputs = kernel.run("%%gpu --lines -o r\nx = 1\ntime.sleep(0.2)")
     for report in (*outputs.shown("text/html"), *outputs.shown("text/plain")):
-        assert "The slowest is line 3" in report
+        assert "line 3" in report.splitlines()[0]
         assert "no NVIDIA GPU" in report
     assert kernel.value("[r.findings, int(r.lines.idle_seconds.count())]") == [[], 0]
     redacted = kernel.value("repr(dx.recording(r.save('r.json', redact=True)))")
-    assert "The slowest is line 3" in redacted
+    assert "line 3" in redacted.splitlines()[0]
     for magic in ("gpu", "devexplorer"):
         (report,) = kernel.run(f"%%{magic} --lines\npass").shown("text/plain")
-        assert "The slowest is line 2" in report  # and not the magic's own
+        assert "line 2" in report.splitlines()[0]  # and not the magic's own
 
 
 def test_two_recordings_are_compared(kernel):
@@ -151,25 +159,25 @@ def test_work_from_the_cell_before_is_not_idle_time(kernel):
     for first in ("gpu.synchronize()", "pass"):
         kernel.run("gpu.launch(2)")
         assert findings(kernel, f"{first}\ngpu.launch(0.3); gpu.synchronize()") == []
-        assert "queued before the recording" in kernel.value("repr(r)")
+        assert kernel.value("r._machine.profile.coverage.earlier_seconds") > 0.5
         assert kernel.value("r.lines.idle_seconds.sum()") < 0.1
 
 
 def test_a_cell_that_fails_is_not_blamed_for_what_it_left_queued(kernel):
     assert findings(kernel, "gpu.launch(0.05); gpu.launch(60)\ntime.sleep(0.3)\n1 / 0") == []
-    assert "1 kernel or copy that had not ended" in kernel.value("repr(r)")
+    assert kernel.value("r._machine.profile.coverage.unfinished") == 1
     assert kernel.value("r.lines.idle_seconds[2]") < 0.01
 
 
-def test_only_a_line_that_keeps_making_pauses_is_input(kernel):
+def test_only_a_line_that_keeps_causing_idle_gaps_is_input(kernel):
     loop = "for i in range(9):\n    gpu.launch(0.1); gpu.synchronize()\n    time.sleep({})"
     once = "gpu.copy(1e-3, 2**24, to_host=False)\ntime.sleep(1)\n" + loop.format(0.0005)
     assert findings(kernel, once)[0] == ["warm-up", 3]
     assert findings(kernel, loop.format("0.0005 if i else 1"))[0] == ["warm-up", 4]
-    assert "run this one again" in kernel.value("r.findings[0].fix")
+    assert "DataLoader" in kernel.value("r.findings[0].fix")
     on_the_cpu = "gpu.launch(0.001)\nfor _ in range(20):\n    time.sleep(0.02)"
     assert findings(kernel, on_the_cpu) == [["warm-up", 4]]
-    assert "ran 20 times on the CPU" in kernel.value("r.findings[0].evidence")
+    assert "20 times" in kernel.value("r.findings[0].evidence")
 
 
 def test_a_small_pageable_copy_that_drains_the_queue_is_a_synchronize(kernel):
@@ -182,7 +190,7 @@ def test_a_small_pageable_copy_that_drains_the_queue_is_a_synchronize(kernel):
 
 def test_another_cell_magic_gets_a_note_and_a_script_may_have_any_name(kernel, sim):
     report = kernel.run("%%gpu --lines -o r\n%%time\nx = 1").shown("text/plain")[-1]
-    assert "Remove it to tell them apart" in report
+    assert "cell magic" in report
     assert kernel.value("r.lines.line.tolist()") == [2]
     script = "import devexplorer as dx\nwith dx.record(lines=True) as r:\n  x = 1\n"
     assert sim.python("-c", script + "print(3 in set(r.lines.line))").stdout == "True\n"

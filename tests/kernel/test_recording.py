@@ -108,6 +108,7 @@ def test_a_cell_in_a_subshell_leaves_the_main_shells_recording_on(kernel):
 
 def test_the_watch_says_when_it_has_nothing_to_show(kernel, no_driver, start_kernel):
     assert "now gets a footer" in kernel.run("%gpu watch").stdout
-    assert "had no context on a GPU" in kernel.run("%gpu cells").shown("text/html")[0]
+    (empty,) = kernel.run("%gpu cells").shown("text/html")
+    assert ("watched cell" in empty, "<img" in empty) == (True, False)
     bare = start_kernel(no_driver)
     assert "no cell will get a footer" in bare.run("%load_ext devexplorer\n%gpu watch").stdout

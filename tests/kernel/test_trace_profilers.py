@@ -36,7 +36,7 @@ cupti.simRunMany(3)""")
         assert outputs.error is None
         gave_way = call != "pass"
         assert kernel.value("len(r.trace)") == (5 if gave_way else 8)
-        assert ("Another profiler started" in kernel.value("repr(r)")) == gave_way
+        assert kernel.value("r._machine.profile.trace.disturbed") == gave_way
         assert kernel.value(f"[{start} is spy, cupti.simIsTracing()]") == [True, 0]
     assert kernel.value("tracing_at_start") == [0, 0]
 
@@ -54,7 +54,7 @@ STOP = "profile.__exit__(None, None, None)"
 @pytest.mark.parametrize("then", ["", "with dx.record(trace=True) as r: cupti.simRunMany(3)"])
 def test_tracing_goes_off_after_an_unnoticed_profiler_that_the_cell_left_running(then, kernel):
     kernel.attempt(LEAVE_RUNNING)
-    assert "Another profiler started" in kernel.value("repr(r)")
+    assert kernel.value("r._machine.profile.trace.disturbed")
     assert 0 < kernel.value("len(r.trace)") < 2000
     assert kernel.value("cupti.simIsTracing()") == 1
     kernel.run(f"user.run_on_stream(7, 0, 1, b'between')\n{STOP}\n{then}")

@@ -28,21 +28,21 @@ def test_only_cells_that_changed_the_gpu_get_a_footer(kernel):
         "list({c.function for c in simulated.calls() if c.pid == os.getpid()})"
     ) == ["cuDeviceGetCount"]
     made = footer(kernel, f"user.use_device(); user.fake_cupy(); import cupy; {hold(1)}")
-    assert made == "GPU cuda:0: context made · this process +1.0 GiB → 1.0 GiB"
+    assert made == "GPU cuda:0: CUDA context created · this process +1.0 GiB → 1.0 GiB"
     assert footer(kernel, f"a = cupy.ndarray(2**31); {hold(3)}; 1 / 0") == (
         "GPU cuda:0: allocated +2.0 GiB → 2.0 GiB · reserved +2.0 GiB → 2.0 GiB · "
         "this process +2.0 GiB → 3.0 GiB"
     )
     assert footer(kernel, hold(3, theirs=9)) == ""
     assert footer(kernel, "%%capture\ndel a") == "GPU cuda:0: allocated -2.0 GiB → 0 B"
-    assert "context broken" in footer(kernel, "user.library.simBreakContext(0, 710);")
+    assert "%gpu doctor" in footer(kernel, "user.library.simBreakContext(0, 710);")
     kernel.run("%gpu watch off")
     assert footer(kernel, "user.library.simBreakContext(0, 0);") == ""
 
 
 def test_where_the_driver_hides_the_process_the_card_speaks_for_it(kernel):
     kernel.run(f"user.use_device(); {hold(1, pid=4_000_000)}")
-    assert footer(kernel, hold(5, pid=4_000_000)) == "GPU cuda:0: whole card +4.0 GiB → 5.0 GiB"
+    assert footer(kernel, hold(5, pid=4_000_000)) == "GPU cuda:0: whole GPU +4.0 GiB → 5.0 GiB"
     assert kernel.value("bool(dx.cells().process_bytes.isna().iloc[-1])")
 
 
@@ -54,7 +54,7 @@ def test_an_answer_that_went_unread_reaches_neither_a_later_cell_nor_a_recording
     kernel.run("pass")
     kernel.run("with dx.record() as r: pass")
     assert kernel.value("r.samples.process_memory_bytes.max() // 2**30") == 4
-    assert "There is a hole" not in kernel.value("repr(r)")
+    assert "samples" not in kernel.value("r.snapshot.unavailable.field.tolist()")
 
 
 @pytest.mark.parametrize("fault", ["hang", "deaf", "segv"])
@@ -62,7 +62,7 @@ def test_a_helper_that_fails_on_an_early_question_costs_only_its_own_figure(faul
     kernel.run(f"user.use_device(); {hold(1)}")
     kernel.run(f"simulated.set_faults('{fault} *RunningProcesses* -1')")
     assert footer(kernel, "pass") == ""
-    assert footer(kernel, hold(2)) == "GPU cuda:0: whole card +1.0 GiB → 2.0 GiB"
+    assert footer(kernel, hold(2)) == "GPU cuda:0: whole GPU +1.0 GiB → 2.0 GiB"
     kernel.run("simulated.set_faults()\nwith dx.record() as r: pass")
     assert kernel.value("r.samples.memory_used_bytes.max() // 2**30") == 2
 

@@ -161,5 +161,5 @@ def test_looking_at_exit_or_using_an_exit_stack_does_not_end_a_recording(sim):
             with dx.record() as plain:
                 for r in (stacked, plain):
                     assert hasattr(r, "__exit__")
-                    assert "not ended" in repr(r)
+                    assert "running" in repr(r)
         assert [r._machine.span.ending for r in (stacked, plain)] == ["finished"] * 2

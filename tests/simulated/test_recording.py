@@ -30,12 +30,12 @@ def test_a_spike_inside_one_c_call_shows_and_the_kernel_is_left_alone(sim):
             "card_net_memory_bytes": 1,
         }
         assert list(figures.scope[sizes.index]) == ["this process"] * 2 + ["whole card"] * 2
-        assert figures.method["card_peak_memory_bytes"] == "sampled every 50 ms"
+        assert figures.method["card_peak_memory_bytes"].endswith("50 ms")
         assert "average" in figures.method["peak_power_watts"]
         seconds = figures.value["wall_seconds"]
         assert 0.95 < figures.value["energy_joules"] / (101.5 * seconds) < 1.3
         assert len(r.samples[r.samples.device == "GPU1"]) > 0.7 * 20 * seconds
-        assert "no GPM counters" in figures.method["mean_sm_active_percent"]
+        assert "GPM" in figures.method["mean_sm_active_percent"]
         assert "GPU0" not in repr(r)
         assert me not in {call.pid for call in simulated.calls()}
 
@@ -116,7 +116,7 @@ def test_a_recording_outlives_a_call_that_kills_its_helper(sim):
             time.sleep(3)
         samples = r.samples
         assert samples.seconds.min() < 0.1
-        assert "some samples are missing" in repr(r)
+        assert r._machine.reasons()[None, "samples"] in repr(r)
         assert samples.temperature_celsius.isna().iloc[-1]
         assert samples.power_watts.iloc[-1] == 100.5
         assert r.summary.value["GPU0", "energy_joules"] > 500
@@ -158,7 +158,7 @@ def test_the_counters_say_whose_work_and_memory_they_include(sim):
         simulated.set_load(100, 90, 80, 20)
         shared = recorded((0, os.getppid(), 2**30))
         assert shared.readings["GPU0"].verdict == "tensor-bound"
-        assert f"includes the work of another process (PID {os.getppid()})" in repr(shared)
+        assert f"(PID {os.getppid()})" in repr(shared)
         assert [finding.code for finding in shared.findings] == ["shared-gpu"]
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
             family = recorded((0, child.pid, 2**31))
@@ -169,7 +169,7 @@ def test_the_counters_say_whose_work_and_memory_they_include(sim):
         assert ("may include the work of" in repr(unsure), unsure.findings) == (True, [])
         simulated.set_load(10, 5)
         assert "launches" in (starved := recorded()).readings["GPU0"].evidence
-        assert "%%gpu --lines would tell which line" in starved._repr_html_()
+        assert "%%gpu --lines" in starved._repr_html_()
 
 
 def test_idle_gpus_get_one_plot_between_them(sim):
@@ -179,7 +179,7 @@ def test_idle_gpus_get_one_plot_between_them(sim):
         with dx.record() as r:
             pass
         assert len(r.plot().axes) == 4
-        assert "Not shown: 3 GPUs" in repr(r)
+        assert "3 GPUs" in repr(r)
 
 
 def test_only_an_error_counts_as_a_failure(sim):

@@ -32,7 +32,7 @@ def test_a_wrapped_start_that_outlives_its_trace_or_process_only_passes_the_call
         assert module._prepare_profiler is theirs
         with dx.record(trace=True) as r:
             assert kept() == 1
-        assert "Another profiler" not in repr(r)
+        assert not r._machine.profile.trace.disturbed
 
 
 @pytest.mark.usefixtures("needs_torch")
@@ -58,8 +58,8 @@ def test_a_profiler_is_held_up_neither_by_queued_work_nor_by_the_closing_wait(si
                 user.run_on_stream(7, 0, 10**9, b"endless")
                 start()
             assert list(r.trace.name) == ["short"]
-            assert "Another profiler started" in repr(r)
-            assert "Left out: 1 kernel or copy that had not ended" in repr(r)
+            assert r._machine.profile.trace.disturbed
+            assert r._machine.profile.trace.unfinished == 1
         later.join()
         assert seen == [0, 0]
 
@@ -79,7 +79,7 @@ def test_an_abandoned_trace_leaves_no_count_of_dropped_records_behind(sim):
         with pytest.MonkeyPatch.context() as patch, dx.record(trace=True, max_records=10) as r:
             cupti.simRunMany(700_000)
             patch.setattr(other_profilers, "running", lambda: "torch.profiler")
-        assert "Another profiler started" in repr(r)
+        assert r._machine.profile.trace.disturbed
         with dx.record(trace=True) as r:
             cupti.simRunMany(5)
         assert len(r.trace) == 5
@@ -102,7 +102,7 @@ def test_a_profiler_that_starts_inside_a_trace_may_free_its_buffers(sim):
             cupti.simStartProfiler()
             cupti.simRunMany(2000)
             cupti.simStopProfiler()
-        assert "Another profiler started" in repr(r)
+        assert r._machine.profile.trace.disturbed
         assert 0 < len(r.trace) < 2000
         assert set(r.trace.name) == {"k"}
         with dx.record(trace=True) as r:
@@ -124,7 +124,7 @@ def test_a_trace_does_not_wait_for_what_torchs_profiler_has_taken(sim):
         with dx.record(trace=True) as r:
             cupti.simRunMany(5)
             cupti.simSpeedUpClock(3), cupti.simStartProfiler(), cupti.simStopProfiler()
-        assert "Another profiler started" in repr(r)
+        assert r._machine.profile.trace.disturbed
         assert not cupti.simIsTracing()
 
 
@@ -167,7 +167,7 @@ def test_a_scheduled_torch_profiler_counts_from_its_warm_up(sim):
         profile.stop()
         with dx.record(trace=True) as r:
             pass
-        assert "Another profiler" not in repr(r)
+        assert not r._machine.profile.trace.disturbed
 
 
 def test_a_profiler_that_takes_over_unnoticed_leaves_the_lines_their_wall_time(sim):
@@ -187,4 +187,4 @@ def test_a_profiler_that_takes_over_unnoticed_leaves_the_lines_their_wall_time(s
             cupti.simStartProfiler(), time.sleep(0.2), cupti.simStopProfiler()
         assert r.lines.wall_seconds.max() >= 0.2
         assert r.lines.idle_seconds.isna().all()
-        assert "Another profiler took CUPTI over" in repr(r)
+        assert "CUPTI" in repr(r)

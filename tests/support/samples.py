@@ -28,5 +28,10 @@ def edited(snapshot, **changes):
     )
 
 
+def with_profile(machine, **changes):
+    """The machine with these fields of its one profile replaced."""
+    return replace(machine, profiles=(replace(machine.profile, **changes),))
+
+
 def rows(table):
     return [tuple(None if cell is pd.NA else cell for cell in row) for row in table.to_numpy()]

@@ -39,5 +39,5 @@ def without_ids(state):
 
 
 def whole_file(machine):
-    """A snapshot file as a release that kept secrets wrote it."""
-    return json.dumps({"format": document.FORMAT, "version": 2, **encode(machine)})
+    """A snapshot file with its secrets still in it, as earlier releases wrote them."""
+    return json.dumps({"format": document.FORMAT, "version": document.VERSION, **encode(machine)})

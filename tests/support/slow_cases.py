@@ -100,7 +100,7 @@ CASES = {
     "launch": Case(
         "launch-bound",
         f"for few in many.split(16):\n    features(few)\n{_WAIT}",
-        "use a larger batch",
+        "larger batch",
         f"for half in many.split(1024):\n    features(half)\n{_WAIT}",
         before="many = images.cuda().repeat(16, 1, 1, 1)\n"
         f"features(many[:16]), features(many[:1024]), {_WAIT};",
@@ -121,7 +121,7 @@ CASES = {
     "generate": Case(
         "launch-bound",
         "for _ in range(4):\n    generate(1)",
-        "use a larger batch",
+        "larger batch",
         "generate(4);",
         blamed="small.generate",
         remains=True,
@@ -142,14 +142,14 @@ CASES = {
     "compile": Case(
         "warm-up",
         _COMPILED := f"for _ in range(100):\n    y = fused(big)  # here\n{_WAIT}",
-        "Run the cell again",
+        "again",
         _COMPILED,
         before="fused = torch.compile(torch.nn.GELU()); big = torch.rand(2**28, device='cuda')",
     ),
     "queued": Case(
         "queued-work",
         _QUEUED := "for _ in range(200):\n    b = a @ a  # here\n",
-        "End the cell by waiting",
+        "torch.cuda.synchronize()",
         f"{_QUEUED}{{fix}}",
         before=f"a = torch.randn(8192, 8192, device='cuda').half(); a @ a; {_WAIT}",
     ),
@@ -183,7 +183,7 @@ CASES = {
     "jax compile": Case(
         "warm-up",
         _JIT := "for _ in range(50):\n    m = square(m)  # here\nm.block_until_ready();",
-        "Run the cell again",
+        "again",
         _JIT,
         before="import jax; square = jax.jit(jax.numpy.linalg.matrix_power, static_argnums=1)\n"
         "from functools import partial; square = partial(square, n=2)\n"

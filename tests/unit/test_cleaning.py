@@ -15,9 +15,10 @@ from devexplorer.model.cleaning import cleaned
 from devexplorer.model.fields import Mark, Privacy, marked, privacy
 from devexplorer.model.gpu_errors import GpuError, Stray
 from devexplorer.model.lines import LineTime
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Worker
 from tests.support import fleets
-from tests.support.samples import edited
+from tests.support.samples import edited, with_profile
 from tests.support.secrets import HUGGING_FACE, PASSWORD, WANDB, has_leaked, whole_file, without_ids
 
 COMMAND = f"python serve.py {PASSWORD}"
@@ -31,6 +32,7 @@ def old_file(tmp_path):
         return lambda rows: (replace(rows[0], **changes), *rows[1:])
 
     stray = Stray(f"cache[{HUGGING_FACE!r}]", "cpu", "cuda:0", "array", 1)
+    line = LineTime("In[1]", 1, f"%env WANDB_API_KEY={PASSWORD}", 1)
     snapshot = edited(
         dx.demo("h100"),
         hosts=first(visible_devices=f"7 # {HUGGING_FACE}"),
@@ -39,7 +41,7 @@ def old_file(tmp_path):
         streams=first(names=(f"streams[{HUGGING_FACE!r}]",)),
         cells=first(source=f"login({PASSWORD!r})"),
         unavailable=first(reason=f"OSError: {WANDB} was refused"),
-        lines=lambda _: (LineTime("In[1]", 1, f"%env WANDB_API_KEY={PASSWORD}", 1),),
+        profiles=lambda _: (Profile(), Profile(lines=(line,))),
         errors=lambda _: (GpuError("device mismatch", strays=(stray,)),),
     )
     (path := tmp_path / "old.json").write_text(whole_file(machine_of(snapshot)))
@@ -88,15 +90,16 @@ def test_the_explorer_s_state_has_no_secret(old_file):
 
 def test_an_old_recording_s_findings_and_plots_have_no_secret(tmp_path):
     def loaded(name, **changes):
-        snapshot = edited(dx.recording(name).snapshot, **changes)
-        (path := tmp_path / f"{name}.json").write_text(whole_file(machine_of(snapshot)))
+        machine = dx.recording(name)._machine
+        tables = {key: change(getattr(machine.profile, key)) for key, change in changes.items()}
+        (path := tmp_path / f"{name}.json").write_text(whole_file(with_profile(machine, **tables)))
         return dx.recording(path)
 
     def each(**changes):
         return lambda rows: tuple(replace(row, **changes) for row in rows)
 
     in_a_file = each(file=f"{HUGGING_FACE}/train.py")
-    slow = loaded("slow-input", lines=in_a_file, losses=in_a_file)
+    slow = loaded("slow-input", lines=in_a_file, stalls=in_a_file)
     assert slow.findings[0].file == "hf_***/train.py"
     assert HUGGING_FACE in slow.lines.file[0]
     axes = loaded("streams", lanes=each(name=HUGGING_FACE)).plot_trace().axes[0]

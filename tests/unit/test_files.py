@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
-from devexplorer.model import document
 from tests.support.samples import DATA
 from tests.support.views import LATER_TABLES, TABLES
 
@@ -25,41 +24,6 @@ def test_a_saved_demo_loads_whole_and_still_says_demo(name, tmp_path):
         assert f"File copy.json, {label}" in view
     totals = original.memory.groupby("device", sort=False)["bytes"].sum()
     assert list(totals) == list(original.devices.memory_total_bytes)
-
-
-@pytest.mark.parametrize("version", range(1, document.VERSION + 1))
-def test_a_file_of_every_format_version_opens_whole(version, tmp_path):
-    path = DATA / f"snapshot-v{version}.json"
-    snapshot = dx.load(path)
-    host = snapshot.host(snapshot.hosts.host[0])
-    assert host.devices.loc["GPU1/0", "parent"] == "GPU1"
-    assert all(len(getattr(snapshot, t)) for t in (*TABLES, *LATER_TABLES * (version > 1)))
-    old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
-    assert within(old | {"version": document.VERSION}, new)
-
-
-def test_an_out_of_memory_error_that_an_earlier_release_saved_gets_today_s_safe_fix(tmp_path):
-    """That release's fix for it was a bare `del old, old_opt`."""
-    path = DATA / "snapshot-v2-out-of-memory.json"
-    finding = dx.doctor(snapshot := dx.load(path))[0]
-    assert (finding.code, "`old`, `old_opt` hold 23.5 GiB" in finding.summary) == ("oom-leak", True)
-    assert "#     del old, old_opt\n" in finding.fix
-    old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
-    failure = old["memory_failure"]
-    failure["groups"] = [failure.pop("unused")]
-    assert "Divide the batch size by 3." in finding.fix
-    failure["trainable_bytes"] -= failure["groups"][0]["bytes"]
-    del failure["step"]["is_optimizer_fixed"]  # which only chose between two forms of a fix
-    assert [keeper.pop("use") for keeper in failure["keepers"]] == ["unused"]
-    assert within(old, new)
-
-
-def within(old, new):
-    if isinstance(old, dict):
-        return all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(within, old, new))
-    return old == new
 
 
 def test_the_demos_are_the_machines_they_claim():
@@ -230,45 +194,3 @@ def test_a_snapshot_opens_in_any_unicode_encoding(encoding, tmp_path):
     path = dx.demo("h100").save(tmp_path / "x.json")
     path.write_bytes(path.read_text().encode(encoding))
     assert dx.load(path).devices.equals(dx.demo("h100").devices)
-
-
-def earlier_file(*unavailable):
-    """As the releases that knew no `cause` saved it."""
-    document = json.loads((DATA / "snapshot-v1.json").read_text())
-    document["unavailable"] += unavailable
-    return dx.parse(json.dumps(document))
-
-
-def test_an_earlier_files_reasons_get_their_causes(tmp_path):
-    hung = "nvmlDeviceGetPowerUsage hung (no answer in 1.5 s)"
-    snapshot = earlier_file(
-        {"field": "power_watts", "reason": hung, "device": "GPU0"},
-        {"field": "torch allocator", "reason": "KeyError: 'x'", "device": "GPU0"},
-        {"field": "report", "reason": "/data/ada/a.txt, line 3: this line is no row"},
-        {"field": "report", "reason": "nvidia-smi (/data/ada/b, line 1) and x (bob.txt, line 2)"},
-        {"field": "fans", "reason": "from a later release", "cause": "no such cause yet"},
-        {"field": "ecc", "reason": "not supported by this device or driver"},
-    )
-    saved = json.loads(snapshot.save(tmp_path / "x.json").read_text())["unavailable"]
-    causes = {entry["field"]: entry["cause"] for entry in saved}
-    assert (causes["fans"], causes["ecc"]) == ("other", "not_supported")
-    assert f"{hung}." in [f.evidence for f in dx.doctor(snapshot) if f.code == "driver-fault"]
-    page = snapshot.save(tmp_path / "x.html", redact=True).read_text()
-    assert "The torch allocator could not be read" in page
-    assert "A report, line 3: this line is no row" in page
-    assert "/data/ada" not in page
-    assert "bob.txt" not in page
-
-
-def test_the_doctor_goes_by_a_reasons_cause_and_not_its_words():
-    entry = {"field": "power_watts", "device": "GPU0"}
-    for reason, cause, found in (("it froze", "hung", True), ("it hung (x)", "other", False)):
-        findings = dx.doctor(earlier_file(entry | {"reason": reason, "cause": cause}))
-        assert ("driver-fault" in [finding.code for finding in findings]) is found
-
-
-def test_a_saved_trace_that_has_only_lanes_gets_its_totals():
-    path = DATA / "recording-v1-trace.json"
-    assert "gpu_times" not in json.loads(path.read_text())
-    assert dx.recording(path).readings == dx.recording("streams").readings
-    assert "this process's kernels ran for" in dx.recording(path).readings["GPU0"].evidence

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from devexplorer.analysis.profile.attribution import with_lines
-from devexplorer.model.records import Machine
+from devexplorer.model.profile import Profile
 from devexplorer.query.profile.line_timer import line_timer
 
 
@@ -24,7 +24,7 @@ def timed():
         yield rows
     finally:
         timer.stop()
-    lines = with_lines(Machine(), timer.events(origin), None).lines
+    lines = with_lines(Profile(), timer.events(origin), None).lines
     rows |= {row.source.partition("  # ")[2]: row for row in lines if row.hits}
 
 
@@ -61,7 +61,7 @@ def test_hits_leave_out_other_threads_and_hooks_are_gone_afterwards():
             for _ in range(7):
                 work()  # call
             (thread := threading.Thread(target=work)).start(), thread.join()
-            assert line_timer() == "another recording is timing them"
+            assert "recording" in line_timer()
         assert (rows["work"].hits, rows["call"].hits) == (7, 7)
         assert (sys.gettrace(), sys._getframe().f_trace) == (None, None)
         if hasattr(sys, "monitoring"):

@@ -1,7 +1,6 @@
 """What a recording's samples add up to."""
 
 import re
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,9 +9,11 @@ import devexplorer as dx
 from devexplorer.analysis.profile.load import recorded_bottleneck
 from devexplorer.analysis.profile.summary import summary
 from devexplorer.api.snapshot import machine_of
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Device, Machine, Sample, Telemetry
 from devexplorer.model.work import AllocatorChange, Span
 from devexplorer.query.common.series import MAX_SAMPLES, Series
+from tests.support.samples import with_profile
 
 GIB = 2**30
 
@@ -39,32 +40,33 @@ def test_a_brief_recording_claims_nothing_from_slow_counters():
     recording = dx.recording("streams")
     figures = recording.summary.loc["GPU0"]
     untraced = dx.recording(
-        dx.Snapshot(replace(machine_of(recording.snapshot), lanes=(), gpu_times=()))
+        dx.Snapshot(with_profile(machine_of(recording.snapshot), lanes=(), gpu_times=()))
     )
     assert untraced.readings["GPU0"].verdict == "too short to tell"
-    assert "this process's kernels ran for" in recording.readings["GPU0"].evidence
-    assert set(figures.method[["energy_joules", "mean_power_watts"]]) == {
-        "too short a time to tell"
-    }
+    assert recording.readings["GPU0"].verdict == "waiting for input"
+    slow_counters = figures.loc[["energy_joules", "mean_power_watts"]]
+    assert slow_counters.value.isna().all()
+    assert slow_counters.method.str.contains("short").all()
     assert figures.value["process_peak_memory_bytes"] > 0
-    assert "takes a second to measure" not in repr(recording)
+    assert set(figures.method[figures.index.str.startswith("mean_")]) == set(slow_counters.method)
 
 
 @pytest.mark.parametrize(
     ("sizes", "peak", "method"),
     [
-        ((1, 2, 3, 9), 9, "exact"),
-        ((1, 3, 3, 3), 3, "exact"),
-        ((1, 2, 8, 8), None, "not above its earlier peak of 8.0 GiB"),
-        ((1, 2, 8, 4), 4, "exact since the cell reset the counter"),
+        ((1, 2, 3, 9), 9, "^exact$"),
+        ((1, 3, 3, 3), 3, "^exact$"),
+        ((1, 2, 8, 8), None, "8.0 GiB$"),
+        ((1, 2, 8, 4), 4, "^exact.*reset"),
     ],
 )
 def test_a_frameworks_peak_is_claimed_only_when_its_counter_proves_it(sizes, peak, method):
     change = AllocatorChange("a", "torch", *(size * GIB for size in sizes))
-    machine = Machine(span=Span(0, 1, 0.05), allocator_changes=(change,))
+    machine = Machine(span=Span(0, 1, 0.05), profiles=(Profile(allocator_changes=(change,)),))
     figure = summary(machine, Device("a", "GPU0"))[1]
     name, value = "torch_peak_allocated_bytes", peak and peak * GIB
-    assert figure[1:] == (name, value, "this process", method, "Peak in torch")
+    assert figure[1:4] == (name, value, "this process")
+    assert re.search(method, figure.method)
 
 
 def test_hours_stay_bounded_and_keep_their_peaks_and_means():
@@ -112,12 +114,12 @@ def test_the_bundled_recordings_read_right_and_survive_saving(name, verdict, tmp
 
 def test_misuse_names_the_cause():
     attempts = {
-        "has not ended": lambda: dx.record().samples,
-        "Did you mean 'matmul'": lambda: dx.recording("matmull"),
-        "holds no recording": lambda: dx.recording(dx.demo("dgx1-v100")),
-        "has no trace": lambda: dx.recording("spin").trace,
-        "runs only once": dx.recording("spin").__enter__,
-        "max_records must be a positive integer, not 0": lambda: dx.record(max_records=0),
+        "`with`": lambda: dx.record().samples,
+        "'matmul'": lambda: dx.recording("matmull"),
+        "Recording.save": lambda: dx.recording(dx.demo("dgx1-v100")),
+        "--trace": lambda: dx.recording("spin").trace,
+        "dx.record()": dx.recording("spin").__enter__,
+        "max_records": lambda: dx.record(max_records=0),
     }
     for message, attempt in attempts.items():
         with pytest.raises(dx.DevExplorerError, match=re.escape(message)):

@@ -22,6 +22,7 @@ from tests.support.machines import (
     cudnn,
     visible,
 )
+from tests.support.samples import with_profile
 from tests.unit.test_doctor import ALL_CASES
 
 
@@ -58,7 +59,7 @@ def test_a_text_loses_only_what_names_someone(user, text, expected):
 
 
 @pytest.mark.parametrize("home", ["/root", "/opt/app", "/"])
-def test_the_neighbours_of_a_services_home_are_not_people(home):
+def test_the_neighbors_of_a_services_home_are_not_people(home):
     setup = Setup("/opt/conda/bin/python", user="app", home=home)
     assert redacted(replace(HEALTHY, setup=setup)).setup.python == "/opt/conda/bin/python"
 
@@ -66,14 +67,14 @@ def test_the_neighbours_of_a_services_home_are_not_people(home):
 def test_source_files_get_stand_ins_that_keep_lines_and_stalls_together():
     files = ("/data/merger/plan.py", "In[3]", "/data/other/plan.py")
     shared = redacted(
-        replace(
+        with_profile(
             HEALTHY,
             peak_parts=(PeakPart("GPU0", "other", 1, files[0], 1, "x = 1"),),
             lines=tuple(LineTime(file, 1, "x = 1") for file in files),
-            losses=(Stall("input", files[2], 1, 1.0),),
+            stalls=(Stall("input", files[2], 1, 1.0),),
         )
-    )
-    assert [row.file for row in (*shared.peak_parts, *shared.lines, *shared.losses)] == [
+    ).profile
+    assert [row.file for row in (*shared.peak_parts, *shared.lines, *shared.stalls)] == [
         *("file1.py", "file1.py", "In[3]", "file2.py", "file2.py")
     ]
     assert {row.source for row in (*shared.peak_parts, *shared.lines)} == {None}

@@ -7,7 +7,8 @@ import pytest
 import devexplorer as dx
 from devexplorer.analysis.profile.attribution import with_lines
 from devexplorer.analysis.profile.findings import slow_findings
-from devexplorer.analysis.profile.gpu_time import gpu_times
+from devexplorer.analysis.profile.sharing import sharing
+from devexplorer.api.recorded_events import with_events
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.events import (
     KERNEL,
@@ -18,21 +19,25 @@ from devexplorer.model.events import (
     SourceLine,
     Work,
 )
-from devexplorer.model.lines import GpuUser
+from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine
+from devexplorer.model.work import GpuUser
+from devexplorer.query.profile.recorder import Result
 from devexplorer.render.text.recording import as_text
 from tests.support import recorded_events
+from tests.support.samples import with_profile
 from tests.support.slow_cases import CASES
 
 
 def analysed(name, **changes):
     machine, lines, gpu = recorded_events.load(name.replace(" ", "-"))
-    machine = replace(machine, gpu_times=tuple(gpu_times(gpu, {0: "GPU0"})), **changes)
-    return with_lines(machine, lines, gpu)
+    return with_events(Result(replace(machine, **changes), lines, gpu))
 
 
 def source(machine, finding):
-    return next(r.source for r in machine.lines if (r.file, r.line) == (finding.file, finding.line))
+    return next(
+        r.source for r in machine.profile.lines if (r.file, r.line) == (finding.file, finding.line)
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -51,36 +56,38 @@ def test_a_planted_case_is_found_on_its_line_and_is_gone_after_the_fix(name):
 def test_nothing_is_counted_twice(name):
     machine, gpu = analysed(name), recorded_events.load(name.replace(" ", "-")).gpu
     work = (sum(gpu.work.end) - sum(gpu.work.start)) / gpu.ticks_per_second
-    assert sum(row.gpu_seconds for row in machine.lines) == pytest.approx(work, rel=1e-3)
-    assert sum(row.wall_seconds for row in machine.lines) <= machine.coverage.seconds
-    for row in machine.lines:
+    assert sum(row.gpu_seconds for row in machine.profile.lines) == pytest.approx(work, rel=1e-3)
+    assert (
+        sum(row.wall_seconds for row in machine.profile.lines) <= machine.profile.coverage.seconds
+    )
+    for row in machine.profile.lines:
         assert row.idle_seconds + row.wait_seconds <= row.wall_seconds + 1e-6
 
 
 def test_a_healthy_loop_is_told_so_though_it_mostly_waits():
     machine = analysed("healthy")
-    slowest = max(machine.lines, key=lambda row: row.wall_seconds)
+    slowest = max(machine.profile.lines, key=lambda row: row.wall_seconds)
     assert ".item()" in slowest.source
     assert slowest.wait_seconds > 0.9 * slowest.wall_seconds
     recording = dx.recording(dx.Snapshot(machine))
     assert recording.findings == []
-    for told in ("keeps the GPU busy", "matmuls", "attention", "elementwise"):
+    for told in ("GPU-bound", "matmuls", "attention", "elementwise"):
         assert told in repr(recording)
 
 
-def test_only_a_neighbour_that_works_is_blamed():
+def test_only_a_neighbor_that_works_is_blamed():
     (finding,) = slow_findings(shared := analysed("shared"))
     assert finding.code == "shared-gpu"
-    alone = analysed("healthy").coverage.seconds
-    assert finding.seconds == pytest.approx(shared.coverage.seconds - alone, rel=0.2)
-    idle = GpuUser("GPU0", 1, "kernel", 1), GpuUser("GPU0", 2, "other", 0)
+    alone = analysed("healthy").profile.coverage.seconds
+    assert finding.seconds == pytest.approx(shared.profile.coverage.seconds - alone, rel=0.2)
+    idle = GpuUser("GPU0", 1, "self", 1), GpuUser("GPU0", 2, "other", 0)
     in_a_container = (GpuUser("GPU0", 2, "other", 1),)
     for users in (idle, in_a_container):
         assert slow_findings(analysed("healthy", gpu_users=users)) == []
 
 
 @pytest.mark.parametrize(("capability", "advice"), [("7.5", ["autocast"]), ("6.0", [])])
-def test_tf32_is_offered_only_where_the_card_has_it(capability, advice):
+def test_tf32_is_offered_only_where_the_gpu_has_it(capability, advice):
     machine = analysed("fp32")
     devices = tuple(replace(device, compute_capability=capability) for device in machine.devices)
     fixes = "".join(finding.fix for finding in slow_findings(replace(machine, devices=devices)))
@@ -103,10 +110,11 @@ def steps(count, pause_us):
         count * period / 1e6,
     )
     columns = Work(*zip(*work, strict=True)), Calls(*zip(*calls, strict=True))
-    return with_lines(Machine(), lines, GpuEvents(*columns, {0: b"k"}, 0, 1e6, (1,)))
+    gpu = GpuEvents(*columns, {0: b"k"}, 0, 1e6, (1,))
+    return Machine(profiles=(with_lines(Profile(), lines, gpu),))
 
 
-def test_a_loss_under_a_twentieth_is_no_finding():
+def test_a_stall_under_a_twentieth_is_no_finding():
     assert slow_findings(steps(100, 500)) == []
     (finding,) = slow_findings(steps(100, 600))
     assert (finding.code, finding.line, finding.seconds) == (
@@ -129,9 +137,9 @@ def test_the_bundled_loop_gets_faster_with_each_fix():
 def test_source_from_a_file_stays_text():
     machine = machine_of(dx.recording("slow-input").snapshot)
     evil = "<img src=x>\x1b[2J"
-    lines = tuple(replace(row, source=evil, file=evil) for row in machine.lines)
-    losses = tuple(replace(loss, file=evil) for loss in machine.losses)
-    recording = dx.recording(dx.Snapshot(replace(machine, lines=lines, losses=losses)))
+    lines = tuple(replace(row, source=evil, file=evil) for row in machine.profile.lines)
+    stalls = tuple(replace(stall, file=evil) for stall in machine.profile.stalls)
+    recording = dx.recording(dx.Snapshot(with_profile(machine, lines=lines, stalls=stalls)))
     assert recording.findings[0].file == evil
     assert "<img src=x" not in recording._repr_html_()
     assert "\x1b" not in repr(recording)
@@ -140,27 +148,33 @@ def test_source_from_a_file_stays_text():
 def test_work_that_overlaps_cannot_save_more_than_the_cell_took():
     machine, lines, gpu = recorded_events.load("fp32")
     twice = gpu._replace(work=Work(*(2 * column for column in gpu.work)))
-    fp32 = [loss for loss in with_lines(machine, lines, twice).losses if loss.kind == "fp32"]
+    fp32 = [
+        stall for stall in with_lines(machine.profile, lines, twice).stalls if stall.kind == "fp32"
+    ]
     (alone,) = slow_findings(analysed("fp32"))
-    assert sum(loss.seconds for loss in fp32) == pytest.approx(alone.seconds, rel=0.01)
+    assert sum(stall.seconds for stall in fp32) == pytest.approx(alone.seconds, rel=0.01)
 
 
-def test_in_a_container_a_busy_process_may_be_a_neighbour():
+def test_in_a_container_a_busy_process_may_be_a_neighbor():
     machine = machine_of(dx.recording("matmul").snapshot)
     users = GpuUser("GPU0", 4001, "other", 0), GpuUser("GPU0", 4002, "other", 3)
     recording = dx.recording(dx.Snapshot(replace(machine, gpu_users=users)))
-    assert "may include the work of another process" in recording.readings["GPU0"].evidence
+    assert sharing(recording._machine, "GPU0")[1:] == (None, 1)
+    assert "another process" in recording.readings["GPU0"].evidence
     assert recording.findings == []
 
 
 def test_a_line_that_replays_a_graph_is_not_told_to_use_one():
     (finding,) = slow_findings(analysed("graphs fixed"))
-    assert ("already" in finding.fix, "torch.compile" in finding.fix) == (True, False)
+    assert ("%%time" in finding.fix, "torch.compile" in finding.fix) == (True, False)
 
 
 @pytest.mark.parametrize("path", ["/home/me/train.py", r"C:\Users\me\train.py"])
 def test_a_script_is_named_as_it_is_spelled(path):
     machine = dx.recording("slow-input")._machine
-    lines = (machine.lines[0], *(replace(row, file=path) for row in machine.lines[1:]))
-    losses = tuple(replace(loss, file=path) for loss in machine.losses)
-    assert "\n  train.py, line " in as_text(replace(machine, lines=lines, losses=losses))
+    lines = (
+        machine.profile.lines[0],
+        *(replace(row, file=path) for row in machine.profile.lines[1:]),
+    )
+    stalls = tuple(replace(stall, file=path) for stall in machine.profile.stalls)
+    assert "line 2 of train.py:" in as_text(with_profile(machine, lines=lines, stalls=stalls))

@@ -250,7 +250,7 @@ def _shared(machine: Machine) -> Iterator[Finding]:
             "shared-gpu",
             "warning",
             f"{device.label} is shared with {others.who}",
-            "Kernels of another process ran at the same time. Processes take turns on a GPU, so each"
+            "Another process ran kernels at the same time. Processes take turns on a GPU, so each"
             " one runs more slowly.",
             fix("shared", []),
         )

@@ -112,7 +112,7 @@ def _read_counters(machine: Machine, device: str) -> Reading | None:
 
 
 def recorded_means(machine: Machine, device: str) -> dict[str, float]:
-    """The mean of each measure. A brief recording has none: its samples describe an earlier time."""
+    """The mean of each measure. A short recording has none, because the counters lag."""
     if machine.span and machine.span.wall_seconds < BRIEF_SECONDS:
         return {}
     return {t.measure: t.total / t.count for t in machine.tallies if t.device == device and t.count}

@@ -1,0 +1,36 @@
+"""The one definition of phases, which out-of-memory findings and allocation histories share."""
+
+import pytest
+
+from devexplorer.frameworks.torch.history import TorchHistory
+from devexplorer.frameworks.torch.phases import phases_entered
+from devexplorer.model.phases import current_phase
+
+CELL, CLOSURE, LAMBDA = (("cell.py", name) for name in ("<module>", "closure", "<lambda>"))
+CALL = ("/lib/torch/nn/modules/module.py", "_call_impl")
+MOVE = (r"C:\lib\torch\nn\modules\module.py", "_apply")
+BACKWARD = ("/lib/torch/autograd/__init__.py", "backward")
+STEP = ("/lib/torch/optim/adam.py", "step")
+GENERATE = ("/lib/transformers/generation/utils.py", "_sample")
+TRAINING_STEP = ("cell.py", "training_step")
+
+
+@pytest.mark.parametrize(
+    ("stack", "phase", "role"),
+    [
+        ([CELL, LAMBDA], None, "other"),
+        ([CELL, MOVE], "loading", "parameter"),
+        ([CELL, CALL, MOVE], "forward", "parameter"),
+        ([LAMBDA, STEP], "optimizer", "optimizer state"),
+        ([STEP, CLOSURE, TRAINING_STEP], "forward", "activation"),
+        ([STEP, LAMBDA, CALL], "forward", "activation"),
+        ([STEP, CLOSURE, BACKWARD], "backward", "gradient"),
+        ([TRAINING_STEP, STEP], "optimizer", "optimizer state"),
+        ([BACKWARD, CALL], "backward", "activation"),
+        ([GENERATE, CALL], "generation", "activation"),
+    ],
+)
+def test_a_call_stack_has_one_phase_and_allocates_one_role(stack, phase, role):
+    assert current_phase(phases_entered(stack)) == phase
+    frames = [{"filename": file, "name": name} for file, name in reversed(stack)]
+    assert TorchHistory.role_of(None, frames) == role
