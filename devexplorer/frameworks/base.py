@@ -87,7 +87,7 @@ class Adapter:
 
     Each method's default is "this framework has none". Those that take an ordinal are called only
     with that device's context current, or for one of `own_ordinals`. A method may simply raise if
-    a private name is gone, since `guard.py` stands round it; `__init__` must not.
+    a private name is gone, since `guard.py` wraps it; `__init__` must not.
     """
 
     name: ClassVar[str]

@@ -39,7 +39,7 @@ _TAKES_A_NAME_AND_A_VALUE = r"(?:get|set|getenv|putenv|setdefault|header)$"
 
 
 class Part(NamedTuple):
-    """A stretch that may hold a secret. "text" is a comment, or the content of another string."""
+    """A piece of text that may hold a secret. "text" is a comment or another string."""
 
     start: int
     end: int

@@ -1,4 +1,4 @@
-"""What the GPUs did over a stretch of time. Part of the snapshot format, like `records`."""
+"""What the GPUs did over time. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

@@ -131,7 +131,7 @@ def test_without_a_gpu_the_wall_time_still_shows(no_driver, start_kernel):
         assert "no NVIDIA GPU" in report
     assert kernel.value("[r.findings, int(r.lines.idle_seconds.count())]") == [[], 0]
     redacted = kernel.value("repr(dx.recording(r.save('r.json', redact=True)))")
-    assert "line 3" in redacted.splitlines()[0]
+    assert "slowest line is line 3" in redacted
     for magic in ("gpu", "devexplorer"):
         (report,) = kernel.run(f"%%{magic} --lines\npass").shown("text/plain")
         assert "line 2" in report.splitlines()[0]  # and not the magic's own

@@ -168,7 +168,7 @@ def test_the_counters_say_whose_work_and_memory_they_include(sim):
         unsure = recorded((0, os.getppid(), 2**30))
         assert ("may include the work of" in repr(unsure), unsure.findings) == (True, [])
         simulated.set_load(10, 5)
-        assert "launches" in (starved := recorded()).readings["GPU0"].evidence
+        assert "launch overhead" in (starved := recorded()).readings["GPU0"].evidence
         assert "%%gpu --lines" in starved._repr_html_()
 
 

@@ -179,7 +179,7 @@ class Recorder:
                 self._tracer.stop()
             wall = time.perf_counter() - self._clock
             if self._allocations:
-                self._ended.set()  # reading the history is no part of what is sampled
+                self._ended.set()  # reading the history should not be sampled
                 self._allocations.collect()
         finally:
             self.end()
