@@ -1,4 +1,4 @@
-"""What a driver's version, a card's name and its compute capability imply."""
+"""What can be inferred from a driver version, a GPU's name or its compute capability."""
 
 import re
 
@@ -6,7 +6,7 @@ from devexplorer.analysis.support import numbers
 from devexplorer.model.records import Device, Host
 
 # fmt: off
-# The first driver branch that offers each version of CUDA. Windows' numbers fall in the same spans.
+# The first driver branch that supports each CUDA version. Windows drivers use the same ranges.
 _CUDA_BY_BRANCH = {
     340: (6, 5), 346: (7, 0), 352: (7, 5), 361: (8, 0), 384: (9, 0), 387: (9, 1), 396: (9, 2),
     410: (10, 0), 418: (10, 1), 440: (10, 2), 445: (11, 0), 455: (11, 1), 460: (11, 2),
@@ -15,7 +15,7 @@ _CUDA_BY_BRANCH = {
     560: (12, 6), 565: (12, 7), 570: (12, 8), 575: (12, 9), 580: (13, 0), 590: (13, 1),
     595: (13, 2), 610: (13, 3), 615: (13, 4), 620: (13, 5),
 }
-# From each compute capability on, newest first.
+# Each value applies from that compute capability upward. Newest first.
 _CORES_PER_SM = {
     (13, 0): 0, (8, 6): 128, (7, 0): 64, (6, 1): 128, (6, 0): 64, (5, 0): 128, (3, 0): 192,
 }
@@ -24,9 +24,9 @@ _FIRST_WITH_FORMAT = {
     "INT8": (6, 1), "FP6": (10, 0), "FP4": (10, 0),
 }
 # fmt: on
-_BRANCH_SPAN = 5  # a branch further past the table's last may offer any later CUDA
+_BRANCH_SPAN = 5  # a branch this far past the end of the table has an unknown CUDA version
 
-# Whole words of a name. The first row that fits counts, so "RTX 2000 Ada" precedes "RTX 20..".
+# Patterns match whole words. The first match wins, so "RTX 2000 Ada" comes before "RTX 20..".
 # Names that were sold with two different chips, such as the GT 730, are left out.
 _CAPABILITY_BY_NAME = (
     (r"GB10", (12, 1)),
@@ -56,7 +56,7 @@ _CAPABILITY_BY_NAME = (
 
 
 def driver_cuda_version(host: Host) -> tuple[int, ...]:
-    """The newest CUDA that the driver offers: as reported, or else by its branch. () if unknown."""
+    """The newest CUDA that the driver supports, reported or inferred. () if unknown."""
     if reported := numbers(host.cuda_version):
         return reported
     branch = (numbers(host.driver_version) or (0,))[0]
@@ -66,7 +66,7 @@ def driver_cuda_version(host: Host) -> tuple[int, ...]:
 
 
 def capability_of(device: Device) -> tuple[int, ...]:
-    """A CUDA device's compute capability: as reported, or else by its name. () if unknown."""
+    """A CUDA device's compute capability, reported or inferred from its name. () if unknown."""
     if not device.is_cuda:
         return ()
     if reported := numbers(device.compute_capability):
@@ -80,10 +80,10 @@ def capability_of(device: Device) -> tuple[int, ...]:
 
 
 def cores_per_sm(capability: tuple[int, ...]) -> int:
-    """An SM's FP32 cores, or 0 for a chip that is older or newer than the table."""
+    """The FP32 cores in each SM, or 0 for a chip that is older or newer than the table."""
     return next((cores for first, cores in _CORES_PER_SM.items() if capability >= first), 0)
 
 
 def number_formats(capability: tuple[int, ...]) -> list[str]:
-    """The formats that a chip computes in, widest first."""
+    """The number formats that a chip supports, widest first."""
     return [name for name, first in _FIRST_WITH_FORMAT.items() if capability >= first]

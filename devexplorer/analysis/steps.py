@@ -1,4 +1,4 @@
-"""The steps that a fix is made of, and a fix as a notebook cell.
+"""The steps that make up a fix, and how they are written as a notebook cell.
 
 People run a fix without reading it, so a step is code only if it cannot lose work, whatever the
 user meant. `render/text/shell.py` writes the same steps for a terminal.
@@ -16,14 +16,14 @@ _WIDTH = 94
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """What to know about the steps that follow, or what to do away from the keyboard."""
+    """A comment that explains the next steps, or describes something to do by hand."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """A change to the user's code or settings, or any choice of theirs, with the `code` to type."""
+    """A suggested change or decision that is left to the user, with the `code` to type."""
 
     text: str
     code: str = ""
@@ -31,7 +31,7 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """Ends the kernel, another process or the machine. Its `command` is a comment everywhere."""
+    """A step that stops a process or reboots. Its `command` is always written as a comment."""
 
     text: str
     command: str = ""
@@ -39,14 +39,14 @@ class Restart:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Python that deletes, clears and rebinds nothing of the user's."""
+    """Python code that does not delete, clear or rebind any of the user's objects."""
 
     code: str
 
 
 @dataclass(frozen=True, slots=True)
 class SetVariable:
-    """Sets an environment variable, or with None removes it."""
+    """Sets an environment variable, or removes it if `value` is None."""
 
     name: str
     value: str | None
@@ -54,7 +54,7 @@ class SetVariable:
 
 @dataclass(frozen=True, slots=True)
 class Magic:
-    """One of our own commands, by what follows `%gpu`."""
+    """A `%gpu` command, given by its arguments."""
 
     arguments: str = ""
 
@@ -122,6 +122,6 @@ def indented_comment(code: str) -> str:
 
 
 def _comment(text: str) -> list[str]:
-    """Prose, which stays a comment whatever outside text it quotes."""
+    """Wraps text as comments. Nothing that the text quotes can break out of them."""
     lines = textwrap.wrap(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
     return [f"# {line}" for line in lines]

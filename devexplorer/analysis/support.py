@@ -1,4 +1,4 @@
-"""What a framework's build can do on a GPU, derived: asking torch would initialize CUDA."""
+"""What a framework build supports on a GPU. It is inferred, since asking torch starts CUDA."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _CUDA_FAMILIES = (
 JETSONS = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 # For each major capability, the first CUDA that can build for it.
 _FIRST_CUDA = {8: (11, 0), 9: (11, 8), 10: (12, 8), 11: (13, 0), 12: (12, 8)}
-# From each CUDA on, the oldest capability in PyTorch's wheels.
+# The oldest compute capability in PyTorch's wheels, from each CUDA version upward.
 _OLDEST_IN_WHEELS = {(12, 0): (5, 0), (12, 8): (7, 0), (13, 0): (7, 5)}
 _LEAST_CAPABILITY = {"bf16": (8, 0), "TF32": (8, 0), "FP8": (8, 9)}
 
@@ -35,7 +35,7 @@ class Support(NamedTuple):
 
 
 def numbers(version: str | None) -> tuple[int, ...]:
-    """ "12.4.1" as (12, 4, 1), and nothing as ()."""
+    """Parses "12.4.1" as (12, 4, 1), and None as ()."""
     return tuple(int(part) for part in re.findall(r"\d{1,9}", version or ""))
 
 
@@ -66,7 +66,7 @@ def has_code_for(build: Framework, device: Device) -> bool | None:
 
 
 def wheel_lacks(build: Framework, capability: tuple[int, ...]) -> bool:
-    """Whether a published wheel of torch lacks code for a GPU, going by its CUDA version alone."""
+    """Whether an official torch wheel does not support a GPU, judging by its CUDA version."""
     cuda = numbers(build.cuda_version)[:2]
     is_wheel = re.fullmatch(r"[0-9.]+(\+cu[0-9]+)?", build.version or "")
     if not (build.name == "torch" and is_wheel and capability and len(cuda) == 2):
@@ -76,7 +76,7 @@ def wheel_lacks(build: Framework, capability: tuple[int, ...]) -> bool:
 
 
 def support(machine: Machine) -> Iterator[Support]:
-    """For each imported CUDA framework and each device that it can see."""
+    """The features of each imported CUDA framework on each visible device."""
     seeds = {(seed.device, seed.framework): seed.seed for seed in machine.seeds}
     builds = [build for build in machine.frameworks if build.imported and build.backend == "cuda"]
     for device in machine.numbered():

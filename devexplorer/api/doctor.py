@@ -1,4 +1,4 @@
-"""What is wrong, and what to do about it."""
+"""`dx.doctor`: finds GPU problems and says how to fix them."""
 
 from collections.abc import Sequence
 from typing import overload
@@ -17,9 +17,9 @@ from devexplorer.render.text import bug_report, findings
 
 
 class Findings(Sequence[Finding]):
-    """The doctor's findings, worst first. `snapshot` has the facts that they rest on.
+    """The doctor's findings, worst first. `snapshot` has the data that they are based on.
 
-    `checked` lists the checks that ran, and `unchecked` those that lacked their facts.
+    `checked` lists the checks that ran, and `unchecked` those that could not run.
 
     >>> dx.doctor(dx.demo("pcie-mig"))[0].summary
     'CUDA and nvidia-smi number the GPUs differently'
@@ -53,34 +53,33 @@ class Findings(Sequence[Finding]):
         return findings.as_text(self._machine, self._findings)
 
     def _repr_html_(self) -> str:
-
         from devexplorer.render.html import doctor, header, templating
 
         return templating.standalone(header.header(self._machine), doctor.findings(self._machine))
 
 
 def for_a_shell(found: Findings) -> str:
-    """The findings as text, with their fixes as a shell would run them."""
+    """The findings as text, with their fixes written as shell commands."""
     return findings.as_text(found._machine, found, in_a_shell=True)
 
 
 def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
-    """What is wrong with this kernel, or with the snapshot `source`, worst first.
+    """Finds GPU problems in this process, or in the snapshot `source`. The worst comes first.
 
-    After a cell failed with a GPU error, the finding that was shown under it comes first.
+    If the last error in the notebook was a GPU error, its finding comes first.
     Each finding has a `code`, `severity`, `summary`, `evidence`, `fix`, `needs_restart` and
-    `needs_admin`. With `deep`, a helper process also puts each visible GPU to work for a moment.
+    `needs_admin`. With `deep`, a helper process also runs a short test on each visible GPU.
 
     >>> [finding.code for finding in dx.doctor(dx.demo("pcie-mig"))]
     ['index-mismatch']
     """
-    if source is not None:
-        if deep:
-            raise DevExplorerError(
-                "Deep checks try out this machine's GPUs, so leave out the snapshot, file or demo."
-            )
-        return Findings(machine_of(source))
-    return examine_here(deep, DOCTOR_WAIT_SECONDS)
+    if source is None:
+        return examine_here(deep, DOCTOR_WAIT_SECONDS)
+    if deep:
+        raise DevExplorerError(
+            "Deep checks test this machine's GPUs, so they cannot run on a snapshot, file or demo."
+        )
+    return Findings(machine_of(source))
 
 
 def examine_here(deep: bool, wait_seconds: float) -> Findings:

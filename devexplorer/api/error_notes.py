@@ -9,7 +9,7 @@ from devexplorer.render.text.findings import finding_text
 
 
 def error_note(error: BaseException, errors: tuple[GpuError, ...]) -> dict[str, str] | None:
-    """An error's finding as a display bundle, if it has one."""
+    """The finding for an error as an IPython display bundle, or None if there is no finding."""
     machine = cleaned(examine_error(error, errors))
     if not machine.errors:
         return None

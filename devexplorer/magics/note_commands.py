@@ -1,4 +1,4 @@
-"""The switch for the notes under GPU errors."""
+"""`%gpu notes`: turns the explanations under GPU errors on or off."""
 
 from typing import Any
 
@@ -8,10 +8,8 @@ from devexplorer.magics.options import Command, Option
 
 def _switch(_shell: Any, state: str) -> None:
     hooks.shows_notes = state == "on"
-    print(f"Notes under GPU errors are {state}.")
+    print(f"Explanations under GPU errors are now {state}.")
 
 
-_STATE = Option(
-    "state", "whether a GPU error gets a note under it", "on|off", choices=("on", "off")
-)
-COMMANDS = {"notes": Command("turn the notes under GPU errors on or off", _switch, _STATE)}
+_STATE = Option("state", "whether to explain GPU errors", "on|off", choices=("on", "off"))
+COMMANDS = {"notes": Command("turn GPU error explanations on or off", _switch, _STATE)}

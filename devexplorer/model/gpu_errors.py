@@ -1,4 +1,4 @@
-"""What a GPU error tells, pasted or raised here. Part of the snapshot format, like `records`."""
+"""Records for GPU errors, pasted or raised here. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,7 +7,7 @@ from devexplorer.model.failure import ErrorFigures
 from devexplorer.model.fields import Keyword, Message, Prose, Text
 from devexplorer.model.vendors import NVIDIA
 
-# What a message shows. A cause stands before the errors that it can lead to.
+# The kinds of error message. A cause is listed before the errors that it can lead to.
 Symptom = Literal[
     "lost GPU",
     "ECC",
@@ -54,7 +54,7 @@ Symptom = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Stray:
-    """An array or a layer that the failing line used, and that is on another device than the rest.
+    """A tensor or layer that the failing line used, and that is on the wrong device.
 
     `path` starts at a variable, which is a local of `function` if there is one.
     """
@@ -62,15 +62,15 @@ class Stray:
     path: Prose
     place: Text
     target: Text
-    form: Literal["array", "weight", "layer", "fixed"]  # the last cannot be assigned to
+    form: Literal["array", "weight", "layer", "fixed"]  # "fixed" cannot be assigned to
     line: int
     function: Text | None = None
-    is_attribute: bool = False  # of a layer, where `.to()` misses it
+    is_attribute: bool = False  # a plain attribute of a layer, which `.to()` does not move
 
 
 @dataclass(frozen=True, slots=True)
 class GpuError:
-    """One known message. `words` are its own wording, without the text round it."""
+    """A recognized error message. `words` is the message itself, without the text around it."""
 
     symptom: Symptom
     words: Message = ""
@@ -83,12 +83,12 @@ class GpuError:
     address: Text | None = None
     places: tuple[Text, ...] = ()
     figures: ErrorFigures | None = None
-    # The rest is known only for an error that this kernel raised.
+    # The remaining fields are known only for an error that was raised in this process.
     cell: int | None = None
     strays: tuple[Stray, ...] = ()
-    was_explained: bool = False  # by the machine's own facts, so it is over once they are sound
+    was_explained: bool = False  # by a finding for the machine; it ends when that finding does
 
     @property
     def is_sticky(self) -> bool:
-        """Whether it breaks the context for good."""
+        """Whether the error breaks the CUDA context until the process restarts."""
         return self.symptom in ("assert", "bad access", "watchdog")

@@ -1,16 +1,9 @@
-"""How the software is set up: the doctor's facts. Part of the snapshot format, like `records`."""
+"""The software setup that the doctor checks. Part of the snapshot format, like `records`."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from devexplorer.model.fields import (
-    DeviceId,
-    Keyword,
-    Mark,
-    Prose,
-    Text,
-    UserName,
-)
+from devexplorer.model.fields import DeviceId, Keyword, Mark, Prose, Text, UserName
 
 # What a framework was built for and with.
 BUILD_FIELDS = (
@@ -63,7 +56,7 @@ class Seed:
 
 @dataclass(frozen=True, slots=True)
 class EntryPoint:
-    """Whether and how the driver offers a function. `version` is the CUDA version asked for.
+    """Whether the driver has a function, and how it was found. `version` is the one requested.
 
     >>> entry = dx.resolve("cuNoSuchFunction")
     >>> entry.library, entry.status
@@ -80,7 +73,7 @@ class EntryPoint:
 
     @property
     def found(self) -> bool:
-        """Whether the driver has it.
+        """Whether the driver has the function.
 
         >>> dx.resolve("cuNoSuchFunction").found
         False
@@ -92,7 +85,7 @@ class EntryPoint:
 class InitState:
     """One step in starting CUDA or a framework.
 
-    `cell` is the cell that took it, if the extension saw that, and `imports` were that cell's.
+    `cell` is the cell in which it happened, if known, and `imports` are what that cell imported.
     """
 
     name: Text
@@ -105,7 +98,7 @@ class InitState:
 
 @dataclass(frozen=True, slots=True)
 class DeviceNode:
-    """One of Intel's or AMD's files in /dev, and whether the kernel's own groups open it."""
+    """An Intel or AMD device file in /dev, and whether the user's process may open it."""
 
     path: Prose
     vendor: Text
@@ -115,7 +108,7 @@ class DeviceNode:
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """A variable that chooses Intel's or AMD's devices."""
+    """An environment variable that selects Intel or AMD devices."""
 
     name: Text
     value: Text | None = None
@@ -124,7 +117,7 @@ class Selector:
 
 @dataclass(frozen=True, slots=True)
 class System:
-    """What the operating system says of the driver, read by a helper."""
+    """What the operating system reports about the driver. A helper process reads it."""
 
     pci_gpus: int | None = None
     kernel_module: Text | None = None
@@ -138,7 +131,7 @@ class System:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """The kernel's environment."""
+    """The environment of the user's process."""
 
     python: Prose | None = None
     terminal_python: Prose | None = None
@@ -154,7 +147,7 @@ class Setup:
     page_cache_bytes: int | None = None
     selectors: tuple[Selector, ...] = ()
     has_sycl: bool = False
-    # The imported packages that may use a GPU on which no known allocator holds memory.
+    # Imported packages that may use a GPU without going through an allocator that we can read.
     unseen_users: tuple[Text, ...] = ()
     training_libraries: tuple[Keyword, ...] = ()  # those that are imported
 
@@ -166,7 +159,7 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """One deep check. If it did not pass, `step` is the call that stopped it."""
+    """One deep check. If it did not pass, `step` is the call that failed."""
 
     device: DeviceId
     check: Text

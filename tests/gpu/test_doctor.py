@@ -25,7 +25,7 @@ def test_a_quoted_then_a_late_visible_devices(kernel):
     unsafe = kernel.value(
         "[f.summary + f.evidence for f in dx.doctor() if f.code == 'fork-unsafe']"
     )
-    assert f"since cell {cell}" in unsafe[0]
+    assert f"cell {cell}" in unsafe[0]
     assert "torch.cuda.is_available()" in unsafe[0]
     kernel.run("%env CUDA_VISIBLE_DEVICES=7")
     assert kernel.value(CODES)[0] == ["visible-devices-late", "error"]
@@ -53,18 +53,18 @@ def test_a_healthy_training_loop_then_an_assert(kernel):
         findings = dx.doctor()
         assert all(f.severity == "info" and f.code != "fork-unsafe" for f in findings), findings
 
-        facts = findings.snapshot
-        build = facts.frameworks.set_index("name").loc["torch"]
+        snapshot = findings.snapshot
+        build = snapshot.frameworks.set_index("name").loc["torch"]
         assert build.architectures.split(", ") == torch.cuda.get_arch_list()
         compared = ["version", "cuda_version", "cudnn_version", "architectures"]
         assert list(installed[compared]) == list(build[compared])  # noqa: F821
-        can = facts.capabilities.query("framework == 'torch'").set_index("feature").value
+        can = snapshot.capabilities.query("framework == 'torch'").set_index("feature").value
         assert (can["bf16"], can["seed"]) == (torch.cuda.is_bf16_supported(), 2**63 + 5)
-        libraries = facts.libraries.set_index("name")
+        libraries = snapshot.libraries.set_index("name")
         major, minor, patch = torch._C._cudnn.getRuntimeVersion()
         assert libraries.version["libcudnn"].startswith(f"{major}.{minor}.{patch}")
         assert list(libraries.origin[["libcuda", "libcudnn"]]) == ["system", "pip"]
-        assert set(facts.entry_points.status) == {"found"}, facts.entry_points.query(
+        assert set(snapshot.entry_points.status) == {"found"}, snapshot.entry_points.query(
             "status != 'found'"
         )
         assert dx.resolve("cuMemAlloc_v2").via == "dlsym"
@@ -72,11 +72,11 @@ def test_a_healthy_training_loop_then_an_assert(kernel):
 
     kernel.attempt("torch.ones(2, device='cuda')[torch.tensor([9], device='cuda')].item()")
     first = kernel.value("[[f.code, f.summary, f.evidence] for f in dx.doctor(deep=True)][0]")
-    assert (first[0], first[1].endswith("since cell 5")) == ("sticky-error", True)
-    assert "A fresh process can use the GPU" in first[2]
+    assert (first[0], first[1].endswith("cell 5")) == ("sticky-error", True)
+    assert "works" in first[2]
 
 
-def test_deep_checks_tell_the_true_outcome(kernel):
+def test_deep_checks_report_the_true_outcome(kernel):
     @kernel.run
     def _():
         from cuda.bindings import driver

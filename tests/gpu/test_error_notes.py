@@ -1,5 +1,7 @@
 """The notes under real errors, each followed as printed."""
 
+import re
+
 import pytest
 
 from tests.support import launcher_case, mismatch_cases
@@ -35,7 +37,7 @@ def test_a_bad_label(start_kernel):
     kernel.run("unrelated = 1")
     (note,) = kernel.attempt("loss.item()").shown("text/plain")
     assert "[sticky-error" in note
-    assert "launched in cell 4, cell 3." in " ".join(note.split())
+    assert re.findall(r"cell\s+(\d+)", note)[-2:] == ["4", "3"]
     fix = kernel.value("dx.doctor()[0].fix")
     kernel.stop()
 
@@ -53,7 +55,7 @@ def test_cuda_in_a_forked_worker(kernel, folder):
     loading = "batches = list(torch.utils.data.DataLoader(on_the_gpu.OnTheGpu(), num_workers=1))"
     (note,) = kernel.attempt(loading, "loading").shown("text/plain")
     assert "[bad-fork]" in note
-    assert "since cell 5," in " ".join(note.split())
+    assert re.search(r"cell\s+5,", note)
     argument = edit(kernel.value("dx.doctor()[0].fix"), "DataLoader").removeprefix("DataLoader(")
     kernel.run(loading.replace("num_workers=1)", f"num_workers=1, {argument}"), "loading")
     assert kernel.value(LOUD) == []

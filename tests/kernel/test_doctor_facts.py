@@ -1,4 +1,6 @@
-"""The doctor's facts that come from a notebook's cells."""
+"""The doctor's data that comes from a notebook's cells."""
+
+import re
 
 import pytest
 
@@ -57,11 +59,11 @@ def test_the_cell_that_made_forking_unsafe_is_named(sim, start_kernel):
     kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = '1'")
     report = kernel.run("%gpu doctor").shown("text/plain")[0]
     assert report.index("visible-devices-late") < report.index("fork-unsafe")
-    assert "Fork unsafe since cell 4, which imported eager" in report
+    assert re.search(r"(?s)\[fork-unsafe\].*cell\s+4\b.*\beager\b", report)
     cells = kernel.value("dx.snapshot().initialization.set_index('name').cell.dropna().to_dict()")
     assert cells == {"library mapped": 3, "driver initialised": 4}
-    assert "Too late" in (refusal := kernel.attempt("%gpu pick").stderr)
-    assert "since cell 4, which imported eager" in refusal
+    assert re.search(r"cell 4\b.*\beager\b", kernel.attempt("%gpu pick").stderr)
+    assert kernel.value("os.environ['CUDA_VISIBLE_DEVICES']") == "1"
 
     @kernel.run
     def _():

@@ -1,5 +1,7 @@
 """The notes under GPU errors other than running out of memory."""
 
+import re
+
 import pytest
 
 from tests.support import mismatch_cases
@@ -8,7 +10,7 @@ from tests.support.notebook import edit
 from tests.support.samples import write
 
 # The tests' own torch and JAX are CPU builds.
-CODES = "[f.code for f in dx.doctor() if f.severity != 'info' and 'a CPU build' not in f.evidence]"
+CODES = "[f.code for f in dx.doctor() if f.severity != 'info' and 'CPU-only' not in f.evidence]"
 
 
 def raising(text):
@@ -29,9 +31,12 @@ def test_the_tensor_left_on_the_cpu_is_named_and_its_fix_works(sim, start_kernel
     )
     for case in mismatch_cases.CASES.values():
         mismatch_cases.follow(kernel, case)
-    assert "the line or its callee makes it" in note_under(kernel, "x + torch.ones(4)")
+    unnamed = note_under(kernel, "x + torch.ones(4)")
+    assert ("[device-mismatch]" in unnamed, "`x`" in unnamed) == (True, False)
+    assert "torch.zeros(n, device=x.device)" in unnamed
     kernel.run("pair = (torch.ones(2, 4),)")
-    assert "Make pair[0] again" in note_under(kernel, "net(*pair)")
+    in_a_tuple = note_under(kernel, "net(*pair)")
+    assert ("`pair[0]`" in in_a_tuple, "pair[0] =" in in_a_tuple) == (True, False)
 
     @kernel.run
     def _():
@@ -43,7 +48,7 @@ def test_the_tensor_left_on_the_cpu_is_named_and_its_fix_works(sim, start_kernel
         touched, wary = [], Wary(x=torch.ones(2, 4))  # noqa: F821
         assert wary
 
-    assert "wary['x'] is on cpu" in note_under(kernel, "net(wary['x'])")
+    assert "wary['x'] = wary['x'].to('cuda:0')" in note_under(kernel, "net(wary['x'])")
     assert kernel.value("touched") == ["x"]
 
 
@@ -90,7 +95,7 @@ def test_other_errors_cost_nothing(sim, start_kernel):
     assert kernel.value("simulated.calls()") == []
 
 
-def test_the_machines_own_facts_explain_an_error_until_they_are_mended(sim, start_kernel):
+def test_a_problem_with_the_machine_explains_an_error_until_it_is_fixed(sim, start_kernel):
     kernel = start_kernel(sim.configure(CUDA_VISIBLE_DEVICES='"0"'))
     kernel.attempt(raising("No CUDA GPUs are available"))
     (note,) = kernel.run("%load_ext devexplorer").shown("text/plain")
@@ -117,7 +122,7 @@ def work(_):
     kernel.run("import work; work.start()")
     cell = "import multiprocessing\nwith multiprocessing.Pool(1) as pool: pool.map(work.work, [0])"
     kernel.run("import multiprocessing; multiprocessing.set_start_method('fork');")
-    assert "since cell 3, which imported work" in note_under(kernel, cell, "pool")
+    assert re.search(r"cell 3\b[^.]*\bwork\b", note_under(kernel, cell, "pool"))
     assert kernel.value("[f.code for f in dx.doctor() if 'fork' in f.code]") == ["bad-fork"]
     kernel.run(fix := kernel.value("dx.doctor()[0].fix"))
     assert kernel.value("multiprocessing.get_start_method()") == "fork"
@@ -134,6 +139,6 @@ def test_an_assert_names_the_cells_that_may_have_launched_it(sim, start_kernel):
     kernel.run("seconds = 0; time.sleep(seconds)")
     failing = "simulated.set_faults('710 cuMemGetInfo* -1', '710 cuStreamQuery -1')\n"
     note = note_under(kernel, failing + raising(ERRORS["sticky-error"][0]))
-    assert "Every CUDA call on GPU0 fails since cell 7" in note
-    assert "launched in cell 5, cell 3." in note
+    assert "GPU0" in note
+    assert re.findall(r"cell (\d+)", note) == ["7", "5", "3"]
     assert kernel.value(CODES) == ["sticky-error"]

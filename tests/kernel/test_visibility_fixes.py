@@ -21,36 +21,36 @@ def numbered(kernel):
     return kernel.value(f"{devices}.ordinal.dropna().sort_values().index.tolist()")
 
 
-def follow(kernel, value, words, labels):
+def follow(kernel, value, keyword, labels):
     kernel.run(f"import os\nos.environ['CUDA_VISIBLE_DEVICES'] = {value!r}")
     evidence, fix = findings(kernel)[INVALID]
-    assert words in evidence, value
+    assert keyword in evidence, value
     kernel.run(fix)
     assert INVALID not in findings(kernel), value
     assert numbered(kernel) == labels, value
 
 
-def test_a_misspelt_value_is_corrected_to_the_gpu_that_was_meant(sim, start_kernel):
+def test_a_misspelled_value_is_corrected_to_the_gpu_that_was_meant(sim, start_kernel):
     kernel = start_kernel(sim.configure(gpus=3))
     for case in (
-        ("cuda:1", "a bare number", ["GPU1"]),
-        ("cuda:2,cuda:1", "a bare number", ["GPU2", "GPU1"]),
-        ("GPU2", "a bare number", ["GPU2"]),
-        ("\u201c1\u201d", "Quotes", ["GPU1"]),
-        ("[1, 2]", "brackets", ["GPU1", "GPU2"]),
-        (uuid(2)[4:], "GPU- prefix", ["GPU2"]),
-        ("all", "names no device", ["GPU0", "GPU1", "GPU2"]),
-        ("7\n{1/0}", "brackets", ["GPU0"]),
+        ("cuda:1", "UUID", ["GPU1"]),
+        ("cuda:2,cuda:1", "'cuda:2'", ["GPU2", "GPU1"]),
+        ("GPU2", "UUID", ["GPU2"]),
+        ("\u201c1\u201d", "%env", ["GPU1"]),
+        ("[1, 2]", "%env", ["GPU1", "GPU2"]),
+        (uuid(2)[4:], "`GPU-`", ["GPU2"]),
+        ("all", "match", ["GPU0", "GPU1", "GPU2"]),
+        ("7\n{1/0}", "%env", ["GPU0"]),
     ):
         follow(kernel, *case)
 
 
 def test_slices_that_cuda_cannot_list_together(sim, start_kernel):
     old = start_kernel(sim.configure(cuda=12040, **MIG))
-    follow(old, BOTH_SLICES, "Before driver 570", ["GPU1/1"])
-    follow(old, "0,1,2", "Before driver 570", ["GPU0", "GPU2"])
+    follow(old, BOTH_SLICES, "570", ["GPU1/1"])
+    follow(old, "0,1,2", "570", ["GPU0", "GPU2"])
     new = start_kernel(sim.configure(cuda=12080, one_gi=1))
-    follow(new, f"2,{BOTH_SLICES}", "each GPU instance", ["GPU2", "GPU1/1"])
+    follow(new, f"2,{BOTH_SLICES}", "instance", ["GPU2", "GPU1/1"])
 
 
 def test_the_order_is_fixed_and_then_a_device_is_looked_up(sim, start_kernel):
@@ -63,7 +63,7 @@ def test_the_order_is_fixed_and_then_a_device_is_looked_up(sim, start_kernel):
 
 
 @pytest.mark.parametrize("allocation", ["1", "1,{1/0}\n$HOME"])
-def test_a_schedulers_value_is_restored_to_the_letter(allocation, sim, start_kernel):
+def test_a_schedulers_value_is_restored_exactly(allocation, sim, start_kernel):
     kernel = start_kernel(sim.configure(gpus=2, SLURM_JOB_ID=7, CUDA_VISIBLE_DEVICES=allocation))
     kernel.run("import os\ndel os.environ['CUDA_VISIBLE_DEVICES']")
     kernel.run(findings(kernel)["outside-allocation"][1])

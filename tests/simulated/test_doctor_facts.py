@@ -1,4 +1,4 @@
-"""The doctor's facts, collected from real processes on the simulated driver."""
+"""The doctor's data, collected from real processes on the simulated driver."""
 
 import json
 
@@ -49,6 +49,8 @@ def test_torchs_back_ends_are_separate_states(sim):
 def test_entry_points_and_resolve(sim):
     @sim.configure(cuda=12020, faults=["missing cuMemRelease -1"]).run
     def _():
+        import re
+
         import pytest
 
         table = dx.snapshot().entry_points.set_index("name")
@@ -68,7 +70,7 @@ def test_entry_points_and_resolve(sim):
         assert dx.resolve("cuLater", 13000).status == "needs a newer driver"
         assert dx.resolve("nvmlNothing").status == "absent"
         for arguments in (("cu Init",), (None,), ("cuInit", 12.4), ("cuInit", "new")):
-            with pytest.raises(dx.DevExplorerError, match="is not a"):
+            with pytest.raises(dx.DevExplorerError, match=re.escape(repr(arguments[-1]))):
                 dx.resolve(*arguments)
 
 
@@ -127,4 +129,4 @@ def test_a_deep_check_that_fails_alike_on_each_gpu_is_one_finding(sim):
     @sim.configure(gpus=3).run
     def _():
         found = [f for f in dx.doctor(deep=True) if f.code == "no-fabric-handles"]
-        assert [f.summary.partition(" cannot")[0] for f in found] == ["GPU0, GPU1, GPU2"]
+        assert ["GPU0, GPU1, GPU2" in f.summary for f in found] == [True]

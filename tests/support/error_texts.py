@@ -8,7 +8,7 @@ TORCH_ADVICE = (
 
 
 def torch_oom(request, free, allocated, cached, between=""):
-    """On a card of 40 GiB. The sizes are in GiB."""
+    """On a GPU with 40 GiB. The sizes are in GiB."""
     return (
         f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request:.2f} GiB. GPU 1"
         f" has a total capacity of 40.00 GiB of which {free:.2f} GiB is free. {between}Of the"

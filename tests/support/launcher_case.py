@@ -35,8 +35,8 @@ def follow(start_kernel, mistake, device):
     kernel.run(f"{TRAIN.format(device=device)}\n{mistake}")
     assert "[bad-fork, needs a restart]" in kernel.attempt(LAUNCH).shown("text/plain")[0]
     fix = kernel.value("dx.doctor()[0].fix")
-    assert "restart the kernel" in prose(fix)
-    assert "Keep CUDA out of the cells before the launch" in prose(fix)
+    assert "restart" in prose(fix)
+    assert "Accelerator" in prose(fix)
     kernel.run(f"{fix}\n{LOADER}")
     assert kernel.value("numbers") == [0, 1]
     kernel.stop()

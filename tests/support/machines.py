@@ -1,26 +1,11 @@
-"""A healthy machine for the doctor, and the changes that make it sick."""
+"""A healthy machine for the doctor, and the changes that break it."""
 
 from dataclasses import replace
 
 import devexplorer as dx
 from devexplorer.model.memory import Allocator
-from devexplorer.model.records import (
-    Context,
-    Device,
-    Host,
-    Kernel,
-    Machine,
-    Property,
-    Telemetry,
-)
-from devexplorer.model.setup import (
-    Framework,
-    InitState,
-    Library,
-    Selector,
-    Setup,
-    System,
-)
+from devexplorer.model.records import Context, Device, Host, Kernel, Machine, Property, Telemetry
+from devexplorer.model.setup import Framework, InitState, Library, Selector, Setup, System
 from devexplorer.model.unavailable import Unavailable
 from tests.support.simulated import uuid
 
@@ -67,7 +52,7 @@ def change(part, **fields):
     return {part: replace(old, **fields)}
 
 
-def facts(**values):
+def properties(**values):
     return {
         "properties": tuple(Property("GPU0", "", name, "NVML", v) for name, v in values.items())
     }
@@ -98,7 +83,7 @@ ARC = Device("XPU0", "XPU0", vendor="Intel", backend="level_zero", ordinal=0, pl
 
 
 def other(build, *devices, nodes=(), **variables):
-    """A machine without NVIDIA's GPUs."""
+    """A machine without NVIDIA GPUs."""
     return {
         "frameworks": (build,),
         "devices": devices,
@@ -114,7 +99,7 @@ def load(**values):
 
 
 def pcie(generation, width):
-    return facts(
+    return properties(
         pcie_generation=generation, pcie_max_generation=5, pcie_width=width, pcie_max_width=16
     )
 
@@ -151,20 +136,20 @@ SHADOW = {
     "shadowing_libraries": ("/cuda/lib/libcudnn.so.9",),
 }
 SLURM = change("setup", scheduler="Slurm", startup_visible_devices="1")
-EXCLUSIVE = facts(compute_mode="exclusive process")
+EXCLUSIVE = properties(compute_mode="exclusive process")
 
 
 def examine(changes, tmp_path):
-    """Through a file, as a colleague would send it."""
+    """Runs the doctor on the changed machine, after saving and loading it."""
     return dx.doctor(dx.load(dx.Snapshot(replace(HEALTHY, **changes)).save(tmp_path / "x.json")))
 
 
-def check_case(code, severity, words, sick, twin, tmp_path):
-    """`sick` gets this finding first, which says `words`, and its healthy `twin` stays quiet."""
-    findings = examine(sick, tmp_path)
+def check_case(code, severity, expected, broken, twin, tmp_path):
+    """`broken` gets this finding first, with `expected` in it. Its healthy `twin` does not."""
+    findings = examine(broken, tmp_path)
     first, *rest = findings
     assert (first.code, first.severity) == (code, severity)
-    assert words in f"{first.summary} {first.evidence} {first.fix}"
+    assert expected in f"{first.summary} {first.evidence} {first.fix}"
     assert [finding.code for finding in rest if finding.severity != "info"] == []
     assert code in repr(findings) + findings._repr_html_() + findings.to_markdown()
     for finding in examine(twin, tmp_path):

@@ -30,27 +30,27 @@ net, x = Net().to("cuda"), torch.ones(2, 4).to("cuda")
 
 
 class Case(NamedTuple):
-    """`summary` is how the note's begins."""
+    """`name` is how the first misplaced tensor's name begins."""
 
     set_up: str
     cell: str
-    summary: str
+    name: str
 
 
 CASES = {
-    "input": Case(NET + "batch = torch.ones(2, 4)", "net(batch).sum().backward()", "batch is"),
+    "input": Case(NET + "batch = torch.ones(2, 4)", "net(batch).sum().backward()", "batch`"),
     "labels": Case(
         NET + "labels = torch.zeros(2, dtype=torch.long)",
         "loss = nn.functional.cross_entropy(\n    net(x), labels\n)",
-        "labels is",
+        "labels`",
     ),
     "model": Case(NET + "net = Net()", "net(x)", "net"),
     "new head": Case(NET + "net.body[0] = nn.Linear(4, 4)", "net(x)", "net.body[0]"),
     "attribute": Case(NET, "net(x, 'scale')", "net.scale"),
     "plain list": Case(NET, "net(x, 'extras')", "net."),
-    "loop": Case(NET, "for batch in torch.ones(3, 2, 4):\n    out = net(batch)", "batch is"),
-    "local": Case(NET, "net(x, 'noise')", "noise is"),
-    "weight": Case(NET + "bias = nn.Parameter(torch.ones(4))", "net(x) + bias", "bias is"),
+    "loop": Case(NET, "for batch in torch.ones(3, 2, 4):\n    out = net(batch)", "batch`"),
+    "local": Case(NET, "net(x, 'noise')", "noise`"),
+    "weight": Case(NET + "bias = nn.Parameter(torch.ones(4))", "net(x) + bias", "bias`"),
     "transformer": Case(
         GPT2 + "batch = BatchEncoding({'input_ids': tokens, 'labels': tokens + 1})",
         "model.transformer.wte(batch['input_ids'])",
@@ -60,13 +60,13 @@ CASES = {
 
 
 def follow(kernel, case):
-    """Provoke it, then do as the note says, and see the cell run and the finding go."""
+    """Triggers the error and applies the fix. The cell must then run, and the finding must go."""
     kernel.run(f"import torch\nfrom torch import nn\n{case.set_up}")
     outputs = kernel.attempt(case.cell, "failing")
     (note,) = outputs.shown("text/plain")
     assert "device" in outputs.error
-    assert note.startswith(f"ERROR: {case.summary}"), note
-    assert "on cpu, and the rest is on cuda:0 [device-mismatch]" in note
+    assert note.startswith(f"ERROR: `{case.name}"), note
+    assert re.search(r"\bcpu\b.*\bcuda:0 \[device-mismatch\]", note), note
     summary, fix = kernel.value("[(f.summary, f.fix) for f in dx.doctor()][0]")
     assert summary in note
     cell, edit = case.cell, re.match(r"# In (.*), add this above line (\d+):\n", fix)

@@ -1,7 +1,7 @@
 """Lets real PyTorch mix devices up without a GPU.
 
-Tensors stay on the host. Those that were moved, and their results, pass for `cuda:0`'s, and an
-operation on both kinds raises torch's own message. tests/gpu runs the same cases on a real card.
+Tensors stay on the host. Those that were moved, and their results, appear to be on `cuda:0`, and an
+operation on both kinds raises torch's own message. tests/gpu runs the same cases on a real GPU.
 """
 
 import weakref
@@ -12,28 +12,28 @@ from torch.utils._pytree import tree_leaves
 
 from devexplorer.frameworks.torch.cuda import Torch
 
-_on_card = weakref.WeakSet()
+_on_gpu = weakref.WeakSet()
 _MESSAGE = (
     "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
 )
 
 
-def _is_on_card(tensor):
-    return tensor.untyped_storage() in _on_card
+def _is_on_gpu(tensor):
+    return tensor.untyped_storage() in _on_gpu
 
 
 def _tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-class _Card(TorchDispatchMode):
+class _FakeGpu(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        places = {_is_on_card(t) for t in _tensors((args, kwargs)) if t.dim() or _is_on_card(t)}
+        places = {_is_on_gpu(t) for t in _tensors((args, kwargs)) if t.dim() or _is_on_gpu(t)}
         result = function(*args, **(kwargs or {}))
         if len(places) > 1:
             raise RuntimeError(_MESSAGE)
         if True in places:
-            _on_card.update(tensor.untyped_storage() for tensor in _tensors(result))
+            _on_gpu.update(tensor.untyped_storage() for tensor in _tensors(result))
         return result
 
 
@@ -62,13 +62,13 @@ def plug_in():
         if not arguments or not str(arguments[0]).startswith("cuda"):
             return to(tensor, *arguments, **options)
         copy = tensor.clone()
-        _on_card.add(copy.untyped_storage())
+        _on_gpu.add(copy.untyped_storage())
         return copy
 
     def placed(adapter, array):
-        place = "cuda:0" if isinstance(array, torch.Tensor) and _is_on_card(array) else "cpu"
+        place = "cuda:0" if isinstance(array, torch.Tensor) and _is_on_gpu(array) else "cpu"
         return [ref._replace(place=place) for ref in describe(adapter, array)]
 
     torch.Tensor.to, Torch._describe = move, placed
     last_error.find_strays = _hiding_our_frames(last_error.find_strays)
-    _Card().__enter__()
+    _FakeGpu().__enter__()

@@ -7,23 +7,9 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.model.failure import ErrorFigures, MemoryFailure, Neighbour
-from devexplorer.model.records import (
-    Process,
-    Worker,
-)
-from devexplorer.model.setup import (
-    Setup,
-)
-from tests.support.machines import (
-    GIB,
-    HEALTHY,
-    SECOND,
-    TORCH,
-    change,
-    cudnn,
-    examine,
-    visible,
-)
+from devexplorer.model.records import Process, Worker
+from devexplorer.model.setup import Setup
+from tests.support.machines import GIB, HEALTHY, SECOND, TORCH, change, cudnn, examine, visible
 from tests.support.samples import DATA
 from tests.support.simulated import uuid
 
@@ -48,18 +34,18 @@ def test_the_bug_report_holds_nothing_private(tmp_path):
     assert all(line.startswith("    ") for line in report.splitlines() if "<b>" in line)
 
 
-def test_it_names_no_host_card_or_worker_and_keeps_our_words(tmp_path):
+def test_it_names_no_host_gpu_or_worker_and_keeps_our_words(tmp_path):
     older = replace(HEALTHY, **change("hosts", name="vault-07.corp.example", driver_version="535"))
     value = {"visible_devices": f"{uuid(1)},7", "selected_uuids": (uuid(1),)}
-    misspelt = replace(HEALTHY, **change("hosts", name="gpu1", **value), **SECOND)
+    misspelled = replace(HEALTHY, **change("hosts", name="gpu1", **value), **SECOND)
     worker = Worker("tcp://10.1.2.3:4000", "gpu1", problem="10.9.8.7 refused vault-07")
-    report = examine({"members": (older, misspelt), "workers": (worker,)}, tmp_path)
+    report = examine({"members": (older, misspelled), "workers": (worker,)}, tmp_path)
     markdown = report.to_markdown()
     private = rf"vault|corp|gpu1|10\.1\.2|10\.9\.8|{uuid(1)[4:12]}"
     assert len(set(re.findall(private, repr(report)))) == 6
     assert not re.search(private, markdown)
     assert "worker1: an address refused host" in markdown
-    assert "nvidia-smi's GPU1" in markdown
+    assert re.search(r"cuda:0.*nvidia-smi.*GPU1", markdown)  # not redacted as the host gpu1
 
 
 @pytest.mark.parametrize("is_own_user", [False, True])
@@ -73,14 +59,16 @@ def test_it_names_neither_the_owner_nor_the_notebook_of_another_process(is_own_u
     assert not re.search("grace|merger", findings.to_markdown())
 
 
-def test_it_gives_no_all_clear_where_checks_lacked_facts():
-    markdown = dx.doctor(dx.parse(f"GPU 0: Tesla T4 (UUID: {uuid(0)})")).to_markdown()
-    assert "main checks lacked facts" in markdown.splitlines()[0]
-    assert "Not checked:" in markdown
+def test_it_says_when_main_checks_could_not_run():
+    findings = dx.doctor(dx.parse(f"GPU 0: Tesla T4 (UUID: {uuid(0)})"))
+    title, _, body = findings.to_markdown().partition("\n")
+    assert title != dx.doctor(dx.Snapshot(HEALTHY)).to_markdown().splitlines()[0]
+    assert findings.unchecked
+    assert all(check.name in body and check.command in body for check in findings.unchecked)
 
 
 @pytest.mark.parametrize("name", ["pair-topo", "pair-device-query", "pair-pytorch"])
-def test_what_a_report_does_not_tell_is_left_out(name):
+def test_what_a_report_does_not_include_is_left_out(name):
     markdown = dx.doctor(dx.load(DATA / "reports" / f"{name}.txt")).to_markdown()
     assert "    GPU0" in markdown
     assert "None" not in markdown

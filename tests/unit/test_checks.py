@@ -1,4 +1,4 @@
-"""Having no findings passes for healthy only if the main checks had their facts."""
+"""A machine without findings is shown as healthy only if the main checks ran."""
 
 from dataclasses import replace
 
@@ -24,19 +24,27 @@ def is_green(findings):
 def test_a_machine_whose_main_checks_ran_is_green():
     findings = dx.doctor(dx.Snapshot(HEALTHY))
     assert (list(findings), is_green(findings)) == ([], True)
-    assert names(findings.checked)[:4] == ["driver", "cards", "CUDA", "builds"]
+    assert names(findings.checked)[:4] == ["driver", "GPU status", "CUDA", "frameworks"]
     assert not any(check.is_main for check in findings.unchecked)
-    assert "Not checked: real work. For the facts, run: %gpu doctor --deep" in repr(findings)
+    assert all(check.command in repr(findings) for check in findings.unchecked)
+    assert repr(findings).splitlines()[0] == "No problems found."
 
 
 def test_a_list_of_names_proves_nothing():
     findings = dx.doctor(dx.load(REPORTS / "h100-list.txt"))
     assert (list(findings), findings.checked, is_green(findings)) == ([], [], False)
-    assert "but main checks lacked facts" in repr(findings)
-    assert "too few to call the machine healthy" in findings._repr_html_()
+    count = f"{len(findings.unchecked)} checks"
+    assert count in repr(findings).splitlines()[0]
+    assert "nvidia-smi -q" in repr(findings).splitlines()[0]
+    assert count in findings._repr_html_().partition("<details open")[0]
 
 
-def test_each_command_supplies_the_facts_that_it_is_offered_for():
+def test_the_first_line_counts_the_findings_and_the_second_names_the_source():
+    answer, source, *_ = repr(dx.doctor(dx.demo("h100-x4"))).splitlines()
+    assert ("1 warning" in answer, "Demo h100-x4" in source) == (True, True)
+
+
+def test_each_command_lets_the_checks_run_that_it_is_suggested_for():
     outputs = {
         "nvidia-smi": "pair-table.txt",
         "python -m torch.utils.collect_env": "pair-pytorch.txt",

@@ -1,4 +1,4 @@
-"""Each finding has a machine that provokes it, and a healthy twin that stays quiet."""
+"""For each finding, a machine that triggers it and a healthy twin that does not."""
 
 import json
 import re
@@ -9,21 +9,8 @@ import pytest
 import devexplorer as dx
 from devexplorer.analysis.doctor.errors.advice import ADVICE
 from devexplorer.model.gpu_errors import GpuError
-from devexplorer.model.records import (
-    Context,
-    Device,
-    Host,
-    Process,
-    Property,
-    Source,
-    Worker,
-)
-from devexplorer.model.setup import (
-    DeviceNode,
-    Framework,
-    Selector,
-    System,
-)
+from devexplorer.model.records import Context, Device, Host, Process, Property, Source, Worker
+from devexplorer.model.setup import DeviceNode, Framework, Selector, System
 from devexplorer.model.unavailable import Unavailable
 from tests.support.error_texts import ERRORS
 from tests.support.machines import (
@@ -44,11 +31,11 @@ from tests.support.machines import (
     check_case,
     cudnn,
     examine,
-    facts,
     failing,
     hosts,
     other,
     pools,
+    properties,
     states,
     visible,
 )
@@ -59,7 +46,7 @@ DOCKER_DESKTOP = System(0, wsl=True, container=True)
 
 
 def reported(name, driver, torch, cuda):
-    """As an environment report tells it."""
+    """A machine as an environment report describes it."""
     return {
         "source": Source("report"),
         "hosts": (Host("", driver),),
@@ -72,9 +59,10 @@ def ours_on_the_first(size):
     return {"processes": (Process("GPU0", 1, origin="this kernel", memory_bytes=size),)}
 
 
-# The code, its severity, words that it must say, what provokes it, and the healthy twin.
+# The code, its severity, a name, value or command that it must include, the changes that trigger
+# it, and the healthy twin.
 CASES = [
-    ("driver-fault", "error", "CUDA finds none", {**NO_CUDA, **visible(None)}, {}),
+    ("driver-fault", "error", "nvidia-smi -L", {**NO_CUDA, **visible(None)}, {}),
     (
         "no-driver",
         "error",
@@ -92,7 +80,7 @@ CASES = [
     (
         "no-driver",
         "error",
-        "Change runtime type",
+        "Colab",
         {"devices": (), **change("setup", hosted_on="Colab"), **failing(NVML=12, CUDA=None)},
         change("setup", hosted_on="Colab"),
     ),
@@ -122,14 +110,14 @@ CASES = [
         "fabric-not-ready",
         "error",
         "fabricmanager",
-        {**NO_CUDA, **failing(CUDA=802), **facts(fabric_state="in progress")},
-        facts(fabric_state="ready"),
+        {**NO_CUDA, **failing(CUDA=802), **properties(fabric_state="in progress")},
+        properties(fabric_state="ready"),
     ),
     ("gpu-lost", "error", "nvidia_uvm", {**NO_CUDA, **failing(CUDA=999)}, {}),
     (
         "gpu-lost",
         "error",
-        "Recreate the container",
+        "systemd",
         {**failing(NVML=999), **change("system", nodes_refused=True, container=True)},
         {},
     ),
@@ -171,21 +159,21 @@ CASES = [
     (
         "mixed-libraries",
         "warning",
-        "/cuda/lib chose it",
+        "export LD_LIBRARY_PATH=",
         {**cudnn((PIP, "9.19.0.56"), ("/cuda/lib", "9.1.0")), **change("setup", **SHADOW)},
         {**cudnn((PIP, "9.19.0.56")), **change("setup", **SHADOW)},
     ),
     (
         "mixed-libraries",
         "warning",
-        "older than the 9.19.0",
+        "9.19.0",
         cudnn(("/usr/lib", "9.1.0")),
         cudnn((PIP, "9.20.0"), ("/usr/lib", "8.9.7")),
     ),
     (
         "mixed-libraries",
         "error",
-        "import failed",
+        "/cuda/lib/libcudnn.so.9",
         {**change("setup", **SHADOW), "errors": (GpuError("mixed libraries"),)},
         change("setup", **SHADOW),
     ),
@@ -200,14 +188,14 @@ CASES = [
     (
         "fork-unsafe",
         "info",
-        "Fork unsafe since cell 3, which imported bitsandbytes",
+        "cell 3",
         states("driver initialised"),
         states("library mapped"),
     ),
     (
         "bad-fork",
         "error",
-        "since cell 3, which imported bitsandbytes",
+        "bitsandbytes",
         {**states("driver initialised"), "errors": (GpuError("bad fork"),)},
         states("driver initialised"),
     ),
@@ -248,14 +236,14 @@ CASES = [
     (
         "silent-worker",
         "warning",
-        "tcp://w: no answer",
+        "tcp://w",
         {"members": (HEALTHY,), "workers": (Worker("tcp://w", "box", problem="no answer"),)},
         {"members": (HEALTHY,), "workers": (Worker("tcp://w", "box"),)},
     ),
     (
         "odd-host",
         "warning",
-        "c has 535.1",
+        "535.1",
         hosts("580.1", "580.1", "535.1"),
         hosts("580.1", "580.1"),
     ),
@@ -269,21 +257,21 @@ CASES = [
     (
         "no-kernel-image",
         "error",
-        "only a workaround",
+        "gfx1031",
         other(ROCM, replace(RADEON, compute_capability="gfx1031")),
         other(ROCM, RADEON),
     ),
     (
         "no-kernel-image",
         "warning",
-        "That is bmg",
+        "bmg",
         {**other(XPU, ARC), "properties": (Property("XPU0", "", "device_id", "", 0xE20B),)},
         {**other(XPU, ARC), "properties": (Property("XPU0", "", "device_id", "", 0x56A0),)},
     ),
     (
         "selector-invalid",
         "error",
-        "Quotes are part",
+        "`%env`",
         other(XPU, ZE_AFFINITY_MASK='"0"'),
         other(XPU, ARC, ZE_AFFINITY_MASK="0.1,1"),
     ),
@@ -297,14 +285,14 @@ CASES = [
     (
         "selector-invalid",
         "error",
-        "No AMD GPU is seen",
+        "pop('HIP_VISIBLE_DEVICES'",
         other(ROCM, HIP_VISIBLE_DEVICES="4"),
         other(ROCM, RADEON, HIP_VISIBLE_DEVICES="0"),
     ),
     (
         "selector-late",
         "error",
-        "Restart",
+        "ZE_AFFINITY_MASK",
         {
             **other(XPU, ARC),
             **change("setup", selectors=(Selector("ZE_AFFINITY_MASK", "1", True),)),
@@ -314,7 +302,7 @@ CASES = [
     (
         "gfx-override",
         "info",
-        "workaround",
+        "11.0.0",
         {**other(ROCM, RADEON, HSA_OVERRIDE_GFX_VERSION="11.0.0"), "unavailable": ()},
         other(ROCM, RADEON),
     ),
@@ -346,7 +334,7 @@ CASES = [
     (
         "selector-invalid",
         "warning",
-        "under this CUDA_VISIBLE_DEVICES",
+        "pop('CUDA_VISIBLE_DEVICES'",
         other(ROCM, CUDA_VISIBLE_DEVICES=""),
         other(ROCM, RADEON, CUDA_VISIBLE_DEVICES="'", HIP_VISIBLE_DEVICES="0"),
     ),
@@ -360,14 +348,14 @@ CASES = [
     (
         "driver-fault",
         "error",
-        "Update Docker Desktop",
+        "Docker Desktop",
         {"system": DOCKER_DESKTOP, **NO_CUDA, **failing(CUDA=500)},
         {"system": DOCKER_DESKTOP},
     ),
     (
         "no-kernel-image",
         "warning",
-        "compute capability 8.7",
+        "8.7",
         change("devices", compute_capability="8.7"),
         {
             **change("devices", compute_capability="8.7"),
@@ -398,7 +386,7 @@ CASES = [
     (
         "stray-context",
         "warning",
-        "If nothing of yours needs GPU0",
+        "GPU0",
         {**ACTIVE, **pools(("GPU1", "torch", 9)), **ours_on_the_first(GIB // 2)},
         {**ACTIVE, **pools(("GPU1", "torch", 9)), **ours_on_the_first(5 * GIB)},
     ),
@@ -412,7 +400,7 @@ CASES = [
     (
         "fork-unsafe",
         "info",
-        "no GPU is in use yet",
+        "spawn",
         states("driver initialised"),
         states("driver initialised", "context active"),
     ),
@@ -442,19 +430,14 @@ def test_dpctl_alone_is_no_reason_to_expect_an_intel_gpu(tmp_path):
 
 def test_every_code_is_tested_and_documented():
     source = "".join(path.read_text() for path in ROOT.glob("devexplorer/analysis/doctor/**/*.py"))
-    codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
+    codes = set(re.findall(r'(?:Finding|Advice)\(\s*"([a-z-]+)"', source)) - {"out-of-memory"}
     assert codes - {"device-mismatch"} == {case[0] for case in ALL_CASES}
     assert {advice.code for advice in ADVICE.values()} <= ERRORS.keys()
-    assert codes == set(
-        re.findall(
-            r"^\| `([a-z]+(?:-[a-z]+)*)` \| [ewi]",
-            (ROOT / "docs/troubleshooting.md").read_text(),
-            re.M,
-        )
-    )
+    manual = (ROOT / "docs/troubleshooting.md").read_text()
+    assert codes == set(re.findall(r"(?m)^\| `([a-z]+(?:-[a-z]+)*)` \| [ewi]", manual))
 
 
-def test_the_first_broken_layer_hides_its_consequences(tmp_path):
+def test_only_the_lowest_broken_layer_is_reported(tmp_path):
     consequences = {**change("frameworks", backend="cpu"), **visible("9"), **NO_CUDA}
     findings = examine({**consequences, **failing(CUDA=803, NVML=18)}, tmp_path)
     assert [finding.code for finding in findings] == ["driver-mismatch"]

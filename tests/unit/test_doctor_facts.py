@@ -1,4 +1,4 @@
-"""The doctor's facts, from made-up system files."""
+"""The doctor's data, read from made-up system files."""
 
 from devexplorer.query.common.libraries import libraries_among
 from devexplorer.query.nvml.system import read_system
@@ -37,7 +37,7 @@ def test_libraries_have_a_version_and_an_origin(tmp_path):
     ]
 
 
-def test_the_systems_facts(tmp_path):
+def test_the_system_is_read_from_its_files(tmp_path):
     files = {
         "proc/driver/nvidia/version": (
             "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.178.04  Release"

@@ -1,4 +1,4 @@
-"""The findings about the cards themselves."""
+"""The findings about GPU hardware."""
 
 import ast
 import re
@@ -10,16 +10,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import devexplorer as dx
 from devexplorer.analysis.doctor import hardware
-from devexplorer.model.records import (
-    Context,
-    Host,
-    Link,
-    Process,
-    Property,
-)
-from devexplorer.model.setup import (
-    Probe,
-)
+from devexplorer.model.records import Context, Host, Link, Process, Property
+from devexplorer.model.setup import Probe
 from devexplorer.model.unavailable import Unavailable
 from devexplorer.model.work import Transfer
 from tests.support.machines import (
@@ -29,9 +21,9 @@ from tests.support.machines import (
     HEALTHY,
     change,
     check_case,
-    facts,
     load,
     pcie,
+    properties,
 )
 
 IDLE = load(utilization_percent=0)
@@ -39,33 +31,33 @@ RESTING = load(utilization_percent=0, memory_used_bytes=0)
 A100 = "NVIDIA A100-SXM4-80GB"
 
 
-def cards(name, **columns):
-    """Cards of one model, with a value of each property for each."""
+def gpus(name, **columns):
+    """GPUs of one model. Each keyword lists a property's value for each GPU."""
     count = len(next(iter(columns.values())))
     devices = tuple(
         replace(GPUS[0], id=f"GPU{n}", label=f"GPU{n}", smi_index=n, ordinal=n, name=name)
         for n in range(count)
     )
-    properties = tuple(
+    values = tuple(
         Property(device.id, "", column, "NVML", value)
-        for column, values in columns.items()
-        for device, value in zip(devices, values, strict=True)
+        for column, each in columns.items()
+        for device, value in zip(devices, each, strict=True)
     )
-    return {"devices": devices, "properties": properties}
+    return {"devices": devices, "properties": values}
 
 
 def nvlinks(name, *active, **more):
-    return {**cards(name, nvlinks_active=active, **more), "hosts": (Host("box"),)}
+    return {**gpus(name, nvlinks_active=active, **more), "hosts": (Host("box"),)}
 
 
 def lanes(name, *widths):
-    return cards(name, pcie_width=widths, pcie_max_width=[16] * len(widths))
+    return gpus(name, pcie_width=widths, pcie_max_width=[16] * len(widths))
 
 
 def switched(*counts):
     pairs = [(a, b) for a in range(len(counts)) for b in range(len(counts)) if a != b]
     links = (Link(f"GPU{a}", f"GPU{b}", f"NV{min(counts[a], counts[b])}") for a, b in pairs)
-    return {**cards(None, pcie_replays=counts), "links": tuple(links)}
+    return {**gpus(None, pcie_replays=counts), "links": tuple(links)}
 
 
 def copies(direct, advertised=True):
@@ -88,33 +80,35 @@ def holding(size, kind="compute"):
     return {**IDLE, "processes": (Process("GPU0", 9, kind, memory_bytes=size),)}
 
 
-# The code, its severity, words that it must say, what provokes it, and the healthy twin.
+# The columns are as in test_doctor.py.
 CASES = [
     ("gpu-lost", "error", "Xid 79", {"unavailable": (Unavailable("device", "lost", "GPU1"),)}, {}),
     (
         "gpu-lost",
         "error",
-        "utilisation, temperature and power cannot be read",
+        "utilization, temperature and power",
         unreadable("utilization_percent", "temperature_celsius", "power_watts"),
         unreadable("fan_speed_percent", "power_watts"),
     ),
-    ("unlisted-memory", "warning", "60.0 GiB of GPU0", holding(10 * GIB), holding(69 * GIB)),
+    ("unlisted-memory", "warning", "60.0 GiB", holding(10 * GIB), holding(69 * GIB)),
     (
         "nvlink-down",
         "warning",
-        "GPU1 has 2 of its 12",
+        "2 of its 12",
         nvlinks(A100, 12, 10),
         nvlinks(A100, 12, 12),
     ),
-    ("slow-peers", "warning", "GPU0 to GPU1: 2.50 GB/s, against 20.0", copies(2.5), copies(17.0)),
+    ("slow-peers", "warning", "GPU0 to GPU1: 2.50 GB/s", copies(2.5), copies(17.0)),
     (
         "ecc-errors",
         "info",
-        "no result was harmed",
-        facts(row_remap_pending=True, ecc_uncorrected_errors=0, ecc_lifetime_uncorrected_errors=0),
-        facts(row_remap_pending=False),
+        "--gpu-reset -i 0",
+        properties(
+            row_remap_pending=True, ecc_uncorrected_errors=0, ecc_lifetime_uncorrected_errors=0
+        ),
+        properties(row_remap_pending=False),
     ),
-    ("ecc-errors", "warning", "A repair waits", facts(row_remap_pending=True), {}),
+    ("ecc-errors", "warning", "row remapping", properties(row_remap_pending=True), {}),
     (
         "device-busy",
         "warning",
@@ -132,7 +126,7 @@ CASES = [
     (
         "pcie-degraded",
         "warning",
-        "Gen1 x16 under load",
+        "Gen1 x16",
         pcie(1, 16),
         {**pcie(1, 16), **RESTING},
     ),
@@ -147,14 +141,14 @@ CASES = [
         "ecc-errors",
         "error",
         "--gpu-reset -i 0",
-        facts(ecc_uncorrected_errors=2),
-        facts(ecc_corrected_errors=5, ecc_lifetime_uncorrected_errors=1),
+        properties(ecc_uncorrected_errors=2),
+        properties(ecc_corrected_errors=5, ecc_lifetime_uncorrected_errors=1),
     ),
-    ("unified-memory", "info", "frees nothing", change("devices", unified_memory=True), {}),
+    ("unified-memory", "info", "drop_caches", change("devices", unified_memory=True), {}),
     (
         "no-fabric-handles",
         "info",
-        "no IMEX channel",
+        "cuMemCreate",
         {"probes": (Probe("GPU0", "fabric handle", "failed", "cuMemCreate"),)},
         {"probes": (Probe("GPU0", "fabric handle", "passed"),)},
     ),
@@ -180,6 +174,12 @@ def test_a_finding_and_its_healthy_twin(case, tmp_path):
     check_case(*case, tmp_path)
 
 
+@pytest.mark.parametrize(("outcome", "is_corrupt"), [("corrupt", True), ("timed out", False)])
+def test_only_a_corrupt_copy_is_called_corrupt(outcome, is_corrupt):
+    (finding,) = judged({"transfers": (Transfer("peer access on", outcome, "GPU0", "GPU1", True),)})
+    assert ("corrupt" in finding.summary, finding.severity == "error") == (is_corrupt, is_corrupt)
+
+
 def judged(changes):
     machine = replace(HEALTHY, **changes)
     return [finding for rule in hardware.RULES for finding in rule(machine)]
@@ -187,9 +187,9 @@ def judged(changes):
 
 DESKTOP = Property("GPU0", "", "performance_state", "NVML", "P8")
 SITUATIONS = {
-    "a cloud card on 8 lanes": (lanes("Tesla T4", 8), None),
-    "two cards that share 16 lanes": (lanes("NVIDIA GeForce RTX 3090", 16, 8), None),
-    "one card of a server on 8 lanes": (lanes(A100, 16, 16, 8, 16), "warning"),
+    "a cloud GPU on 8 lanes": (lanes("Tesla T4", 8), None),
+    "two GPUs that share 16 lanes": (lanes("NVIDIA GeForce RTX 3090", 16, 8), None),
+    "one GPU of a server on 8 lanes": (lanes(A100, 16, 16, 8, 16), "warning"),
     "a rig of risers": (lanes("GeForce GTX 1070", 1, 1), "info"),
     "GB10's unused link": (lanes("NVIDIA GB10", 1), None),
     "a resting desktop": ({"properties": (*pcie(1, 16)["properties"], DESKTOP)}, None),
@@ -210,14 +210,14 @@ SITUATIONS = {
     "Windows": ({**IDLE, **change("hosts", platform="Windows")}, None),
     "a process of unknown size": (holding(None), None),
     "a desktop's buffers": (holding(55 * GIB, "graphics"), None),
-    "a hidden kernel": ({**IDLE, "contexts": (Context("GPU0", "active"),)}, None),
+    "this process is hidden": ({**IDLE, "contexts": (Context("GPU0", "active"),)}, None),
     "no list": ({**IDLE, "unavailable": (Unavailable("processes", "no", "GPU0"),)}, None),
     "perhaps a container": ({**IDLE, "system": None}, "info"),
 }
 
 
 @pytest.mark.parametrize(("changes", "severity"), SITUATIONS.values(), ids=SITUATIONS)
-def test_what_is_so_by_design_is_no_alarm(changes, severity):
+def test_hardware_that_works_as_designed_is_not_reported(changes, severity):
     assert {finding.severity for finding in judged(changes)} == {severity} - {None}
 
 
@@ -240,8 +240,8 @@ def test_no_demo_has_a_hardware_fault(demo):
 )
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_each_fix_is_a_cell_for_its_own_platform(case, identity, platform):
-    sick = replace(HEALTHY, **case[3])
-    devices = tuple(replace(device, **identity) for device in sick.devices)
+    broken = replace(HEALTHY, **case[3])
+    devices = tuple(replace(device, **identity) for device in broken.devices)
     findings = judged({**case[3], "devices": devices, **change("hosts", platform=platform)})
     assert findings or (platform and case[0] == "unlisted-memory")
     for finding in findings:

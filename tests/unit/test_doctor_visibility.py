@@ -1,5 +1,6 @@
-"""The findings about which devices CUDA shows."""
+"""The findings about which GPUs CUDA can see."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -25,7 +26,7 @@ BY_LUCK = {
     "devices": (replace(GPUS[0], uuid=f"GPU-{ZERO_FIRST}"), replace(GPUS[1], ordinal=None)),
     **change("hosts", visible_devices=ZERO_FIRST, selected_uuids=(f"GPU-{ZERO_FIRST}",)),
 }
-# The code, its severity, words that it must say, what provokes it, and the healthy twin.
+# The columns are as in test_doctor.py.
 CASES = [
     (
         "outside-allocation",
@@ -46,7 +47,7 @@ CASES = [
     (
         "visible-devices-invalid",
         "warning",
-        "'7' names no device",
+        "'7'",
         visible("0,7,1", 0),
         visible("0,-1", 0),
     ),
@@ -60,7 +61,7 @@ CASES = [
     (
         "visible-devices-late",
         "error",
-        "since cell 3",
+        "cell 3",
         {**STARTED, **visible("1", 1), **states("driver initialised")},
         {**STARTED, **visible("0,1", 0, 1)},
     ),
@@ -68,7 +69,7 @@ CASES = [
     (
         "index-mismatch",
         "warning",
-        "cuda:0 is nvidia-smi's GPU1",
+        "GPU1",
         {**SECOND, **visible("0", 1)},
         {**SWAPPED, **visible("1,0", 1, 0)},
     ),
@@ -80,6 +81,11 @@ def test_a_finding_and_its_healthy_twin(case, tmp_path):
     check_case(*case, tmp_path)
 
 
+@pytest.mark.parametrize(("value", "needs_comma"), [("0 1", True), ("0,7", False)])
+def test_a_comma_is_suggested_only_where_one_is_missing(value, needs_comma, tmp_path):
+    assert ("comma" in examine(visible(value, 0), tmp_path)[0].evidence) == needs_comma
+
+
 def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
     fix = examine({**STARTED, **visible('"1"')}, tmp_path)[0].fix
     assert fix.endswith("%env CUDA_VISIBLE_DEVICES=1")
@@ -87,7 +93,7 @@ def test_the_fix_for_a_late_value_does_not_repeat_its_quotes(tmp_path):
 
 def test_a_uuid_that_is_read_as_a_number_names_both_gpus(tmp_path):
     (finding,) = examine({**ON_THE_FIRST, **visible(f"{ZERO_FIRST},7", 0)}, tmp_path)
-    assert "selects GPU0, not GPU1" in finding.evidence
+    assert re.findall(r"GPU\d", finding.evidence) == ["GPU0", "GPU1"]
 
 
 def test_the_fix_for_a_misread_uuid_keeps_hidden_what_follows_minus_one(tmp_path):
@@ -102,8 +108,8 @@ def test_the_fix_for_a_late_uuid_adds_its_prefix(tmp_path):
     assert late.fix.endswith(f"%env CUDA_VISIBLE_DEVICES=GPU-{ZERO_FIRST}")
 
 
-def test_a_cards_bare_uuid_may_select_its_own_slice(tmp_path):
-    card = replace(GPUS[0], uuid=f"GPU-{ZERO_FIRST}", ordinal=None)
+def test_a_gpus_bare_uuid_may_select_its_own_slice(tmp_path):
+    gpu = replace(GPUS[0], uuid=f"GPU-{ZERO_FIRST}", ordinal=None)
     piece = replace(GPUS[0], id="GPU0/0", label="GPU0/0", kind="mig", parent="GPU0")
-    findings = examine({"devices": (card, piece), **visible(ZERO_FIRST, 0)}, tmp_path)
+    findings = examine({"devices": (gpu, piece), **visible(ZERO_FIRST, 0)}, tmp_path)
     assert "visible-devices-invalid" not in [finding.code for finding in findings]

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import os
+import re
 import subprocess
 from dataclasses import replace
 from typing import get_args
@@ -105,11 +106,12 @@ def test_a_windows_error_gets_nothing_of_linux():
         ("13.0", ["6.1", "12.0"], None, None),
     ],
 )
-def test_the_wheel_fits_the_driver_and_every_card(cuda, capabilities, index, last_release):
-    cards = tuple(Device(each, each, compute_capability=each) for each in capabilities)
-    fix = as_cell(install(Machine(hosts=(Host("", cuda_version=cuda),), devices=cards), "torch"))
-    assert fix.endswith(f"/whl/{index}" if index else "build it from source.")
-    assert (f"ends at torch {last_release}" in fix) == ("ends at" in fix) == bool(last_release)
+def test_the_wheel_fits_the_driver_and_every_gpu(cuda, capabilities, index, last_release):
+    gpus = tuple(Device(each, each, compute_capability=each) for each in capabilities)
+    fix = as_cell(install(Machine(hosts=(Host("", cuda_version=cuda),), devices=gpus), "torch"))
+    assert re.findall(r"/whl/(\w+)$", fix) == ([index] if index else [])
+    assert re.findall(r"\b2(?:\.\d+)+", fix) == ([last_release] if last_release else [])
+    assert ("source" in fix) == (index is None)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_path_that_a_cell_would_expand_is_not_put_in_one(python):
     ("name", "dropped"),
     [("stubs", "/cuda/lib64/stubs"), ("cuda", "/usr/local/cuda-12.4/lib64:/opt/cuda/lib")],
 )
-def test_the_command_for_the_loaders_path_keeps_the_other_folders(name, dropped):
+def test_the_command_for_the_library_path_keeps_the_other_folders(name, dropped):
     script = as_script(fixes.without_folder(name), Machine())
     variables = os.environ | {"LD_LIBRARY_PATH": f"/a b:{dropped}:/envs/cuda12/lib"}
     shown = subprocess.check_output(

@@ -1,4 +1,4 @@
-"""People run a fix unread. So, over every finding, nothing that runs may lose their work."""
+"""People run a fix without reading it, so no runnable step of any finding may lose their work."""
 
 import ast
 import re
@@ -51,7 +51,7 @@ def harms(cell):
                 yield code
 
 
-def strays():
+def device_mismatches():
     for form in ("array", "weight", "layer", "fixed"):
         error = GpuError("device mismatch", strays=(Stray("x", "cpu", "cuda:0", form, 1),))
         yield Machine(errors=(error,))
@@ -78,7 +78,8 @@ def next_steps_of_a_release():
         yield next_step("\n".join(what_remains(machine, keepers, group, may_delete=True)))
 
 
-MACHINES = [*(state for state, *_ in test_out_of_memory.CASES.values()), *strays(), *clusters()]
+OUT_OF_MEMORY = [state for state, *_ in test_out_of_memory.CASES.values()]
+MACHINES = [*OUT_OF_MEMORY, *device_mismatches(), *clusters()]
 FINDINGS = [*test_fixes.FINDINGS, *((m, finding) for m in MACHINES for finding in examine(m))]
 
 

@@ -1,4 +1,4 @@
-"""What a driver's version and a card's name imply."""
+"""What a driver version and a GPU's name imply."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from devexplorer.api.snapshot import machine_of
 from devexplorer.model.records import Device, Host
 
 
-def card(name, **fields):
+def gpu(name, **fields):
     return Device("GPU0", "GPU0", name=name, **fields)
 
 
@@ -26,7 +26,7 @@ def card(name, **fields):
         (None, ()),
     ],
 )
-def test_a_drivers_branch_tells_its_cuda(driver, cuda):
+def test_the_cuda_version_is_inferred_from_the_driver_branch(driver, cuda):
     assert driver_cuda_version(Host("", driver)) == cuda
 
 
@@ -57,17 +57,17 @@ def test_a_drivers_branch_tells_its_cuda(driver, cuda):
         (None, ()),
     ],
 )
-def test_a_cards_name_tells_its_capability(name, capability):
-    assert capability_of(card(name)) == capability
+def test_the_capability_is_inferred_from_the_name(name, capability):
+    assert capability_of(gpu(name)) == capability
 
 
 def test_what_is_reported_comes_first():
     assert driver_cuda_version(Host("", "470.82.01", "12.2")) == (12, 2)
-    assert capability_of(card("Tesla T4", compute_capability="8.0")) == (8, 0)
-    assert capability_of(card("AMD A10", backend="rocm", compute_capability="gfx90a")) == ()
+    assert capability_of(gpu("Tesla T4", compute_capability="8.0")) == (8, 0)
+    assert capability_of(gpu("AMD A10", backend="rocm", compute_capability="gfx90a")) == ()
 
 
 @pytest.mark.parametrize("demo", ["h100", "dgx1-v100", "pcie-mig"])
 def test_the_names_agree_with_the_demos(demo):
     for device in machine_of(dx.demo(demo)).devices:
-        assert capability_of(card(device.name)) == numbers(device.compute_capability)
+        assert capability_of(gpu(device.name)) == numbers(device.compute_capability)

@@ -1,4 +1,4 @@
-"""Which failures show that a card has stopped answering."""
+"""Which failures show that a GPU has stopped responding."""
 
 from dataclasses import replace
 
@@ -9,16 +9,16 @@ from devexplorer.model.missing import Cause
 from devexplorer.model.records import Device, Machine, Telemetry
 from devexplorer.model.unavailable import Unavailable
 
-READINGS = {"utilization_percent": 0, "temperature_celsius": 40, "power_watts": 70.0}
+VALUES = {"utilization_percent": 0, "temperature_celsius": 40, "power_watts": 70.0}
 
 
 def failing(*fields, code=999):
-    telemetry = Telemetry(**{name: v for name, v in READINGS.items() if name not in fields})
+    telemetry = Telemetry(**{name: v for name, v in VALUES.items() if name not in fields})
     return Machine(
         devices=(
             Device("GPU0", "GPU0", telemetry=telemetry),
             Device("GPU0/0", "GPU0/0", kind="mig", parent="GPU0"),
-            Device("GPU1", "GPU1", telemetry=Telemetry(**READINGS)),
+            Device("GPU1", "GPU1", telemetry=Telemetry(**VALUES)),
         ),
         unavailable=tuple(Unavailable(name, "it failed", "GPU0", code) for name in fields),
     )
@@ -28,21 +28,22 @@ def verdicts(machine):
     return [why_unresponsive(machine, device) for device in machine.devices]
 
 
-def test_a_card_whose_readings_all_fail_is_lost_with_its_slices():
-    why = "its utilisation, temperature and power cannot be read (it failed)"
-    assert verdicts(failing(*READINGS)) == [why, why, None]
+def test_a_gpu_whose_queries_all_fail_is_lost_with_its_slices():
+    gpu, its_slice, other = verdicts(failing(*VALUES))
+    assert all(word in gpu for word in ("utilization", "temperature", "power", "it failed"))
+    assert (its_slice, other) == (gpu, None)
 
 
-@pytest.mark.parametrize("field", [*READINGS, "fan_speed_percent"])
-def test_one_failed_reading_is_no_lost_card(field):
+@pytest.mark.parametrize("field", [*VALUES, "fan_speed_percent"])
+def test_one_failed_query_does_not_mean_a_lost_gpu(field):
     assert verdicts(failing(field, "fan_speed_percent")) == [None] * 3
 
 
-def test_readings_that_a_card_lacks_are_no_lost_card():
-    assert verdicts(failing(*READINGS, code=3)) == [None] * 3
+def test_unsupported_queries_do_not_mean_a_lost_gpu():
+    assert verdicts(failing(*VALUES, code=3)) == [None] * 3
 
 
-def test_the_neighbour_of_a_lost_card_is_not_lost():
+def test_the_neighbor_of_a_lost_gpu_is_not_lost():
     gaps = (
         Unavailable("power_watts", "it is lost", "GPU0", cause=Cause.GPU_LOST),
         Unavailable("link to GPU0", "it is lost", "GPU1", cause=Cause.GPU_LOST, topic="link"),

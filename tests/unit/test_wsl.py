@@ -1,4 +1,4 @@
-"""Whether a kernel under WSL is in a container."""
+"""Whether a process under WSL is in a container."""
 
 import pytest
 
@@ -22,5 +22,5 @@ def test_a_pid_namespace_alone_is_no_container_there(files, container, tmp_path,
     for name in (release, *files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("5.15-microsoft-standard-WSL2" * (name == release))
-    facts = system.read_system(tmp_path)
-    assert (facts.wsl, facts.container) == (True, container)
+    found = system.read_system(tmp_path)
+    assert (found.wsl, found.container) == (True, container)

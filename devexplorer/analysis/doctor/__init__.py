@@ -1,4 +1,4 @@
-"""Pure rules on a machine's facts, so that they judge a colleague's file as they do this kernel."""
+"""The doctor's rules. They read only records, so they work the same on a saved file as live."""
 
 from dataclasses import replace
 
@@ -21,14 +21,14 @@ from devexplorer.model.units import some
 
 
 def examine(machine: Machine) -> list[Finding]:
-    """Every finding, worst first. Among equals, an error's comes first, then the lowest layer."""
+    """All findings, worst first. On a tie, those for errors come first, then the driver's."""
     if machine.members:
         return _worst_first(_examine_cluster(machine))
     return _worst_first(with_errors(machine, _worst_first(_examine_host(machine))))
 
 
 def symptoms(machine: Machine) -> object:
-    """What a tick can change that makes or ends a finding. Examining costs as much as a tick."""
+    """The values that a refresh can change and that affect findings. Cheaper than `examine`."""
     slowed = [hardware.harmful_throttles(device) for device in machine.devices]
     return machine.unavailable, slowed, [process.pid for process in machine.processes]
 
@@ -43,7 +43,7 @@ def _worst_first(findings: list[Finding]) -> list[Finding]:
 
 
 def _examine_cluster(machine: Machine) -> list[Finding]:
-    """The findings, with one that many hosts share given once. A head node needs no GPU."""
+    """A finding that several hosts share is reported once. A head node needs no GPU."""
     hosts: dict[Finding, list[str]] = {}
     for host in machine.members:
         needs_driver = host.errors or (host.system and host.system.pci_gpus)
@@ -61,10 +61,10 @@ def _examine_host(machine: Machine) -> list[Finding]:
     cuda = machine.nvidia_only()
     low = [finding for rule in driver.RULES for finding in rule(cuda)]
     if machine.other_devices() and not (machine.system and machine.system.pci_gpus):
-        low = [finding for finding in low if finding.code != "no-driver"]  # none is wanted
+        low = [finding for finding in low if finding.code != "no-driver"]  # no driver is needed
     errors = [finding for finding in low if finding.severity == "error"]
     findings, rules = errors[:1] or low, (*process.RULES, *hardware.RULES)
-    if not errors and (None, CUDA) not in cuda.reasons():  # or they would tell consequences
+    if not errors and (None, CUDA) not in cuda.reasons():  # or these would only repeat it
         rules = (*visibility.RULES, *builds.RULES, *rules)
     later = [finding for rule in rules for finding in rule(cuda)]
     return [*out_of_memory(machine), *findings, *others, *later]

@@ -13,7 +13,7 @@ _PROCESS_LISTS = {AMD: "rocm-smi --showpids", INTEL: "xpu-smi ps"}
 
 
 def quoted(machine: Machine, word: str) -> str:
-    """One word of a command, for the machine's own shell."""
+    """Quotes one word of a command for the machine's shell."""
     if machine.is_windows() and not re.fullmatch(r"[\w:.\\/-]+", word):
         return "'" + printable(word).replace("'", "''") + "'"
     return word if machine.is_windows() else shlex.quote(printable(word))
@@ -26,12 +26,12 @@ def set_library_path(entries: Iterable[str]) -> Terminal:
 
 
 def list_processes(vendor: str) -> Shell:
-    """Shows the processes on that vendor's GPUs."""
+    """The command that lists the processes on that vendor's GPUs."""
     return Shell(_PROCESS_LISTS.get(vendor, "nvidia-smi"))
 
 
 def system_log(machine: Machine, pattern: str = "nvrm|xid") -> Terminal:
-    """Shows what the driver wrote to the system's log."""
+    """The command that shows the driver's messages in the system log."""
     if machine.is_windows():
         return Terminal("Get-WinEvent -ProviderName nvlddmkm -MaxEvents 20")
     return Terminal(f"sudo dmesg | grep -iE '{pattern}'")

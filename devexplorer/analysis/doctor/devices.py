@@ -1,4 +1,4 @@
-"""How the rules about hardware read a card's facts, and name it in words and in commands."""
+"""Helpers that read a GPU's properties, and identify the GPU in messages and commands."""
 
 from devexplorer.model.identity import pci_address
 from devexplorer.model.records import Device, Machine
@@ -14,20 +14,19 @@ def named(device: Device) -> str:
 
 
 def twins(machine: Machine, device: Device) -> list[Device]:
-    """The other cards of its model."""
+    """The other GPUs of the same model."""
     return [
         d for d in machine.devices if d.name == device.name and d is not device and not d.parent
     ]
 
 
 def smi_id(device: Device) -> str | None:
-    """What nvidia-smi's `-i` takes for a card. It is never text as a file gave it."""
+    """The value for nvidia-smi's `-i`. It is never raw text from a file, which could be unsafe."""
     if device.smi_index is not None:
         return str(device.smi_index)
     return pci_address(device.pci_bus_id or "")
 
 
 def smi_command(device: Device, arguments: str) -> str:
-    """A query about one card, or about all if nothing identifies it."""
-    card = smi_id(device)
-    return f"nvidia-smi {arguments}" + (f" -i {card}" if card else "")
+    """An nvidia-smi command for this GPU, or for all GPUs if this one cannot be identified."""
+    return f"nvidia-smi {arguments}" + (f" -i {gpu}" if (gpu := smi_id(device)) else "")

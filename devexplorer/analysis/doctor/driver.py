@@ -1,41 +1,29 @@
-"""The lowest layer: is there a driver, and does it start? Only the first error here is told."""
+"""Is there an NVIDIA driver, and does it start? Only the first error found here is reported."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.commands import set_library_path, system_log
-from devexplorer.analysis.doctor.finding import Finding, Rule
-from devexplorer.analysis.steps import (
-    Fix,
-    Magic,
-    Note,
-    Restart,
-    Shell,
-    Terminal,
-)
+from devexplorer.analysis.doctor.commands import system_log
+from devexplorer.analysis.doctor.errors.advice import ADVICE
+from devexplorer.analysis.doctor.finding import Finding, Rule, Severity
+from devexplorer.analysis.steps import Fix, Magic, Note, Restart, Shell, Terminal
+from devexplorer.model.gpu_errors import GpuError, Symptom
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine
 from devexplorer.model.setup import Library, Setup, System
 from devexplorer.model.unavailable import CUDA, NVML
 
 _NVML_NOT_LOADED, _NVML_NOT_FOUND, _NVML_MISMATCH = 9, 12, 18
-_STUB, _NO_DEVICE, _FABRIC_NOT_READY, _MISMATCH, _COMPAT_REFUSED, _UNKNOWN = (
-    34,
-    100,
-    802,
-    803,
-    804,
-    999,
-)
-_SYMBOL_NOT_FOUND = 500
+_STUB, _NO_DEVICE, _SYMBOL_NOT_FOUND, _FABRIC_NOT_READY = 34, 100, 500, 802
+_MISMATCH, _COMPAT_REFUSED, _UNKNOWN = 803, 804, 999
 _DEMO = Magic("demo h100")
 _HOSTED_FIXES: dict[str, Fix] = {
     "Colab": [
-        Restart(
-            "In the menu: Runtime > Change runtime type > a GPU. Your PC's own driver is not used."
-        )
+        Restart("Choose a GPU in the menu, under Runtime > Change runtime type."),
+        Note("Colab does not use your own computer's GPU or driver."),
     ],
-    "Kaggle": [Restart("In the menu: Settings > Accelerator > a GPU.")],
+    "Kaggle": [Restart("Choose a GPU in the menu, under Settings > Accelerator.")],
     "Binder": [Note("Binder has no GPUs. Try a demo instead:"), _DEMO],
 }
 _WSL_DRIVER = "/usr/lib/wsl/"
@@ -51,54 +39,38 @@ def _reasons(machine: Machine) -> str:
     return "".join(f"{failure.field}: {failure.reason}. " for failure in failures)
 
 
+def _like_error(machine: Machine, symptom: Symptom, evidence: str = "") -> Finding:
+    """The finding that an error message with this symptom gets, with the driver's own evidence."""
+    return ADVICE[symptom].finding(machine, GpuError(symptom), _reasons(machine) + evidence)
+
+
 def _libcuda(machine: Machine) -> Library | None:
     return next((file for file in machine.driver_files if file.name == "libcuda"), None)
 
 
-def _off_the_path(machine: Machine, file: Library) -> Fix:
-    folder = file.path.rpartition("/")[0]
-    kept = [
-        entry
-        for entry in (machine.setup or Setup()).startup_library_path
-        if entry.rstrip("/") != folder
-    ]
-    return [
-        Note(
-            f"Take {folder!r} off the loader's path where Jupyter is started; in a cell it has no"
-            " effect."
-        ),
-        set_library_path(kept),
-    ]
-
-
 def stub_driver(machine: Machine) -> Iterator[Finding]:
     file = _libcuda(machine)
-    if _code(machine, CUDA) == _STUB or (file and "/stubs/" in file.path):
-        yield Finding(
-            "stub-driver",
-            "error",
-            "libcuda is the toolkit's stub, which is only for linking",
-            f"{_reasons(machine)}The loader chose {file.path if file else 'a stub'}.",
-            _off_the_path(machine, file) if file else fixes.without_folder("stubs"),
-            needs_restart=True,
-        )
+    if file and (_code(machine, CUDA) == _STUB or "/stubs/" in file.path):
+        finding = _like_error(machine, "stub", f"The file is `{file.path}`.")
+        yield replace(finding, steps=fixes.without_folders_of(machine, [file.path]))
+    elif _code(machine, CUDA) == _STUB:
+        yield _like_error(machine, "stub")
 
 
 def shadowed_driver(machine: Machine) -> Iterator[Finding]:
     file = _libcuda(machine)
-    sees_none = all(d.ordinal is None for d in machine.devices)
-    unrestricted = all(host.visible_devices is None for host in machine.hosts)
-    is_linuxs = file is not None and _WSL_DRIVER not in file.path
-    system = machine.system or System()  # a container is given WSL's driver under another path
-    if system.wsl and not system.container and file and is_linuxs and sees_none and unrestricted:
+    system = machine.system or System()  # a container gets WSL's driver under another path
+    if not (system.wsl and file) or system.container or _WSL_DRIVER in file.path:
+        return
+    sees_no_gpu = all(device.ordinal is None for device in machine.devices)
+    if sees_no_gpu and all(host.visible_devices is None for host in machine.hosts):
         yield Finding(
             "shadowed-driver",
             "error",
-            "A Linux driver hides WSL's own",
-            f"The loader chose {file.path}, but under WSL only the driver in {_WSL_DRIVER}lib"
-            " works.",
+            "A Linux NVIDIA driver was loaded instead of the WSL driver",
+            f"`{file.path}` was loaded, but only the driver in `{_WSL_DRIVER}lib` works under WSL.",
             [
-                Note("Where Jupyter is started (or remove the Linux driver package):"),
+                Note("Uninstall the Linux driver package, or run this before you start Jupyter:"),
                 Terminal(f"export LD_LIBRARY_PATH={_WSL_DRIVER}lib:$LD_LIBRARY_PATH"),
             ],
             needs_restart=True,
@@ -113,20 +85,20 @@ def driver_mismatch(machine: Machine) -> Iterator[Finding]:
     ]
     if not (cuda_refuses or replaced or _code(machine, NVML) == _NVML_MISMATCH):
         return
-    evidence = _reasons(machine) + (f"The kernel module is {module}. " if module else "")
-    evidence += "".join(f"{lib.name} is {lib.path}. " for lib in machine.driver_files)
-    evidence += "".join(f"{lib.path} was deleted while in use. " for lib in replaced)
+    evidence = _reasons(machine) + (f"The loaded kernel module is {module}. " if module else "")
+    evidence += "".join(f"{lib.name} is `{lib.path}`. " for lib in machine.driver_files)
+    evidence += "".join(f"`{lib.path}` was deleted while in use. " for lib in replaced)
     compat = file is not None and "compat" in file.path and cuda_refuses
     yield Finding(
         "driver-mismatch",
         "error" if _reasons(machine) else "warning",
-        (
-            "A compatibility libcuda does not fit this driver"
-            if compat
-            else "The driver was upgraded while the old one is still loaded"
-        ),
+        "The CUDA forward compatibility library does not work with this driver"
+        if compat
+        else "The NVIDIA driver was upgraded, but the old version is still running",
         evidence.strip(),
-        _off_the_path(machine, file) if file and compat else fixes.reboot(machine),
+        fixes.without_folders_of(machine, [file.path])
+        if file and compat
+        else fixes.reboot(machine),
         needs_restart=True,
         needs_admin=not compat,
     )
@@ -136,15 +108,14 @@ def revoked_access(machine: Machine) -> Iterator[Finding]:
     system = machine.system or System()
     revoked = system.container and _code(machine, NVML) == _UNKNOWN
     if revoked or (system.nodes_refused and _reasons(machine)):
-        in_container = "Recreate the container: a systemd reload on the host revokes its devices."
         yield Finding(
             "gpu-lost",
             "error",
-            "Access to the GPUs is refused",
-            _reasons(machine) + system.nodes_refused * "Opening /dev/nvidiactl is refused.",
-            [Restart(in_container)]
+            "This process is not allowed to access the GPUs",
+            _reasons(machine) + system.nodes_refused * "Opening `/dev/nvidiactl` was denied.",
+            [Restart("Recreate the container. It loses its GPUs when the host reloads systemd.")]
             if system.container
-            else [Note("Join the group that owns them:"), Shell("ls -l /dev/nvidia*")],
+            else [Note("Join the user group that owns these files:"), Shell("ls -l /dev/nvidia*")],
             needs_restart=True,
             needs_admin=True,
         )
@@ -155,7 +126,7 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
     if cuda is None or machine.devices or nvml not in (_NVML_NOT_FOUND, _NVML_NOT_LOADED, None):
         return
     if (nvml is None and machine.failure_of(NVML)) or cuda.code not in (None, _NO_DEVICE):
-        return  # a hang or another failure, which has a rule of its own
+        return  # a hang or another failure, which has its own rule
     system, hosted_on = machine.system or System(), (machine.setup or Setup()).hosted_on
     admin = True
     fix: Fix
@@ -163,49 +134,42 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
         summary, admin = f"This {hosted_on} runtime has no GPU", False
         fix = _HOSTED_FIXES[hosted_on]
     elif machine.is_windows():
-        summary, fix = "No NVIDIA driver can be found here", fixes.WINDOWS_DRIVER
+        summary, fix = "No NVIDIA driver was found", fixes.WINDOWS_DRIVER
     elif system.container and (system.wsl or system.kernel_module):
         summary = "This container was started without GPUs"
-        fix = [Restart("Start it with --gpus all.")]
+        fix = [Restart("Start the container with `--gpus all`.")]
     elif system.wsl:
-        summary = "WSL finds no driver"
-        fix = [Note("Install NVIDIA's driver on Windows, not inside WSL.")]
+        summary = "No NVIDIA driver was found under WSL"
+        fix = [Note("Install the NVIDIA driver on Windows, not inside WSL.")]
     elif system.pci_gpus == 0:
         summary, admin = "This machine has no NVIDIA GPU", False
-        fix = [Note("Run the kernel on a machine with one, or try a demo:"), _DEMO]
+        fix = [Note("Use a machine that has an NVIDIA GPU, or try a demo:"), _DEMO]
     elif system.pci_gpus is None and not system.kernel_module and not system.container:
-        summary, admin = "No NVIDIA driver can be found here", False
-        fix = [
-            Note(
-                "devexplorer reads GPUs on Linux and Windows. Elsewhere, open a saved snapshot or a"
-                " demo:"
-            ),
-            _DEMO,
-        ]
+        summary, admin = "No NVIDIA driver was found", False
+        fix = [Note("Reading GPUs needs Linux or Windows. Open a saved file, or a demo:"), _DEMO]
     elif system.container:
         summary = "The container's host has no NVIDIA driver loaded"
-        fix = [Restart("Install it on the host, then start the container with --gpus all.")]
+        fix = [Restart("Install the driver on the host. Start the container with `--gpus all`.")]
     elif system.kernel_module:
-        summary = "The driver's libraries are not on the loader's path"
-        fix = [Note("If this does not help, reinstall the driver."), Terminal("sudo ldconfig")]
+        summary = "The NVIDIA driver is loaded, but its libraries were not found"
+        fix = [Note("Run this, or else reinstall the driver:"), Terminal("sudo ldconfig")]
     elif nvml == _NVML_NOT_LOADED:
-        summary = "The driver's kernel module is not loaded"
+        summary = "The NVIDIA driver is installed, but its kernel module is not loaded"
         fix = [Terminal("sudo modprobe nvidia")]
     else:
         summary = "No NVIDIA driver is installed"
-        fix = [Note("On Ubuntu; then reboot."), Terminal("sudo ubuntu-drivers install")]
+        fix = [Note("On Ubuntu, run this and reboot:"), Terminal("sudo ubuntu-drivers install")]
     layers = {
         "NVIDIA GPUs on the PCI bus": system.pci_gpus,
-        "Kernel module": system.kernel_module or "none",
-        "Device nodes": {True: "present", False: "none", None: None}[system.device_nodes],
+        "Driver kernel module": system.kernel_module or "not loaded",
+        "Device files": {True: "present", False: "missing", None: None}[system.device_nodes],
     }
-    told = () if machine.is_windows() else layers.items()
-    facts = "".join(f"{name}: {value}. " for name, value in told if value is not None)
+    shown = () if machine.is_windows() else layers.items()
+    evidence = "".join(f"{name}: {value}. " for name, value in shown if value is not None)
     other_vendor = any(build.backend in ("rocm", "xpu") for build in machine.frameworks)
-    evidence = (facts + _reasons(machine)).strip()
-    yield Finding(
-        "no-driver", "info" if other_vendor else "error", summary, evidence, fix, True, admin
-    )
+    severity: Severity = "info" if other_vendor else "error"
+    evidence = (evidence + _reasons(machine)).strip()
+    yield Finding("no-driver", severity, summary, evidence, fix, True, admin)
 
 
 def fabric_not_ready(machine: Machine) -> Iterator[Finding]:
@@ -215,15 +179,9 @@ def fabric_not_ready(machine: Machine) -> Iterator[Finding]:
     ]
     refused = _code(machine, CUDA) == _FABRIC_NOT_READY
     if refused or unready:
-        yield Finding(
-            "fabric-not-ready",
-            "error" if refused else "warning",
-            fixes.FABRIC_SUMMARY,
-            _reasons(machine) + (f"Fabric state: {', '.join(unready)}." if unready else ""),
-            fixes.FABRIC_MANAGER,
-            needs_restart=True,
-            needs_admin=True,
-        )
+        evidence = f"Fabric state of {', '.join(unready)}." if unready else ""
+        finding = _like_error(machine, "fabric", evidence)
+        yield finding if refused else replace(finding, severity="warning")
 
 
 def broken_uvm(machine: Machine) -> Iterator[Finding]:
@@ -231,8 +189,9 @@ def broken_uvm(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "gpu-lost",
             "error",
-            "CUDA cannot start although the GPU answers, as happens after a suspend",
-            f"{_reasons(machine)}NVML works, so CUDA_VISIBLE_DEVICES is not the cause.",
+            "CUDA cannot start, although the GPU responds",
+            f"{_reasons(machine)}This often happens after the computer wakes from sleep."
+            " `CUDA_VISIBLE_DEVICES` is not the cause.",
             fixes.reload_driver(machine),
             needs_restart=True,
             needs_admin=True,
@@ -242,31 +201,23 @@ def broken_uvm(machine: Machine) -> Iterator[Finding]:
 def old_container_toolkit(machine: Machine) -> Iterator[Finding]:
     system = machine.system or System()
     if _code(machine, CUDA) == _SYMBOL_NOT_FOUND and system.wsl and system.container:
-        yield Finding(
-            "driver-fault",
-            "error",
-            fixes.OLD_TOOLKIT_SUMMARY,
-            f"{_reasons(machine)}In a container under WSL, that means a driver file is missing.",
-            fixes.NEWER_TOOLKIT,
-            needs_restart=True,
-            needs_admin=True,
-        )
+        yield _like_error(machine, "old container toolkit")
 
 
 def cuda_sees_nothing(machine: Machine) -> Iterator[Finding]:
     unrestricted = any(h.visible_devices is None and h.selected_uuids == () for h in machine.hosts)
     if unrestricted and machine.devices:
-        sliced = [d.label for d in machine.devices if machine.value(d.id, "mig_enabled")]
+        mig = ", ".join(d.label for d in machine.devices if machine.value(d.id, "mig_enabled"))
         yield Finding(
             "driver-fault",
             "error",
-            "NVML lists GPUs, but CUDA finds none",
-            "CUDA_VISIBLE_DEVICES is not set, so it is not the cause."
-            + (f" MIG is on for {', '.join(sliced)}, where CUDA needs a slice." if sliced else ""),
+            "The driver lists GPUs, but CUDA finds none",
+            "`CUDA_VISIBLE_DEVICES` is not set, so it is not the cause."
+            + (f" MIG is enabled on {mig}, so CUDA needs a MIG slice there." if mig else ""),
             fixes.reboot(machine)
             if machine.is_windows()
             else [
-                Note("For the administrator: is a slice or /dev/nvidia-uvm missing?"),
+                Note("Ask an administrator whether a MIG slice or /dev/nvidia-uvm is missing:"),
                 Shell("nvidia-smi -L; ls -l /dev/nvidia*"),
             ],
             needs_admin=True,
@@ -280,10 +231,10 @@ def other_failure(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "driver-fault",
             "error" if cuda and (cuda.code or cuda.cause is Cause.CRASHED) else "warning",
-            "CUDA has not started" if cuda else "Part of the driver does not answer",
+            "CUDA has not started" if cuda else "Part of the NVIDIA driver is not responding",
             _reasons(machine).strip() or f"{stuck[0]}.",
             [
-                Note("Ask again in a moment. If it stays, the system's log may say why:"),
+                Note("Run the doctor again in a moment. If nothing changes, check the system log:"),
                 system_log(machine),
             ],
         )

@@ -10,16 +10,16 @@ from devexplorer.model.states import CONTEXT_BROKEN
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+QUOTES_NOTE = "Quotes and brackets become part of the value, because `%env` does not remove them."
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One thing that is wrong, with its evidence and its fix.
+    """One problem, with the evidence for it and its fix. docs/troubleshooting.md lists the codes.
 
-    `fix` is a cell that is safe to run: whatever could lose work, or is your choice, is a comment
-    in it. docs/troubleshooting.md lists the codes.
-    A finding about a slow cell also has its `file` and `line`, and the `seconds` that it could
-    save at most.
+    `fix` is a notebook cell that is safe to run. Any step that could lose work, or that is your
+    decision, is only a comment. A finding about a slow cell also has a `file`, a `line`, and the
+    most `seconds` that the fix could save.
 
     >>> finding = dx.doctor(dx.demo("pcie-mig"))[0]
     >>> finding.code, finding.severity, finding.needs_restart
@@ -47,20 +47,17 @@ Rule = Callable[[Machine], Iterator[Finding]]
 
 
 def since(machine: Machine, state: str, *, with_imports: bool = True) -> str:
-    """When a state became true, as " since cell 3, which imported x"; empty if that is unknown."""
+    """When a state became true, as " since cell 3, which imported x". Empty if unknown."""
     found = next((s for s in machine.init_states if s.name == state and s.cell is not None), None)
     if found is None:
         return ""
-    imports = (
-        f", which imported {', '.join(found.imports)}" if found.imports and with_imports else ""
-    )
-    return f" since cell {found.cell}{imports}"
+    imports = ", ".join(found.imports) if with_imports else ""
+    return f" since cell {found.cell}" + (f", which imported {imports}" if imports else "")
 
 
 def earlier_launches(machine: Machine) -> str:
-    """A sentence on the cells before a broken context that may have caused it; or else nothing."""
+    """A sentence that says where else the cause of a broken context may be."""
     states = (state for state in machine.init_states if state.name == CONTEXT_BROKEN)
-    if not (cells := next((state.earlier_cells for state in states), ())):
-        return ""
-    named = ", ".join(f"cell {cell}" for cell in reversed(cells))
-    return f" GPU work runs later than its line, so it may also have been launched in {named}."
+    cells = next((state.earlier_cells for state in states), ())
+    where = "".join(f" or in cell {cell}" for cell in reversed(cells))
+    return f"GPU errors are reported late, so the cause may be on an earlier line{where}."

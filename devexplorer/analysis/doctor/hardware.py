@@ -1,4 +1,4 @@
-"""The cards themselves."""
+"""Rules about the GPU hardware."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,35 +9,30 @@ from devexplorer.analysis.doctor.devices import named, number, smi_command, smi_
 from devexplorer.analysis.doctor.finding import Finding, Rule
 from devexplorer.analysis.health import why_unresponsive
 from devexplorer.analysis.pick import taken_by_another
-from devexplorer.analysis.steps import (
-    Magic,
-    Note,
-    Restart,
-    Shell,
-    Terminal,
-)
+from devexplorer.analysis.steps import FixStep, Magic, Note, Restart, Shell, Terminal
 from devexplorer.model import units
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.unavailable import PROCESSES
 
 _IDLE_PERCENT = 10
-# The driver's own reserve belongs to no process either, nor do many of a desktop's buffers.
+# Some memory always belongs to no process: the driver's reserve, and many desktop buffers.
 _UNLISTED_BYTES, _UNLISTED_SHARE, _DESKTOP_SHARE = 2 * 2**30, 0.1, 0.5
-# A power cap at full draw, and clocks that someone chose, are how a card is meant to work.
+# A power cap under full load is normal, and so are clock limits that someone set.
 _HEAT_THROTTLES = {"thermal slowdown", "hardware thermal slowdown"}
 _HARMFUL_THROTTLES = {*_HEAT_THROTTLES, "hardware slowdown", "power brake"}
+_WHEN_IDLE = "Ask an administrator to reset the GPU when it is idle:"
 
 
 def _reset(machine: Machine, device: Device) -> Restart:
-    """Without `-i`, nvidia-smi would reset every card."""
+    """Without `-i`, nvidia-smi would reset every GPU."""
     if machine.is_windows() or smi_id(device) is None:
-        return Restart("Restart the computer, which resets the card.")
+        return Restart("Restart the computer to reset the GPU.")
     return Restart("", f"sudo {smi_command(device, '--gpu-reset')}")
 
 
 def gpu_lost(machine: Machine) -> Iterator[Finding]:
     why = {device.id: why_unresponsive(machine, device) for device in machine.devices}
-    # A card outside a working allocation is the administrator's worry more than this kernel's.
+    # A lost GPU is only a warning if this process is restricted to other GPUs that work.
     restricted = any(host.visible_devices and host.selected_uuids for host in machine.hosts)
     used = [device for device in machine.devices if device.ordinal is not None]
     others_work = restricted and not any(why[device.id] for device in used)
@@ -46,15 +41,13 @@ def gpu_lost(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "gpu-lost",
                 "warning" if others_work else "error",
-                f"{named(device)} does not answer",
-                f"NVML: {reason}.",
+                f"{named(device)} is not responding",
+                f"Querying the GPU failed: {reason}.",
                 [
-                    Note(
-                        "For the administrator. After Xid 79 the card has left the bus: check its"
-                        " power and seating."
-                    ),
+                    Note("Ask an administrator to look for an Xid error in the system log:"),
                     system_log(machine),
-                    Note("After others, such as Xid 119, a reset may be enough."),
+                    Note("Xid 79 means the GPU fell off the bus: check its power, and reseat it."),
+                    Note("After other errors, such as Xid 119, a reset may be enough:"),
                     _reset(machine, device),
                 ],
                 needs_restart=True,
@@ -65,13 +58,12 @@ def gpu_lost(machine: Machine) -> Iterator[Finding]:
 def device_busy(machine: Machine) -> Iterator[Finding]:
     for device in (device for device in machine.devices if device.ordinal is not None):
         if reason := taken_by_another(machine, device):
-            evidence = f"{device.label} {reason}, so making a context there fails as busy."
             yield Finding(
                 "device-busy",
                 "warning",
-                f"{device.label} accepts no new process",
-                evidence,
-                [Magic("pick")],
+                f"{device.label} is not accepting new processes",
+                f'{device.label} {reason}. Using it will fail with "busy or unavailable".',
+                [Note("Choose a GPU that is free:"), Magic("pick")],
             )
 
 
@@ -90,29 +82,23 @@ def ecc_errors(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "ecc-errors",
                 "info",
-                f"{named(device)} will replace a row of its memory at its next reset",
-                "All of its errors were corrected, so no result was harmed.",
-                [
-                    Note("Nothing urgent. For the administrator, once the card is idle:"),
-                    _reset(machine, device),
-                ],
+                f"{named(device)} will replace a faulty memory row at its next reset",
+                "All of its memory errors were corrected, so no results were affected.",
+                [Note(f"This is not urgent. {_WHEN_IDLE}"), _reset(machine, device)],
                 needs_admin=True,
             )
         elif count or pending or failed:
-            told = (
+            sentences = (
                 (count is not None, f"Uncorrected errors since the driver was loaded: {count}."),
-                (pending, "A repair waits for a reset."),
-                (failed, "A repair has failed, so the card needs replacing."),
+                (pending, "A memory repair (row remapping) is waiting for a GPU reset."),
+                (failed, "A memory repair (row remapping) failed, so the GPU must be replaced."),
             )
             yield Finding(
                 "ecc-errors",
                 "error" if count or failed else "warning",
-                f"{named(device)} has memory faults",
-                " ".join(sentence for applies, sentence in told if applies),
-                [
-                    Note("Distrust recent results. For the administrator, once the card is idle:"),
-                    _reset(machine, device),
-                ],
+                f"{named(device)} has memory (ECC) errors",
+                " ".join(sentence for applies, sentence in sentences if applies),
+                [Note(f"Recent results may be wrong. {_WHEN_IDLE}"), _reset(machine, device)],
                 needs_restart=True,
                 needs_admin=True,
             )
@@ -134,11 +120,11 @@ def throttled(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "throttled",
                 "warning",
-                f"{device.label} is slowed down by {'heat' if hot else 'its power supply or heat'}",
-                f"The driver gives: {', '.join(reasons)}."
-                + f" It is at {' and '.join(state)}." * bool(state),
+                f"{device.label} is being slowed down by {'heat' if hot else 'heat or low power'}",
+                f"The driver reports throttling: {', '.join(reasons)}."
+                + f" The GPU is at {' and '.join(state)}." * bool(state),
                 [
-                    Note(f"Have its {parts} checked. Details:"),
+                    Note(f"Have the GPU's {parts} checked. For details, run:"),
                     Shell(smi_command(device, "-q -d PERFORMANCE,TEMPERATURE,POWER")),
                 ],
                 needs_admin=True,
@@ -154,29 +140,27 @@ def unlisted_memory(machine: Machine) -> Iterator[Finding]:
         return
     minors = [number(machine, device, "device_minor_number") for device, _ in held]
     nodes = "/dev/nvidia[0-9]*" if None in minors else " ".join(f"/dev/nvidia{n}" for n in minors)
-    sizes = [f"{units.size(size)} of {device.label}" for device, size in held]
+    sizes = [f"{units.size(size)} on {device.label}" for device, size in held]
     yield Finding(
         "unlisted-memory",
-        "warning" if system else "info",  # a report does not tell if it is a container's
-        f"No listed process holds {units.some(sizes)}",
-        "That is normal in a container, where processes are hidden. "
-        * (not system)
-        + "On a host, what is left of a killed job, such as a data loader's workers, can keep an"
-        " idle card's memory.",
+        "warning" if system else "info",  # a pasted report may come from a container
+        f"GPU memory is in use, but no listed process holds it: {units.some(sizes)}",
+        "The usual cause is processes left over from a killed job, such as DataLoader workers."
+        + ("" if system else " In a container this is normal, because processes are hidden."),
         [
-            Note("This lists the processes that have a card open. End those that are left over."),
+            Note("List the processes that have the GPU open, and stop any that are left over:"),
             Terminal(f"sudo fuser -v {nodes}"),
         ],
     )
 
 
 def _unlisted_bytes(machine: Machine, device: Device) -> int | None:
-    """An idle card's memory that its processes do not account for, if that is much."""
+    """The memory on an idle GPU that no listed process holds, if it is a large amount."""
     now = device.telemetry
     here = [process for process in machine.processes if process.device == device.id]
     sizes = [process.memory_bytes for process in here if process.memory_bytes is not None]
     moments = {sample.time for sample in machine.samples if sample.device == device.id}
-    kernel_is_hidden = device.id in machine.with_context() and not any(
+    we_are_hidden = device.id in machine.with_context() and not any(
         process.origin == "this kernel" for process in here
     )
     if (
@@ -186,8 +170,8 @@ def _unlisted_bytes(machine: Machine, device: Device) -> int | None:
         or device.unified_memory
         or len(sizes) < len(here)
         or (device.id, PROCESSES) in machine.reasons()
-        or kernel_is_hidden
-        # The figures and the list may be of different moments.
+        or we_are_hidden
+        # The memory use and the process list may come from different moments.
         or (machine.source.kind == "report" and len(moments) > 1)
         or machine.span
         or why_unresponsive(machine, device)
@@ -200,33 +184,25 @@ def _unlisted_bytes(machine: Machine, device: Device) -> int | None:
 
 
 def unified_memory(machine: Machine) -> Iterator[Finding]:
-    cache = machine.setup and machine.setup.page_cache_bytes
+    evidence = "On this machine, moving data to the CPU does not free any GPU memory."
+    if cache := machine.setup and machine.setup.page_cache_bytes:
+        evidence += f" CUDA counts {units.size(cache)} of page cache as used, but it can be freed."
+    fix: list[FixStep] = [Note("No action is needed.")]
+    if not machine.is_windows():
+        fix += [
+            Note("If loading a model fails for lack of memory, free the page cache:"),
+            Terminal("sync; echo 3 | sudo tee /proc/sys/vm/drop_caches"),
+        ]
     for device in (device for device in machine.devices if device.unified_memory):
-        yield Finding(
-            "unified-memory",
-            "info",
-            f"{device.label} shares one pool of memory with the host",
-            "Moving data to the CPU frees nothing here."
-            + (
-                f" CUDA counts {units.size(cache)} of page cache as used, though it can be"
-                " reclaimed."
-                if cache
-                else ""
-            ),
-            [Note("Nothing.")]
-            if machine.is_windows()
-            else [
-                Note("Only if a load is refused for lack of memory:"),
-                Terminal("sync; echo 3 | sudo tee /proc/sys/vm/drop_caches"),
-            ],
-        )
+        summary = f"{device.label} shares its memory with the CPU"
+        yield Finding("unified-memory", "info", summary, evidence, fix)
 
 
 def deep_checks(machine: Machine) -> Iterator[Finding]:
     labels, alike = machine.labels(), defaultdict(list)
     for probe in (probe for probe in machine.probes if probe.outcome == "failed"):
-        told = ": ".join(filter(None, (probe.step, probe.detail))) or "It gave no reason"
-        alike[probe.check, f"{told}."].append(labels[probe.device])
+        reason = ": ".join(filter(None, (probe.step, probe.detail))) or "No reason was given"
+        alike[probe.check, f"{reason}."].append(labels[probe.device])
     for (check, evidence), failed in alike.items():
         label = ", ".join(failed)
         if check == "fabric handle":
@@ -234,14 +210,10 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "no-fabric-handles",
                 "info",
-                f"{label} cannot share memory through fabric handles, which only multi-node NVLink"
-                " needs",
+                f"{label} cannot share memory over multi-node NVLink (fabric handles)",
                 evidence + (" There is no IMEX channel." if channels == 0 else ""),
                 [
-                    Note(
-                        "Nothing, on a single node. Otherwise the administrator must set up IMEX"
-                        " channels."
-                    ),
+                    Note("No action is needed on one node. Multi-node jobs need IMEX channels."),
                     *[Shell("ls -l /dev/nvidia-caps-imex-channels")] * (not machine.is_windows()),
                 ],
                 needs_admin=True,
@@ -250,12 +222,9 @@ def deep_checks(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "deep-check-failed",
                 "error" if check in ("context", "allocation and copy") else "warning",
-                f"The {check} check failed on {label}, in a fresh process",
+                f"The {check} test failed on {label}, even in a new process",
                 evidence,
-                [
-                    Note("Unless the card is merely full or taken, the system's log may say why:"),
-                    system_log(machine),
-                ],
+                [Note("If the GPU is not just full or busy, check the log:"), system_log(machine)],
             )
 
 

@@ -1,25 +1,22 @@
-"""Which build of a framework fits a driver and its GPUs, and the steps that install it."""
+"""Chooses a framework build that supports the driver and GPUs, and gives the install steps."""
 
 import re
 from typing import NamedTuple
 
 from devexplorer.analysis.doctor.commands import quoted
 from devexplorer.analysis.hardware_facts import capability_of, driver_cuda_version
-from devexplorer.analysis.steps import (
-    Fix,
-    Note,
-    Pip,
-)
+from devexplorer.analysis.steps import Fix, Note, Pip
 from devexplorer.analysis.support import JETSONS, numbers
 from devexplorer.model.records import Machine
 from devexplorer.model.vendors import AMD, INTEL
 
 LEAST_DRIVERS = {11: 450, 12: 525, 13: 580}
+NOT_NVCC = "The version that `nvcc` prints does not matter."
 _BLACKWELL, _TURING, _FIRST_FOR_BLACKWELL = (10, 0), (7, 5), (12, 8)
 
 
 class _Index(NamedTuple):
-    """One of PyTorch's indexes: its CUDA, the capabilities that it covers, and its last release."""
+    """A PyTorch package index: its CUDA, its range of compute capabilities, its last release."""
 
     name: str
     cuda: int
@@ -43,18 +40,18 @@ _REQUIREMENTS = {
 
 
 def driver_cuda(machine: Machine) -> tuple[int, ...]:
-    """The newest CUDA that the driver offers, from a report or an error; () if unknown."""
-    told = (numbers(error.driver_cuda_version) for error in machine.errors)
-    return next(filter(None, (*map(driver_cuda_version, machine.hosts), *told)), ())
+    """The newest CUDA that the driver supports, from a report or an error. () if unknown."""
+    in_errors = (numbers(error.driver_cuda_version) for error in machine.errors)
+    return next(filter(None, (*map(driver_cuda_version, machine.hosts), *in_errors)), ())
 
 
 def capabilities(machine: Machine) -> list[tuple[int, ...]]:
-    told = (numbers(error.capability) for error in machine.errors)
-    return list(filter(None, (*map(capability_of, machine.devices), *told)))
+    in_errors = (numbers(error.capability) for error in machine.errors)
+    return list(filter(None, (*map(capability_of, machine.devices), *in_errors)))
 
 
 def pip(machine: Machine, arguments: str) -> Pip:
-    """pip for the machine's own Python, unless a cell would expand its path or it is redacted."""
+    """A pip step that names the machine's Python, unless its path is redacted or unsafe."""
     python = machine.setup and machine.setup.python
     if not python or not python.isprintable() or re.search("[{}$]|^~", python):
         return Pip(arguments)
@@ -64,7 +61,7 @@ def pip(machine: Machine, arguments: str) -> Pip:
 
 
 def other_vendor(machine: Machine) -> str | None:
-    """The maker of a machine's GPUs, if it is known to have none of NVIDIA's."""
+    """The vendor of the machine's GPUs, if the machine is known to have no NVIDIA GPU."""
     if machine.nvidia_only().devices or (machine.system and machine.system.pci_gpus):
         return None
     vendors = {device.vendor for device in machine.devices if device.kind != "cpu"}
@@ -76,35 +73,33 @@ def install_for_vendor(machine: Machine, vendor: str) -> Pip:
 
 
 def install(machine: Machine, name: str | None) -> Fix:
-    """A build that fits both the driver and every GPU, as far as they are known."""
-    driver, cards = driver_cuda(machine), capabilities(machine)
+    """Installs a build that supports the driver and every GPU, as far as they are known."""
+    driver, gpus = driver_cuda(machine), capabilities(machine)
     if vendor := other_vendor(machine):
-        own = Note(f"This machine's GPUs are {vendor}'s, so install a build for those.")
+        own = Note(f"This machine has {vendor} GPUs, so install a build for {vendor}.")
         return [own, install_for_vendor(machine, vendor)] if name == "torch" else [own]
     if machine.is_windows() and name in ("jax", "tensorflow"):
-        return [Note(f"{name} has no CUDA build for Windows: run it under WSL.")]
-    if JETSONS.intersection(cards):
-        return [
-            Note("A Jetson runs only its own builds: install NVIDIA's for your JetPack release.")
-        ]
+        return [Note(f"{name} has no CUDA build for Windows. Run it under WSL instead.")]
+    if JETSONS.intersection(gpus):
+        return [Note("On a Jetson, install NVIDIA's build for your JetPack release.")]
     major = min(driver[0], 13) if driver else 12
-    if cards and min(cards) < _TURING:
+    if gpus and min(gpus) < _TURING:
         major = min(major, 12)
     if name == "torch":
-        return _torch(machine, driver, cards)
+        return _torch(machine, driver, gpus)
     if name == "cupy" and major >= 11:
         every = " ".join(f"cupy-cuda{each}x" for each in LEAST_DRIVERS)
         return [pip(machine, f"uninstall -y {every}"), pip(machine, f"install cupy-cuda{major}x")]
     if major < 12:
-        return [Note(f"No current build of {name or 'the frameworks'} runs on this driver.")]
+        return [Note(f"This driver is too old for any current build of {name or 'a framework'}.")]
     if requirement := _REQUIREMENTS.get(name or ""):
         return [pip(machine, f'install --upgrade "{requirement.format(major)}"')]
     return [Note(f"Install a build for CUDA {major} that supports this GPU.")]
 
 
-def _torch(machine: Machine, driver: tuple[int, ...], cards: list[tuple[int, ...]]) -> Fix:
+def _torch(machine: Machine, driver: tuple[int, ...], gpus: list[tuple[int, ...]]) -> Fix:
     may_be_blackwell = not driver or driver >= _FIRST_FOR_BLACKWELL
-    assumed = cards or [_TURING, _BLACKWELL if may_be_blackwell else _TURING]
+    assumed = gpus or [_TURING, _BLACKWELL if may_be_blackwell else _TURING]
     fitting = (
         index
         for index in _INDEXES
@@ -113,18 +108,14 @@ def _torch(machine: Machine, driver: tuple[int, ...], cards: list[tuple[int, ...
         and max(assumed) <= index.newest
     )
     if (index := next(fitting, None)) is None:
-        return [
-            Note(
-                "No wheel of torch fits both this driver and all these GPUs: build it from source."
-            )
-        ]
-    notes = ["Add torchvision and torchaudio if you use them."]
+        return [Note("No torch wheel supports this driver and these GPUs. Build it from source.")]
+    notes = [f"Install torch's {index.name} build. Add torchvision and torchaudio if you use them."]
     if index.last_release:
-        notes.append(f"{index.name} ends at torch {index.last_release}, so this may downgrade it.")
+        notes.append(f"This may downgrade torch: {index.name} builds end at {index.last_release}.")
     if index.name == "cu128":
-        notes.append(f"With driver {LEAST_DRIVERS[13]} or later, cu130 has the newest torch.")
-    if not cards and index.oldest == _TURING:
-        notes.append("For a GPU from before 2018, such as a V100 or a GTX 1080, use cu126.")
+        notes.append(f"With driver {LEAST_DRIVERS[13]} or later, use cu130 for a newer torch.")
+    if not gpus and index.oldest == _TURING:
+        notes.append("For a GPU from before 2018, such as a V100 or GTX 1080, use cu126 instead.")
     return [*map(Note, notes), _torch_from(machine, index.name)]
 
 

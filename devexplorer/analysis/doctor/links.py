@@ -1,4 +1,4 @@
-"""The paths to and between the cards: PCIe, NVLink and what copies over them measured."""
+"""Rules about the links to and between GPUs: PCIe, NVLink and measured copies."""
 
 import re
 from collections import Counter
@@ -11,34 +11,28 @@ from devexplorer.analysis.doctor.finding import Finding, Rule, Severity
 from devexplorer.analysis.health import why_unresponsive
 from devexplorer.analysis.measurement import faults
 from devexplorer.analysis.peers import HOST_LABEL
-from devexplorer.analysis.steps import (
-    Fix,
-    FixStep,
-    Note,
-    Shell,
-    Terminal,
-)
+from devexplorer.analysis.steps import Fix, FixStep, Note, Shell, Terminal
 from devexplorer.model import units
 from devexplorer.model.identity import pci_address
 from devexplorer.model.records import Device, Machine
 
 _LOADED_PERCENT = 30
-_RESTING_STATES = {f"P{state}" for state in range(5, 16)}  # a desktop keeps a card "busy" in these
-_COMMON_WIDTH = 8  # many slots, laptops and cloud machines give a card no more lanes
+_RESTING_STATES = {f"P{state}" for state in range(5, 16)}  # a desktop keeps a GPU "busy" in these
+_COMMON_WIDTH = 8  # many slots, laptops and cloud machines give a GPU no more lanes
 _JOINED_TO_CPU = re.compile(r"\b(GB10|G[HB][23]00)\b")  # by NVLink-C2C; their PCIe link is idle
 _SLOW_SHARE = 0.5  # a direct copy between sockets is often a little slower than a staged one
-_SWITCHED_LINKS = 8  # no card has this many to each of two others, except through switches
+_SWITCHED_LINKS = 8  # a GPU has this many links to each of two others only through switches
 
 
 class _Wiring(NamedTuple):
-    """A model's NVLinks. A bridge is optional, so to have none of its links up is no fault."""
+    """A GPU model's NVLinks. A bridge is optional, so a bridged model may have none active."""
 
     name: str
     links: int
     bridged: bool = False
 
 
-# Other cards leave some links unused by design: an H100 PCIe has 12 of 18 up with all its bridges.
+# Other models leave links unused by design: a fully bridged H100 PCIe uses 12 of its 18.
 _WIRINGS = (
     _Wiring(r"P100-SXM", 4),
     _Wiring(r"V100-SXM", 6),
@@ -61,7 +55,7 @@ def pcie_degraded(machine: Machine) -> Iterator[Finding]:
             machine.value(device.id, "performance_state") not in _RESTING_STATES
         )
         slowed = 0 < generation < best_generation
-        # An idle card lowers its generation to save power, and some their width with it.
+        # An idle GPU lowers its PCIe generation to save power, and some lower the width too.
         narrow = 0 < width < best_width and (loaded or not slowed)
         others = [
             n for twin in twins(machine, device) if (n := number(machine, twin, "pcie_width"))
@@ -71,25 +65,25 @@ def pcie_degraded(machine: Machine) -> Iterator[Finding]:
         if not ((loaded and slowed) or (narrow and (width < _COMMON_WIDTH or is_odd_one))):
             continue
         by_design = bool(others) and not wider and not (loaded and slowed)
-        possible = f"Gen{best_generation} " * bool(best_generation) + f"x{best_width}" * bool(
-            best_width
-        )
-        now = f"Gen{generation} " * bool(generation) + f"x{width}" * bool(width)
+        now, best = _pcie_name(generation, width), _pcie_name(best_generation, best_width)
         yield Finding(
             "pcie-degraded",
             "info" if by_design else "warning",
             f"The PCIe link of {named(device)} is slower than it could be",
-            f"It runs at {now.strip()}{' under load' * loaded}, and could do {possible.strip()}."
-            + " No card like it has more lanes here, so the machine may be built so." * by_design,
+            f"The link runs at {now}{' under load' * loaded}, but supports {best}. This slows only"
+            " copies to and from the GPU."
+            + " No other GPU of this model has more lanes, so this may be by design."
+            * by_design,
             [
-                Note(
-                    "Only copies to and from the card are slower. If its slot should give more,"
-                    " have the card reseated, and its riser checked. Details:"
-                ),
+                Note("If the slot should be faster, reseat the GPU and check its riser. Details:"),
                 _link_details(machine, device),
             ],
             needs_admin=True,
         )
+
+
+def _pcie_name(generation: int, width: int) -> str:
+    return (f"Gen{generation} " * bool(generation) + f"x{width}" * bool(width)).strip()
 
 
 def _link_details(machine: Machine, device: Device) -> FixStep:
@@ -101,15 +95,15 @@ def _link_details(machine: Machine, device: Device) -> FixStep:
 
 
 def nvlink_down(machine: Machine) -> Iterator[Finding]:
-    cards = [d for d in machine.devices if not d.parent and not why_unresponsive(machine, d)]
+    gpus = [d for d in machine.devices if not d.parent and not why_unresponsive(machine, d)]
     switched = _links_through_switches(machine)
-    for device in cards:
+    for device in gpus:
         mig = machine.value(device.id, "mig_enabled")
         if mig or any(part.parent == device.id for part in machine.devices):
             continue  # MIG turns NVLink off
         found = _counted_links_down(machine, device)
         if found is None and 0 < switched.get(device.id, 0) < (full := max(switched.values())):
-            found = full - switched[device.id], full, "warning", "The other cards have more up."
+            found = full - switched[device.id], full, "warning", "Other GPUs have more links up."
         if found is None:
             continue
         down, full, severity, evidence = found
@@ -117,12 +111,9 @@ def nvlink_down(machine: Machine) -> Iterator[Finding]:
             "nvlink-down",
             severity,
             f"{named(device)} has {down} of its {full} NVLinks down",
-            f"{evidence} Copies and collectives that involve this card are slower for it.",
+            f"{evidence} Copies and collectives (such as all-reduce) are slower on this GPU.",
             [
-                Note(
-                    "Look for Xid 74. If a reset does not bring the links up, have the hardware"
-                    " checked."
-                ),
+                Note("Look for Xid 74 in the log. If a reset does not help, check the hardware."),
                 Shell(smi_command(device, "nvlink -s")),
                 system_log(machine, "xid|nvlink|nvswitch"),
             ],
@@ -131,7 +122,7 @@ def nvlink_down(machine: Machine) -> Iterator[Finding]:
 
 
 def _counted_links_down(machine: Machine, device: Device) -> tuple[int, int, Severity, str] | None:
-    """How many of how many links are down, how sure that is to be a fault, and why."""
+    """The number of links that are down, the expected number, the severity and the reason."""
     wiring = next((w for w in _WIRINGS if re.search(w.name, (device.name or "")[:200])), None)
     up, inactive = (number(machine, device, f"nvlinks_{s}") for s in ("active", "inactive"))
     if wiring is None or (up is None and inactive is None):
@@ -141,21 +132,21 @@ def _counted_links_down(machine: Machine, device: Device) -> tuple[int, int, Sev
     if down <= 0 or (wiring.bridged and down == full):
         return None
     if wiring.bridged:
-        return down, full, "warning", "A bridge that is fully seated connects them all."
+        return down, full, "warning", "The NVLink bridge may not be fully seated."
     others = [number(machine, twin, "nvlinks_active") for twin in twins(machine, device)]
     if any((other or 0) >= full for other in others):
         if down == full and machine.value(device.id, "mig_enabled") is None:
-            return down, full, "info", "Other cards have theirs up. That is normal under MIG."
-        return down, full, "warning", "Other cards of this model have all of theirs up."
+            return down, full, "info", "This is normal if MIG is enabled on the GPU."
+        return down, full, "warning", "Other GPUs of this model have all their links up."
     # A virtual machine that has part of a board shows the links to the rest as inactive.
     if not inactive or down == full:
         return None
-    doubt = "That is normal only in a virtual machine that has some of a board's GPUs."
+    doubt = "This is normal only in a virtual machine that has just some of a server's GPUs."
     return down, full, "info" if others else "warning", doubt
 
 
 def _links_through_switches(machine: Machine) -> dict[str, int]:
-    """Each card's links, as a topology shows them: a pair has as many as its poorer card."""
+    """Each GPU's link count, from a topology. A pair shows the lower count of its two GPUs."""
     counts = [
         (link.device, int(match[1]))
         for link in machine.links
@@ -171,10 +162,12 @@ def copy_faults(machine: Machine) -> Iterator[Finding]:
     labels = {**machine.labels(), None: HOST_LABEL}
     copies = [f"{labels[t.device]} to {labels[t.peer]} ({t.route}): {t.outcome}" for t in found]
     between_gpus = all(transfer.route == "peer access on" for transfer in found)
+    is_corrupt = any(transfer.outcome == "corrupt" for transfer in found)
+    subject = "GPU-to-GPU copies" if between_gpus else "Copies to or from a GPU"
     yield Finding(
         "copy-fault",
-        "error" if any(transfer.outcome == "corrupt" for transfer in found) else "warning",
-        "Peer access is advertised, but does not work" if between_gpus else "Copies go wrong",
+        "error" if is_corrupt else "warning",
+        f"{subject} {'corrupt data' if is_corrupt else 'fail or hang'}",
         f"{units.some(copies, 7, '; ')}.",
         _copy_fix(machine, between_gpus=between_gpus),
         needs_admin=True,
@@ -199,13 +192,13 @@ def slow_peers(machine: Machine) -> Iterator[Finding]:
     )
     if slow:
         pairs = [
-            f"{pair}: {units.figure(direct)} GB/s, against {units.figure(through_host)}"
-            for _, pair, direct, through_host in slow
+            f"{pair}: {units.figure(direct)} GB/s direct, {units.figure(host)} GB/s via the host"
+            for _, pair, direct, host in slow
         ]
         yield Finding(
             "slow-peers",
             "warning",
-            "Direct copies between GPUs are slower than copies through the host",
+            "Direct GPU-to-GPU copies are slower than copies through host memory",
             f"{units.some(pairs, 4, '; ')}.",
             _copy_fix(machine, between_gpus=True),
             needs_admin=True,
@@ -214,15 +207,13 @@ def slow_peers(machine: Machine) -> Iterator[Finding]:
 
 def _copy_fix(machine: Machine, *, between_gpus: bool) -> Fix:
     steps: list[FixStep] = [
-        Note("The driver, the IOMMU or PCIe's ACS may be the cause. For the administrator:"),
+        Note("Ask an administrator to check the driver, the IOMMU and PCIe ACS settings:"),
         system_log(machine, "xid|iommu|dmar|amd-vi"),
     ]
-    if between_gpus and not machine.is_windows():  # which has no NCCL
+    if between_gpus and not machine.is_windows():  # Windows has no NCCL
         steps += (
             Terminal("sudo lspci -vvv | grep ACSCtl"),
-            Note(
-                "Meanwhile, this avoids peer access in NCCL, but not in plain copies between GPUs:"
-            ),
+            Note("Until then, turn off direct copies in NCCL. Other copies are not affected:"),
             Terminal("export NCCL_P2P_DISABLE=1"),
         )
     return steps

@@ -1,21 +1,16 @@
-"""Intel's and AMD's devices: is there none, or the wrong one?"""
+"""Rules for Intel and AMD GPUs: is the GPU missing, hidden or unsupported?"""
 
 import re
 import shlex
 from collections.abc import Iterator
 
 from devexplorer.analysis.doctor import fixes
-from devexplorer.analysis.doctor.finding import Finding, Rule, Severity, since
+from devexplorer.analysis.doctor.finding import QUOTES_NOTE, Finding, Rule, since
 from devexplorer.analysis.doctor.installs import install_for_vendor
-from devexplorer.analysis.steps import (
-    Edit,
-    Note,
-    Restart,
-    SetVariable,
-    Terminal,
-)
+from devexplorer.analysis.doctor.process import fork_unsafe
+from devexplorer.analysis.steps import Edit, Note, Restart, SetVariable, Terminal
 from devexplorer.model.records import Device, Machine
-from devexplorer.model.setup import Framework, Selector, Setup, System
+from devexplorer.model.setup import DeviceNode, Framework, Selector, Setup, System
 from devexplorer.model.states import SYCL_STARTED
 from devexplorer.model.unavailable import SYCL, TORCH
 from devexplorer.model.vendors import AMD, BUILT_FOR, INTEL
@@ -23,7 +18,7 @@ from devexplorer.model.vendors import AMD, BUILT_FOR, INTEL
 _ENTRY = r"(?:-1|[0-9]+|GPU-[0-9a-fA-F]+)"
 _TERM = r"!?(?:\*|\w+):[\w*.]+(?:,[\w*.]+)*"
 _GFX_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-# Each variable's vendor, its form, and an example of that.
+# Each variable's vendor, the pattern of a valid value, and an example.
 _SELECTORS = {
     "ZE_AFFINITY_MASK": (
         INTEL,
@@ -33,10 +28,12 @@ _SELECTORS = {
     "ONEAPI_DEVICE_SELECTOR": (INTEL, rf"{_TERM}(?:;{_TERM})*;?", "level_zero:gpu"),
     "HIP_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
     "ROCR_VISIBLE_DEVICES": (AMD, rf"{_ENTRY}(?:,{_ENTRY})*", "0,1"),
-    "CUDA_VISIBLE_DEVICES": (AMD, r"[\w,/-]+", "0,1"),  # it may be meant for NVIDIA's
+    "CUDA_VISIBLE_DEVICES": (AMD, r"[\w,/-]+", "0,1"),  # it may be meant for NVIDIA GPUs
     _GFX_OVERRIDE: (AMD, r"[0-9]+\.[0-9]+\.[0-9]+", "10.3.0"),
 }
-# By PCI device id: what torch's list of architectures calls Intel's discrete cards.
+# The runtime that reads each vendor's variables, then the states in which it has started.
+_RUNTIMES = {INTEL: ("SYCL", SYCL_STARTED, "torch.xpu"), AMD: ("ROCm", "torch.cuda")}
+# torch's architecture names for Intel's discrete GPUs, with their PCI device ids.
 _INTEL_TARGETS = {
     "pvc": range(0x0BD0, 0x0BE0),
     "dg2": range(0x5690, 0x56C0),
@@ -45,9 +42,11 @@ _INTEL_TARGETS = {
 
 
 def _torch(machine: Machine) -> Framework:
-    return next(
-        (build for build in machine.frameworks if build.name == "torch"), Framework("torch")
-    )
+    return next((b for b in machine.frameworks if b.name == "torch"), Framework("torch"))
+
+
+def _nodes(machine: Machine, vendor: str) -> list[DeviceNode]:
+    return [node for node in (machine.system or System()).nodes if node.vendor == vendor]
 
 
 def _gpus(machine: Machine, vendor: str) -> list[Device]:
@@ -61,13 +60,12 @@ def _wanted(machine: Machine, vendor: str) -> bool:
 
 
 def _expected(machine: Machine, vendor: str) -> bool:
-    """Whether there should be such a GPU: dpctl alone is no sign of one."""
-    has_node = any(node.vendor == vendor for node in (machine.system or System()).nodes)
-    return has_node or BUILT_FOR.get(_torch(machine).backend or "") == vendor
+    """Whether the machine should have such a GPU. An installed dpctl is not enough to say so."""
+    return bool(_nodes(machine, vendor)) or BUILT_FOR.get(_torch(machine).backend or "") == vendor
 
 
 def _in_force(machine: Machine) -> dict[str, Selector]:
-    """The variables that count. HIP obeys `CUDA_VISIBLE_DEVICES` unless it has its own."""
+    """The variables in effect. `HIP_VISIBLE_DEVICES` overrides `CUDA_VISIBLE_DEVICES`."""
     found = {variable.name: variable for variable in (machine.setup or Setup()).selectors}
     if (own := found.get("HIP_VISIBLE_DEVICES")) and own.value:
         found.pop("CUDA_VISIBLE_DEVICES", None)
@@ -76,23 +74,18 @@ def _in_force(machine: Machine) -> dict[str, Selector]:
 
 def node_permissions(machine: Machine) -> Iterator[Finding]:
     for vendor in (AMD, INTEL):
-        closed = [
-            n for n in (machine.system or System()).nodes if n.vendor == vendor and not n.is_open
-        ]
+        closed = [node for node in _nodes(machine, vendor) if not node.is_open]
         if closed and _wanted(machine, vendor):
             groups = ",".join(dict.fromkeys(node.group for node in closed))
             yield Finding(
                 "node-permission",
                 "warning" if _gpus(machine, vendor) else "error",
-                f"This kernel may not open {vendor}'s device nodes",
-                ", ".join(f"{node.path} (group {node.group})" for node in closed)
-                + ". A group counts only for processes that started after it was joined.",
+                f"This process has no permission to use the {vendor} GPU",
+                " ".join(f"Opening `{n.path}` needs the group `{n.group}`." for n in closed),
                 [
+                    Note("Join the group. For a container, use `--group-add` instead."),
                     Terminal(f"sudo usermod -aG {shlex.quote(groups)} $USER"),
-                    Restart(
-                        "Then log in again and restart the Jupyter server. For a container:"
-                        " --group-add."
-                    ),
+                    Restart("Then log in again and restart the Jupyter server."),
                 ],
                 needs_restart=True,
                 needs_admin=True,
@@ -109,18 +102,15 @@ def selectors(machine: Machine) -> Iterator[Finding]:
         hides_all_of_sycl = name == "ONEAPI_DEVICE_SELECTOR" and not machine.devices
         lacks_gpu = not gpus and (_expected(machine, vendor) or hides_all_of_sycl)
         if variable.changed_late:
-            reader, states = (
-                ("SYCL", (SYCL_STARTED, "torch.xpu"))
-                if vendor == INTEL
-                else ("ROCm", ("torch.cuda",))
-            )
+            reader, *states = _RUNTIMES[vendor]
             when = next(filter(None, (since(machine, state) for state in states)), "")
             yield Finding(
                 "selector-late",
                 "error",
-                f"{name} was changed after {reader} had read it",
-                f"It is now {value!r}, but {reader} has been initialized{when}.",
-                [Restart(f"Restart, and set {name} before any other import.")],
+                f"`{name}` was changed too late to have any effect",
+                f"{reader} reads it only at startup, and has been running{when}. The"
+                f" new value is {value!r}.",
+                [Restart(f"Restart the kernel, and set {name} before any import.")],
                 needs_restart=True,
             )
         elif value is None:
@@ -130,36 +120,32 @@ def selectors(machine: Machine) -> Iterator[Finding]:
             and (value or vendor == INTEL)
             and (value or name != "ZE_AFFINITY_MASK")
         ):
-            quotes = " Quotes are part of the value: %env does not remove them." * bool(
-                re.search("['\"]", value)
-            )
+            quotes = f" {QUOTES_NOTE}" if re.search("['\"]", value) else ""
             yield Finding(
                 "selector-invalid",
                 "error" if lacks_gpu else "warning",
-                f"{name} is malformed",
-                f"It is {value!r}, and should look like {example}.{quotes}",
+                f"`{name}` has an invalid value",
+                f"The value is {value!r}, but a valid one looks like `{example}`.{quotes}",
                 [SetVariable(name, example)],
             )
         elif name == _GFX_OVERRIDE:
             yield Finding(
                 "gfx-override",
                 "info",
-                f"{name} makes AMD's GPUs report version {value}",
-                "Their gfx targets are shown as that, too. It is a workaround, and code for"
-                " another target may crash or give wrong results.",
-                [Restart(f"If torch's build lists the real target, restart without {name}.")],
+                f"`{name}` makes the AMD GPUs report gfx version {value}",
+                "This is a workaround: code built for another GPU may crash or give wrong results.",
+                [Restart(f"If torch supports the GPU's real version, restart without {name}.")],
                 needs_restart=True,
             )
         elif lacks_gpu and not any(node_permissions(machine)) and not _failures(machine):
             on_purpose = value in ("", "-1") or (
                 name == "ONEAPI_DEVICE_SELECTOR" and bool(machine.other_devices())
             )
-            severity: Severity = "warning" if on_purpose else "error"
             yield Finding(
                 "selector-invalid",
-                severity,
-                f"No {vendor} GPU is seen under this {name}",
-                f"It is {value!r}. Devices count from 0.",
+                "warning" if on_purpose else "error",
+                f"`{name}` hides every {vendor} GPU",
+                f"The value is {value!r}, which selects no GPU. GPUs are numbered from 0.",
                 [SetVariable(name, None)],
             )
 
@@ -178,9 +164,9 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "vendor-fault",
             "warning",
-            "A library for Intel's or AMD's devices gave no answer",
+            "A library for Intel or AMD GPUs failed or did not respond",
             f"{'; '.join(failures)}.",
-            [Note("Ask again in a moment. If it stays, import dpctl or torch to see the error.")],
+            [Note("Try again in a moment, or import dpctl or torch to see the full error.")],
         )
     elif (
         vendor
@@ -188,20 +174,16 @@ def nothing_found(machine: Machine) -> Iterator[Finding]:
         and not _gpus(machine, vendor)
         and all(f.severity == "info" for f in (*node_permissions(machine), *selectors(machine)))
     ):
-        has_nodes = any(node.vendor == vendor for node in machine.system.nodes)
-        runtime = (
-            "Level Zero and Intel's compute runtime"
-            if vendor == INTEL
-            else "a ROCm that supports this card"
-        )
+        has_nodes = bool(_nodes(machine, vendor))
+        runtime = "ROCm" if vendor == AMD else "Level Zero and the Intel compute runtime"
         devices = "--device /dev/dri" + " --device /dev/kfd" * (vendor == AMD)
-        missing = Edit("Is there such a GPU, with its kernel driver? A container needs:", devices)
+        missing = Edit("Check that the GPU's driver is installed. A container needs:", devices)
         yield Finding(
             "vendor-fault",
             "error",
-            f"torch was built for {vendor}'s GPUs, and finds none",
-            f"Their device nodes are {'there, and open' if has_nodes else 'missing'}.",
-            [Note(f"Install {runtime}.") if has_nodes else missing],
+            f"torch was built for {vendor} GPUs, but cannot find one",
+            f"The GPU's device files are {'present and accessible' if has_nodes else 'missing'}.",
+            [Note(f"Install {runtime}, in a version for this GPU.") if has_nodes else missing],
             needs_restart=True,
             needs_admin=True,
         )
@@ -212,14 +194,12 @@ def wrong_build(machine: Machine) -> Iterator[Finding]:
     if build.backend not in ("cpu", "cuda") or machine.nvidia_only().devices or system.pci_gpus:
         return
     for vendor in (AMD, INTEL):
-        if _gpus(machine, vendor) or any(node.vendor == vendor for node in system.nodes):
+        if _gpus(machine, vendor) or _nodes(machine, vendor):
             yield Finding(
                 "wrong-vendor-build",
-                (
-                    "warning" if _gpus(machine, vendor) else "info"
-                ),  # it may be just a laptop's display
+                "warning" if _gpus(machine, vendor) else "info",  # it may only drive a display
                 f"torch cannot use this machine's {vendor} GPU",
-                f"torch {build.version} is a {build.backend.upper()} build.",
+                f"torch {build.version} was built for {build.backend.upper()}, not for {vendor}.",
                 [install_for_vendor(machine, vendor)],
                 needs_restart=build.imported,
             )
@@ -229,30 +209,27 @@ def missing_target(machine: Machine) -> Iterator[Finding]:
     build = _torch(machine)
     targets = [target.partition(":")[0] for target in build.architectures]
     vendor = BUILT_FOR.get(build.backend or "")
-    used = (
-        [d for d in _gpus(machine, vendor) if d.ordinal is not None] if vendor and targets else []
-    )
-    if any(target.endswith("generic") for target in targets):
+    if not (vendor and targets) or any(target.endswith("generic") for target in targets):
         return
+    used = [device for device in _gpus(machine, vendor) if device.ordinal is not None]
     needs = {device.label: _target(machine, device) for device in used}
     unfit = {
         label: need
         for label, need in needs.items()
         if need and not any(t == need or t.startswith(f"{need}-") for t in targets)
     }
-    if not unfit or vendor is None:
+    if not unfit:
         return
     is_fatal = vendor == AMD and len(unfit) == len(used)
     yield Finding(
         "no-kernel-image",
         "error" if is_fatal else "warning",
-        f"torch has no code for {', '.join(unfit)}",
-        f"That is {', '.join(dict.fromkeys(unfit.values()))}, and torch {build.version} was built"
-        f" for {' '.join(targets)}."
-        + " Kernels may still be compiled on first use, slowly."
-        * (vendor == INTEL),
+        f"This build of torch does not support {', '.join(unfit)}",
+        f"The GPU architecture is {', '.join(dict.fromkeys(unfit.values()))}, but torch"
+        f" {build.version} was built for {', '.join(targets)}."
+        + (" It may still work, after slow compilation on first use." if vendor == INTEL else ""),
         [
-            *(fixes.GFX_OVERRIDE if vendor == AMD else [Note("Install a build that lists it:")]),
+            *(fixes.GFX_OVERRIDE if vendor == AMD else [Note("Install a build for this GPU:")]),
             install_for_vendor(machine, vendor),
         ],
         needs_restart=build.imported,
@@ -263,14 +240,11 @@ def _target(machine: Machine, device: Device) -> str | None:
     if device.vendor == AMD:
         return device.compute_capability
     number = machine.value(device.id, "device_id")
-    return next(
-        (name for name, ids in _INTEL_TARGETS.items() if isinstance(number, int) and number in ids),
-        None,
-    )
+    return next((name for name, ids in _INTEL_TARGETS.items() if number in ids), None)
 
 
 def integrated_first(machine: Machine) -> Iterator[Finding]:
-    """An integrated GPU as `cuda:0`, on ROCm. torch's XPU build prefers a discrete one itself."""
+    """On ROCm, `cuda:0` may be an integrated GPU. torch's XPU build avoids this by itself."""
     gpus = {d.ordinal: d for d in _gpus(machine, AMD) if d.ordinal is not None}
     discrete = next((n for n, device in gpus.items() if device.unified_memory is False), None)
     if discrete is None or not (first := gpus.get(0)) or not first.unified_memory:
@@ -280,29 +254,23 @@ def integrated_first(machine: Machine) -> Iterator[Finding]:
         variables[n] for n in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if n in variables
     ]
     if any(mask.changed_late for mask in masks):
-        return  # the list that torch's ordinals count in is gone
+        return  # we no longer know the list that torch's device numbers refer to
     listed = next((mask.value.split(",") for mask in masks if mask.value), [])
     entry = listed[discrete].strip() if discrete < len(listed) else discrete
     yield Finding(
         "integrated-first",
         "warning",
-        f"torch's default device is the integrated GPU, {first.label}",
-        f"{first.name} comes before {gpus[discrete].name}.",
-        [Note("Before torch starts:"), SetVariable("HIP_VISIBLE_DEVICES", str(entry))],
+        f"torch uses the integrated GPU ({first.label}) by default, not the discrete one",
+        f"`cuda:0` is {first.name}, and `cuda:{discrete}` is {gpus[discrete].name}.",
+        [Note("Run this before you import torch:"), SetVariable("HIP_VISIBLE_DEVICES", str(entry))],
         needs_restart=any(context.device == first.id for context in machine.contexts),
     )
 
 
-def fork_unsafe(machine: Machine) -> Iterator[Finding]:
+def started_before_fork(machine: Machine) -> Iterator[Finding]:
     state = {"xpu": "torch.xpu", "rocm": "torch.cuda"}.get(_torch(machine).backend or "")
     if state and any(s.name == state and s.value for s in machine.init_states):
-        yield Finding(
-            "fork-unsafe",
-            "info",
-            f"Fork unsafe{since(machine, state)}: forked workers cannot use {state}",
-            "It is initialized. Workers that stay on the CPU, as a DataLoader's do, are fine.",
-            fixes.SPAWN,
-        )
+        yield fork_unsafe(machine, f"`{state}`", state)
 
 
 RULES: tuple[Rule, ...] = (
@@ -312,5 +280,5 @@ RULES: tuple[Rule, ...] = (
     wrong_build,
     missing_target,
     integrated_first,
-    fork_unsafe,
+    started_before_fork,
 )

@@ -1,28 +1,24 @@
-"""Which devices CUDA shows, and under which numbers. The driver decides; parsing only explains."""
+"""Which GPUs CUDA can see, and their numbers. The driver decides, and parsing only explains why."""
 
 import re
 from collections.abc import Iterator
 from unicodedata import normalize
 
-from devexplorer.analysis.doctor.finding import Finding, Rule, since
-from devexplorer.analysis.steps import (
-    Fix,
-    Note,
-    Restart,
-    Run,
-    SetVariable,
-)
+from devexplorer.analysis.doctor.finding import QUOTES_NOTE, Finding, Rule, since
+from devexplorer.analysis.steps import Fix, Note, Restart, Run, SetVariable
 from devexplorer.model.identity import uuid_digits
 from devexplorer.model.mig import ONE_FOR_EACH_INSTANCE, ONE_SLICE, lists_one_slice, why_displaced
 from devexplorer.model.records import Host, Machine
 from devexplorer.model.setup import Setup
 from devexplorer.model.states import DRIVER_INITIALIZED
+from devexplorer.model.units import count
 
 _NAME = "CUDA_VISIBLE_DEVICES"
 _WRAPPING = r"[\"'`\u2018-\u201f«»\[\](){}]"  # quotes, curly ones too, and brackets
 _NUMBER = re.compile(r"(?:cuda:?|gpu:|device=)?0*([0-9]+)", re.IGNORECASE)
-_ANY_GPU = Note("Name the GPUs that you want by their numbers, from 0. For the first:")
-_LEAST_BARE_DIGITS = 8  # fewer, without "GPU-", are too easily something else
+_ANY_GPU = Note("List the GPUs that you want by number, starting at 0. For the first GPU:")
+_RESTART = Restart("Restart the kernel, and run this before any import:")
+_LEAST_BARE_DIGITS = 8  # without "GPU-", fewer digits may not be a UUID
 
 
 def _follows_environment(machine: Machine, host: Host) -> bool:
@@ -30,15 +26,19 @@ def _follows_environment(machine: Machine, host: Host) -> bool:
     return host.selected_uuids is None or actual == list(map(uuid_digits, host.selected_uuids))
 
 
+def _shown(host: Host) -> str:
+    return "unset" if host.visible_devices is None else repr(host.visible_devices)
+
+
 def _entries(value: str) -> list[str]:
     return value.partition("#")[0].rstrip(", ").split(",")
 
 
 def _meant(machine: Machine, word: str) -> str | None:
-    """One entry as the driver would take it, if it is some spelling of a device here."""
-    cards = {str(d.smi_index): d for d in machine.devices if d.parent is None}
+    """The valid form of one entry, if the entry seems to name a device on this machine."""
+    gpus = {str(d.smi_index): d for d in machine.devices if d.parent is None}
     if number := _NUMBER.fullmatch(word):
-        return number[1] if number[1] in cards else None
+        return number[1] if number[1] in gpus else None
     digits = uuid_digits(word)
     may_be_uuid = digits and (len(digits) >= _LEAST_BARE_DIGITS or word[3:4] == "-")
     found = [
@@ -51,7 +51,7 @@ def _meant(machine: Machine, word: str) -> str | None:
 
 
 def _cleaned(machine: Machine, value: str) -> str | None:
-    """What the user meant, as far as it names devices that exist and are theirs to use."""
+    """The value that the user meant, limited to devices that exist and that they may use."""
     if allocation := (machine.setup or Setup()).allocation:
         return allocation
     text = re.sub(_WRAPPING, " ", normalize("NFKC", value).partition("#")[0]).strip()
@@ -65,7 +65,7 @@ def _cleaned(machine: Machine, value: str) -> str | None:
 
 
 def _beside_mig(machine: Machine, host: Host, entries: list[str]) -> tuple[str, str] | None:
-    """If MIG's rules are what drops some of these entries: the rule, and a value that obeys it."""
+    """If a MIG rule drops some of these entries, returns that rule and a value that obeys it."""
     slices = [device for device in machine.numbered() if device.kind == "mig"]
     meant = [_meant(machine, entry.strip()) for entry in entries]
     if not slices or None in meant or any(re.search(r"[^\w\s-]", entry) for entry in entries):
@@ -83,7 +83,7 @@ def _beside_mig(machine: Machine, host: Host, entries: list[str]) -> tuple[str, 
 
 
 def _misread(machine: Machine, host: Host) -> str | None:
-    """Why, if the driver took the first digits of a UUID for another device's number."""
+    """An explanation, if the driver read the first digits of a UUID as another GPU's number."""
     devices = {uuid_digits(device.uuid): device for device in machine.devices if device.uuid}
     entries = map(str.strip, _entries(host.visible_devices or ""))
     for entry, uuid in zip(entries, host.selected_uuids or (), strict=False):
@@ -91,8 +91,8 @@ def _misread(machine: Machine, host: Host) -> str | None:
         got, wanted = (devices.get(uuid_digits(each or "")) for each in (uuid, named))
         if got and wanted and wanted.id not in (got.id, got.parent):
             return (
-                f"Without its prefix, the UUID {entry!r} is read as a number, and selects"
-                f" {got.label}, not {wanted.label}."
+                f"The UUID {entry!r} has no `GPU-` prefix, so the driver reads it as a number and"
+                f" selects {got.label}, not {wanted.label}."
             )
     return None
 
@@ -101,9 +101,9 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
     for host in machine.hosts:
         if not machine.cuda_initialized() or host.selected_uuids is None:
             continue
-        actual = machine.numbered()
         if _follows_environment(machine, host):
-            continue  # a changed value that picks the same devices did no harm
+            continue  # a new value that selects the same devices does no harm
+        actual = ", ".join(device.label for device in machine.numbered())
         labels = {uuid_digits(device.uuid or ""): device.label for device in machine.devices}
         wanted = ", ".join(labels.get(uuid_digits(uuid), uuid) for uuid in host.selected_uuids)
         value = host.visible_devices
@@ -114,14 +114,11 @@ def set_too_late(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "visible-devices-late",
             "error",
-            f"{_NAME} or the device order was changed after CUDA had read it",
-            f"The driver has been initialized{since(machine, DRIVER_INITIALIZED)}, and uses"
-            f" {', '.join(device.label for device in actual)}. {_NAME} is now"
-            f" {host.visible_devices!r}, which selects {wanted or 'no device'}.",
-            [
-                Restart("Restart, and run this before any other import:"),
-                *(settings or [SetVariable(_NAME, None)]),
-            ],
+            f"`{_NAME}` or `CUDA_DEVICE_ORDER` was changed too late to have any effect",
+            f"CUDA reads them only once. It has been using {actual}"
+            f"{since(machine, DRIVER_INITIALIZED)}. `{_NAME}` is now {_shown(host)}, which would"
+            f" select {wanted or 'no GPU'}.",
+            [_RESTART, *(settings or [SetVariable(_NAME, None)])],
             needs_restart=True,
         )
 
@@ -136,7 +133,7 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "visible-devices-invalid",
                 "error",
-                f"{_NAME} selects the wrong GPU",
+                f"`{_NAME}` selects the wrong GPU",
                 why,
                 _set_to(machine, meant),
                 needs_restart=machine.cuda_initialized(),
@@ -149,50 +146,46 @@ def invalid_value(machine: Machine) -> Iterator[Finding]:
         if len(selected) >= len(entries) or (selected and entries[len(selected)].strip() == "-1"):
             continue
         scheduler = (machine.setup or Setup()).scheduler
-        why = _why(entries, len(selected), on_purpose)
+        why = _why(value, entries, len(selected), on_purpose)
         if rule := _beside_mig(machine, host, entries):
             why, meant = f"{rule[0][0].upper()}{rule[0][1:]}.", rule[1]
         fix = _set_to(machine, meant)
         if scheduler and on_purpose:
-            fix = [
-                Note(
-                    f"{scheduler} gave this job no GPU. Request one, and leave the variable as it"
-                    " is set."
-                )
-            ]
+            fix = [Note(f"{scheduler} gave this job no GPU. Request one, and do not set {_NAME}.")]
         yield Finding(
             "visible-devices-invalid",
             "warning" if selected or on_purpose else "error",
-            f"{_NAME} hides every GPU" if not selected else f"Part of {_NAME} is ignored",
-            f"With {_NAME}={value!r} the driver lists {len(selected)} of {len(entries)}"
-            f" {'entry' if len(entries) == 1 else 'entries'}. {why}",
+            f"CUDA ignores part of `{_NAME}`" if selected else f"`{_NAME}` hides every GPU",
+            f"The value is {value!r}, and CUDA sees {count(len(selected), 'GPU')}. {why}",
             fix,
             needs_restart=machine.cuda_initialized(),
         )
 
 
 def _set_to(machine: Machine, meant: str | None) -> Fix:
-    if meant == "" and machine.is_windows():  # where that would unset it
+    if meant == "" and machine.is_windows():  # an empty value would unset the variable
         meant = "-1"
-    restart = [Restart("Restart, and run this first:")] * machine.cuda_initialized()
+    restart = [_RESTART] * machine.cuda_initialized()
     if meant is None:
         return [*restart, _ANY_GPU, SetVariable(_NAME, "0")]
     return [*restart, SetVariable(_NAME, meant)]
 
 
-def _why(entries: list[str], accepted: int, on_purpose: bool) -> str:
+def _why(value: str, entries: list[str], accepted: int, on_purpose: bool) -> str:
     entry = entries[accepted]
     if on_purpose:
-        return "That value means no GPU."
+        return "This value tells CUDA to use no GPU."
     if re.search(_WRAPPING, entry):
-        return "Quotes and brackets are part of the value: %env does not remove them."
+        return QUOTES_NOTE
     if re.fullmatch(r"(cuda:?|gpu:?|device=)[0-9]+", entry.strip(), re.IGNORECASE):
-        return f"The driver takes a bare number or a UUID, not {entry.strip()!r}."
+        return f"Each entry must be a plain number or a UUID, not {entry.strip()!r}."
     if not accepted and len(set(entries)) < len(entries):
-        return "If a device is named twice, the driver rejects the whole list."
+        return "A GPU is listed twice, so CUDA rejects the whole list."
     if re.match(r"[0-9a-f]{8}-", entry, re.IGNORECASE):
-        return "A UUID needs its GPU- prefix."
-    return f"{entry!r} names no device here, or lacks a comma, so the driver stops reading there."
+        return "A UUID must start with `GPU-`."
+    if re.search(rf"\d[ ;]+{re.escape(entry)}", value):
+        return f"Entries must be separated by commas, so CUDA stops reading before {entry!r}."
+    return f"{entry!r} does not match any GPU, so CUDA stops reading there."
 
 
 def outside_allocation(machine: Machine) -> Iterator[Finding]:
@@ -207,11 +200,12 @@ def outside_allocation(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "outside-allocation",
                 "warning",
-                f"{_NAME} may reach GPUs that are not this job's",
-                f"{setup.scheduler} set it to {setup.allocation!r}, and now it is"
-                f" {host.visible_devices!r}.",
+                f"`{_NAME}` may select GPUs that belong to another job",
+                f"{setup.scheduler} set it to {setup.allocation!r}, but it is now {_shown(host)}.",
                 [
-                    Note("Keep the scheduler's value, and count from cuda:0."),
+                    Note(
+                        "Restore the scheduler's value. This job's GPUs are numbered from cuda:0."
+                    ),
                     SetVariable(_NAME, setup.allocation or ""),
                 ],
                 needs_restart=machine.cuda_initialized(),
@@ -227,34 +221,30 @@ def index_mismatch(machine: Machine) -> Iterator[Finding]:
     entries = _entries(host.visible_devices or "")
     by_number = all(entry.strip().isdecimal() for entry in entries)
     pairs = zip(entries, whole, strict=False)
-    # Numbers in the variable are CUDA's own, so they may pick other cards than nvidia-smi's.
+    # The variable uses CUDA's numbers, so it may select different GPUs than nvidia-smi shows.
     surprise = by_number and any(
         entry.strip().lstrip("0") != str(d.smi_index).lstrip("0") for entry, d in pairs
     )
     surprise |= host.visible_devices is None and bool(differing)
-    # With MIG the numbers differ in any order, since CUDA counts slices and not their cards.
+    # With MIG the numbers differ in any order, because CUDA counts slices and not whole GPUs.
     has_mig = any(d.kind == "mig" or machine.value(d.id, "mig_enabled") for d in machine.devices)
     if has_mig or host.device_order == "PCI_BUS_ID" or (machine.setup or Setup()).scheduler:
         surprise = False
     if not (differing or surprise):
         return
-    example = (differing or whole)[0]
+    listed = differing or whole
+    why = "CUDA puts the fastest GPU first" if surprise else "CUDA numbers the visible GPUs from 0"
     yield Finding(
         "index-mismatch",
         "warning" if surprise else "info",
         "CUDA and nvidia-smi number the GPUs differently",
-        ", ".join(f"cuda:{d.ordinal} is nvidia-smi's {d.label}" for d in differing or whole)
-        + (
-            ". CUDA puts the fastest first."
-            if surprise
-            else ". CUDA numbers only the devices that it sees, from 0."
-            + " Each MIG slice that it sees is one." * has_mig
-        ),
-        [Note("Before anything starts CUDA:"), SetVariable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")]
+        ", ".join(f"`cuda:{d.ordinal}` is nvidia-smi's {d.label}" for d in listed)
+        + f". {why}{', and counts each MIG slice as a GPU' * has_mig}.",
+        [Note("Run this before any import:"), SetVariable("CUDA_DEVICE_ORDER", "PCI_BUS_ID")]
         if surprise
         else [
-            Note("Leave the variable as it is, and look a device up when in doubt:"),
-            Run(f'import devexplorer; devexplorer.device("cuda:{example.ordinal}")'),
+            Note("No change is needed. To see which GPU a CUDA number refers to, run:"),
+            Run(f'import devexplorer; devexplorer.device("cuda:{listed[0].ordinal}")'),
         ],
         needs_restart=surprise and machine.cuda_initialized(),
     )

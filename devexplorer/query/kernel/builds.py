@@ -1,4 +1,4 @@
-"""What each installed framework was built with, read from its files: importing one may fail."""
+"""Reads each installed framework's build from its files, because importing it may fail."""
 
 import os
 import sys

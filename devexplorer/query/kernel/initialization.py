@@ -1,4 +1,4 @@
-"""How far this process has gone in starting CUDA, and in which cell it took each step.
+"""Which steps of CUDA initialization have happened in this process, and in which cell.
 
 `after_cell` runs after every cell, so this module imports nothing slow.
 """
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 _MAX_IMPORTS = 4
 
-# For each state that is true: the cell that made it so (None: before we watched), and its imports.
+# For each true state: the cell in which it became true (None if unknown), and that cell's imports.
 _since: dict[str, tuple[int | None, tuple[str, ...]]] = {}
 _known_modules = 0
 _recent_cells: deque[tuple[int, str]] = deque(maxlen=20)
-# What each variable that a runtime reads once was, when that runtime was first seen started.
+# The value that each device-selection variable had when its runtime was first seen running.
 _selected_with: dict[str, str | None] = {}
 
 
@@ -48,7 +48,7 @@ def current_states(unavailable: "UnavailableLog | None" = None) -> dict[str, boo
 
 
 def _framework_states(unavailable: "UnavailableLog | None" = None) -> list[tuple[str, bool]]:
-    """The frameworks' states. For each that is true, the variables that it has read are noted."""
+    """The frameworks' states. Also records the variables that each started runtime has read."""
     states = []
     for adapter in imported_adapters(unavailable):
         for state, value in adapter.initialization().items():
@@ -59,7 +59,7 @@ def _framework_states(unavailable: "UnavailableLog | None" = None) -> list[tuple
 
 
 def start_watching() -> None:
-    """Note the steps that were taken before the extension was loaded."""
+    """Records the steps that happened before the extension was loaded."""
     global _known_modules
     _known_modules = len(sys.modules)
     for name, value in current_states().items():
@@ -74,16 +74,16 @@ def selectors_as_read() -> dict[str, str | None]:
 
 
 def selectors() -> dict[str, tuple[str | None, bool]]:
-    """Each variable that chooses devices and is or was set: its value, and whether that is late."""
+    """The value of each device-selection variable, and whether it was changed too late."""
     read = selectors_as_read()
     names = (name for kind in adapter_types() for its in kind.selectors.values() for name in its)
     now = {name: os.environ.get(name) for name in names}
     found = {name: (value, read.get(name, value) != value) for name, value in now.items()}
-    return {name: facts for name, facts in found.items() if facts != (None, False)}
+    return {name: state for name, state in found.items() if state != (None, False)}
 
 
 def after_cell(cell: int | None, source: str, *, broke_context: bool = False) -> None:
-    """Note the steps that this cell took."""
+    """Records the steps that happened in this cell."""
     global _known_modules
     states = current_states()
     states[CONTEXT_BROKEN] = broke_context and states[CONTEXT_ACTIVE]
@@ -95,14 +95,14 @@ def after_cell(cell: int | None, source: str, *, broke_context: bool = False) ->
 
 
 def _new_imports(source: str) -> tuple[str, ...]:
-    """The packages that the cell names and loaded. IPython loads others by itself meanwhile."""
+    """The newly loaded packages that the cell mentions. IPython may have loaded others."""
     loaded = list(islice(sys.modules, _known_modules, None))[::-1]
     named = set(re.findall(r"\w+", source)) - {"devexplorer", *sys.stdlib_module_names}
     return tuple([name for name in loaded if name in named][:_MAX_IMPORTS])
 
 
 def recent_cells() -> list[tuple[int, str]]:
-    """The last cells that ended with a context in working order, each with its source."""
+    """The last cells that ended with a working context, each with its source."""
     return list(_recent_cells)
 
 

@@ -1,4 +1,4 @@
-"""What the failing expression of a frame names, read from its source and never by running it."""
+"""Finds the objects that a failing expression uses, by parsing its source. It runs no code."""
 
 import ast
 import linecache
@@ -11,7 +11,7 @@ from devexplorer.frameworks.inert import locals_of
 from devexplorer.query.kernel.memory.roots import has_readable_locals
 from devexplorer.query.kernel.steps import follow, steps
 
-WIDEST = 1000  # of a container's items, only this many are looked at
+WIDEST = 1000  # the most items that are inspected in one container
 
 
 class Operand(NamedTuple):
@@ -49,7 +49,7 @@ def operands(call: TracebackType) -> list[Operand]:
 def _within(node: ast.AST, scope: Mapping[str, Any]) -> Iterator[Operand]:
     if found := _resolved(node, scope):
         yield found
-    else:  # such as a method or a slice, whose object and arguments then count
+    else:  # a method call or a slice, for example: use its object and its arguments
         for child in ast.iter_child_nodes(node):
             yield from _within(child, scope)
 

@@ -1,4 +1,4 @@
-"""The doctor's facts about this process: its environment, frameworks and libraries."""
+"""Reads this process's environment, frameworks and libraries for the doctor."""
 
 import getpass
 import os
@@ -67,13 +67,12 @@ def with_setup(kernel: Machine) -> Machine:
 def _state(name: str, is_on: bool) -> InitState:
     if not is_on:
         return InitState(name, False)
-    return InitState(
-        name, True, *history(name), _launching_cells() if name == CONTEXT_BROKEN else ()
-    )
+    earlier_cells = _launching_cells() if name == CONTEXT_BROKEN else ()
+    return InitState(name, True, *history(name), earlier_cells)
 
 
 def _launching_cells() -> tuple[int, ...]:
-    """The last cells that named anything which could launch work on a GPU."""
+    """The most recent cells that mention a variable which could launch GPU work."""
     able = {name for name, value in user_variables().items() if _may_launch(value)}
     cells = [cell for cell, source in recent_cells() if able & set(re.findall(r"\w+", source))]
     return tuple(cells[-_MOST_CELLS:])
@@ -90,7 +89,7 @@ def _read_setup(*, is_rocm: bool) -> Setup:
     search_path = tuple(filter(None, startup_environment().get("LD_LIBRARY_PATH", "").split(":")))
     visible = startup_environment().get(VISIBLE_DEVICES)
     shm = shutil.disk_usage("/dev/shm") if os.path.isdir("/dev/shm") else None
-    has_shell_escapes = "IPython" in sys.modules  # `!pip` is no trap on the command line
+    has_shell_escapes = "IPython" in sys.modules  # `!pip` exists only in IPython
     terminal = (shutil.which("python") or shutil.which("python3")) if has_shell_escapes else None
     same = terminal is None or Path(terminal).parent == Path(sys.executable).parent
     return Setup(

@@ -1,17 +1,11 @@
-"""The steps from an object to what it holds, as one would type them. Runs no user code."""
+"""Lists what an object holds, with the Python expression for each item. Runs no user code."""
 
 import gc
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import compress, islice, repeat
-from types import (
-    CellType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from devexplorer.frameworks import adapter_types
@@ -34,16 +28,16 @@ _NATIVE_ATTRIBUTES = (
 
 
 def follow(path: str, template: str) -> str:
-    """The path one step further. A very long one loses its middle, so deep nesting stays linear."""
+    """Extends a path by one step. A very long path is shortened, to keep deep nesting cheap."""
     path = template.replace("{}", path, 1)
     half = _LONGEST_PATH // 2
     return path if len(path) <= _LONGEST_PATH + 1 else f"{path[:half]}…{path[-half:]}"
 
 
 def steps(obj: Any, limit: int | None = None, only: Container[int] | None = None) -> Iterator[Step]:
-    """What `obj` holds, each with the way to type it.
+    """The objects that `obj` holds, each with a template for the expression that reaches it.
 
-    Of a container it gives the first `limit` items, and perhaps `only` those with these ids.
+    For a container, `limit` caps the number of items, and `only` selects items by id.
     """
     kind = type(obj)
     # Each container is copied in one C call, so another thread cannot change it meanwhile.
@@ -100,12 +94,12 @@ def _attribute_tables() -> list[tuple[str, ...]]:
 
 
 def tables_in(state: Container[str]) -> list[str]:
-    """Those of an object's attributes that are its tables, as a model's parameters and layers."""
+    """The attributes that are registries, such as a torch module's `_parameters`."""
     return [n for names in _attribute_tables() if all(n in state for n in names) for n in names]
 
 
 def registered_in(obj: object) -> set[int]:
-    """The ids of what its tables hold."""
+    """The ids of the objects in its registries, such as a module's parameters and layers."""
     state = instance_dict(obj)
     tables = (state[name] for name in tables_in(state) if is_a(type(state[name]), dict))
     return {id(entry) for table in tables for entry in dict.values(table)}
@@ -135,21 +129,11 @@ def _attribute_steps(obj: Any) -> Iterator[Step]:
 def search(
     wanted: Callable[[type], bool], closed: Iterable[type], *, depth: int, width: int, budget: int
 ) -> tuple[list[tuple[str, object]], bool]:
-    """Each path from a variable to a wanted object, shortest first, and whether that is all.
+    """Each path from a variable to a wanted object, shortest first, and whether none was missed.
 
     `closed` types are not entered, nor are modules, classes and functions, which lead everywhere.
     """
-    leaves: tuple[type, ...] = (
-        str,
-        bytes,
-        int,
-        float,
-        type(None),
-        type,
-        ModuleType,
-        FunctionType,
-        *closed,
-    )
+    leaves = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, *closed)
     classified: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
 
     def classify(obj: object) -> tuple[bool, bool]:
@@ -159,7 +143,7 @@ def search(
         return classified[id(kind)]
 
     def holds_only_leaves(obj: Any) -> bool:
-        """Naming the steps costs far more than this."""
+        """A quick test that avoids building the paths, which is much slower."""
         is_long = id(type(obj)) in CONTAINER_IDS and len(obj) > width
         return not is_long and not any(any(classify(held)) for held in gc.get_referents(obj))
 

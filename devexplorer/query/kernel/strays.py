@@ -1,4 +1,4 @@
-"""After an error about tensors on different devices: which of the user's is the odd one."""
+"""After a device mismatch error, finds which of the user's tensors are on the wrong device."""
 
 from collections import UserDict, defaultdict
 from collections.abc import Iterator
@@ -33,12 +33,12 @@ class _Tensor(NamedTuple):
 
     @property
     def is_unregistered(self) -> bool:
-        """Whether it is in a model whose `.to()` misses it."""
+        """Whether the tensor is in a model, but the model's `.to()` does not move it."""
         return self.is_in_model and self.layers[:1] != (self.operand.path,)
 
 
 def find_strays(error: BaseException, places: tuple[str, ...]) -> tuple[Stray, ...]:
-    """Named from as far out as they can be. `places` are the devices that the message names."""
+    """Names each tensor from the outermost frame. `places` are the devices in the message."""
     calls = failed_calls(error)
     ours = [call for call in calls if call.tb_frame.f_globals is namespaces()[0]]
     if not ours:
@@ -55,9 +55,9 @@ def find_strays(error: BaseException, places: tuple[str, ...]) -> tuple[Stray, .
     culprits = {t.ref.storage_address for t in odd[calls[-1]] if not t.is_unregistered}
     for call in ours:
         if blamed := {t.operand.path for t in odd[call] if t.ref.storage_address in culprits}:
-            return _strays(call, [t for t in odd[call] if t.operand.path in blamed], target)
-    # What the failed operation got was computed from one of these, or made on the spot.
-    return _strays(ours[-1], [t for t in odd[ours[-1]] if not t.is_unregistered], target)
+            return _misplaced(call, [t for t in odd[call] if t.operand.path in blamed], target)
+    # The failed operation's input was computed from one of these, or created on that line.
+    return _misplaced(ours[-1], [t for t in odd[ours[-1]] if not t.is_unregistered], target)
 
 
 def _numbered(place: str) -> str:
@@ -102,7 +102,7 @@ def _tensors_of(call: TracebackType) -> list[_Tensor]:
     return [tensor for start in starts for tensor in walk(start, start.operand.value, 0)]
 
 
-def _strays(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[Stray, ...]:
+def _misplaced(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[Stray, ...]:
     name = call.tb_frame.f_code.co_name
     function = None if name == "<module>" or name.startswith("<cell line") else name
     groups = defaultdict(list)
@@ -111,7 +111,7 @@ def _strays(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[S
     by_operand = defaultdict(list)
     for first, *rest in groups.values():
         layers = [path for path in first.layers if all(path in each.layers for each in rest)]
-        stray = Stray(
+        found = Stray(
             layers[-1] if layers else first.path,
             first.ref.place,
             target,
@@ -120,14 +120,11 @@ def _strays(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[S
             function,
             is_attribute=first.is_unregistered,
         )
-        by_operand[first.operand.path].append(stray)
-    return tuple(
-        stray
-        for path, its in by_operand.items()
-        for stray in (
-            its if len(its) <= _MOST_MOVES else [replace(its[0], path=path, form="fixed")]
-        )
-    )
+        by_operand[first.operand.path].append(found)
+    for path, parts in by_operand.items():
+        if len(parts) > _MOST_MOVES:  # too many to list, so name the whole operand
+            by_operand[path] = [replace(parts[0], path=path, form="fixed")]
+    return tuple(each for parts in by_operand.values() for each in parts)
 
 
 def _form(tensor: _Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""Tells the user's own lines from those of libraries."""
+"""Distinguishes the user's own code from library code."""
 
 import linecache
 import os
@@ -28,7 +28,7 @@ def name_of(file: str) -> str:
 
 
 def source_of(file: str) -> list[str]:
-    """A file's lines; or a cell's as they were typed, with its magics. Secrets are masked."""
+    """The lines of a file, or of a cell as it was typed, including magics. Secrets are masked."""
     compiled = [line.rstrip() for line in linecache.getlines(file)]
     if number := cell_numbers().get(file):
         for cell in shell().history_manager.input_hist_raw[number : number + 1]:
@@ -37,16 +37,16 @@ def source_of(file: str) -> list[str]:
                     raw if "get_ipython()" in line or raw.startswith("%%") else line
                     for raw, line in zip(typed, compiled, strict=False)
                 ]
-    # All at once, since a secret may stand on another line than its name.
+    # Mask all lines together, because a secret may be on a different line from its name.
     return code_without_secrets(valid_text("\n".join(compiled))).split("\n") if compiled else []
 
 
 def innermost_line(
     stack: Iterable[tuple[str, int]], read: Callable[[str], list[str]] = source_of
 ) -> SourceLine | None:
-    """From a stack of files and lines, innermost first: a cell's line, or else a user's file's.
+    """The innermost line of a cell in a stack, or else the innermost line of a user's file.
 
-    For many stacks, let `read` be a cache of `source_of`.
+    `stack` is innermost first. For many stacks, pass a cached `source_of` as `read`.
     """
     cells, stack = cell_numbers(), list(stack)
     in_cells = ((file, line) for file, line in stack if file in cells)
@@ -69,5 +69,5 @@ def is_users_file(file: str) -> bool:
 
 @cache
 def _has_installed_packages(folder: str) -> bool:
-    """As after `pip install --target`."""
+    """Whether pip has installed packages into the folder, as `pip install --target` does."""
     return any(Path(folder).glob("*.dist-info"))

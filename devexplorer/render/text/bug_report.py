@@ -11,30 +11,28 @@ from devexplorer.render.text.findings import check_lines, coverage_lines, needs,
 
 
 def as_markdown(machine: Machine) -> str:
-    """A bug report that names no person, host or GPU. Outside text is in code blocks."""
+    """A bug report without user names, host names or UUIDs. Quoted text is in code blocks."""
     machine = redacted(machine)
     findings = examine(machine)
-    setting = [
+    setup = [
         f"{d.label}: {d.name or 'unknown model'} ({formatting.cuda_name(d)})"
         for d in machine.devices
     ]
-    setting += [
+    setup += [
         f"driver {h.driver_version or 'unknown'}, CUDA {h.cuda_version or 'unknown'}"
         for h in machine.hosts
         if h.driver_version or h.cuda_version
     ]
     for b in machine.frameworks:
         build = b.backend and f"({b.backend} {b.cuda_version or 'build'})"
-        setting.append(" ".join(filter(None, (b.name, b.version, build))))
+        setup.append(" ".join(filter(None, (b.name, b.version, build))))
     if machine.source.demo:
-        setting.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
+        setup.insert(0, f"Demo {machine.source.demo} ({machine.source.kind})")
 
-    setting += [*check_lines(machine), *coverage_lines(machine)]
-    parts = [f"## devexplorer doctor: {verdict(machine, findings)}", _block(setting)]
+    setup += [*check_lines(machine), *coverage_lines(machine)]
+    parts = [f"## devexplorer doctor: {verdict(machine, findings)}", _block(setup)]
     for finding in findings:
-        parts.append(
-            f"### {finding.severity}: `{finding.code}`" + "".join(f", {n}" for n in needs(finding))
-        )
+        parts.append(", ".join([f"### {finding.severity}: `{finding.code}`", *needs(finding)]))
         parts.append(_block([finding.summary, finding.evidence, "", *finding.fix.splitlines()]))
     return "\n\n".join(filter(None, parts)) + "\n"
 

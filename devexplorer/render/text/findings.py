@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from devexplorer.analysis.doctor.checks import Check, coverage
+from devexplorer.analysis.doctor.checks import FULL_QUERY, Check, coverage
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.analysis.steps import Magic
 from devexplorer.model.records import Machine
@@ -17,34 +17,43 @@ from devexplorer.render.text.shell import as_command, as_script
 def tally(findings: Sequence[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
     nouns = {"error": "error", "warning": "warning", "info": "note"}
-    parts = [count(counts[s], nouns[s]) for s in SEVERITIES if counts[s]]
-    return ", ".join(parts) or "no findings"
+    return ", ".join(count(counts[s], nouns[s]) for s in SEVERITIES if counts[s])
 
 
 def needs(finding: Finding) -> list[str]:
-    wanted = {
-        "needs a restart": finding.needs_restart,
-        "needs an administrator": finding.needs_admin,
-    }
-    return [text for text, applies in wanted.items() if applies]
+    flags = {"a restart": finding.needs_restart, "an administrator": finding.needs_admin}
+    return [f"needs {what}" for what, applies in flags.items() if applies]
 
 
 def verdict(machine: Machine, findings: Sequence[Finding]) -> str:
-    """The tally, which admits it if having no findings proves little."""
-    is_unproven = not findings and not coverage(machine).is_enough
-    return "no findings, but main checks lacked facts" if is_unproven else tally(findings)
+    """A few words for a badge or a title."""
+    if findings:
+        return tally(findings)
+    return "no problems found" + ("" if coverage(machine).is_enough else ", but not fully checked")
+
+
+def headline(machine: Machine, findings: Sequence[Finding]) -> str:
+    """The answer to "is anything wrong?". It says so if a main check could not run."""
+    if any(finding.severity != "info" for finding in findings):
+        return f"Found {' and '.join(tally(findings).rsplit(', ', 1))}."
+    answer = f"No problems found, only {tally(findings)}." if findings else "No problems found."
+    if (covered := coverage(machine)).is_enough:
+        return answer
+    how = "see the list below"
+    if machine.source.kind == "report" and FULL_QUERY in by_command(covered.unchecked):
+        how = f"paste the output of `{FULL_QUERY}` to run more of them"
+    return f"{answer} {count(len(covered.unchecked), 'check')} could not run: {how}."
 
 
 def coverage_lines(machine: Machine, *, in_a_shell: bool = False) -> list[str]:
     checked, unchecked = coverage(machine)
-    lines = [
-        f"Checked: {', '.join(check.name for check in checked) or 'nothing about the machine'}."
-    ]
+    lines = [f"Checked: {', '.join(check.name for check in checked)}."] if checked else []
     for command, checks in by_command(unchecked).items():
-        names = ", ".join(check.name for check in checks)
-        program, _, arguments = command.partition(" ")
-        typed = as_command(Magic(arguments), machine) if in_a_shell and program == "%gpu" else None
-        lines.append(f"Not checked: {names}. For the facts, run: {typed or command}")
+        how = f"Needs the output of `{command}`"
+        if command.startswith("%gpu "):
+            typed = in_a_shell and as_command(Magic(command.removeprefix("%gpu ")), machine)
+            how = f"Run `{typed or command}`"
+        lines.append(f"Not checked: {', '.join(check.name for check in checks)}. {how}.")
     return lines
 
 
@@ -62,7 +71,7 @@ def check_lines(machine: Machine) -> list[str]:
 
 
 def as_text(machine: Machine, findings: Sequence[Finding], *, in_a_shell: bool = False) -> str:
-    heading = printable(f"{formatting.source_name(machine)}: {verdict(machine, findings)}")
+    heading = f"{headline(machine, findings)}\nSource: {printable(formatting.source_name(machine))}"
     covered = coverage_lines(machine, in_a_shell=in_a_shell)
     texts = (
         finding_text(finding, fix=as_script(finding.steps, machine) if in_a_shell else None)
@@ -74,7 +83,7 @@ def as_text(machine: Machine, findings: Sequence[Finding], *, in_a_shell: bool =
 
 
 def finding_text(finding: Finding, gain: str = "", fix: str | None = None) -> str:
-    """`fix` stands in for the finding's own, which is written for a notebook."""
+    """If given, `fix` replaces the finding's own fix, which is written for a notebook."""
     tags = ", ".join([finding.code, *needs(finding)])
     evidence = textwrap.wrap(
         printable(finding.evidence), 96, break_long_words=False, break_on_hyphens=False

@@ -2,21 +2,8 @@
 
 import sys
 
+from devexplorer.analysis import steps
 from devexplorer.analysis.doctor.commands import quoted
-from devexplorer.analysis.steps import (
-    Edit,
-    Fix,
-    FixStep,
-    Magic,
-    Note,
-    Pip,
-    Restart,
-    SetVariable,
-    Shell,
-    Terminal,
-    cell_lines,
-    indented_comment,
-)
 from devexplorer.model.records import Machine
 from devexplorer.model.text import printable
 
@@ -35,32 +22,34 @@ _MAGICS_ON_WINDOWS = _MAGICS | {
 }
 
 
-def as_script(fix: Fix, machine: Machine) -> str:
-    """What a shell cannot do stays, as comments."""
+def as_script(fix: steps.Fix, machine: Machine) -> str:
+    """The fix as a script. Steps that a shell cannot run become comments."""
     lines: list[str] = []
     was_python = False
     for step in fix:
         command = as_command(step, machine)
-        is_python = command is None and not isinstance(step, Note | Edit | Restart)
+        is_python = command is None and not isinstance(
+            step, steps.Note | steps.Edit | steps.Restart
+        )
         if is_python:
             lines += [_IN_PYTHON] * (not was_python)
-            lines += map(indented_comment, cell_lines(step))
+            lines += map(steps.indented_comment, steps.cell_lines(step))
         else:
-            lines += cell_lines(step) if command is None else [command]
+            lines += steps.cell_lines(step) if command is None else [command]
         was_python = is_python
     return "\n".join(lines)
 
 
-def as_command(step: FixStep, machine: Machine) -> str | None:
+def as_command(step: steps.FixStep, machine: Machine) -> str | None:
     """The step as a command for the machine's shell, if there is one."""
     match step:
-        case Shell(command) | Terminal(command):
+        case steps.Shell(command) | steps.Terminal(command):
             return printable(command)
-        case Pip(arguments, python):
+        case steps.Pip(arguments, python):
             return f"{python or _python(machine)} -m pip {arguments}"
-        case SetVariable(name, value):
+        case steps.SetVariable(name, value):
             return _set_variable(machine, name, value)
-        case Magic(arguments):
+        case steps.Magic(arguments):
             name, _, rest = arguments.partition(" ")
             template = (_MAGICS_ON_WINDOWS if machine.is_windows() else _MAGICS).get(name)
             return template and template.format(python=_python(machine), rest=rest).strip()

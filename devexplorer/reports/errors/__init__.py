@@ -1,4 +1,4 @@
-"""The known GPU errors in a text: one message, a traceback or a whole log."""
+"""Finds known GPU errors in a text: one message, a traceback or a whole log."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from devexplorer.model.vendors import AMD, INTEL, NVIDIA
 from devexplorer.reports.errors.cuda_codes import code_wordings
 from devexplorer.reports.errors.figures import LONGEST_MESSAGE, read_figures
 from devexplorer.reports.errors.messages import message_wordings
-from devexplorer.reports.errors.squeezed import Squeezed, readings
+from devexplorer.reports.errors.squeezed import Squeezed, squeezed_forms
 from devexplorer.reports.errors.wording import Wording
 
 WORDINGS = (*code_wordings(), *message_wordings())
@@ -31,13 +31,13 @@ _WINDOWS = ("\\site-packages\\", "[WinError ", "nvcuda.dll")
 
 
 def read_errors(text: str) -> tuple[GpuError, ...]:
-    """One for each symptom, causes first. It takes time in proportion to the text."""
+    """One error for each symptom in the text, causes first. It takes linear time."""
     found: dict[Wording, GpuError] = {}
     pending = dict.fromkeys(WORDINGS)
     for first_line, piece in _pieces(text):
-        for wording, reading, start, error in _search(list(pending), piece, first_line):
+        for wording, squeezed, start, error in _search(list(pending), piece, first_line):
             found[wording] = error
-            if len(reading.text) - start > LONGEST_MESSAGE:  # or the next piece has more of it
+            if len(squeezed.text) - start > LONGEST_MESSAGE:  # or the next piece has more of it
                 del pending[wording]
     errors = [found[wording] for wording in WORDINGS if wording in found]
     groups = ([each for each in errors if each.symptom == symptom] for symptom in get_args(Symptom))
@@ -45,7 +45,7 @@ def read_errors(text: str) -> tuple[GpuError, ...]:
 
 
 def memory_figures(text: str) -> ErrorFigures | None:
-    """What an out-of-memory error's text says, or None for any other error."""
+    """The sizes in an out-of-memory message, or None for any other error."""
     return next((error.figures for error in read_errors(text)), None)
 
 
@@ -67,24 +67,24 @@ def _pieces(text: str) -> Iterator[tuple[int, str]]:
 def _search(
     wordings: list[Wording], piece: str, first_line: int
 ) -> Iterator[tuple[Wording, Squeezed, int, GpuError]]:
-    for reading in readings(piece):
-        has = cache(reading.text.__contains__)
+    for squeezed in squeezed_forms(piece):
+        has = cache(squeezed.text.__contains__)
         for wording in [each for each in wordings if all(map(has, each.anchors))]:
-            if match := wording.find(reading):
+            if match := wording.find(squeezed):
                 wordings.remove(wording)
-                yield wording, reading, match[0], _error(wording, reading, *match, first_line)
+                yield wording, squeezed, match[0], _error(wording, squeezed, *match, first_line)
 
 
 def _error(
     wording: Wording,
-    reading: Squeezed,
+    squeezed: Squeezed,
     start: int,
     words: str,
     fields: dict[str, str],
     first_line: int,
 ) -> GpuError:
-    before = reading.text[max(start - LONGEST_MESSAGE, 0) : start]
-    after = reading.text[start : start + LONGEST_MESSAGE]
+    before = squeezed.text[max(start - LONGEST_MESSAGE, 0) : start]
+    after = squeezed.text[start : start + LONGEST_MESSAGE]
     nearest = [*_FRAMEWORK.findall(before)[-1:], *_FRAMEWORK.findall(after), None]
     near = before[-_NEAR:] + after[:_NEAR]
     figures = None
@@ -98,7 +98,7 @@ def _error(
         words,
         framework=wording.framework or nearest[0],
         vendor=next((name for name, sign in _OTHER_VENDORS.items() if sign.search(near)), NVIDIA),
-        line=first_line + reading.line_at(start),
+        line=first_line + squeezed.line_at(start),
         driver_cuda_version=cuda_version(driver) if driver else None,
         capability=f"{digits[:-1]}.{digits[-1]}" if digits else None,
         library=fields.get("library"),
@@ -109,7 +109,7 @@ def _error(
 
 
 def _unknowns(error: GpuError) -> int:
-    """How little it tells. Of the wordings for one symptom, the one that tells most is kept."""
+    """The number of missing details. For each symptom, the most detailed error is kept."""
     details = error.driver_cuda_version, error.capability, error.library, error.address
     figures = astuple(error.figures or ErrorFigures())
     return [*details, error.places or None, error.vendor != NVIDIA or None, *figures].count(None)

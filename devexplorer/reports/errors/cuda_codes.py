@@ -8,7 +8,7 @@ from devexplorer.reports.errors.wording import Wording
 
 
 class _Code(NamedTuple):
-    """The runtime's and the driver's names, less their prefixes, and their strings.
+    """The runtime's and the driver's names, without their prefixes, and their strings.
 
     A string that starts with "~~" is too common to count unless CUDA or HIP is named before it.
     """
@@ -99,7 +99,7 @@ _XID_FORMS = ("Xid ({address}): #", "NVRM: Xid~#", "GPU…Xid~#", "Xid~#…GPU")
 
 
 def code_wordings() -> Iterator[Wording]:
-    """Strings come first, since they tell a reader most."""
+    """Strings come first, because they are the most helpful to quote."""
     for code in _CODES:
         for text in code.strings:
             for lead in _LEADS if text.startswith("~~") else ("",):

@@ -1,4 +1,4 @@
-"""The figures in an out-of-memory error's text."""
+"""Reads the sizes in an out-of-memory error message."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from devexplorer.reports.errors.squeezed import squeeze
 LONGEST_MESSAGE = 1500  # squeezed
 _SIZE = r"([0-9][0-9,]{0,24}+(?:\.[0-9]{1,9})?)(bytes|[kmgt]ib|b)"
 _UNITS = {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
-_LARGEST_BYTES = 2**63 - 1  # that a file can hold
+_LARGEST_BYTES = 2**63 - 1  # the largest that a snapshot file can store
 _ORDINAL = r"(?:gpu:?|ondevice(?:ordinal)?)([0-9]{1,4})(?![0-9])"
 # Each figure's wordings, in which "%" is the size.
 _FIGURES = {
@@ -35,7 +35,7 @@ _TYPE_BITS = {"float": 32, "double": 64, "half": 16, "bool": 8}
 
 
 def read_figures(message: str, framework: str | None) -> ErrorFigures:
-    """From squeezed lower-case text that starts at the error."""
+    """`message` is squeezed lower-case text that starts at the error."""
     text = message[:LONGEST_MESSAGE]
     if end := _END.search(text):  # the next rank's error may follow
         text = text[: end.start()]
@@ -71,7 +71,7 @@ def _sizes(figure: str, text: str) -> Iterator[int]:
 
 
 def _own_process(sizes: dict[str, int | None], text: str) -> int | None:
-    """In a container torch cannot tell its own row: it is the smallest that holds its pool."""
+    """In a container torch cannot identify its process. Take the smallest that fits its pool."""
     reserved = (sizes["allocated"] or 0) + (sizes["cached"] or 0)
     return min((size for size in _sizes("listed", text) if size >= reserved), default=None)
 

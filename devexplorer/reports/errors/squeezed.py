@@ -1,4 +1,4 @@
-"""A text without its layout, so that wrapped, boxed, quoted and prefixed messages read alike."""
+"""Strips a text's layout, so that wrapped, boxed, quoted and prefixed messages all match."""
 
 import re
 from bisect import bisect_right
@@ -23,7 +23,7 @@ _LONGEST_PREFIX = 300
 
 
 def squeeze(text: str) -> str:
-    """Without spaces, quotes, and whatever is not ASCII. Line ends stay."""
+    """Removes spaces, quotes and non-ASCII characters, but keeps line ends."""
     return text.encode("ascii", "ignore").translate(None, _LAYOUT).decode()
 
 
@@ -40,8 +40,8 @@ class Squeezed:
         return bisect_right(list(accumulate(len(line) + self._gap for line in self._lines)), offset)
 
 
-def readings(text: str) -> tuple[Squeezed, Squeezed]:
-    """Its lines joined, as if all were wrapped; and apart, as if none were."""
+def squeezed_forms(text: str) -> tuple[Squeezed, Squeezed]:
+    """The text with its lines joined, in case they were wrapped, and with them kept apart."""
     lines = [
         "" if ('"' in line or "'" in line or "#" in line) and _SOURCE.match(line) else line
         for line in COLOUR.sub("", text).split("\n")
@@ -50,7 +50,7 @@ def readings(text: str) -> tuple[Squeezed, Squeezed]:
 
 
 def _without_prefixes(lines: list[str]) -> list[str]:
-    """Each line less the prefix that it shares with the line above, times and ranks aside."""
+    """Removes the prefix that each line shares with the line above, ignoring times and ranks."""
     bare: list[str] = []
     above: list[str] = []
     for line in lines:

@@ -1,4 +1,4 @@
-"""One way in which a library words an error, and the search for it."""
+"""A template for an error message, and how to find it in a text."""
 
 import re
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ _FAMILIES = (
 _STEM = rf"(?:{_FAMILIES})[a-z0-9_-]{{0,40}}"
 _PLACE = r"(?:cuda|xpu|hip)(?::[0-9]{1,3})?|cpu|meta"
 _TYPE = r"[a-z0-9]{3,16}(?:tensor|type)"
-# What may stand for each {field} of a template, in squeezed lower-case text.
+# The pattern for each {field} of a template, in squeezed lower-case text.
 _FIELDS = {
     "address": r"(?:pci:)?[0-9a-f:.]{5,20}",
     "capability": r"[0-9]{1,2}\.?[0-9]",
     "driver": r"[0-9]{4,5}",
-    # NCCL looks for plugins such as libnccl-net.so, logs that they are missing, and goes on.
+    # NCCL looks for plugins such as libnccl-net.so, logs that they are missing, and continues.
     "library": rf"lib(?!nccl-){_STEM}\.so(?:\.[0-9]{{1,3}}){{0,3}}|{_STEM}\.dll",
-    "not_dlerror": "(?<!dlerror:)",  # TensorFlow's, which it logs on any machine, and goes on
+    "not_dlerror": "(?<!dlerror:)",  # TensorFlow logs this on any machine, and continues
     "number": r"[0-9][0-9.,]{0,24}",
     "other": _PLACE,
     "other_type": _TYPE,
@@ -58,11 +58,11 @@ class Wording:
     def _pattern(self) -> re.Pattern[str]:
         return re.compile("".join(map(_pattern_of, _TOKEN.split(self.template))))
 
-    def find(self, reading: Squeezed) -> tuple[int, str, dict[str, str]] | None:
-        """Where it first stands, its words there, and its fields."""
-        if (match := self._pattern.search(reading.text)) is None:
+    def find(self, squeezed: Squeezed) -> tuple[int, str, dict[str, str]] | None:
+        """The position of the first match, the message as found there, and its fields."""
+        if (match := self._pattern.search(squeezed.text)) is None:
             return None
-        fields = {name: reading.cased[slice(*match.span(name))] for name in match.groupdict()}
+        fields = {name: squeezed.cased[slice(*match.span(name))] for name in match.groupdict()}
 
         def shown(token: re.Match[str]) -> str:
             return _GAPS[token[0]][1] if token[0] in _GAPS else fields[_name_of(token[0])]

@@ -1,4 +1,4 @@
-"""The findings for errors, pasted or raised here, joined with those for the machine's facts."""
+"""Findings for error messages, pasted or raised here, merged with the findings for the machine."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,21 +7,20 @@ from typing import NamedTuple, get_args
 from devexplorer.analysis.doctor.errors.advice import advice_for
 from devexplorer.analysis.doctor.errors.device_mismatch import device_mismatch
 from devexplorer.analysis.doctor.errors.memory import from_figures
-from devexplorer.analysis.doctor.errors.quoting import what_it_says
 from devexplorer.analysis.doctor.finding import SEVERITIES, Finding
 from devexplorer.model.gpu_errors import GpuError, Symptom
 from devexplorer.model.records import Machine
 
 _ORDER = get_args(Symptom)
-# Each of these makes the next fail too, so only the first is told.
+# Each of these causes the later ones too, so only the first is reported.
 _DRIVER_LAYERS = _ORDER[_ORDER.index("stub") : _ORDER.index("old driver") + 1]
-# These have many causes, so they are told only if nothing else is.
+# These have many possible causes, so they are reported only if nothing else is.
 _VAGUE = _ORDER[_ORDER.index("old container toolkit") :]
-_OF_A_BUILD = ("cpu-only-build", "driver-too-old", "no-kernel-image")
+_BUILD_CODES = ("cpu-only-build", "driver-too-old", "no-kernel-image")
 
 
 class Answer(NamedTuple):
-    """An error's finding. If a finding for the machine's facts explains it, that is `explains`."""
+    """An error and its finding. `explains` is the machine's finding for its cause, if any."""
 
     error: GpuError
     finding: Finding
@@ -29,29 +28,29 @@ class Answer(NamedTuple):
 
 
 def answers(machine: Machine, findings: list[Finding]) -> Iterator[Answer]:
-    """Causes first. `findings` are those for the machine's own facts."""
-    told: list[Symptom] = []
+    """The errors with their findings, causes first. `findings` are those for the machine itself."""
+    reported: list[Symptom] = []
     codes: set[str] = set()
     for error in sorted(machine.errors, key=lambda error: _ORDER.index(error.symptom)):
         own = _own_finding(machine, error)
         explains = next((f for f in findings if _explains(machine, f, error, own.code)), None)
         if error.was_explained and not explains:
             continue
-        follows = error.symptom in _DRIVER_LAYERS and any(s in _DRIVER_LAYERS for s in told)
+        follows = error.symptom in _DRIVER_LAYERS and any(s in _DRIVER_LAYERS for s in reported)
         finding = explains or own
-        if follows or (told and error.symptom in _VAGUE) or finding.code in codes:
+        if follows or (reported and error.symptom in _VAGUE) or finding.code in codes:
             continue
-        # What stopped a cell is an error, whatever the same words mean in a log.
-        severities = (finding.severity, own.severity if error.line else "error")
-        yield Answer(
-            error, replace(finding, severity=min(severities, key=SEVERITIES.index)), explains
+        # A message that stopped a cell is an error, even if it is only a warning in a log.
+        severity = min(
+            finding.severity, own.severity if error.line else "error", key=SEVERITIES.index
         )
-        told.append(error.symptom)
+        yield Answer(error, replace(finding, severity=severity), explains)
+        reported.append(error.symptom)
         codes.add(finding.code)
 
 
 def with_errors(machine: Machine, findings: list[Finding]) -> list[Finding]:
-    """The errors' findings, then the others that they do not repeat."""
+    """The findings for the errors, followed by the other findings that they do not repeat."""
     found = list(answers(machine, findings))
     used = [answer.explains for answer in found]
     is_forked = any(answer.finding.code == "bad-fork" for answer in found)
@@ -60,8 +59,8 @@ def with_errors(machine: Machine, findings: list[Finding]) -> list[Finding]:
 
 
 def _explains(machine: Machine, finding: Finding, error: GpuError, own_code: str) -> bool:
-    if finding.code in _OF_A_BUILD and (error.framework or "") not in finding.summary:
-        return False  # it is about another framework
+    if finding.code in _BUILD_CODES and (error.framework or "") not in finding.summary:
+        return False  # the finding is about another framework
     causes = advice_for(machine, error.symptom).explained_by
     is_a_cause = finding.code in causes and finding.severity != "info"
     return finding.code == own_code or is_a_cause
@@ -72,15 +71,8 @@ def _own_finding(machine: Machine, error: GpuError) -> Finding:
         return device_mismatch(error)
     if error.symptom == "out of memory" and (finding := from_figures(machine, error)):
         return finding
-    advice = advice_for(machine, error.symptom)
-    why = advice.why(machine, error) if callable(advice.why) else advice.why
-    fix = advice.fix(machine, error) if callable(advice.fix) else advice.fix
-    return Finding(
-        advice.code,
-        advice.severity,
-        advice.summary,
-        f"{what_it_says(error)} {why}".strip(),
-        fix,
-        needs_restart=advice.needs_restart,
-        needs_admin=advice.needs_admin,
-    )
+    where = "The error" if error.cell is None else f"The error in cell {error.cell}"
+    if error.line:
+        where = f"Line {error.line} of the input"
+    quote = f'{where} says "{error.words}".' if error.words else ""
+    return advice_for(machine, error.symptom).finding(machine, error, quote)

@@ -1,27 +1,20 @@
-"""What each symptom means, and its fix, where nothing but the error is known."""
+"""What each symptom means and how to fix it, when only the error message is known."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from devexplorer.analysis.doctor import fixes
 from devexplorer.analysis.doctor.errors import tailored
-from devexplorer.analysis.doctor.finding import Severity
+from devexplorer.analysis.doctor.finding import Finding, Severity
+from devexplorer.analysis.doctor.installs import install
 from devexplorer.analysis.doctor.out_of_memory import OUT_OF_MEMORY_CODES
-from devexplorer.analysis.steps import (
-    Edit,
-    Fix,
-    Magic,
-    Note,
-    Restart,
-    Run,
-    Shell,
-)
+from devexplorer.analysis.steps import Edit, Fix, Magic, Note, Restart, Run, Shell, Terminal
 from devexplorer.model.gpu_errors import GpuError, Symptom
 from devexplorer.model.records import Machine
 
 
 class Advice(NamedTuple):
-    """`explained_by` are other codes whose finding, from the machine's facts, is the real cause."""
+    """If the machine has a finding with a code in `explained_by`, that one is shown instead."""
 
     code: str
     summary: str
@@ -32,195 +25,214 @@ class Advice(NamedTuple):
     needs_admin: bool = False
     explained_by: tuple[str, ...] = ()
 
+    def finding(self, machine: Machine, error: GpuError, observed: str) -> Finding:
+        why = self.why(machine, error) if callable(self.why) else self.why
+        fix = self.fix(machine, error) if callable(self.fix) else self.fix
+        evidence = f"{observed.strip()} {why}".strip()
+        needs = self.needs_restart, self.needs_admin
+        return Finding(self.code, self.severity, self.summary, evidence, fix, *needs)
+
 
 _NO_GPU = (
     *("no-driver", "stub-driver", "shadowed-driver", "driver-mismatch", "fabric-not-ready"),
-    *("gpu-lost", "driver-fault", "driver-too-old", "wrong-vendor-build"),
+    *("gpu-lost", "driver-fault", "driver-too-old", "wrong-vendor-build", "vendor-fault"),
     *("visible-devices-invalid", "visible-devices-late", "selector-invalid", "node-permission"),
-    "vendor-fault",
 )
+_LOAD_ON_CPU = 'torch.load(path, map_location="cpu")'
 
 ADVICE: dict[Symptom, Advice] = {
     "lost GPU": Advice(
         "gpu-lost",
-        "A GPU has stopped answering",
-        "The fault is in the card, its power or its firmware, and not in your code.",
+        "A GPU has stopped responding",
+        "The problem is in the GPU, its power supply or its firmware, not in your code.",
         tailored.reset,
         needs_admin=True,
     ),
     "ECC": Advice(
         "ecc-errors",
-        "A GPU has had a memory fault that it could not correct",
-        "Distrust recent results. If it comes back after a reset, the card needs replacing.",
+        "A GPU had an uncorrectable memory error",
+        "Recent results may be wrong. If the error returns after a reset, replace the GPU.",
         tailored.reset,
         needs_admin=True,
     ),
     "NVLink": Advice(
         "nvlink-down",
-        "An NVLink has failed",
-        "Suspect the link or a switch, though a bad access to a peer's memory can do it too.",
+        "An NVLink connection between GPUs has failed",
+        "A link or switch is probably faulty, or the code accessed invalid memory on another GPU.",
         tailored.check_links,
         needs_admin=True,
     ),
     "stub": Advice(
         "stub-driver",
-        "The toolkit's stub was loaded in place of the driver",
-        "The stub is only for linking.",
+        "The CUDA toolkit's stub library was loaded instead of the NVIDIA driver",
+        "The stub is only for building programs, and cannot run anything on a GPU.",
         fixes.without_folder("stubs"),
     ),
     "driver mismatch": Advice(
         "driver-mismatch",
-        "The driver's libraries and its kernel module are of different versions",
-        "Usually the driver was upgraded while the old one is still loaded. In a container, a"
-        " compat folder on LD_LIBRARY_PATH does the same.",
-        tailored.reboot,
+        "The NVIDIA driver's libraries and its kernel module have different versions",
+        "Usually the driver was upgraded without a reboot. In a container, a `compat` folder in"
+        " `LD_LIBRARY_PATH` can also cause this.",
+        lambda machine, _: fixes.reboot(machine),
         needs_admin=True,
     ),
     "compatibility library": Advice(
         "driver-mismatch",
-        "libcuda is newer than the driver that is loaded",
-        "Either the driver was upgraded without a reboot, or a container brought a compatibility"
-        " libcuda, which only data-centre GPUs accept.",
+        "`libcuda` is newer than the NVIDIA driver that is running",
+        "Either the driver was upgraded without a reboot, or the container has a forward"
+        " compatibility library, which works only on data center GPUs.",
         [
-            Restart("Outside a container, reboot. Inside one, upgrade the host's driver, or else:"),
+            Restart("Reboot. In a container, upgrade the host's driver instead, or try this:"),
             *fixes.without_folder("compat"),
         ],
     ),
     "no container runtime": Advice(
         "no-driver",
-        "Docker is not set up to give containers a GPU",
-        "NVIDIA's container toolkit is missing, or Docker has not been told of it.",
-        fixes.CONTAINER_TOOLKIT,
+        "Docker is not set up to give GPUs to containers",
+        "The NVIDIA Container Toolkit is not installed, or Docker is not configured to use it.",
+        [
+            Note("Install nvidia-container-toolkit on the host, then run:"),
+            Terminal("sudo nvidia-ctk runtime configure --runtime=docker"),
+            Restart("Restart Docker. This stops its containers:", "sudo systemctl restart docker"),
+        ],
         needs_admin=True,
     ),
     "no driver": Advice(
         "no-driver",
-        "No NVIDIA driver can be reached",
-        "There is no GPU, the driver is not installed or loaded, or the container or hosted"
-        " runtime was given no GPU.",
+        "No working NVIDIA driver was found",
+        "Either the driver is not installed or loaded, or the machine or container has no GPU.",
         tailored.find_the_gpu,
         explained_by=_NO_GPU,
     ),
     "access revoked": Advice(
         "gpu-lost",
-        "Access to the GPUs is refused",
-        "In a container that had them before, a systemd reload on the host has revoked them."
-        " Under WSL, the driver or WSL itself may need an update.",
+        "The process is not allowed to access the GPUs",
+        "A running container loses its GPUs when the host reloads systemd. Under WSL, the driver"
+        " or WSL itself may need an update.",
         [
-            Restart("Recreate the container. Outside one, see who may open the devices:"),
+            Restart("If you use a container, recreate it. If not, check these permissions:"),
             Shell("ls -l /dev/nvidia*"),
         ],
         needs_admin=True,
     ),
     "fabric": Advice(
         "fabric-not-ready",
-        fixes.FABRIC_SUMMARY,
-        "Fabric Manager is not running, has not finished, or is not of the driver's version.",
-        fixes.FABRIC_MANAGER,
+        "The NVSwitch fabric is not ready, which blocks even single-GPU jobs",
+        "NVIDIA Fabric Manager is stopped, is still starting, or differs in version from the"
+        " driver.",
+        [
+            Restart(
+                "Ask an administrator to run Fabric Manager at exactly the driver's version:",
+                "sudo systemctl restart nvidia-fabricmanager"
+                " && systemctl status nvidia-fabricmanager",
+            )
+        ],
         needs_admin=True,
     ),
     "old driver": Advice(
         "driver-too-old",
-        "The driver is too old for this build",
+        "The NVIDIA driver is too old for the CUDA version that the program needs",
         tailored.why_too_old,
         tailored.older_build,
         explained_by=("no-driver", "stub-driver", "driver-mismatch"),
     ),
     "CPU build": Advice(
         "cpu-only-build",
-        "The framework was built without CUDA",
-        "No driver or setting can make this build use a GPU. Without an NVIDIA GPU, as on a Mac,"
-        ' ask for "cpu" or "mps" instead of "cuda".',
-        tailored.cuda_build,
+        "The installed framework was built without CUDA",
+        "This build cannot use a GPU, whatever the driver or settings. On a machine without an"
+        ' NVIDIA GPU, such as a Mac, use the device `"cpu"` or `"mps"` instead of `"cuda"`.',
+        lambda machine, error: install(machine, error.framework),
         explained_by=("wrong-vendor-build", "no-driver"),
     ),
     "no kernel image": Advice(
         "no-kernel-image",
-        "The build has no code for this GPU",
+        "The framework or one of its extensions was not built for this GPU",
         tailored.why_no_code,
         tailored.build_with_code,
     ),
     "mixed libraries": Advice(
         "mixed-libraries",
-        "CUDA's libraries come from different releases",
-        "Usually a toolkit on the loader's path, or another package, supplies an older copy than"
-        " the one that the framework was built with.",
+        "CUDA libraries from different releases were loaded together",
+        "Usually a system CUDA toolkit or another package provides an older copy of a library"
+        " than the framework needs.",
         tailored.own_libraries,
     ),
     "other toolkit": Advice(
         "mixed-libraries",
-        "The compiler is of another CUDA than torch",
-        "An extension is built with the nvcc in CUDA_HOME, or else with the one on PATH.",
+        "The CUDA compiler and torch have different CUDA versions",
+        "Extensions are built with the `nvcc` in `CUDA_HOME`, or else with the one in `PATH`.",
         [
-            Note(
-                "Install the toolkit of this version, set CUDA_HOME to its folder, and build again:"
-            ),
+            Note("Install this CUDA toolkit version, set CUDA_HOME to its folder, and rebuild:"),
             Run("import torch; print(torch.version.cuda)"),
         ],
         needs_restart=False,
     ),
     "several CuPys": Advice(
         "mixed-libraries",
-        "Several builds of CuPy are installed over each other",
-        "They share one folder, so removing only one leaves the other broken.",
+        "More than one CuPy package is installed",
+        "The packages overwrite each other's files, so remove them all and install one again.",
         tailored.one_cupy,
     ),
     "foreign extension": Advice(
         "mixed-libraries",
-        "An extension was built for another torch or CUDA",
-        "A compiled package, such as flash-attn or torchvision, fits only the torch that it was"
-        " built with.",
+        "An extension was built for a different version of torch or CUDA",
+        "A compiled package, such as flash-attn or torchvision, works only with the torch version"
+        " that it was built for.",
         [
-            Note("Reinstall the package that the traceback ends in, in a build for this torch:"),
+            Note("Reinstall the package at the end of the traceback, built for these versions:"),
             Run("import torch; print(torch.__version__, torch.version.cuda)"),
         ],
     ),
     "missing library": Advice(
         "mixed-libraries",
-        "A CUDA library that a package needs is missing",
-        "The package was built for another CUDA or cuDNN than the one that is installed.",
+        "A package needs a CUDA library that was not found",
+        "The package was built for a different CUDA or cuDNN version than the installed one.",
         tailored.missing_library,
     ),
     "launcher": Advice(
         "bad-fork",
-        "The launcher cannot start its processes, since CUDA was initialized before the launch",
+        "The launcher cannot start its processes, because CUDA was already initialized",
         tailored.who_initialized,
-        fixes.BEFORE_LAUNCHING,
+        [
+            Restart("Save your work and restart the kernel. There is no other way to reset CUDA."),
+            Edit(
+                "Do not use CUDA before the launch. Create the model, the Accelerator and all CUDA"
+                " tensors inside the training function. Outside it, do not call"
+                " torch.cuda.is_available() or import libraries that start CUDA (bitsandbytes)."
+            ),
+        ],
     ),
     "bad fork": Advice(
         "bad-fork",
-        "A forked worker cannot use CUDA, since its parent had initialized it",
+        "A forked worker process cannot use CUDA, because its parent already initialized CUDA",
         tailored.who_initialized,
         fixes.WORKERS,
         needs_restart=False,
     ),
     "shared memory": Advice(
         "small-shm",
-        "/dev/shm is too small for the workers",
-        "That is host memory, not the GPU's. Docker gives a container 64 MiB of it by default.",
+        "Shared memory (`/dev/shm`) is too small for the worker processes",
+        "This is host memory, not GPU memory. Docker gives a container only 64 MiB by default.",
         fixes.LARGER_SHM,
     ),
     "assert": Advice(
         "sticky-error",
-        "A kernel failed an assertion on the GPU",
+        "An assertion failed on the GPU",
         tailored.why_sticky,
         tailored.launch_blocking,
     ),
     "bad access": Advice(
-        "sticky-error",
-        "A kernel crashed on the GPU",
-        tailored.why_sticky,
-        tailored.launch_blocking,
+        "sticky-error", "Code crashed on the GPU", tailored.why_sticky, tailored.launch_blocking
     ),
     "watchdog": Advice(
         "sticky-error",
-        "The display's watchdog ended a kernel that ran too long",
-        "A GPU that drives a screen allows each kernel only a few seconds.",
-        tailored.shorter_kernels,
+        "The display watchdog stopped a GPU operation that ran too long",
+        "When a display is attached to a GPU, each operation may run for only a few seconds.",
+        lambda machine, _: fixes.shorter_kernels(machine),
     ),
     "device mismatch": Advice(
         "device-mismatch",
-        "One operation was given tensors on different devices",
+        "An operation received tensors that are on different devices",
         tailored.why_mismatched,
         tailored.move_inputs,
         needs_restart=False,
@@ -228,25 +240,21 @@ ADVICE: dict[Symptom, Advice] = {
     "saved elsewhere": Advice(
         "visible-devices-invalid",
         "The file was saved from a GPU that this process does not have",
-        "torch.load puts each tensor back on the device that it came from.",
-        [Edit("Load it on the host, then move it:", 'torch.load(path, map_location="cpu")')],
+        "By default, `torch.load` puts each tensor on the device that it was saved from.",
+        [Edit("Load the file on the CPU, then move the tensors to your GPU:", _LOAD_ON_CPU)],
         needs_restart=False,
     ),
     "invalid ordinal": Advice(
         "visible-devices-invalid",
-        "The code asks for a GPU that the process does not have",
-        "CUDA numbers only the devices that it sees, from 0: under CUDA_VISIBLE_DEVICES=1, that"
-        " card is cuda:0.",
-        [
-            Edit("Start no more workers than there are GPUs, and use the numbers that this shows:"),
-            Magic(),
-        ],
+        "The code uses a GPU number that does not exist in this process",
+        "CUDA numbers the visible GPUs from 0. With `CUDA_VISIBLE_DEVICES=1`, GPU 1 is `cuda:0`.",
+        [Edit("Start at most one process per GPU, and use the CUDA numbers shown here:"), Magic()],
         needs_restart=False,
         explained_by=("visible-devices-late",),
     ),
     "out of memory": Advice(
         "out-of-memory",
-        "Out of GPU memory: the cause is not certain",
+        "Out of GPU memory: the error does not show the cause",
         tailored.why_undecided,
         tailored.see_memory,
         needs_restart=False,
@@ -254,118 +262,115 @@ ADVICE: dict[Symptom, Advice] = {
     ),
     "partial optimizer state": Advice(
         "out-of-memory",
-        "The optimizer's state is incomplete, probably since an earlier step ran out of memory",
-        "The optimizer makes its state in its first step. If that step fails halfway, one parameter"
-        " has only a part of its state, and every later step fails on it.",
+        "The optimizer's state is incomplete, probably because an earlier step ran out of memory",
+        "An optimizer allocates its state in its first step. If that step fails halfway, every"
+        " later step fails too.",
         [
             Edit(
-                "Make a new optimizer, and a new scheduler if you use one. If a Trainer made the"
-                " optimizer, make a new Trainer. The model keeps its weights."
+                "Create a new optimizer, and a new scheduler if you use one. If a Trainer created"
+                " the optimizer, create a new Trainer. The model keeps its weights."
             ),
-            Note("If it runs out of memory again, the note under that error says what to change."),
+            Note("If memory runs out again, the note under that error says what to change."),
         ],
         needs_restart=False,
     ),
     "old container toolkit": Advice(
         "driver-fault",
-        fixes.OLD_TOOLKIT_SUMMARY,
-        "Under WSL, it does not pass on all the files of driver 555 and later.",
-        fixes.NEWER_TOOLKIT,
+        "The NVIDIA Container Toolkit is too old for this driver",
+        "Under WSL, old versions do not give the container all the files of driver 555 or later.",
+        [Restart("Update Docker Desktop or the toolkit, then recreate the container.")],
         needs_admin=True,
     ),
     "no device": Advice(
         "no-driver",
-        "The process sees no GPU",
-        "If the machine has one, then CUDA_VISIBLE_DEVICES hides it, the container or the job was"
-        " given none, or the driver is not loaded.",
+        "The process cannot find a GPU",
+        "If the machine has a GPU, then `CUDA_VISIBLE_DEVICES` hides it, the container or job was"
+        " started without it, or the driver is not loaded.",
         tailored.find_the_gpu,
         explained_by=_NO_GPU,
     ),
     "not available": Advice(
         "no-driver",
-        "torch cannot use a GPU here",
-        "There is no GPU or no driver, or this build of torch does not fit them.",
+        "torch cannot use a GPU on this machine",
+        "There is no GPU or no driver, or this build of torch does not support them.",
         [
-            Edit("To go on without one:", 'torch.load(path, map_location="cpu")'),
-            Note("To find the cause, run this on that machine:"),
+            Edit("To continue without a GPU, load the file on the CPU:", _LOAD_ON_CPU),
+            Note("To find the cause, run this on the machine that had the error:"),
             Magic("doctor"),
         ],
         explained_by=(*_NO_GPU, "cpu-only-build"),
     ),
     "busy": Advice(
         "device-busy",
-        "The GPU accepts no new process",
-        "It is in exclusive mode and taken, it is full, or it waits for a reset.",
-        [
-            Note("See its compute mode and who has it, then use another GPU or wait:"),
-            Shell("nvidia-smi"),
-        ],
+        "The GPU is not accepting new processes",
+        "Another process has exclusive use of the GPU, or the GPU is full or needs a reset.",
+        [Note("Wait, or use another GPU. To see who is using each GPU:"), Shell("nvidia-smi")],
         needs_restart=False,
         explained_by=_NO_GPU,
     ),
     "not initialized": Advice(
         "bad-fork",
-        "CUDA could not be initialized, most likely in a forked worker",
-        "A child of fork cannot use CUDA once its parent has. If nothing forks, the driver is at"
-        " fault, or cuInit was never called.",
+        "CUDA could not be initialized, most likely in a forked worker process",
+        "A forked process cannot use CUDA if its parent already did. If your code does not fork,"
+        " the driver is broken, or `cuInit` was never called.",
         fixes.WORKERS,
         needs_restart=False,
         explained_by=_NO_GPU,
     ),
     "unknown error": Advice(
         "gpu-lost",
-        "CUDA has lost touch with the driver",
-        "This happens after a suspend, or when a card fails. CUDA_VISIBLE_DEVICES is seldom the"
-        " cause, whatever the message says.",
+        "CUDA lost its connection to the driver",
+        "This happens after the computer wakes from sleep, or when a GPU fails."
+        " `CUDA_VISIBLE_DEVICES` is rarely the cause, even if the message mentions it.",
         tailored.reload_driver,
         needs_admin=True,
         explained_by=(*_NO_GPU, "sticky-error"),
     ),
     "application Xid": Advice(
         "sticky-error",
-        "A program's kernel crashed on the GPU",
-        "This Xid usually means a bad memory access in the program, and not a bad card.",
+        "A program crashed on the GPU",
+        "This Xid error usually means an invalid memory access in the program, not a faulty GPU.",
         tailored.launch_blocking,
         "warning",
     ),
     "driver Xid": Advice(
         "driver-fault",
-        "The driver has logged a fault",
-        "Once may be chance. If it repeats, suspect the driver or the card.",
+        "The NVIDIA driver logged an error",
+        "A single error may be harmless. If it repeats, the driver or the GPU may be faulty.",
         tailored.read_log,
         "warning",
         needs_restart=False,
     ),
     "library failed": Advice(
         "out-of-memory",
-        "Probably out of GPU memory: a library could not start",
-        "It needs memory outside the framework's pool. On a card with room, suspect an earlier"
-        " bad index, or libraries of different releases.",
+        "Probably out of GPU memory: a CUDA library could not start",
+        "The library needs free memory that the framework has not reserved. If the GPU is not"
+        " full, the cause may be an earlier out-of-range index, or mismatched library versions.",
         tailored.see_memory,
         needs_restart=False,
         explained_by=(*OUT_OF_MEMORY_CODES, "sticky-error", "mixed-libraries"),
     ),
     "CPU fallback": Advice(
         "cpu-only-build",
-        "JAX was installed without CUDA, and runs on the CPU",
+        "JAX is running on the CPU, because it was installed without CUDA",
         "",
-        tailored.cuda_build,
+        lambda machine, error: install(machine, error.framework),
         "warning",
     ),
     "library skipped": Advice(
         "mixed-libraries",
-        "TensorFlow lacks a CUDA library, and runs on the CPU",
-        "That is harmless if you do not use TensorFlow, or have no GPU.",
-        tailored.cuda_build,
+        "TensorFlow is running on the CPU, because a CUDA library is missing",
+        "You can ignore this if you do not use TensorFlow, or have no GPU.",
+        lambda machine, error: install(machine, error.framework),
         "warning",
     ),
 }
 
-# Windows has no fork, device nodes, kernel modules or compatibility libraries.
+# Windows has no fork, device files, kernel modules or compatibility libraries.
 _DRIVER_FAULT = Advice(
     "driver-fault",
-    "The driver does not start",
-    "That happens after an update without a reboot, or when the card is disabled or has failed.",
+    "The NVIDIA driver does not start",
+    "This happens after an update without a reboot, or when the GPU is disabled or has failed.",
     tailored.reload_driver,
     needs_admin=True,
     explained_by=_NO_GPU,
@@ -378,12 +383,8 @@ _ON_WINDOWS: dict[Symptom, Advice] = {
     "fabric": _DRIVER_FAULT,
     "not initialized": _DRIVER_FAULT,
     "no container runtime": ADVICE["no container runtime"]._replace(
-        why="Docker Desktop offers a GPU only through WSL 2.",
-        fix=[
-            Restart(
-                "In Docker Desktop's settings, choose the WSL 2 engine. Update NVIDIA's driver too."
-            )
-        ],
+        why="Docker Desktop supports GPUs only with WSL 2.",
+        fix=[Restart("Choose the WSL 2 engine in Docker Desktop, and update the NVIDIA driver.")],
     ),
 }
 

@@ -1,4 +1,4 @@
-"""The finding for tensors on different devices, when the kernel knows which."""
+"""The finding for tensors on different devices, when the misplaced tensors are known."""
 
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.doctor.fixes import LOAD_WEIGHTS
@@ -9,44 +9,39 @@ from devexplorer.model.variable_paths import is_path
 
 _MOVES = {
     "array": "{path} = {path}.to({target!r})",
-    "weight": "{path}.data = {path}.data.to({target!r})",  # so that its optimizer keeps it
+    "weight": "{path}.data = {path}.data.to({target!r})",  # so that the optimizer still updates it
     "layer": "{path}.to({target!r})",
 }
 
 
 def device_mismatch(error: GpuError) -> Finding:
-    first, names = error.strays[0], [stray.path for stray in error.strays]
+    misplaced = error.strays
+    first, names = misplaced[0], some([f"`{each.path}`" for each in misplaced], 3)
     cell = "the cell" if error.cell is None else f"cell {error.cell}"
     where = f"{first.function}()" if first.function else cell
-    them = "them" if len(names) > 1 else "it"
-    evidence = f"Line {first.line} of {where} uses {them} with tensors on {first.target}."
-    if any(stray.is_attribute for stray in error.strays):
+    evidence = f"Line {first.line} of {where} uses {names} together with tensors on {first.target}."
+    if any(each.is_attribute for each in misplaced):
         evidence += (
-            " A model's .to() and .cuda() miss plain attributes, lists and dicts: use"
-            " register_buffer, nn.ModuleList or nn.ModuleDict."
+            " `model.to()` and `model.cuda()` do not move plain attributes, lists or dicts. Use"
+            " `register_buffer`, `nn.ModuleList` or `nn.ModuleDict` for them."
         )
-    return Finding(
-        "device-mismatch",
-        "error",
-        f"{some(names, 3)} {'are' if len(names) > 1 else 'is'} on {first.place}, and the rest is on"
-        f" {first.target}",
-        evidence,
-        _fix(error.strays, where),
-    )
+    verb = "are" if len(misplaced) > 1 else "is"
+    summary = f"{names} {verb} on {first.place}, but the other tensors are on {first.target}"
+    return Finding("device-mismatch", "error", summary, evidence, _fix(misplaced, where))
 
 
-def _fix(strays: tuple[Stray, ...], where: str) -> Fix:
-    """Each move is an edit: it rebinds a variable, and the GPU may have no room for it."""
-    first = strays[0]
+def _fix(misplaced: tuple[Stray, ...], where: str) -> Fix:
+    """Each move is only suggested: it rebinds a variable, and the tensor may not fit on the GPU."""
+    first = misplaced[0]
     if first.place == "meta":
         return LOAD_WEIGHTS
-    movable = [stray for stray in strays if stray.form in _MOVES and is_path(stray.path)]
-    moves = "\n".join(_MOVES[s.form].format(path=s.path, target=s.target) for s in movable)
+    movable = [each for each in misplaced if each.form in _MOVES and is_path(each.path)]
+    moves = "\n".join(_MOVES[m.form].format(path=m.path, target=m.target) for m in movable)
     return [
         *[Edit(f"In {where}, add this above line {first.line}:", moves)] * bool(moves),
         *(
-            Edit(f"Make {stray.path} again, with each tensor .to({stray.target!r}).")
-            for stray in strays
-            if stray not in movable
+            Edit(f"Create {each.path} again, and call .to({each.target!r}) on each of its tensors.")
+            for each in misplaced
+            if each not in movable
         ),
     ]
