@@ -96,7 +96,7 @@ def test_no_command_for_a_shell_ends_a_process():
 
 
 def test_those_findings_are_all_that_the_manual_lists():
-    pages = "".join((ROOT / f"docs/{n}.md").read_text() for n in ("doctor", "out-of-memory"))
+    pages = "".join((ROOT / f"docs/{n}.md").read_text() for n in ("troubleshooting", "memory"))
     listed = set(re.findall(r"(?m)^\| `([a-z]+(?:-[a-z]+)*)` \|", pages))
     assert len(listed) > 40
     assert listed - {finding.code for _, finding in FINDINGS} == set()

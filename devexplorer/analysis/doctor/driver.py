@@ -161,7 +161,7 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
         fix = [Note("On Ubuntu, run this and reboot:"), Terminal("sudo ubuntu-drivers install")]
     layers = {
         "NVIDIA GPUs on the PCI bus": system.pci_gpus,
-        "Driver kernel module": system.kernel_module or "not loaded",
+        "Kernel module": system.kernel_module or "not loaded",
         "Device files": {True: "present", False: "missing", None: None}[system.device_nodes],
     }
     shown = () if machine.is_windows() else layers.items()

@@ -2,7 +2,7 @@
 
 import gc
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from itertools import compress, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -16,6 +16,7 @@ from devexplorer.model.variable_paths import is_name
 from devexplorer.query.kernel.namespace import shell, user_variables
 
 CONTAINER_IDS = frozenset(map(id, (dict, list, tuple, set, frozenset, deque)))
+_LEAVES: tuple[type, ...] = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 _LONGEST_KEY = 60
 _LONGEST_PATH = 200
 _is_secret = lru_cache(4096)(has_secret)  # each of a model's layers has the same attributes
@@ -127,19 +128,18 @@ def _attribute_steps(obj: Any) -> Iterator[Step]:
 
 
 def search(
-    wanted: Callable[[type], bool], closed: Iterable[type], *, depth: int, width: int, budget: int
+    wanted: Callable[[type], bool], closed: Sequence[type], *, depth: int, width: int, budget: int
 ) -> tuple[list[tuple[str, object]], bool]:
     """Each path from a variable to a wanted object, shortest first, and whether none was missed.
 
     `closed` types are not entered, nor are modules, classes and functions, which lead everywhere.
     """
-    leaves = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, *closed)
     classified: dict[int, tuple[bool, bool]] = {}  # by the type's id, since a metaclass may hash
 
     def classify(obj: object) -> tuple[bool, bool]:
         """Whether it is wanted, and whether to enter it."""
         if id(kind := type(obj)) not in classified:
-            classified[id(kind)] = wanted(kind), not is_a(kind, *leaves)
+            classified[id(kind)] = wanted(kind), not is_a(kind, *_LEAVES, *closed)
         return classified[id(kind)]
 
     def holds_only_leaves(obj: Any) -> bool:
