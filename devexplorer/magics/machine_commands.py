@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from IPython.display import display
@@ -25,13 +24,14 @@ def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
         if source is None and not machine_of(snapshot).devices:
             print(f"Try a demo with %gpu demo NAME: {', '.join(dx.demos())}.")
         return
-    from devexplorer.magics.first_paint import first_paint
+    if source is None:
+        from devexplorer.query.machine import helpers, reader
 
-    with first_paint() if source is None else nullcontext():
-        from devexplorer.widgets.explorer import Explorer, running_cell
+        if not helpers.NVML_HELPER.is_started():  # the driver then starts during the imports below
+            reader.ask_ahead()
+    from devexplorer.widgets.explorer import Explorer, running_cell
 
-        explorer = Explorer(source, slot=(running_cell(), *slot))
-    display(explorer)
+    display(Explorer(source, slot=(running_cell(), *slot)))
 
 
 def _bar(shell: Any) -> None:

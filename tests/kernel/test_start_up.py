@@ -1,4 +1,4 @@
-"""A kernel's first moments with the extension: completion, first numbers and lazy imports."""
+"""A kernel's first moments with the extension: completion, errors and lazy imports."""
 
 import pytest
 
@@ -43,13 +43,10 @@ def test_a_wrong_word_gets_an_error_about_that_word(no_driver, start_kernel):
         assert error in kernel.attempt(f"%gpu {words}").stderr
 
 
-def test_the_first_numbers_come_before_the_explorer_and_only_once(sim, start_kernel):
-    kernel = start_kernel(sim.configure(gpus=2))
-    first, *explorer = kernel.run("%load_ext devexplorer\n%gpu").displays
-    assert [line[:4] for line in first["text/plain"].splitlines()[1:]] == ["GPU0", "GPU1"]
-    assert "GiB" in first["text/plain"]
-    assert any("application/vnd.jupyter.widget-view+json" in shown for shown in explorer)
-    assert len(kernel.run("%gpu").displays) == len(explorer)
+def test_the_first_explorer_leaves_only_its_static_output_and_its_widget(sim, start_kernel):
+    still, live = start_kernel(sim.configure(gpus=2)).run("%load_ext devexplorer\n%gpu").displays
+    assert "GPU1    cuda:1" in still["text/plain"]
+    assert "application/vnd.jupyter.widget-view+json" in live
 
 
 @pytest.mark.parametrize(
