@@ -27,15 +27,13 @@ from devexplorer.query.machine.reader import WAIT_SECONDS
 from devexplorer.render.text import terminal
 
 _TOUR = "01-tour.ipynb"
-_FILES_HELP = (
-    "a snapshot, an error or log, or nvidia-smi's output or the like; - for standard input"
-)
+_FILES_HELP = "a saved snapshot, an error log or nvidia-smi output; use - for standard input"
 _PIPE_WAIT_SECONDS = 2.0
-_COMMAND_HELP = """commands:
-  devexplorer doctor [FILE]    say what is wrong; the exit status is 1 on an error
-  devexplorer save FILE        save a snapshot (.json) or a page (.html)
-  devexplorer diff A [B]       compare two files, or one with this machine
-  devexplorer lab [OPTION...]  open the tour in JupyterLab, which gets the options
+_COMMAND_HELP = """commands (add --help to one to see its options):
+  devexplorer doctor [FILE]    find GPU problems and show how to fix them
+  devexplorer save FILE        save a snapshot (.json) or a web page (.html)
+  devexplorer diff A [B]       compare two files, or one file with this machine
+  devexplorer lab [OPTION...]  open a tour in JupyterLab, passing it the options
 """
 
 
@@ -45,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.write(f"devexplorer: {problem}", sys.stderr)
     command = _COMMANDS[arguments.pop(0)] if arguments and arguments[0] in _COMMANDS else _show
     try:
-        status = command(arguments)
+        return command(arguments)
     except dx.DevExplorerError as error:
         terminal.write(f"devexplorer: {error}", sys.stderr)
         return 2
@@ -54,7 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    return status
 
 
 def _say(text: str) -> None:
@@ -69,7 +66,9 @@ def _parser(command: str, description: str, epilog: str | None = None) -> argpar
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--demo", metavar="NAME", help=f"use a demo: {', '.join(dx.demos())}")
+    parser.add_argument(
+        "--demo", metavar="NAME", help=f"use a demo machine: {', '.join(dx.demos())}"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     parser.add_argument(
         "--wait",
@@ -83,7 +82,7 @@ def _parser(command: str, description: str, epilog: str | None = None) -> argpar
 
 def _source(options: argparse.Namespace, files: Sequence[str] = ()) -> "dx.Snapshot":
     if files and options.demo:
-        raise dx.DevExplorerError("Give either a file or --demo, not both.")
+        raise dx.DevExplorerError("Pass either a file or --demo, not both.")
     if files:
         return _load(files)
     return dx.snapshot(wait_seconds=options.wait) if options.demo is None else dx.demo(options.demo)
@@ -106,13 +105,11 @@ def _files_or_pipe(options: argparse.Namespace, seconds: float = 0) -> list[str]
 
 
 def _show(arguments: list[str]) -> int:
-    parser = _parser(
-        "", "Show this machine's GPUs, a saved snapshot or another tool's output.", _COMMAND_HELP
-    )
+    parser = _parser("", "Show the GPUs of this machine, or those in a file.", _COMMAND_HELP)
     parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
     parser.add_argument("--version", action="version", version=f"devexplorer {dx.__version__}")
     options = parser.parse_args(arguments)
-    _refuse_a_stray_command(options.files)
+    _refuse_mistyped_command(options.files)
     snapshot = _source(options, _files_or_pipe(options, _PIPE_WAIT_SECONDS))
     machine = machine_of(snapshot)
     if options.json:
@@ -120,31 +117,31 @@ def _show(arguments: list[str]) -> int:
         return 0
     _say(str(snapshot))
     if not machine.devices and machine.source.kind == "live":
-        _say(f"Try a demo with --demo NAME: {', '.join(dx.demos())}.")
+        _say(f"To see an example, add --demo NAME. The demos are {', '.join(dx.demos())}.")
     return 0
 
 
-def _refuse_a_stray_command(files: Sequence[str]) -> None:
+def _refuse_mistyped_command(files: Sequence[str]) -> None:
     """Refuse a mistyped or misplaced command, which would be reported as a missing file."""
     spellings = {name: name for name in _COMMANDS} | {"help": "--help", "demo": "--demo NAME"}
     for word in files[:1]:
         close = difflib.get_close_matches(word, spellings, n=1, cutoff=0.75)
         if close and word.isalpha() and not os.path.exists(word):
-            order = " The command comes first." if word in _COMMANDS else ""
+            order = " Put the command before any options." if word in _COMMANDS else ""
             meant = f"devexplorer {spellings[close[0]]}"
-            raise dx.DevExplorerError(f"There is no file {word!r}. Did you mean: {meant}?{order}")
+            raise dx.DevExplorerError(f"There is no file {word!r}. Did you mean `{meant}`?{order}")
 
 
 def _save(arguments: list[str]) -> int:
-    parser = _parser("save", "Save a snapshot that opens on any machine.")
-    parser.add_argument("file", metavar="FILE", help="where to write it; ends in .json or .html")
+    parser = _parser("save", "Save a snapshot of the GPUs, which you can open on any machine.")
+    parser.add_argument("file", metavar="FILE", help="the .json or .html file to write")
     parser.add_argument(
         "--from", dest="files", metavar="FILE", nargs="+", default=(), help=_FILES_HELP
     )
     parser.add_argument(
         "--redact",
         action="store_true",
-        help="also take out host and user names, home folders, identifiers, commands and code",
+        help="remove host and user names, home folders, serial numbers, UUIDs, commands and code",
     )
     options = parser.parse_args(arguments)
     snapshot = _source(options, _files_or_pipe(options))
@@ -158,12 +155,10 @@ def _save(arguments: list[str]) -> int:
 
 
 def _doctor(arguments: list[str]) -> int:
-    parser = _parser("doctor", "Say what is wrong, and the fix. The exit status is 1 on an error.")
+    parser = _parser("doctor", "Find GPU problems and show fixes. Exits with 1 if one is an error.")
     parser.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
-    parser.add_argument(
-        "--deep", action="store_true", help="also put each GPU to work for a moment"
-    )
-    parser.add_argument("--markdown", action="store_true", help="print a bug report")
+    parser.add_argument("--deep", action="store_true", help="also run a short test on each GPU")
+    parser.add_argument("--markdown", action="store_true", help="print a Markdown bug report")
     parser.set_defaults(wait=DOCTOR_WAIT_SECONDS)
     options = parser.parse_args(arguments)
     files = _files_or_pipe(options, _PIPE_WAIT_SECONDS)
@@ -182,14 +177,10 @@ def _doctor(arguments: list[str]) -> int:
 
 
 def _diff(arguments: list[str]) -> int:
-    parser = _parser(
-        "diff", "Compare two files, or one with this machine. The exit status is 1 if they differ."
-    )
+    parser = _parser("diff", "Compare two machines or recordings. Exits with 1 if they differ.")
     parser.add_argument("a", help=_FILES_HELP)
-    parser.add_argument("b", nargs="?", help="by default, this machine")
-    parser.add_argument(
-        "--telemetry", action="store_true", help="also compare what changes from second to second"
-    )
+    parser.add_argument("b", nargs="?", help="a second file (default: this machine)")
+    parser.add_argument("--telemetry", action="store_true", help="also compare load and memory use")
     options = parser.parse_args(arguments)
     sides = _load([options.a]), _source(options, [options.b] if options.b else [])
     table = dx.diff(*sides, telemetry=options.telemetry)
@@ -200,7 +191,7 @@ def _diff(arguments: list[str]) -> int:
 def _lab(arguments: list[str]) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise dx.DevExplorerError(
-            f"JupyterLab is missing. Run: {sys.executable} -m pip install jupyterlab"
+            f"JupyterLab is not installed. Run: {sys.executable} -m pip install jupyterlab"
         )
     tour = Path("devexplorer-tour.ipynb")
     if not tour.exists() and not {"-h", "--help"}.intersection(arguments):

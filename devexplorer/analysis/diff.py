@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from devexplorer.analysis.fleet import host_name, qualified
+from devexplorer.analysis.fleet import host_name, qualified, whole_gpus
 from devexplorer.analysis.measurement import headline_transfers
 from devexplorer.analysis.peers import HOST_LABEL
 from devexplorer.analysis.profile.comparison import figures
@@ -16,7 +16,7 @@ ABSENT = "absent"
 RECORDING = "recording"
 SECTIONS = (RECORDING, "driver", "device", "framework", "library", "property", "link", "telemetry")
 _DEVICE_FIELDS = ("name", "compute_capability", "ordinal", "cpu_affinity", "numa_affinity")
-# These differ between any two machines, so they count only on one host: a card was swapped.
+# These differ between any two machines. On the same host, they show that a GPU was replaced.
 _IDENTIFIERS = (
     "uuid",
     "serial_number",
@@ -30,8 +30,9 @@ _CHANGING = {*TELEMETRY_FIELDS, "performance_state", "fan_speed_percent", "pcie_
 _CHANGING -= {"memory_total_bytes", "power_limit_watts"}
 UNITS = {"bytes": "bytes", "watts": "W", "mhz": "MHz", "celsius": "°C", "percent": "%"}
 
-# A section, a device's label, a field, and for a link the peer's label.
-Key = tuple[str, str | None, str] | tuple[str, str | None, str, str]
+# A section, a device's label, a field, and the peer's label if the value is about a link.
+Key = tuple[str, str | None, str, str | None]
+_Values = Iterator[tuple[Key, Value | Property]]
 
 
 class Difference(NamedTuple):
@@ -58,12 +59,12 @@ class Comparison(NamedTuple):
 
 
 def compare(a: Machine, b: Machine, *, telemetry: bool) -> Comparison:
-    first, second = _facts_of(a, b), _facts_of(b, a, relabel=True)
+    first, second = _values_of(a, b), _values_of(b, a, relabel=True)
     ignored = () if telemetry else ("telemetry",)
     keys = [key for key in first | second if key[0] not in ignored]
     shared = [key for key in keys if key in first and key in second]
     differences = [
-        Difference(*key[:3], key[3] if len(key) == 4 else None, first[key], second[key])
+        Difference(*key, first[key], second[key])
         for key in shared
         if first[key].value != second[key].value
     ]
@@ -71,47 +72,47 @@ def compare(a: Machine, b: Machine, *, telemetry: bool) -> Comparison:
     return Comparison(differences, len(shared), len(keys) - len(shared))
 
 
-def _facts_of(machine: Machine, other: Machine, *, relabel: bool = False) -> dict[Key, Property]:
-    """Each value that the machine knows. Clusters are compared host by host."""
+def _values_of(machine: Machine, other: Machine, *, relabel: bool = False) -> dict[Key, Property]:
+    """Each value that is known of the machine. Clusters are compared host by host."""
     if not machine.members:
-        return _known(_facts(machine, other, relabel))
+        return _known(_host_values(machine, other, relabel))
     theirs = {host_name(host): qualified(host) for host in other.members}
-    facts = _known((("device", name, "host"), ABSENT) for name in theirs)
+    values = _known((_key("device", name, "host"), ABSENT) for name in theirs)
     for host in map(qualified, machine.members):
         name = host_name(host)
-        facts |= _known([(("device", name, "host"), "present")])
+        values |= _known([(_key("device", name, "host"), "present")])
         if name in theirs:
-            found = _known(_facts(host, theirs[name], relabel))
-            facts |= {
-                (key[0], key[1] or name, *key[2:]): fact  # type: ignore[misc]
-                for key, fact in found.items()
-            }
-    return facts
+            found = _known(_host_values(host, theirs[name], relabel))
+            values |= {(key[0], key[1] or name, *key[2:]): value for key, value in found.items()}
+    return values
 
 
-def _known(facts: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]:
+def _key(section: str, device: str | None, field: str) -> Key:
+    return section, device, field, None
+
+
+def _known(values: Iterable[tuple[Key, Value | Property]]) -> dict[Key, Property]:
     wrapped = (
-        (key, fact if isinstance(fact, Property) else Property("", "", key[2], "", fact))
-        for key, fact in facts
+        (key, value if isinstance(value, Property) else Property("", "", key[2], "", value))
+        for key, value in values
     )
-    return {key: fact for key, fact in wrapped if fact.value is not None}
+    return {key: found for key, found in wrapped if found.value is not None}
 
 
 def _matching_devices(machine: Machine, other: Machine) -> dict[str, str]:
     """The other side's label for each device that both have.
 
-    Labels mean the same only if both sides number as nvidia-smi does, or both as CUDA does.
+    Labels are comparable only if both sides number as nvidia-smi does, or both as CUDA does.
     """
 
     def keys(side: Machine) -> dict[str, object]:
         if len({any(d.smi_index is not None for d in m.devices) for m in (machine, other)}) == 1:
             return {d.id: uuid_digits(d.uuid) for d in side.devices if d.uuid}
-        cards = [device for device in side.devices if device.parent is None]
+        gpus = whole_gpus(side)
         if all(d.pci_bus_id for m in (machine, other) for d in m.devices):
-            return {device.id: device.pci_bus_id for device in cards}
-        return {
-            d.id: (d.name, [e.name for e in cards[:n]].count(d.name)) for n, d in enumerate(cards)
-        }
+            return {device.id: device.pci_bus_id for device in gpus}
+        names = [device.name for device in gpus]
+        return {d.id: (d.name, names[:n].count(d.name)) for n, d in enumerate(gpus)}
 
     labels = other.labels()
     theirs = {key: labels[device] for device, key in keys(other).items()}
@@ -119,7 +120,7 @@ def _matching_devices(machine: Machine, other: Machine) -> dict[str, str]:
 
 
 def _labels(machine: Machine, other: Machine, relabel: bool) -> Mapping[str | None, str]:
-    """Labels by id. A card keeps the first side's, even if a lost neighbour has renumbered it."""
+    """Labels by id. A GPU keeps its label from side a, even if losing another renumbered it."""
     labels = machine.labels()
     matched = _matching_devices(machine, other) if relabel else {}
     if len(set(matched.values())) < len(matched):  # blanked identifiers are all equal
@@ -131,54 +132,38 @@ def _labels(machine: Machine, other: Machine, relabel: bool) -> Mapping[str | No
     }
 
 
-def _facts(
-    machine: Machine, other: Machine, relabel: bool
-) -> Iterator[tuple[Key, Value | Property]]:
+def _host_values(machine: Machine, other: Machine, relabel: bool) -> _Values:
     for host in machine.hosts[:1]:
-        yield ("driver", None, "driver_version"), host.driver_version
-        yield ("driver", None, "cuda_version"), host.cuda_version
+        yield _key("driver", None, "driver_version"), host.driver_version
+        yield _key("driver", None, "cuda_version"), host.cuda_version
         if machine.kernel:
-            yield (
-                ("driver", None, "CUDA_VISIBLE_DEVICES"),
-                ABSENT if host.visible_devices is None else host.visible_devices,
-            )
+            visible = ABSENT if host.visible_devices is None else host.visible_devices
+            yield _key("driver", None, "CUDA_VISIBLE_DEVICES"), visible
     yield from _software(machine, other)
     labels = _labels(machine, other, relabel)
     for measured, name, value in figures(machine, other):
-        yield (RECORDING, labels.get(measured), name), value
+        yield _key(RECORDING, labels.get(measured), name), value
     shared_uuids = {d.uuid for d in machine.devices if d.uuid} & {d.uuid for d in other.devices}
     same_host = bool(shared_uuids) or host_name(machine) == host_name(other) != ""
     may_lack_some = any(unknown.subject == REPORT for unknown in machine.unavailable)
-    theirs = _labels(other, machine, not relabel)
+    theirs, absent = _labels(other, machine, not relabel), []
     if (machine.devices and not may_lack_some) or machine.system:
-        yield from (
-            (("device", theirs[d.id], "device"), ABSENT)
-            for d in other.devices
-            if not d.parent or machine.system
-        )
+        absent += [device.id for device in other.devices if not device.parent or machine.system]
     if machine.system or any(link.kind for link in machine.links):
-        yield from ((("device", theirs[nic.id], "device"), ABSENT) for nic in other.nics)
+        absent += [nic.id for nic in other.nics]
+    yield from ((_key("device", theirs[each], "device"), ABSENT) for each in absent)
     for device in machine.devices:
         yield from _device(device, labels[device.id], same_host)
     for nic in machine.nics:
-        yield ("device", labels[nic.id], "device"), "present"
+        yield _key("device", labels[nic.id], "device"), "present"
     covered = {*_DEVICE_FIELDS, *TELEMETRY_FIELDS, "uuid", "pci_bus_id"}
-    for fact in machine.properties:
-        if fact.name not in covered and (same_host or fact.name not in _IDENTIFIERS):
-            yield (
-                (
-                    "telemetry" if fact.name in _CHANGING else "property",
-                    labels[fact.device],
-                    fact.name,
-                ),
-                fact,
-            )
+    for row in machine.properties:
+        if row.name not in covered and (same_host or row.name not in _IDENTIFIERS):
+            section = "telemetry" if row.name in _CHANGING else "property"
+            yield _key(section, labels[row.device], row.name), row
     for link in machine.links:
         for name, title in (("kind", "link"), ("access", "access"), ("atomics", "atomics")):
-            yield (
-                ("link", labels[link.device], title, labels[link.peer]),
-                getattr(link, name),
-            )
+            yield ("link", labels[link.device], title, labels[link.peer]), getattr(link, name)
     for (source, target), transfer in headline_transfers(machine).items():
         ours, peer = labels.get(source, HOST_LABEL), labels.get(target, HOST_LABEL)
         if transfer.outcome not in ("skipped", "unchecked"):
@@ -187,37 +172,31 @@ def _facts(
         yield ("telemetry", ours, "bandwidth", peer), bandwidth
 
 
-def _device(device: Device, label: str, same_host: bool) -> Iterator[tuple[Key, Value | Property]]:
-    yield ("device", label, "device"), "present"
+def _device(device: Device, label: str, same_host: bool) -> _Values:
+    yield _key("device", label, "device"), "present"
     for name in (*_DEVICE_FIELDS, *(("uuid", "pci_bus_id") if same_host else ())):
-        value = getattr(device, name)
-        if not (name == "name" and "..." in (value or "")):  # nvidia-smi's table shortens it
-            yield (
-                ("device", label, name),
-                "hidden" if name == "ordinal" and device.hidden else value,
-            )
+        value = "hidden" if name == "ordinal" and device.hidden else getattr(device, name)
+        if not (name == "name" and "..." in (device.name or "")):  # nvidia-smi's table shortens it
+            yield _key("device", label, name), value
     for name in TELEMETRY_FIELDS:
         value = as_value(getattr(device.telemetry, name))
         if name == "memory_total_bytes" and isinstance(value, int):
             value = round(value / 2**20) * 2**20  # as nvidia-smi prints it
-        fact = Property("", "", name, "", value, UNITS.get(name.rpartition("_")[2]))
-        yield ("telemetry" if name in _CHANGING else "device", label, name), fact
+        with_unit = Property("", "", name, "", value, UNITS.get(name.rpartition("_")[2]))
+        yield _key("telemetry" if name in _CHANGING else "device", label, name), with_unit
 
 
-def _software(machine: Machine, other: Machine) -> Iterator[tuple[Key, Value]]:
+def _software(machine: Machine, other: Machine) -> _Values:
     """Frameworks and libraries. Only a snapshot of a process can tell that one is absent."""
-    if machine.setup:
-        yield from (
-            (("framework", None, f"{build.name} version"), ABSENT) for build in other.frameworks
-        )
+    for build in other.frameworks if machine.setup else ():
+        yield _key("framework", None, f"{build.name} version"), ABSENT
     for build in machine.frameworks:
         for name in ("version", *BUILD_FIELDS):
-            yield ("framework", None, f"{build.name} {name}"), getattr(build, name)
-    if machine.kernel:
-        yield from ((("library", None, library.name), "not loaded") for library in other.libraries)
+            yield _key("framework", None, f"{build.name} {name}"), getattr(build, name)
+    for library in other.libraries if machine.kernel else ():
+        yield _key("library", None, library.name), "not loaded"
     versions: dict[str, set[str]] = {}
     for library in (*machine.driver_files, *machine.libraries):
         versions.setdefault(library.name, set()).add(library.version or "loaded")
-    yield from (
-        (("library", None, name), ", ".join(sorted(found))) for name, found in versions.items()
-    )
+    for name, found in versions.items():
+        yield _key("library", None, name), ", ".join(sorted(found))

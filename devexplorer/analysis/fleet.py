@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from devexplorer.model.errors import DevExplorerError, unknown_choice
 from devexplorer.model.fields import Mark, marked
-from devexplorer.model.records import Device, Host, Machine, Source
+from devexplorer.model.records import Device, Machine, Source
 from devexplorer.model.unavailable import WHOLE_HOST
 
 
 class Outlier(NamedTuple):
-    """One way in which a host differs from most. `usual` is None if no value is the commonest."""
+    """One way in which a host differs from most. `usual` is None if there is a tie."""
 
     host: str
     aspect: str
@@ -25,11 +25,8 @@ def host_name(member: Machine) -> str:
 
 
 def why_no_answer(member: Machine) -> str | None:
-    """Why a host gave no answer."""
-    return next(
-        (unknown.reason for unknown in member.unavailable[:1] if unknown.subject == WHOLE_HOST),
-        None,
-    )
+    """Why a host did not respond, or None if it did."""
+    return next((u.reason for u in member.unavailable[:1] if u.subject == WHOLE_HOST), None)
 
 
 def cluster_of(members: Sequence[Machine], source: Source) -> Machine:
@@ -41,13 +38,16 @@ def of_saved(saved: Sequence[Machine]) -> Machine:
     members = [member for machine in saved for member in machine.members or (machine,)]
     names = Counter(map(host_name, members))
     if twice := [name for name, count in names.items() if count > 1 or not name]:
+        problem = (
+            f"{twice[0]!r} is in more than one" if twice[0] else "one of them has no host name"
+        )
         raise DevExplorerError(
-            "Several snapshots become a cluster, but these are not of different, named hosts"
-            f" ({twice[0] or 'one has no name'}). To compare two, use dx.diff."
+            f"Cannot load these snapshots as a cluster: each must be from a different host, but"
+            f" {problem}. To compare two snapshots, use `dx.diff(a, b)`."
         )
     demos = [machine.source for machine in saved if machine.source.demo]
     source = Source("cluster")
-    if demos:  # recorded only if all of it was
+    if demos:  # the cluster counts as recorded only if every demo in it is
         kind = next((demo.kind for demo in demos if demo.kind == "modelled"), demos[0].kind)
         source = Source(kind, ", ".join(demo.demo or "" for demo in demos))
     workers = tuple(worker for machine in saved for worker in machine.workers)
@@ -73,7 +73,7 @@ def qualified(host: Machine) -> Machine:
 
 
 def flat(machine: Machine) -> Machine:
-    """A cluster's devices and the paths between them, as if of one machine."""
+    """A cluster's devices and their links, as if they were in one machine."""
     if not machine.members:
         return machine
     tables: dict[str, list[object]] = {
@@ -90,18 +90,21 @@ def flat(machine: Machine) -> Machine:
     return replace(machine, members=(), hosts=hosts, **joined)
 
 
-def cards(host: Machine) -> list[Device]:
+def whole_gpus(host: Machine) -> list[Device]:
+    """The devices, without MIG slices and tiles."""
     return [device for device in host.devices if device.parent is None]
 
 
-def _counted(words: Sequence[object]) -> str:
+def counted(words: Sequence[object]) -> str:
     return ", ".join(f"{count} × {word}" for word, count in Counter(words).most_common())
 
 
-def _each_card(name: str, word: Callable[[object], str]) -> Callable[[Machine], str | None]:
+def _each_gpu(name: str, word: Callable[[object], str]) -> Callable[[Machine], str | None]:
     def describe(host: Machine) -> str | None:
-        values = {fact.device: fact.value for fact in host.properties if fact.name == name}
-        known = {d.label: value for d in cards(host) if (value := values.get(d.id)) is not None}
+        values = {prop.device: prop.value for prop in host.properties if prop.name == name}
+        known = {
+            d.label: value for d in whole_gpus(host) if (value := values.get(d.id)) is not None
+        }
         if not known:
             return None
         usual = max(Counter(known.values()).items(), key=lambda pair: (pair[1], not pair[0]))[0]
@@ -118,30 +121,27 @@ def _topology(host: Machine) -> str | None:
         for link in host.links
         if link.kind and link.device in ids and link.peer in ids and link.device < link.peer
     ]
-    return _counted(sorted(kinds)) or None
+    return counted(sorted(kinds)) or None
 
 
 def _nics(host: Machine) -> str | None:
     nics, gpus = ({end.id for end in ends} for ends in (host.nics, host.devices))
     kinds = sorted(k.kind for k in host.links if k.kind and k.device in gpus and k.peer in nics)
-    return f"{len(nics)}{f' ({_counted(kinds)})' * bool(kinds)}" if gpus else None
+    return f"{len(nics)}{f' ({counted(kinds)})' * bool(kinds)}" if gpus else None
 
 
-def _first_host(host: Machine) -> Host:
-    return host.hosts[0] if host.hosts else Host("")
-
-
-# For these, none is what is usual, whatever most hosts have.
+# For these, the usual value is always 0, even if most hosts have errors.
 _ERROR_COUNTS = {
-    "uncorrected ECC errors": _each_card("ecc_uncorrected_errors", str),
-    "corrected ECC errors": _each_card("ecc_corrected_errors", str),
+    "uncorrected ECC errors": _each_gpu("ecc_uncorrected_errors", str),
+    "corrected ECC errors": _each_gpu("ecc_corrected_errors", str),
 }
 _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
-    "driver": lambda host: _first_host(host).driver_version,
+    "driver": lambda host: host.hosts[0].driver_version if host.hosts else None,
     "GPUs": lambda host: (
-        _counted(sorted(device.name or "unknown" for device in cards(host))) or "none that answers"
+        counted(sorted(device.name or "unknown" for device in whole_gpus(host)))
+        or "none that answers"
     ),
-    "PCIe link width": _each_card("pcie_width", "x{}".format),
+    "PCIe link width": _each_gpu("pcie_width", "x{}".format),
     **_ERROR_COUNTS,
     "topology": _topology,
     "NICs": _nics,
@@ -149,7 +149,7 @@ _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
 
 
 def outliers(cluster: Machine) -> Iterator[Outlier]:
-    """Where a host differs from most. One with no GPU on its bus, as a head node, is no outlier."""
+    """Where a host differs from most. Hosts without a GPU, such as head nodes, are skipped."""
     hosts = [h for h in cluster.members if h.devices or (h.system and h.system.pci_gpus)]
     for aspect, describe in _ASPECTS.items():
         values = {host_name(host): value for host in hosts if (value := describe(host))}

@@ -17,7 +17,7 @@ from devexplorer.model.unavailable import (
 )
 from devexplorer.model.vendors import device_prefix
 
-_FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
+_FORMS = 'Use a name such as "cuda:0" or "GPU0", a UUID or its prefix, or a PCI address.'
 
 
 def find_device(machine: Machine, ref: str) -> Device:
@@ -27,7 +27,7 @@ def find_device(machine: Machine, ref: str) -> Device:
     if matches:
         labels = ", ".join(device.label for device in matches)
         raise DevExplorerError(
-            f"{ref!r} fits several devices ({labels}). Give a label, or more of the UUID."
+            f"{ref!r} matches several devices ({labels}). Use one of these names."
         )
     if not machine.devices:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
@@ -41,7 +41,9 @@ def find_device(machine: Machine, ref: str) -> Device:
         for library in (TORCH, SYCL)
         if (reason := machine.reasons().get((None, library)))
     )
-    raise DevExplorerError(f"There is no device {ref!r} among {present}.{silent} {_FORMS}")
+    raise DevExplorerError(
+        f"There is no device {ref!r}. The devices are {present}.{silent} {_FORMS}"
+    )
 
 
 def _matches(machine: Machine, ref: str) -> list[Device]:
@@ -62,11 +64,11 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
         return labelled
     if address := pci_address(ref):
         return [d for d in devices if d.pci_bus_id == address and d.parent is None]
-    if re.fullmatch(r"\d{1,2}", ref):  # too easily meant as an index to be taken for a UUID
+    if re.fullmatch(r"\d{1,2}", ref):  # probably an index, so never taken for a UUID prefix
         as_cuda = _matches(machine, f"cuda:{ref}")
         if not as_cuda or as_cuda != _matches(machine, f"GPU{int(ref)}"):
             raise DevExplorerError(
-                f'{ref!r} could be "cuda:{ref}" or nvidia-smi\'s "GPU{ref}". Write one of those.'
+                f'{ref!r} is ambiguous. Write "cuda:{ref}", or "GPU{ref}" as in nvidia-smi.'
             )
         return as_cuda
     digits = uuid_digits(ref)
@@ -76,11 +78,11 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
 def why_no_devices(machine: Machine) -> str:
     """One sentence that says why a machine has no devices."""
     if silent := machine.failure_of(WHOLE_HOST):
-        return f"This host gave no answer: {silent.reason}."
+        return f"This host did not respond: {silent.reason}."
     subjects = {NVML, CUDA, SYCL, TORCH, REPORT}
-    has_nvidia_card = machine.system and machine.system.pci_gpus
-    if machine.failure_of(no_devices_field(TORCH)) and not has_nvidia_card:
-        subjects -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
+    has_nvidia_gpu = machine.system and machine.system.pci_gpus
+    if machine.failure_of(no_devices_field(TORCH)) and not has_nvidia_gpu:
+        subjects -= {NVML, CUDA}  # NVIDIA's driver is not needed here
     failures = [
         unknown
         for unknown in reversed(machine.unavailable)
@@ -88,4 +90,4 @@ def why_no_devices(machine: Machine) -> str:
     ]
     # Each reason once. NVML and CUDA word a missing driver differently.
     reasons = {f.cause if f.cause is Cause.NO_DRIVER else f.reason: f.reason for f in failures}
-    return f"No GPU was found: {'; '.join(reasons.values()) or 'the driver lists none'}."
+    return f"No GPU was found: {'; '.join(reasons.values()) or 'the driver reports no devices'}."

@@ -8,7 +8,7 @@ from devexplorer.model.errors import unknown_choice
 from devexplorer.model.records import Machine
 
 HOST_LABEL = "host"
-# Each kind's field of `Link`, and what a device is to itself.
+# Each kind's field of `Link`, and the value on the diagonal.
 _DECLARED = {"link": ("kind", "X"), "access": ("access", None), "atomics": ("atomics", None)}
 # Each kind's field of `Transfer`.
 MEASURED = {
@@ -20,7 +20,7 @@ KINDS = (*_DECLARED, *MEASURED)
 
 
 class End(NamedTuple):
-    """A device or a NIC; or the host, whose id is None."""
+    """One end of a link: a device, a NIC or the host. The host's id is None."""
 
     id: str | None
     label: str
@@ -35,7 +35,7 @@ class Matrix(NamedTuple):
 def peer_matrix(machine: Machine, kind: str) -> Matrix:
     """One kind of value for each pair, from row to column.
 
-    Tiles stand for their card. MIG slices have no links, and NICs only a type.
+    A GPU with linked tiles is replaced by them. MIG slices have no links; NICs have only a type.
     """
     if kind not in KINDS:
         raise unknown_choice("kind of peer table", kind, KINDS)

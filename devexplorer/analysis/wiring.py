@@ -1,5 +1,6 @@
-"""How a machine is wired, as far as the types of its links tell."""
+"""Groups a machine's GPUs and NICs by NUMA node, PCIe switch and direct link."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,14 +17,14 @@ _LEAST_ON_A_HUB = 3
 
 
 class Switch(NamedTuple):
-    """Ends that reach each other without the CPU. One that is alone may be on no switch at all."""
+    """Devices that reach each other without the CPU. A single device may be on no switch."""
 
     ends: list[End]
     is_several: bool
 
 
 class Node(NamedTuple):
-    """A NUMA node; or, unless it `is_known`, the ends that nothing places."""
+    """A NUMA node. If not `is_known`, it collects the devices whose node is unknown."""
 
     number: str | None
     is_known: bool
@@ -31,7 +32,7 @@ class Node(NamedTuple):
 
 
 class Bond(NamedTuple):
-    """Ends of which every pair has the same direct link, which is `lanes` wide."""
+    """Devices in which every pair has the same direct link, which is `lanes` wide."""
 
     ends: list[End]
     kind: str
@@ -60,7 +61,7 @@ def _nodes(machine: Machine, ends: list[End], kinds: _Kinds) -> list[Node]:
     numbers: dict[str | None, str | None] = {d.id: d.numa_affinity for d in machine.devices}
     cpus: dict[str | None, str | None] = {d.id: d.cpu_affinity for d in machine.devices}
     places = {end: numbers.get(end.id) or cpus.get(end.id) for end in ends}
-    # An NVLink hides the PCIe path between its ends, but their affinity tells of it.
+    # An NVLink hides the PCIe path between its ends, so their affinity is used instead.
     together = [
         (a, b)
         for a, b in combinations(ends, 2)
@@ -92,15 +93,13 @@ def _bonds(ends: list[End], kinds: _Kinds) -> list[Bond]:
     for (kind, lanes), own in sorted(pairs.items()):
         for group in _connected(ends, own):
             linked = [list(pair) for pair in combinations(group, 2) if kinds.get(pair) == kind]
-            is_hub = len(group) >= _LEAST_ON_A_HUB and 2 * len(linked) == len(group) * (
-                len(group) - 1
-            )
+            is_hub = len(group) >= _LEAST_ON_A_HUB and len(linked) == math.comb(len(group), 2)
             bonds += (Bond(each, kind, lanes) for each in ([group] if is_hub else linked))
     return bonds
 
 
 def _connected(ends: list[End], pairs: Iterable[tuple[End, End]]) -> list[list[End]]:
-    """The groups that some pairs join, each in the order of `ends`."""
+    """The connected groups that the pairs form, each in the order of `ends`."""
     group_of = {end: [end] for end in ends}
     for a, b in pairs:
         if a in group_of and b in group_of and group_of[a] is not group_of[b]:

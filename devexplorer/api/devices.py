@@ -1,7 +1,8 @@
-"""Translates between the ways that users name a device, the kernel's `cuda:N`, and our labels."""
+"""Converts a user's `device` argument to this process's `cuda:N` and to our labels."""
 
 import operator
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from devexplorer.analysis.lookup import find_device
@@ -16,9 +17,9 @@ from devexplorer.query.machine.reader import read_machine
 
 
 def device_name(ref: Any, machine: Machine | None = None) -> str:
-    """Any way to mean a device, as the text that `find_device` takes.
+    """Convert any reference to a device into the text that `find_device` takes.
 
-    A number is "cuda:N", unless all that `machine` numbers are XPUs.
+    A number N means "cuda:N", or "xpu:N" if `machine` has only XPUs.
     """
     if isinstance(ref, str):
         return ref
@@ -28,19 +29,14 @@ def device_name(ref: Any, machine: Machine | None = None) -> str:
             return name
     if hasattr(type(ref), "__index__") and not isinstance(ref, bool):
         devices = machine.devices if machine else ()
-        prefixes = {
-            device_prefix(device.vendor) for device in devices if device.ordinal is not None
-        }
-        try:
-            return (
-                f"{XPU_PREFIX if prefixes == {XPU_PREFIX} else CUDA_PREFIX}:{operator.index(ref)}"
-            )
-        except TypeError:
-            pass
+        prefixes = {device_prefix(d.vendor) for d in devices if d.ordinal is not None}
+        prefix = XPU_PREFIX if prefixes == {XPU_PREFIX} else CUDA_PREFIX
+        with suppress(TypeError):
+            return f"{prefix}:{operator.index(ref)}"
     raise DevExplorerError(
-        f"A {type(ref).__name__} does not name a device. "
-        'Give "cuda:0", "GPU0", a UUID, a PCI address or a framework\'s device.'
-        + "".join(f" {u.field} could not be asked ({u.reason})." for u in unavailable.records())
+        f"Expected a device, not {type(ref).__name__}. "
+        'Pass "cuda:0", "GPU0", a UUID, a PCI address or an object such as a `torch.device`.'
+        + "".join(f" {u.field} could not be checked ({u.reason})." for u in unavailable.records())
     )
 
 
@@ -50,7 +46,7 @@ def place_of(ref: object) -> str | None:
 
 
 def places_of(ref: object, *, with_tiles: bool) -> tuple[str, ...]:
-    """All that the kernel calls a device, or just the one place that `ref` spells out."""
+    """All of this process's names for a device, or only `ref` if that is one of them."""
     if device_name(ref).strip().lower() == HOST:
         return (HOST,)
     machine = read_machine(read_ordinals_only())
@@ -61,13 +57,13 @@ def places_of(ref: object, *, with_tiles: bool) -> tuple[str, ...]:
         return (name,) if name in places else places
     if tiles:
         labels = ", ".join(tile.label for tile in tiles)
-        raise DevExplorerError(f"{device.label} is used through its tiles. Name one of {labels}.")
+        raise DevExplorerError(f"{device.label} is split into tiles. Use one of {labels}.")
     reason = machine.reasons().get((device.id, "ordinal"))
-    raise DevExplorerError(f"This kernel cannot use {device.label} ({reason}). Name another.")
+    raise DevExplorerError(f"This process cannot use {device.label} ({reason}). Pick another GPU.")
 
 
 def devices_at(places: Iterable[str]) -> dict[str, Device]:
-    """The device behind each place. Places on the host alone start no helper."""
+    """The device for each place. No helper process starts if all places are on the host."""
     if not any(map(is_device_place, places)):
         return {}
     devices = read_machine(read_ordinals_only()).devices

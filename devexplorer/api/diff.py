@@ -21,11 +21,12 @@ def diff(
     *,
     telemetry: bool = False,
 ) -> "pd.DataFrame":
-    """A row for each value that differs between two snapshots, recordings or files.
+    """Compare two snapshots, recordings or files, and return a row for each value that differs.
 
-    It covers drivers, frameworks, libraries, devices, properties and links, and with `telemetry`
-    what changes by the second. A value that only one side knows is no difference. For two
-    recordings it begins with their time, idle time, peak memory and energy.
+    This compares drivers, frameworks, libraries, devices, properties and links. Pass
+    `telemetry=True` to include values that change every second, such as utilization. A value that
+    only one side has is not counted as a difference. For two recordings, the table starts with
+    their duration, idle time, peak memory and energy.
 
     >>> table = dx.diff(dx.demo("dgx1-v100"), dx.demo("hgx-h100"))
     >>> table.set_index(["device", "field"]).loc[("GPU0", "link to GPU3"), ["a", "b"]].tolist()
@@ -36,8 +37,7 @@ def diff(
     first, second = cleaned(_machine(a)), cleaned(_machine(b))
     if bool(first.members) != bool(second.members):
         raise DevExplorerError(
-            "A cluster can be compared only with a cluster. Take one of its hosts:"
-            " snapshot.host(name)."
+            "Cannot compare a cluster with a single host. Pick a host with `snapshot.host(name)`."
         )
     return diff_table(first, second, telemetry)
 

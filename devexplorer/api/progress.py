@@ -1,4 +1,4 @@
-"""A progress bar for whatever the user is looking at, which leaves nothing behind."""
+"""A progress bar for a notebook or a terminal, which disappears when the work is done."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ _WIDTH = 30
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Report]:
-    """Yields the function to call with the steps done and the steps in all."""
+    """Yield a function to call with the number of finished steps and the total."""
     if hasattr(shell(), "kernel"):
         from IPython.display import display
 

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 
 class Snapshot:
-    """A machine at one time. It is complete, and never asks the driver again.
+    """The state of a machine at one moment. A snapshot never changes or queries the driver again.
 
-    Get one from `snapshot`, `load` or `demo`. Each table is a new DataFrame, in which an unknown
-    value is `<NA>` and `unavailable` says why.
+    Get one from `dx.snapshot()`, `dx.load()` or `dx.demo()`. Each table is a new pandas DataFrame.
+    A value that could not be read is `<NA>`, and the `unavailable` table gives the reason.
 
     >>> dx.demo("dgx1-v100").devices.loc["GPU3", "name"]
     'Tesla V100-SXM2-32GB'
@@ -34,11 +34,13 @@ class Snapshot:
 
     def __init__(self, _machine: Machine, /) -> None:
         self._machine = _machine
-        self._reports: tuple[tuple[str, str], ...] = ()  # its named texts, for a paste to add to
+        self._reports: tuple[
+            tuple[str, str], ...
+        ] = ()  # names and texts, so that a paste can add more
 
     @property
     def source(self) -> str:
-        """Where it came from, in words: this machine, a file or a demo.
+        """Where the data came from: this machine, a file, pasted text, a cluster or a demo.
 
         >>> dx.demo("h100").source
         'Demo h100 (recorded)'
@@ -47,7 +49,7 @@ class Snapshot:
 
     @property
     def devices(self) -> "pd.DataFrame":
-        """A row for each GPU and MIG slice, labelled as nvidia-smi numbers them.
+        """A row for each GPU and MIG slice, indexed by its nvidia-smi number, such as "GPU0".
 
         >>> dx.demo("h100").devices.loc["GPU0", "compute_capability"]
         '9.0'
@@ -56,10 +58,10 @@ class Snapshot:
 
     @property
     def properties(self) -> "pd.DataFrame":
-        """A row for each device and CUDA attribute or NVML field.
+        """A row for each CUDA attribute and NVML field of each device.
 
-        >>> facts = dx.demo("h100").properties.set_index("name")
-        >>> facts.loc["WARP_SIZE", "text"]
+        >>> table = dx.demo("h100").properties.set_index("name")
+        >>> table.loc["WARP_SIZE", "text"]
         '32 threads'
         """
         return self._table("properties")
@@ -75,7 +77,7 @@ class Snapshot:
 
     @property
     def contexts(self) -> "pd.DataFrame":
-        """The kernel's primary context on each device that it can see.
+        """The notebook process's primary CUDA context on each visible device.
 
         >>> dx.demo("h100").contexts["state"].tolist()
         ['active']
@@ -84,7 +86,7 @@ class Snapshot:
 
     @property
     def streams(self) -> "pd.DataFrame":
-        """The streams in the notebook's variables, and each framework's current and default.
+        """The streams in the notebook's variables, and each framework's current and default one.
 
         >>> streams = dx.demo("h100").streams
         >>> sorted(set(streams["state"]))
@@ -94,7 +96,7 @@ class Snapshot:
 
     @property
     def memory(self) -> "pd.DataFrame":
-        """Each device's memory, in parts that add up to its total.
+        """The memory breakdown: a row for each part of each device's memory. They sum to its total.
 
         >>> dx.demo("h100").memory["part"].tolist()[:3]
         ['driver reserve', 'other processes', 'live arrays']
@@ -103,7 +105,7 @@ class Snapshot:
 
     @property
     def allocators(self) -> "pd.DataFrame":
-        """A row for each framework's pool on each device.
+        """The allocated and reserved memory of each framework on each device.
 
         >>> dx.demo("h100").allocators["framework"].tolist()
         ['torch']
@@ -121,7 +123,7 @@ class Snapshot:
 
     @property
     def segments(self) -> "pd.DataFrame":
-        """A row for each block of memory that PyTorch has from the driver.
+        """A row for each segment of memory that PyTorch has reserved from the driver.
 
         >>> sorted(set(dx.demo("h100").segments["pool"]))
         ['large', 'small']
@@ -130,7 +132,7 @@ class Snapshot:
 
     @property
     def holders(self) -> "pd.DataFrame":
-        """The 50 largest rows of `dx.holders()`, as they were then.
+        """The 50 largest rows of `dx.holders()`, at the time of the snapshot.
 
         >>> dx.demo("h100").holders["path"][0]
         'first_row'
@@ -139,7 +141,7 @@ class Snapshot:
 
     @property
     def libraries(self) -> "pd.DataFrame":
-        """The CUDA libraries mapped in the kernel, beside what each framework was built with.
+        """The loaded CUDA libraries, and the versions that the frameworks were built with.
 
         >>> "cuBLAS" in dx.demo("h100").libraries["family"].values
         True
@@ -148,7 +150,7 @@ class Snapshot:
 
     @property
     def frameworks(self) -> "pd.DataFrame":
-        """The installed frameworks' builds.
+        """The installed frameworks, with their versions and build settings.
 
         >>> dx.demo("h100").frameworks.set_index("name").loc["torch", "backend"]
         'cuda'
@@ -157,7 +159,7 @@ class Snapshot:
 
     @property
     def capabilities(self) -> "pd.DataFrame":
-        """What each imported framework can do on each GPU, and its seed there.
+        """The features that each imported framework supports on each GPU, and its random seed.
 
         >>> table = dx.demo("h100").capabilities.set_index(["framework", "feature"])
         >>> table.loc[("torch", "FP8"), "value"]
@@ -167,7 +169,7 @@ class Snapshot:
 
     @property
     def entry_points(self) -> "pd.DataFrame":
-        """The driver's functions by feature, and how each was found.
+        """The driver's functions by feature, and whether this driver has each one.
 
         >>> dx.demo("h100").entry_points.set_index("name").loc["cuMemCreate", "status"]
         'found'
@@ -176,7 +178,7 @@ class Snapshot:
 
     @property
     def initialization(self) -> "pd.DataFrame":
-        """Each step in starting CUDA, and the cell that took it.
+        """Each step of CUDA's initialization, and the cell in which it happened.
 
         >>> dx.demo("h100").initialization["name"].tolist()[:3]
         ['library mapped', 'driver initialised', 'context active']
@@ -185,7 +187,7 @@ class Snapshot:
 
     @property
     def checks(self) -> "pd.DataFrame":
-        """The outcome of the deep checks, in the snapshot of `dx.doctor(deep=True)`.
+        """The results of the deep checks. Only the snapshot of `dx.doctor(deep=True)` has rows.
 
         >>> checks = dx.doctor(deep=True).snapshot.checks  # doctest: +SKIP
         >>> checks.set_index("check").loc["allocation and copy", "outcome"]  # doctest: +SKIP
@@ -195,7 +197,7 @@ class Snapshot:
 
     @property
     def samples(self) -> "pd.DataFrame":
-        """Telemetry, a row for each time and device.
+        """Utilization, memory, power and other telemetry over time: a row for each sample.
 
         >>> int(dx.demo("h100").samples["utilization_percent"].max())
         100
@@ -204,7 +206,7 @@ class Snapshot:
 
     @property
     def transfers(self) -> "pd.DataFrame":
-        """A row for each copy that `measure` tried.
+        """A row for each copy that `dx.measure()` tried, with its outcome and speed.
 
         >>> dx.demo("h100").transfers["route"].unique().tolist()
         ['pinned', 'pageable', 'on-device']
@@ -213,7 +215,7 @@ class Snapshot:
 
     @property
     def hosts(self) -> "pd.DataFrame":
-        """A row for each host, with the reason if it shows no GPU.
+        """A row for each host, with its driver version, or the reason that it has no GPUs.
 
         >>> dx.demo("hgx-h100").hosts["gpus"].tolist()
         [8]
@@ -222,7 +224,7 @@ class Snapshot:
 
     @property
     def workers(self) -> "pd.DataFrame":
-        """A cluster's workers: the GPUs that each sees, or why it gave no answer.
+        """A row for each worker of a cluster, with its visible GPUs or why it did not respond.
 
         >>> from distributed import Client
         >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0") as client:
@@ -233,7 +235,7 @@ class Snapshot:
 
     @property
     def odd_ones(self) -> "pd.DataFrame":
-        """Where a cluster's host differs from most.
+        """A row for each way in which a host of a cluster differs from most of the others.
 
         >>> files = [dx.demo(name).save(f"{name}.json") for name in ("h100", "hgx-h100")]
         >>> dx.load(*files).odd_ones["aspect"][0]
@@ -243,7 +245,7 @@ class Snapshot:
 
     @property
     def unavailable(self) -> "pd.DataFrame":
-        """What could not be read, and why.
+        """A row for each value that could not be read, with the reason.
 
         >>> unknown = dx.demo("h100").unavailable.set_index("field")
         >>> unknown.loc["fan_speed_percent", "reason"]
@@ -252,9 +254,10 @@ class Snapshot:
         return self._table("unavailable")
 
     def peers(self, kind: str = "link") -> "pd.DataFrame":
-        """A square table, row to column, of "link", "access" or "atomics".
+        """Return a square table with a value for each pair of devices, from row to column.
 
-        After `measure`, also of "bandwidth" (GB/s), "latency" (µs) and "check".
+        `kind` is "link" (the link type, as in `nvidia-smi topo -m`), "access" or "atomics". After
+        `dx.measure()`, it can also be "bandwidth" (GB/s), "latency" (µs) or "check".
 
         >>> dx.demo("dgx1-v100").peers("link").loc["GPU0", "GPU3"]
         'NV2'
@@ -262,7 +265,7 @@ class Snapshot:
         return self._table("peers", kind)
 
     def plot_peers(self, kind: str = "link") -> "Figure":
-        """`peers(kind)` as a matplotlib heatmap.
+        """Plot `peers(kind)` as a heatmap, and return the matplotlib figure.
 
         >>> dx.demo("dgx1-v100").plot_peers("access").savefig("access.png")
         """
@@ -271,7 +274,7 @@ class Snapshot:
         return heatmap_figure(peer_heatmap(self._machine, kind))
 
     def plot_topology(self) -> "Figure":
-        """The wiring as a matplotlib figure: GPUs and NICs by NUMA node and PCIe switch.
+        """Plot the GPUs, NICs and their links by NUMA node and PCIe switch, with matplotlib.
 
         >>> dx.demo("dgx1-v100").plot_topology().savefig("wiring.png")
         """
@@ -280,7 +283,7 @@ class Snapshot:
         return wiring_figure(self._machine)
 
     def host(self, name: str) -> "Snapshot":
-        """One host of a cluster, with labels such as "GPU0" again.
+        """Return the snapshot of one host of a cluster.
 
         >>> dx.demo("h100").host("demo-h100").devices.index.tolist()
         ['GPU0']
@@ -288,7 +291,7 @@ class Snapshot:
         return Snapshot(fleet.member(self._machine, name))
 
     def plot_fleet(self, metric: str = "memory") -> "Figure":
-        """Hosts by GPUs, as a heatmap of "memory", "utilization", "temperature" or "power".
+        """Plot a heatmap of each GPU's "memory", "utilization", "temperature" or "power", by host.
 
         >>> dx.demo("hgx-h100").plot_fleet("power").savefig("fleet.png")
         """
@@ -297,30 +300,27 @@ class Snapshot:
         return heatmap_figure(fleet_heatmap(self._machine, metric))
 
     def save(self, path: StrPath, *, redact: bool = False) -> Path:
-        """Write a `.json` file that `load` opens anywhere, or an `.html` page, and give its path.
+        """Save a `.json` file for `dx.load()`, or an `.html` page, and return the file's path.
 
-        No file has a process's arguments, or anything that looks like a token or a password.
-        `redact` also replaces the names of hosts, users and source files, home folders, quoted
-        dictionary keys, serial numbers and UUIDs, and leaves out commands and source code.
+        Command-line arguments and anything that looks like a token or a password are never saved.
+        `redact=True` also replaces the names of hosts, users and source files, home folders, quoted
+        dictionary keys, serial numbers and UUIDs, and removes commands and source code.
 
         >>> dx.snapshot().save("machine.html", redact=True).name
         'machine.html'
         """
         target = as_path(path)
         if target.suffix.lower() not in (".json", ".html", ".htm"):
-            raise DevExplorerError(
-                f"Cannot save as {str(target)!r}: end the file's name in .json or .html."
-            )
+            raise DevExplorerError(f"Cannot save {str(target)!r}. Use a .json or .html file name.")
         machine = redacted(self._machine) if redact else self._machine
         if target.suffix.lower() == ".json":
             write_atomically(target, document.dumps(machine))
         else:
             from devexplorer.render.html.page import page
 
-            if machine.source.kind == "live":  # to its reader, it is not "this machine"
-                machine = replace(
-                    machine, source=replace(machine.source, file=valid_text(target.name))
-                )
+            if machine.source.kind == "live":  # the page is read elsewhere, so not "This machine"
+                source = replace(machine.source, file=valid_text(target.name))
+                machine = replace(machine, source=source)
             write_atomically(target, page(machine))
         return target
 
@@ -335,7 +335,6 @@ class Snapshot:
         return report(self._machine)
 
     def _repr_html_(self) -> str:
-
         from devexplorer.render.html.static import static_html
 
         return static_html(self._machine)

@@ -1,6 +1,6 @@
 """What an explorer shows from one second to the next: this machine, a replay or a snapshot.
 
-A notebook may keep a widget's state, so each reading is cleaned. A tick adds no text of the user's.
+A notebook may save a widget's state, so secrets are removed from each full read. A tick adds none.
 """
 
 import threading
@@ -65,7 +65,7 @@ class ReplaySource(DataSource):
 
 
 class KernelState:
-    """The latest reading of the kernel, which all live explorers share."""
+    """The latest state of the notebook process, which all live explorers share."""
 
     def __init__(self) -> None:
         self.latest = Machine()
@@ -74,12 +74,12 @@ class KernelState:
         self._took = {True: 0.0, False: 0.0}  # the last refresh with a scan, and without
 
     def is_slower_than(self, seconds: float) -> bool:
-        """Whether a refresh would take longer now. What is slow is reading a framework's memory."""
+        """Whether a refresh would take longer now. Only reading a framework's memory is slow."""
         has_memory = any(pool.allocated_bytes for pool in self.latest.allocators)
         return has_memory and self._took[time.monotonic() >= self._next_scan] > seconds
 
     def refresh(self, *, explicit: bool) -> None:
-        """Read the kernel again, on the user's thread only. `catch_up` then asks the helpers."""
+        """Read this process again. Call it on the user's thread; `catch_up` asks the helpers."""
         self.failure = last_failure()
         started = time.monotonic()
         if scans := explicit or started >= self._next_scan:
@@ -96,9 +96,9 @@ KERNEL_STATE = KernelState()
 
 
 class LiveSource(DataSource):
-    """This machine. Made on the user's thread; after that any thread may use it.
+    """This machine. Create it on the user's thread. After that, any thread may use it.
 
-    A `quick` one starts from a reading of its own, without holders, and waits for no slow driver.
+    A `quick` source reads the process itself, skips the holders, and does not wait for the driver.
     """
 
     mode = "live"
@@ -117,14 +117,13 @@ class LiveSource(DataSource):
         super().__init__(_with_next_try(machine))
 
     def retry_now(self) -> None:
-        """Have all that has failed tried again at the next tick or `catch_up`. It never blocks."""
+        """Retry everything that failed, at the next tick or `catch_up`. This never blocks."""
         self._retry_wanted = True
 
     def catch_up(self) -> bool:
-        """Try what has failed if that is due, and read everything again if there is more to show.
+        """Run the retries that are due, and return whether the whole machine was read again.
 
-        There is after the kernel was refreshed, a helper's late answer came, or a fault ended.
-        Gives whether more has changed than a tick changes.
+        It is read again after a refresh, after a helper's late answer and after a fault ends.
         """
         if at_once := self._retry_wanted:
             self._retry_wanted = False
@@ -136,19 +135,19 @@ class LiveSource(DataSource):
             return False
         return self._reread(0 if _awaited(self.machine) else TICK_SECONDS)
 
-    def reread(self, wait_seconds: float = TICK_SECONDS) -> Machine:
-        self._reread(wait_seconds)
+    def reread(self) -> Machine:
+        self._reread(TICK_SECONDS)
         return self.machine
 
     def _reread(self, wait_seconds: float) -> bool:
-        """Read everything, and take it unless a late helper leaves it worse than what is shown."""
+        """Read everything. Discard the result if a late helper makes it less complete."""
         shared, self._recoveries = KERNEL_STATE.latest, RETRIES.recoveries
         kernel = self._kernel if shared is self._shared else shared
         fresh = read_machine(kernel, wait_seconds)
         awaited, awaited_before = _awaited(fresh), _awaited(self.machine)
         self._is_behind = bool(awaited) or NVML_HELPER.has_put_off_calls
         has_news = shared is not self._shared or bool(awaited_before - awaited)
-        # NVML is late while one card hangs, and without its answer all of them would go blank.
+        # NVML is late while one GPU hangs, and without its answer every GPU would go blank.
         if NVML in awaited - awaited_before or (awaited and not has_news):
             return False
         fresh = _to_show(fresh)
@@ -165,7 +164,7 @@ class LiveSource(DataSource):
             if lost - unreachable(fresh):  # a tick brings back only its telemetry
                 self._is_behind = True
             samples = self._history(fresh, fresh.samples)
-            self.machine = replace(fresh, samples=samples, next_try_at=RETRIES.next_try_at(fresh))
+            self.machine = _with_next_try(replace(fresh, samples=samples))
 
     def _history(self, fresh: Machine, new: tuple[Sample, ...]) -> tuple[Sample, ...]:
         ids = {device.id for device in fresh.devices}
@@ -175,8 +174,8 @@ class LiveSource(DataSource):
         return (samples + new)[-_KEPT_ROUNDS * len(ids) :]
 
 
-def _to_show(reading: Machine) -> Machine:
-    return cleaned(with_failure(reading, KERNEL_STATE.failure), keep_commands=True)
+def _to_show(machine: Machine) -> Machine:
+    return cleaned(with_failure(machine, KERNEL_STATE.failure), keep_commands=True)
 
 
 def _awaited(machine: Machine) -> set[str]:
@@ -189,7 +188,7 @@ def _with_next_try(machine: Machine) -> Machine:
 
 
 def source_for(machine: Machine) -> DataSource:
-    """A saved machine's source. Only demos are replayed: a file that moved would look live."""
+    """The source for a saved machine. Only demos are replayed, since a file would seem live."""
     machine = cleaned(machine, keep_commands=True)
     moves = machine.source.demo and len({sample.time for sample in machine.samples}) > 1
     return ReplaySource(machine) if moves else DataSource(machine)

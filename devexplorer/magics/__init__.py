@@ -18,11 +18,11 @@ def load(shell: Any) -> None:
         return commands.run(shell, line)
 
     def recorded(line: str, cell: str) -> object:
-        """Show what this cell does to the GPUs. `%%gpu --help` lists the options."""
+        """Profile this cell's GPU use. `%%gpu --help` lists the options."""
         return recorded_cell.run_cell(shell, line, cell)
 
     def gpu_paste(line: str, cell: str) -> None:
-        """Explore the output of nvidia-smi, or of another tool, that is pasted below."""
+        """Explore the nvidia-smi output, or explain the GPU error, that is pasted in this cell."""
         from devexplorer.magics.machine_commands import PASTE
 
         PASTE.run("%%gpu_paste", shell, line, cell=cell)
@@ -48,7 +48,7 @@ def unload(shell: Any) -> None:
             shell.magics_manager.magics[kind].pop(name, None)
         vars(shell.magics_manager.user_magics).pop(name, None)
     completion.unregister(shell)
-    # What was never imported has nothing to stop.
+    # A module that was never imported has nothing to stop.
     if ticker := sys.modules.get("devexplorer.widgets.ticker"):
         ticker.TICKER.close_all()
     if (watch := sys.modules.get(hooks.CELL_WATCH)) and watch.WATCH.is_on:

@@ -24,7 +24,8 @@ def _help(_shell: Any) -> None:
         gap = "\n" + " " * _HELP_WIDTH if len(written) > _HELP_WIDTH else ""
         print(f"{written:<{_HELP_WIDTH}}{gap}  {command.summary}")
     print("\nAdd --help to a command to see its options.")
-    print(f"Demos: {', '.join(dx.demos())}. From Python: import devexplorer as dx")
+    print(f"Demos: {', '.join(dx.demos())}.")
+    print("To use these features from Python: import devexplorer as dx")
 
 
 COMMANDS = {
@@ -32,13 +33,13 @@ COMMANDS = {
     **memory_commands.COMMANDS,
     **note_commands.COMMANDS,
     **work_commands.COMMANDS,
-    "help": Command("list these commands", _help),
+    "help": Command("show this list", _help),
 }
 
 
 def run(shell: Any, line: str) -> object:
     name, rest = (*without_comment(line).split(maxsplit=1), "", "")[:2]
-    if name in ("help", *HELP_FLAGS):  # whatever follows
+    if name in ("help", *HELP_FLAGS):  # any words after it are ignored
         name, rest = "help", ""
     with user_errors():
         if name not in COMMANDS:

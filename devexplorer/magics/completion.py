@@ -1,4 +1,4 @@
-"""What Tab offers after the magics."""
+"""Tab completion for the magics."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def _hook(_shell: Any, event: Any) -> list[str] | None:
 
 
 def _offer(line: str, token: str) -> tuple[list[str], bool]:
-    """What may replace `token`, and whether IPython's files and variables would be out of place."""
+    """The completions of `token`, and whether to hide IPython's own files and variables."""
     magic, *words = line.lstrip().split(" ")
     if magic not in _MAGICS or not words:
         return [], False

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 CELL_WATCH = "devexplorer.query.profile.cell_watch"
 _TRACING = "devexplorer.query.profile.tracing"
-_CHECK = "check this cell's outcome"
+_CHECK = "check this cell for GPU errors"
 shows_notes = True
 # Every known GPU error has one of these, so that other errors cost no import.
 GPU_WORDS = re.compile(
@@ -34,7 +34,7 @@ _failed_cell: str | None = None
 
 @contextmanager
 def contained(task: str) -> Iterator[None]:
-    """Guards our work at a cell's end. If it fails, one line says what we could not do."""
+    """Catch any error in our work at the end of a cell, and print one line about it."""
     try:
         yield
     except Exception as problem:  # noqa: BLE001 (a traceback here would replace the user's own)
@@ -43,14 +43,14 @@ def contained(task: str) -> Iterator[None]:
 
 
 def after_loading(previous: Any) -> None:
-    """Explain the cell before, since people often load the extension because that one failed."""
+    """Explain the previous cell's error, which is often why the extension was loaded."""
     if previous is not None:
         with contained(_CHECK):
             _add_note(previous, _gpu_errors(previous))
 
 
 def after_cell(result: Any) -> None:
-    if result is None:  # the cell was cancelled
+    if result is None:  # the cell was canceled
         return
     with contained(_CHECK):
         errors = _gpu_errors(result)
@@ -76,7 +76,7 @@ def _add_note(result: Any, errors: "tuple[GpuError, ...]") -> None:
     cell = getattr(result.info, "cell_id", None) or result.info.raw_cell
     if errors:
         _failed_cell = cell
-    elif result.success and cell == _failed_cell:  # it has been mended
+    elif result.success and cell == _failed_cell:  # the user has fixed the cell
         from devexplorer.api.last_error import forget_failure
 
         _failed_cell = None

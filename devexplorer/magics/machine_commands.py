@@ -1,4 +1,4 @@
-"""The commands of `%gpu` that show, compare, judge or pick from a machine."""
+"""The `%gpu` commands that show, compare and check machines, and that pick GPUs."""
 
 import os
 import re
@@ -15,14 +15,14 @@ _GIB_SPELLINGS = ("GiB", "GB", "G")
 
 
 def _show(shell: Any, source: "dx.Snapshot | None" = None, *slot: str) -> None:
-    """Show an explorer, in place of the one that the same cell made for the same `slot`."""
+    """Show an explorer, replacing the one that this cell created earlier for the same `slot`."""
     if not hasattr(shell, "kernel"):  # a terminal
         from devexplorer.api.snapshot import machine_of
 
         snapshot = source or dx.snapshot()
         print(snapshot)
         if source is None and not machine_of(snapshot).devices:
-            print(f"Try a demo with %gpu demo NAME: {', '.join(dx.demos())}.")
+            print(f"For an example, run `%gpu demo NAME`. The demos are {', '.join(dx.demos())}.")
         return
     if source is None:
         from devexplorer.query.machine import helpers, reader
@@ -52,7 +52,7 @@ def _dock(shell: Any) -> None:
 
         dock()
     else:
-        print("Docking needs JupyterLab: pip install 'devexplorer[lab]'.")
+        print("Docking needs JupyterLab. To install it, run: pip install 'devexplorer[lab]'")
         _bar(shell)
 
 
@@ -99,7 +99,7 @@ def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> Non
         return dx.demo(word)
 
     if len(sides) not in (1, 2):
-        raise MagicUsageError("Name two things to compare, or one to compare with this machine")
+        raise MagicUsageError("Pass two snapshots to compare, or one to compare with this machine")
     first, *rest = map(snapshot, sides)
     table: Any = dx.diff(first, rest[0] if rest else dx.snapshot(), telemetry=telemetry)
     table._name_sides(*(word if word in shell.user_ns else None for word in (*sides, "")[:2]))
@@ -136,47 +136,40 @@ def _gpu_count(word: str) -> int:
     return int(word)
 
 
-_FILES = "saved snapshots, or files with other tools' output"
+_FILES = "saved snapshots, error logs or nvidia-smi output"
+_SIDES = "variables, files or demos (default for B: this machine)"
 COMMANDS = {
-    "": Command("explore this machine, live", _show),
-    "bar": Command("show a live line for each GPU that this kernel can use", _bar),
-    "dock": Command("open the explorer beside the notebook, in JupyterLab", _dock),
+    "": Command("show this machine's GPUs, updated every second", _show),
+    "bar": Command("show one live line for each GPU that this notebook can use", _bar),
+    "dock": Command("open the explorer in JupyterLab's sidebar", _dock),
     "open": Command(
-        "explore a saved snapshot, or other tools' output",
-        _open,
-        Option("files", _FILES, "FILE...", "+"),
+        "show a saved snapshot or nvidia-smi output", _open, Option("files", _FILES, "FILE...", "+")
     ),
     "demo": Command(
-        "explore a bundled machine",
+        "show an example machine (no GPU needed)",
         _demo,
-        Option("name", "which demo; %gpu help lists them", "NAME", "?", offers=demo_names),
+        Option("name", "the demo to show; %gpu help lists them", "NAME", "?", offers=demo_names),
     ),
     "diff": Command(
         "compare two snapshots, recordings, files or demos",
         _diff,
-        Option(
-            "sides",
-            "each a variable, a file or a demo; B is this machine by default",
-            "A [B]",
-            "*",
-            offers=_named_snapshots,
-        ),
-        Option("--telemetry", "also compare what changes from second to second"),
+        Option("sides", _SIDES, "A [B]", "*", offers=_named_snapshots),
+        Option("--telemetry", "also compare changing values, such as load and memory use"),
     ),
     "doctor": Command(
-        "say what is wrong, and the fix",
+        "find GPU problems and show how to fix them",
         _doctor,
-        Option("files", f"{_FILES}; this kernel by default", "FILE...", "*"),
-        Option("--deep", "also put each GPU to work for a moment, in a helper process"),
-        Option("--markdown", "print a bug report, without user names or home folders"),
+        Option("files", f"{_FILES} (default: check this notebook)", "FILE...", "*"),
+        Option("--deep", "also run a short test on each GPU, in a helper process"),
+        Option("--markdown", "print a Markdown bug report, without user names or home folders"),
     ),
     "pick": Command(
-        "use the freest, best linked GPUs",
+        "set CUDA_VISIBLE_DEVICES to the GPUs with the most free memory",
         _pick,
-        Option("count", "how many GPUs; 1 by default", "N", "?", convert=_gpu_count),
+        Option("count", "how many GPUs to pick (default: 1)", "N", "?", convert=_gpu_count),
         Option(
             "--min-free",
-            "the free memory that each must have, in GiB",
+            "the free memory that each GPU must have, in GiB",
             "GIB",
             convert=_gibibytes,
             units=_GIB_SPELLINGS,
@@ -184,9 +177,7 @@ COMMANDS = {
     ),
 }
 PASTE = Command(
-    "explore the nvidia-smi output, or the like, below",
+    "read the nvidia-smi output or GPU error pasted in the cell",
     _paste,
-    Option(
-        "--output", "keep the snapshot in a variable", "NAME", convert=variable_name, short="-o"
-    ),
+    Option("--output", "store the snapshot in NAME", "NAME", convert=variable_name, short="-o"),
 )

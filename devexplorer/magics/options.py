@@ -1,4 +1,4 @@
-"""The words after a magic, and errors that leave the user's last traceback alone."""
+"""Parses a magic's arguments, and reports errors without replacing the user's last traceback."""
 
 import argparse
 import re
@@ -18,7 +18,7 @@ VERBATIM = "the rest of the line, as it was typed"
 
 
 class MagicUsageError(Exception):
-    """A mistake in the words after a magic. Its message is followed by the command's usage."""
+    """A mistake in a magic's arguments. Its message is followed by the command's usage."""
 
 
 class Option(NamedTuple):
@@ -31,8 +31,8 @@ class Option(NamedTuple):
     convert: Callable[[str], object] = str
     short: str | None = None
     choices: tuple[str, ...] = ()
-    offers: Callable[[], Iterable[str]] = tuple  # to Tab, though any word is taken
-    units: tuple[str, ...] = ()  # which may follow its value after a space
+    offers: Callable[[], Iterable[str]] = tuple  # for tab completion; other words are accepted too
+    units: tuple[str, ...] = ()  # these may follow the value after a space, as in "30 GiB"
 
     @property
     def is_flag(self) -> bool:
@@ -73,7 +73,7 @@ class Command:
             with user_errors():
                 return self._work(shell, **self.parse(line), **more)
         except MagicUsageError as error:
-            raise UsageError(f"{error}. Write: {self.usage(name)}") from None
+            raise UsageError(f"{error}. Usage: {self.usage(name)}") from None
 
     def parse(self, line: str) -> dict[str, Any]:
         line = without_comment(line).strip()
@@ -87,18 +87,17 @@ class Command:
         for position in reversed(range(1, len(words))):
             if words[position] in units:  # "30 GiB" is one value
                 words[position - 1 : position + 1] = [words[position - 1] + words[position]]
-        parser = _Parser(self.options)  # whose intermixed parsing would forget a "--"
+        parser = _Parser(self.options)  # its intermixed parsing would ignore a "--"
         given = vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
         for option in self.options:
             if option.choices and given.get(option.name) not in (None, *option.choices):
-                raise MagicUsageError(
-                    f"{given[option.name]!r} is not {' or '.join(option.choices)}"
-                )
+                choices = " or ".join(option.choices)
+                raise MagicUsageError(f"Expected {choices}, not {given[option.name]!r}")
         return {name: value for name, value in given.items() if value not in (None, [])}
 
 
 def _words(line: str) -> list[str]:
-    """As a shell splits them. On Windows a backslash is part of a path, and escapes nothing."""
+    """Split a line as a shell does. On Windows, a backslash is part of a path, not an escape."""
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", "" if IS_WINDOWS else "\\"
     return list(words)
@@ -106,7 +105,7 @@ def _words(line: str) -> list[str]:
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, options: tuple[Option, ...]) -> None:
-        # Without flags to tell it from, a file's name may begin with a dash.
+        # If a command has no flags, a file name may begin with a dash.
         dash = "-" if any(option.is_flag for option in options) else "\0"
         super().__init__(usage="", add_help=False, allow_abbrev=False, prefix_chars=dash)
         for option in options:

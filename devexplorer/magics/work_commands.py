@@ -1,4 +1,4 @@
-"""The commands of `%gpu` about what the GPUs do."""
+"""The `%gpu` commands that record, watch and measure GPU work."""
 
 from typing import Any
 
@@ -10,22 +10,24 @@ from devexplorer.magics import recorded_cell
 from devexplorer.magics.machine_commands import demo_names
 from devexplorer.magics.options import Command, Option
 
+_EXAMPLE = "For an example, run `%gpu cells h100`."
+
 
 def _watch(_shell: Any, state: str = "on") -> None:
     from devexplorer.query.profile.cell_watch import WATCH
 
     if state == "off":
         WATCH.stop()
-        print("No longer watching. %gpu cells still shows the cells so far.")
+        print("Stopped watching. `%gpu cells` still plots the cells that were watched.")
     else:
         from devexplorer.analysis.lookup import why_no_devices
         from devexplorer.api.snapshot import machine_of
 
         WATCH.start()
         if (machine := machine_of(dx.snapshot(holders=False))).devices:
-            print("Each cell that changes a GPU's memory now gets a footer. %gpu cells plots them.")
+            print("Each cell that changes GPU memory now gets a footer. `%gpu cells` plots them.")
         else:
-            print(f"{why_no_devices(machine)} So no cell will get a footer. See %gpu cells h100.")
+            print(f"{why_no_devices(machine)} No cell will get a footer. {_EXAMPLE}")
 
 
 def _cells(_shell: Any, demo: str | None = None) -> None:
@@ -35,9 +37,9 @@ def _cells(_shell: Any, demo: str | None = None) -> None:
 
     machine = watched(None if demo is None else dx.demo(demo))
     if demo and not machine.cells:
-        raise UsageError(f"The demo {demo} has no watched cells. See %gpu cells h100.")
+        raise UsageError(f"The demo {demo} has no watched cells. {_EXAMPLE}")
     if not machine.cells:
-        raise UsageError("No cell has been watched. Start with %gpu watch, or see %gpu cells h100.")
+        raise UsageError(f"No cell has been watched yet. Run `%gpu watch` first. {_EXAMPLE}")
     markup = templating.standalone(recording.cells(machine))
     publish_display_data({"text/plain": text.cells(machine), "text/html": markup})
 
@@ -56,43 +58,23 @@ def _measure(_shell: Any, **options: Any) -> None:
 
 COMMANDS = {
     "record": Command(
-        "show what the rest of the cell does to the GPUs",
-        recorded_cell.record_the_rest,
-        *recorded_cell.OPTIONS,
+        "profile the rest of the cell", recorded_cell.record_the_rest, *recorded_cell.OPTIONS
     ),
     "watch": Command(
-        "add a footer to each cell that changes a GPU",
+        "show the change in GPU memory under each cell, to find leaks",
         _watch,
-        Option(
-            "state", "stop watching, and keep the cells so far", "off", "?", choices=("on", "off")
-        ),
+        Option("state", "stop watching, but keep the history", "off", "?", choices=("on", "off")),
     ),
     "cells": Command(
-        "plot the memory after each watched cell",
+        "plot GPU memory after each watched cell",
         _cells,
-        Option(
-            "demo",
-            "show a demo's cells instead, such as those of h100",
-            "DEMO",
-            "?",
-            offers=demo_names,
-        ),
+        Option("demo", "plot the cells of a demo, such as h100", "DEMO", "?", offers=demo_names),
     ),
     "measure": Command(
-        "time and check real copies",
+        "measure copy speeds, and check that copies arrive intact",
         _measure,
-        Option(
-            "devices",
-            "the GPUs to measure; all that this kernel can use by default",
-            "DEVICE...",
-            "*",
-        ),
-        Option("--include-busy", "also load a GPU that another process is using"),
-        Option(
-            "--time-limit",
-            "skip what is left after this long; 120 by default",
-            "SECONDS",
-            convert=float,
-        ),
+        Option("devices", "the GPUs to measure (default: all visible GPUs)", "DEVICE...", "*"),
+        Option("--include-busy", "also measure GPUs that other processes are using"),
+        Option("--time-limit", "stop after this time (default: 120)", "SECONDS", convert=float),
     ),
 }

@@ -1,4 +1,4 @@
-"""Numbers and lists as people read them."""
+"""Formats numbers, sizes, times and lists for display."""
 
 from collections.abc import Sequence
 
@@ -25,10 +25,9 @@ def quantity(value: float | None, unit: str = "") -> str:
 
 
 def figure(value: float) -> str:
-    """Three digits or so: "1,420", "38.2", "1.46"."""
-    return (
-        f"{value:,.{0 if abs(value) >= 99.95 or not value else 1 if abs(value) >= 9.995 else 2}f}"
-    )
+    """A number with about three significant digits: "1,420", "38.2" or "1.46"."""
+    decimals = 0 if abs(value) >= 99.95 or not value else 1 if abs(value) >= 9.995 else 2
+    return f"{value:,.{decimals}f}"
 
 
 def duration(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""A machine's records in words."""
+"""Names, orders and describes a machine's records, for every kind of output."""
 
 import math
 import time
@@ -25,7 +25,7 @@ _GPM_TITLES = {
 
 
 def gpm_line(values: Mapping[str, float | None]) -> str:
-    """GPM's counters on one line, without any link that carries almost nothing."""
+    """The GPU's performance counters (GPM) on one line, without links that are nearly idle."""
     parts = [
         f"{title} {measure(name, value)}"
         for name, title in _GPM_TITLES.items()
@@ -34,21 +34,21 @@ def gpm_line(values: Mapping[str, float | None]) -> str:
     return " · ".join(parts)
 
 
-def property_text(fact: Property) -> str:
-    value = fact.value
-    if fact.meaning is not None:
-        return fact.meaning
+def property_text(prop: Property) -> str:
+    value = prop.value
+    if prop.meaning is not None:
+        return prop.meaning
     if value is None:
         return DASH
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, str):
         return value
-    if fact.unit == "bytes":
+    if prop.unit == "bytes":
         return size(value)
-    if fact.unit == "kHz":
+    if prop.unit == "kHz":
         return quantity(value / 1000, "MHz")
-    return quantity(value, fact.unit or "")
+    return quantity(value, prop.unit or "")
 
 
 def cuda_name(device: Device) -> str:
@@ -58,7 +58,7 @@ def cuda_name(device: Device) -> str:
 
 
 def device_title(device: Device) -> str:
-    """Both of a device's names, as in "GPU5 (cuda:0)", if the kernel has one for it."""
+    """Both of a device's names, as in "GPU5 (cuda:0)", if it has a number in this process."""
     return device.label if device.ordinal is None else f"{device.label} ({cuda_name(device)})"
 
 
@@ -68,7 +68,7 @@ def device_titles(machine: Machine) -> dict[str | None, str]:
 
 
 class Order(NamedTuple):
-    """The devices: first so many `usable` ones, and then those of so many `hidden` cards."""
+    """The first `usable` of the `devices` are visible. The rest belong to `hidden` GPUs."""
 
     devices: list[Device]
     usable: int
@@ -76,20 +76,17 @@ class Order(NamedTuple):
 
 
 def in_order(machine: Machine) -> Order:
-    """The devices in the kernel's own order, and then those hidden from it, if it has any others.
-
-    A card stays with its slices.
-    """
-    cards: dict[str, list[Device]] = {}
+    """The devices from `cuda:0` on, and then the hidden ones. MIG slices follow their GPU."""
+    families: dict[str, list[Device]] = {}
     for device in machine.devices:
-        cards.setdefault(device.parent or device.id, []).append(device)
+        families.setdefault(device.parent or device.id, []).append(device)
 
     def first_ordinal(family: list[Device]) -> float:
         return min((d.ordinal for d in family if d.ordinal is not None), default=math.inf)
 
     usable: list[Device] = []
     hidden: list[Device] = []
-    for family in sorted(cards.values(), key=lambda f: (not f[0].is_cuda, first_ordinal(f))):
+    for family in sorted(families.values(), key=lambda f: (not f[0].is_cuda, first_ordinal(f))):
         is_hidden = first_ordinal(family) == math.inf and any(d.hidden for d in family)
         (hidden if is_hidden else usable).extend(family)
     if not usable:
@@ -98,7 +95,7 @@ def in_order(machine: Machine) -> Order:
 
 
 def processes_in_order(machine: Machine) -> list[Process]:
-    """The processes, in the order of their devices, and a desktop's programs last on each."""
+    """The processes in the order of their devices, with desktop programs last on each device."""
     rank = {device.id: position for position, device in enumerate(in_order(machine).devices)}
     return sorted(machine.processes, key=lambda p: (rank[p.device], machine.is_desktop_program(p)))
 
@@ -111,7 +108,7 @@ def process_kind(machine: Machine, process: Process) -> str | None:
 
 
 def place_name(place: str) -> str:
-    """A place as torch names it."""
+    """A device as PyTorch names it: "hip:0" is "cuda:0" there."""
     return place.replace(f"{HIP_PREFIX}:", f"{CUDA_PREFIX}:")
 
 
@@ -134,7 +131,7 @@ def clock(seconds: float) -> str:
 
 
 def age(then: float) -> str | None:
-    """How long ago something was, unless it was only a moment."""
+    """As in "5 min ago", or None for less than two minutes."""
     seconds = time.time() - then
     for unit, length in (("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
@@ -143,7 +140,7 @@ def age(then: float) -> str | None:
 
 
 def source_name(machine: Machine) -> str:
-    """The name that every view carries, so that a demo or a file never passes for this machine."""
+    """The name shown in every view, so that nobody mistakes a demo or a file for this machine."""
     source = machine.source
     parts = []
     if source.file:
@@ -163,31 +160,32 @@ def is_pasted_error(machine: Machine) -> bool:
 
 
 def as_of(machine: Machine) -> str:
-    """When a machine was read. A report names no time zone, so its clock is shown as it stood."""
+    """When a machine was read. A report names no time zone, so its time is shown unchanged."""
     if machine.taken_at and machine.source.kind == "report":
         return time.strftime("as of %Y-%m-%d %H:%M:%S", time.gmtime(machine.taken_at))
     return f"as of {moment(machine.taken_at)}" if machine.taken_at else ""
 
 
 def report_notes(machine: Machine) -> list[str]:
-    """What a reader had to leave out or to infer."""
+    """Notes on what had to be left out or inferred while parsing a report."""
     notes = (unknown.reason for unknown in machine.unavailable if unknown.subject == REPORT)
     return [f"{note}." for note in notes] if machine.devices or machine.errors else []
 
 
-def host_facts(machine: Machine) -> list[str]:
+def host_details(machine: Machine) -> list[str]:
+    """The host's name and versions, or the size of a cluster."""
     if machine.members:
-        cards = sum(device.parent is None for host in machine.members for device in host.devices)
-        return [count(len(machine.members), "host"), count(cards, "GPU")]
-    facts = []
+        gpus = sum(device.parent is None for host in machine.members for device in host.devices)
+        return [count(len(machine.members), "host"), count(gpus, "GPU")]
+    details = []
     for host in machine.hosts:
-        if host.name:
-            facts.append(host.name)
-        if host.driver_version:
-            facts.append(f"driver {host.driver_version}{_driver_models(machine)}")
-        if host.cuda_version:
-            facts.append(f"CUDA {host.cuda_version}")
-    return facts
+        driver = host.driver_version and f"driver {host.driver_version}{_driver_models(machine)}"
+        details += [host.name, driver, host.cuda_version and f"CUDA {host.cuda_version}"]
+    return list(filter(None, details))
+
+
+def heading(machine: Machine) -> str:
+    return " · ".join([source_name(machine), *host_details(machine)])
 
 
 def _driver_models(machine: Machine) -> str:
@@ -197,41 +195,38 @@ def _driver_models(machine: Machine) -> str:
     return f" ({', '.join(sorted(models))})" if models else ""
 
 
-def kernel_state(machine: Machine) -> str:
-    kernel = machine.kernel
-    if kernel is None:
-        return "This source has no record of a kernel."
-    others = {device.id: device for device in machine.other_devices()}
-    states = [_cuda_state(machine.nvidia_only(), kernel)] * (
-        not others or len(others) < len(machine.devices)
-    )
-    if in_use := [others[c.device] for c in machine.contexts if c.current and c.device in others]:
+def initialization_state(machine: Machine) -> str:
+    """Whether the notebook process has initialized each back end, and its current device."""
+    if machine.kernel is None:
+        return ""
+    current_ids = {context.device for context in machine.contexts if context.current}
+    current = {d.is_cuda: device_title(d) for d in machine.devices if d.id in current_ids}
+    others, states = machine.other_devices(), []
+    if not others or len(others) < len(machine.devices):
+        states.append(_cuda_state(machine, machine.kernel, current.get(True, "not set")))
+    if False in current:
         states.append(
-            f"torch has initialized its back end, and {in_use[0].label} ({cuda_name(in_use[0])}) is"
-            " current."
+            f"PyTorch has initialized its back end. The current device is {current[False]}."
         )
     elif others:
-        states.append("torch has not initialized XPU or ROCm.")
+        states.append("PyTorch has not initialized XPU or ROCm.")
     return " ".join(states)
 
 
-def _cuda_state(machine: Machine, kernel: Kernel) -> str:
+def _cuda_state(machine: Machine, kernel: Kernel, current: str) -> str:
     if kernel.driver_initialized is None:
         reason = machine.reasons().get((None, "driver_initialized"), "no reason was recorded")
-        return f"The state of CUDA in the kernel is unknown: {reason}."
-    if not kernel.driver_initialized:
-        return (
-            "The kernel has not initialized CUDA: CUDA_VISIBLE_DEVICES can still be set, "
-            "and forked workers can use the GPU."
-        )
-    ids = [context.device for context in machine.contexts if context.current]
-    current = [f"{d.label} ({cuda_name(d)})" for d in machine.devices if d.id in ids]
-    tail = f"The current device is {current[0]}." if current else "No device is current."
-    return f"The kernel has initialized CUDA. {tail}"
+        return f"Whether this process has initialized CUDA is unknown: {reason}."
+    if kernel.driver_initialized:
+        return f"This process has initialized CUDA. The current device is {current}."
+    return (
+        "This process has not initialized CUDA, so you can still set CUDA_VISIBLE_DEVICES, "
+        "and forked workers can use the GPU."
+    )
 
 
 def unreadable(unknown: Unavailable) -> str:
-    """A sentence for something of a framework's that is unknown, such as "jax arrays"."""
+    """A sentence for something that could not be read from a framework, such as "jax arrays"."""
     return f"The {unknown.field} could not be read: {unknown.reason}."
 
 

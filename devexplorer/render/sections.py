@@ -11,7 +11,8 @@ from devexplorer.analysis.peers import KINDS, MEASURED
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 from devexplorer.render.html import cluster, devices, doctor, memory, peers, recording, streams
-from devexplorer.render.html.properties import properties
+from devexplorer.render.html.templating import fill
+from devexplorer.render.views import answers
 from devexplorer.render.views.fleet import METRICS
 
 Pane = Callable[[Machine], Markup]
@@ -34,16 +35,20 @@ class Section:
     notes: tuple[Pane, ...] = ()  # about the subsections, which the static output takes apart
     outputs: Output = Output.WIDGET | Output.STATIC | Output.PAGE
     ticking: bool = False  # the widget draws its first pane every second
-    dated: bool = False  # it has facts that no tick brings, so the widget says how old they are
-    exists: _Test = lambda _machine: True  # the widget has it regardless, so that no tab moves
+    dated: bool = False  # its data is read only after cells, so the widget shows its age
+    exists: _Test = lambda _machine: True  # the widget ignores this, so that its tabs never move
     unfolded: _Test = lambda _machine: False  # in the static output
 
 
 def sections_for(
     output: Output, sections: tuple[Section, ...], machine: Machine | None = None
 ) -> list[Section]:
-    """Those of the sections that an output has, for this machine if one is given."""
+    """The sections that belong in an output, and that exist for `machine` if one is given."""
     return [s for s in sections if output in s.outputs and (machine is None or s.exists(machine))]
+
+
+def _answer(sentence: Callable[[Machine], str]) -> Pane:
+    return lambda machine: fill("answer", text=sentence(machine))
 
 
 def _is_measured(machine: Machine) -> bool:
@@ -67,14 +72,17 @@ HEATMAPS = {
 }
 
 # These have controls too, in widgets/tabs/.
-PROPERTIES = Section("Properties", (properties,), outputs=_NOT_STATIC, dated=True)
+PROPERTIES = Section(
+    "Properties", (_answer(answers.properties), devices.properties), outputs=_NOT_STATIC, dated=True
+)
 PEERS = Section(
     "Peers",
+    (_answer(answers.peers),),
     subsections=(
         *HEATMAPS.values(),
         Section("Wiring", (peers.wiring,), outputs=_NOT_STATIC),
         Section("Copies", (peers.transfers,), outputs=_NOT_STATIC, exists=_is_measured),
-        Section("Affinity", (peers.affinity,), outputs=_NOT_STATIC),
+        Section("Affinity", (partial(fill, "affinity"),), outputs=_NOT_STATIC),
     ),
     notes=(peers.measured_notes,),
     dated=True,
@@ -83,7 +91,7 @@ PEERS = Section(
 MEMORY = Section(
     "Memory",
     subsections=(
-        Section("Ledger", (memory.ledger,), ticking=True),
+        Section("Breakdown", (memory.ledger,), ticking=True),
         Section("Holders", (memory.holders,)),
         Section("Allocators", (memory.allocators,), outputs=_NOT_STATIC),
     ),
@@ -128,7 +136,7 @@ HOSTS = Section("Hosts", outputs=Output.PAGE)
 
 CLUSTER_SECTIONS = (
     Section(
-        "Fleet",
+        "Cluster",
         (cluster.outliers,),
         tuple(
             Section(
@@ -146,7 +154,7 @@ CLUSTER_SECTIONS = (
 
 
 def fitting_section(machine: Machine) -> Section:
-    """The tab that has most of what a source tells. Many reports tell of only one thing."""
+    """The tab to open first. Many reports have data for only one tab."""
     if formatting.is_pasted_error(machine):
         return DOCTOR
     if machine.source.kind != "report":
@@ -155,11 +163,8 @@ def fitting_section(machine: Machine) -> Section:
         return DOCTOR
     if any(device.telemetry.memory_used_bytes is not None for device in machine.devices):
         return OVERVIEW
-    if (
-        machine.transfers
-        or _is_report_of_links(machine)
-        or (machine.links and not machine.properties)
-    ):
+    has_only_links = machine.links and not machine.properties
+    if machine.transfers or _is_report_of_links(machine) or has_only_links:
         return PEERS
     return PROPERTIES if machine.properties else PROCESSES if machine.processes else OVERVIEW
 

@@ -1,4 +1,4 @@
-"""The bar: a line for each GPU that the kernel can use."""
+"""The bar: a line for each GPU that the notebook process can use."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from devexplorer.widgets.pieces import LayeredTable
 
 
 class BarController(LiveView):
-    def __init__(self, box: Any, data_source: DataSource, *, is_passing: bool = False) -> None:
+    def __init__(self, box: Any, data_source: DataSource, *, is_temporary: bool = False) -> None:
         super().__init__(box, data_source)
-        self.is_passing = is_passing
+        self.is_temporary = is_temporary
         self._table = LayeredTable().add_class("dx-grow")
         self._notice.add_class("dx-whole")
         box.children = (self._notice, self._table, *filter(None, [self._asker]), self._status)
@@ -29,7 +29,7 @@ class BarController(LiveView):
             return ""
         return header.source_and_time(self.data_source.machine, timed=False)
 
-    def _draw_reading(self) -> None:
+    def _draw_machine(self) -> None:
         self._draw_tick()
 
     def _draw_tick(self) -> None:

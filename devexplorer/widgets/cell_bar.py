@@ -20,12 +20,12 @@ class _CellBar(Explorer):
         super().__init__(None, compact=True)
 
     def _bar(self, _given: Snapshot | None) -> BarController:
-        return BarController(self, self._data_source, is_passing=True)
+        return BarController(self, self._data_source, is_temporary=True)
 
 
 @contextmanager
 def cell_bar() -> Iterator[None]:
-    """It leaves nothing in the notebook. Colab gets none, since it could not ask for ticks."""
+    """Show the bar, then remove it. Colab gets no bar, since it cannot update during a cell."""
     with ExitStack() as undo:
         try:
             if not colab.is_here() and usable((data_source := LiveSource(quick=True)).machine):

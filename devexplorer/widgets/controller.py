@@ -36,9 +36,8 @@ class ExplorerController(LiveView):
         self._given = given
         self.notice: str | None = None
         if given is None and not self.data_source.machine.devices:
-            self.notice = (
-                f"{why_no_devices(self.data_source.machine)} This is a demo; the menu has more."
-            )
+            reason = why_no_devices(self.data_source.machine)
+            self.notice = f"{reason} This is a demo machine instead. The menu has more demos."
             self.data_source = source_for(machine_of(demo(FIRST_DEMO)))
         self._symptoms: object = None
 
@@ -46,8 +45,10 @@ class ExplorerController(LiveView):
         options, chosen = self._choices()
         self._picker = w.Dropdown(options=options, value=chosen, layout={"width": "150px"})
         self._relisting = False
-        self._pause = w.ToggleButton(description="Pause", tooltip="Stop or resume the updates")
-        self._refresh = w.Button(description="Refresh", tooltip="Read everything again now")
+        self._pause = w.ToggleButton(
+            description="Pause", tooltip="Pause or resume the live updates"
+        )
+        self._refresh = w.Button(description="Refresh", tooltip="Update every tab now")
         for control in (self._picker, self._refresh):
             control.add_class("dx-waits")
         self._tabs = make_tabs(HOST_SECTIONS)
@@ -69,7 +70,7 @@ class ExplorerController(LiveView):
         self._refresh.on_click(self._on_refresh)
 
     def _choices(self) -> tuple[list[tuple[str, str]], str]:
-        """The menu of sources, and the one that is on show."""
+        """The menu of sources, and the one that is shown."""
         options = [(_HERE, _HERE), *((f"Demo: {name}", name) for name in demos())]
         source = self.data_source.machine.source
         if self._given is None or (source.demo in demos() and not source.file):
@@ -94,7 +95,7 @@ class ExplorerController(LiveView):
     def _notice_html(self) -> str:
         return header.notice(self.notice, self._shown())
 
-    def _draw_reading(self) -> None:
+    def _draw_machine(self) -> None:
         is_live = isinstance(self.data_source, LiveSource)
         self._pause.layout.display = None if self.data_source.mode else "none"
         self._refresh.layout.display = None if is_live else "none"
@@ -127,7 +128,7 @@ class ExplorerController(LiveView):
     def _on_pick(self) -> None:
         with self._contained():
             choice = self._picker.value
-            if self._given:  # the notice was about that
+            if self._given:  # the notice was about the given snapshot
                 self.notice = None
             if choice == _HERE:
                 self._switch_to(LiveSource())
@@ -143,8 +144,8 @@ class ExplorerController(LiveView):
             self._draw_all()
 
     def _on_paste(self, snapshot: Snapshot) -> None:
-        on_show = None if self._picker.value else self._given
-        self._given, self.notice = combined(on_show, snapshot)
+        shown = None if self._picker.value else self._given
+        self._given, self.notice = combined(shown, snapshot)
         self._switch_to(source_for(machine_of(self._given)))
         self._relisting = True
         try:
@@ -173,7 +174,7 @@ class ExplorerController(LiveView):
 
     def _refresh_now(self) -> None:
         self.refresh_kernel_state(explicit=True)
-        if not self.mode():  # the shared thread passes a paused view by
+        if not self.mode():  # the shared thread skips paused views
             self.update(None)
 
     def _on_view_count(self, change: Any) -> None:

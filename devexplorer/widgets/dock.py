@@ -8,11 +8,9 @@ from IPython.display import display
 from devexplorer.render.html import header
 from devexplorer.widgets.explorer import Explorer, running_cell
 
-_OTHER_WAY = "Or run %gpu, right-click its output, and choose Create New View for Cell Output."
-_NO_PACKAGE = (
-    "Docking needs JupyterLab and sidecar: pip install 'devexplorer[lab]', then reload the page."
-)
-_NO_PANEL = "Docking needs JupyterLab, with sidecar installed where its server runs too."
+_OTHER_WAY = "Or run %gpu, right-click its output and choose “Create New View for Cell Output”."
+_NO_PACKAGE = "Docking needs JupyterLab and sidecar. Run pip install 'devexplorer[lab]' and reload."
+_NO_PANEL = "Docking needs JupyterLab, with the sidecar package also installed on its server."
 
 
 def dock() -> None:

@@ -1,4 +1,4 @@
-"""The explorer as users hold it, and how it gets into a notebook."""
+"""The public `Explorer` widget, and how it is displayed in a notebook."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -22,7 +22,7 @@ _VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(w.VBox):  # type: ignore[misc]
-    """The widget that `explore` gives. It replaces the open one that has the same `slot`."""
+    """The widget that `dx.explore()` returns. It replaces any open explorer in the same `slot`."""
 
     children: tuple[Any, ...]
     _panel: Any = None  # if it is docked
@@ -31,7 +31,7 @@ class Explorer(w.VBox):  # type: ignore[misc]
         self, source: Snapshot | None, slot: Hashable = None, *, compact: bool = False
     ) -> None:
         if source is not None:
-            machine_of(source)  # refuses what is no snapshot, before any widget is made
+            machine_of(source)  # raises for anything but a snapshot, before any widget is created
         super().__init__(_view_count=0)  # None would tell the browser not to count
         try:
             self._controller = self._bar(source) if compact else ExplorerController(self, source)
@@ -49,7 +49,7 @@ class Explorer(w.VBox):  # type: ignore[misc]
         return BarController(self, LiveSource() if given is None else source_for(machine_of(given)))
 
     def snapshot(self) -> Snapshot:
-        """What is on show, with up to five minutes of samples.
+        """Return a snapshot of what the explorer shows, with up to five minutes of samples.
 
         >>> explorer = dx.explore(dx.demo("h100"))
         >>> explorer.snapshot().devices["name"].tolist()
@@ -62,7 +62,7 @@ class Explorer(w.VBox):  # type: ignore[misc]
         return Snapshot(replace(data_source.machine, next_try_at=None))
 
     def close(self) -> None:
-        """Stop the updates and leave the static output in the notebook.
+        """Stop updating. A static copy of the view stays in the notebook.
 
         >>> dx.explore(dx.demo("h100")).close()
         """
@@ -84,10 +84,10 @@ class Explorer(w.VBox):  # type: ignore[misc]
 
 
 def explore(source: Snapshot | None = None, *, compact: bool = False) -> Explorer:
-    """The explorer widget: live on this machine, or showing the snapshot `source`.
+    """Return a widget that shows this machine's GPUs live, or shows the snapshot `source`.
 
-    With `compact`, it is only a line for each GPU that the kernel can use.
-    Its `snapshot()` gives what is on show, and `close()` stops it.
+    With `compact=True`, it shows only one line for each GPU that this process can use. Call the
+    widget's `snapshot()` to get its data, and `close()` to stop it.
 
     >>> explorer = dx.explore(dx.demo("dgx1-v100"))
     >>> len(explorer.snapshot().devices)
@@ -95,16 +95,14 @@ def explore(source: Snapshot | None = None, *, compact: bool = False) -> Explore
     >>> explorer.close()
     """
     cell = running_cell()
-    return Explorer(
-        source, cell and (cell, next(_calls_in(shell().execution_count))), compact=compact
-    )
+    slot = cell and (cell, next(_calls_in(shell().execution_count)))
+    return Explorer(source, slot, compact=compact)
 
 
 def running_cell() -> str | None:
-    """The id of the cell that is running, where the front end tells it."""
-    cell: str | None = (
-        (getattr(shell(), "parent_header", None) or {}).get("metadata", {}).get("cellId")
-    )
+    """The id of the running cell, if the front end sends it."""
+    request = getattr(shell(), "parent_header", None) or {}
+    cell: str | None = request.get("metadata", {}).get("cellId")
     return cell
 
 

@@ -1,4 +1,4 @@
-"""What the explorer and the bar share: following a data source, and saying whether they do."""
+"""What the explorer and the bar share: following a data source, and showing their status."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ from devexplorer.widgets.user_thread import on_user_thread
 class LiveView(ABC):
     """Fills `box`. A subclass places `_status` and `_notice` in it, and draws the rest."""
 
-    is_passing = False  # it stays for one cell, and must cost that cell nothing more
+    is_temporary = False  # shown only while one cell runs, and must not slow that cell
 
     def __init__(self, box: Any, data_source: DataSource) -> None:
         self._box = box
@@ -37,10 +37,10 @@ class LiveView(ABC):
 
     @abstractmethod
     def static_output(self, css_class: str) -> dict[str, str]:
-        """What the notebook keeps of it, by MIME type."""
+        """The output that is saved in the notebook, by MIME type."""
 
     @abstractmethod
-    def _draw_reading(self) -> None:
+    def _draw_machine(self) -> None:
         """Draw everything, since the whole machine was read."""
 
     @abstractmethod
@@ -54,21 +54,21 @@ class LiveView(ABC):
         return False
 
     def mode(self) -> str | None:
-        """Whether it is "live" or a "replay"; None while it is still, paused or out of sight."""
+        """Either "live" or "replay", or None if the view is static, paused or not on screen."""
         unwatched = self._was_seen and not self._box._view_count
         return None if self._closed or self._is_paused() or unwatched else self.data_source.mode
 
     def set_busy(self, is_busy: bool) -> None:  # noqa: B027 (a view without controls ignores it)
-        """Learn whether a cell is running."""
+        """Tell the view whether a cell is running."""
 
     def refresh_kernel_state(self, explicit: bool = False) -> None:
-        if isinstance(self.data_source, LiveSource) and not self.is_passing:
+        if isinstance(self.data_source, LiveSource) and not self.is_temporary:
             with self._contained():
                 KERNEL_STATE.refresh(explicit=explicit)
             TICKER.wake()
 
     def update(self, tick: Callable[[], Machine] | None) -> None:
-        """Catch up with the last cell, and take a step in time if a tick is due."""
+        """Catch up with the last cell, and advance the data source if a tick is due."""
         data_source = self.data_source
         with self._contained():
             reread = isinstance(data_source, LiveSource) and data_source.catch_up()
@@ -79,7 +79,7 @@ class LiveView(ABC):
             if reread or (tick and self.mode()):
                 with self._lock:
                     self._updated_at = time.time()
-                    self._due.add("reading" if reread else "tick")
+                    self._due.add("machine" if reread else "tick")
         if self._may_draw():
             self._draw_due()
 
@@ -99,16 +99,15 @@ class LiveView(ABC):
         except Exception as error:  # noqa: BLE001 (it would land in the user's running cell)
             reason = log.caught(error, "updating the explorer")
             self._has_failed = True
-            self._notice.value = header.notice(
-                f"An update failed, so these values may be old: {reason}"
-            )
+            text = f"An update failed, so these values may be out of date: {reason}"
+            self._notice.value = header.notice(text)
 
     def _draw_due(self) -> None:
         with self._contained(), self._lock:
             due, self._due = self._due, set()
             if self._closed or not due:
                 return
-            if "reading" in due or self._has_failed:
+            if "machine" in due or self._has_failed:
                 self._draw_all()
             else:
                 self._draw_tick()
@@ -119,7 +118,7 @@ class LiveView(ABC):
             if self._closed:
                 return
             self._has_failed = False
-            self._draw_reading()
+            self._draw_machine()
             self._notice.value = self._notice_html()
             self._draw_status()
             if self._asker:

@@ -13,10 +13,10 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.render.html import header
 from devexplorer.widgets import parts
 
-_HINT = "A GPU error or a log, or the output of nvidia-smi, collect_env, deviceQuery, rocm-smi, …"
-# The server closes the connection before the kernel hears of it, so this can only be said ahead.
+_HINT = "Paste a GPU error, a log, or output from nvidia-smi, collect_env, rocm-smi, …"
+# The server drops a large upload without telling Python, so the warning has to come first.
 _LIMIT = (
-    '<span class="dx-note">&nbsp;Jupyter drops an upload of over 10 MB. For a larger file, run '
+    '<span class="dx-note">&nbsp;Uploads are limited to 10 MB. For a larger file, run '
     '<span class="dx-code">%gpu open FILE</span>.</span>'
 )
 
@@ -26,19 +26,15 @@ class PasteBox:
 
     def __init__(self, show: Callable[[Snapshot], None]) -> None:
         self._show = show
-        self._text = w.Textarea(placeholder=_HINT, rows=8, layout={"width": "100%"}).add_class(
-            "dx-paste"
-        )
+        self._text = w.Textarea(placeholder=_HINT, rows=8, layout={"width": "100%"})
+        self._text.add_class("dx-paste")
         self._problem = w.HTML()
-        read = w.Button(description="Show", tooltip="Read the text above")
+        read = w.Button(description="Show", tooltip="Show the pasted text in the explorer")
         read.on_click(lambda _button: self._attempt(lambda: parse(self._text.value)))
         self._controls = parts.controls(read, self._new_upload(), w.HTML(_LIMIT))
-        self.widget = w.VBox(
-            [self._text, self._controls, self._problem], layout={"display": "none"}
-        )
-        self.toggle = w.ToggleButton(
-            description="Paste", tooltip="Paste or upload a report or a snapshot"
-        )
+        self.widget = w.VBox([self._text, self._controls, self._problem])
+        self.widget.layout.display = "none"
+        self.toggle = w.ToggleButton(description="Paste", tooltip="Open an error, report or file")
         self.toggle.observe(self._on_toggle, "value")
 
     def _new_upload(self) -> Any:
@@ -47,7 +43,7 @@ class PasteBox:
         return upload
 
     def _renew_upload(self) -> None:
-        """A used button ignores the same file, and after a dropped connection, every file."""
+        """Replace the button: a used one ignores the same file, or every file after a failure."""
         read, used, limit = self._controls.children
         self._controls.children = (read, self._new_upload(), limit)
         parts.close(used)
@@ -59,9 +55,8 @@ class PasteBox:
 
     def _on_upload(self, change: Any) -> None:
         files = change["new"]
-        named = (
-            files.items() if isinstance(files, dict) else ((f["name"], f) for f in files)
-        )  # 7, 8
+        # ipywidgets 7 gives a dictionary, and ipywidgets 8 gives a tuple.
+        named = files.items() if isinstance(files, dict) else ((f["name"], f) for f in files)
         if contents := [(name, decode(bytes(file["content"]))) for name, file in named]:
             self._attempt(lambda: from_contents(contents, [name for name, _ in contents]))
             self._renew_upload()

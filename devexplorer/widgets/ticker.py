@@ -2,30 +2,22 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from devexplorer.api import sources
-from devexplorer.model.records import Machine
 from devexplorer.model.systems import register_at_fork
 from devexplorer.query.kernel.namespace import cell_depth, shell
 from devexplorer.query.machine.reader import stop_sampling
 from devexplorer.widgets.user_thread import later_on_user_thread
 
-# A page reload hides from us which views are gone, so their number needs a bound.
+if TYPE_CHECKING:
+    from devexplorer.widgets.live_view import LiveView
+
+# After a page reload we cannot tell which views are gone, so their number is limited.
 MAX_OPEN = 8
 _UNFELT_SECONDS, _UNFELT_SHARE, _PAUSE_SECONDS = 0.008, 0.25, 0.2
-
-
-class View(Protocol):
-    is_passing: bool
-
-    def set_busy(self, is_busy: bool) -> None: ...
-    def mode(self) -> str | None: ...
-    def refresh_kernel_state(self) -> None: ...
-    def update(self, tick: Callable[[], Machine] | None) -> None: ...
-    def close(self) -> None: ...
 
 
 class Ticker:
@@ -34,19 +26,21 @@ class Ticker:
         register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._views: dict[Hashable, View] = {}
+        self._views: dict[Hashable, LiveView] = {}
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
         self._hooked: Any = None
         self._cell_started, self._cells = 0.0, 0
 
-    def add(self, view: View, slot: Hashable) -> None:
+    def add(self, view: "LiveView", slot: Hashable) -> None:
         """Close the view that had this slot, and the oldest if there are too many."""
         if previous := self._views.get(slot):
             previous.close()
         self._views[slot] = view
-        for oldest in [other for other in self._views.values() if not other.is_passing][:-MAX_OPEN]:
+        for oldest in [other for other in self._views.values() if not other.is_temporary][
+            :-MAX_OPEN
+        ]:
             oldest.close()
         if cell_depth():
             self._set_busy(True)
@@ -56,7 +50,7 @@ class Ticker:
             self._hooked = ipython
         self.wake()
 
-    def remove(self, view: View) -> None:
+    def remove(self, view: "LiveView") -> None:
         self._views = {slot: other for slot, other in self._views.items() if other is not view}
         if not self._views and self._hooked is not None:
             self._hooked.events.unregister("pre_run_cell", self._before_cell)
@@ -72,7 +66,7 @@ class Ticker:
         """Have the views updated now, starting the thread if any of them needs it."""
         with self._lock:
             self._wake.set()
-            if self._thread is None and self._moving():
+            if self._thread is None and self._updating():
                 self._thread = threading.Thread(target=self._run, name="devexplorer", daemon=True)
                 self._thread.start()
 
@@ -86,7 +80,7 @@ class Ticker:
                 view.set_busy(is_busy)
 
     def _after_cell(self, _result: object = None) -> None:
-        """Read the kernel now if nobody will feel it, and otherwise once the cells have paused."""
+        """Refresh now if the delay is too short to notice, or else once no cell is running."""
         allowed = max(_UNFELT_SECONDS, (time.monotonic() - self._cell_started) * _UNFELT_SHARE)
         self._cells += 1
         self._set_busy(cell_depth() > 0)
@@ -96,12 +90,12 @@ class Ticker:
             self._refresh(self._cells)
 
     def _refresh(self, cells: int) -> None:
-        lasting = (view for view in self._moving() if not view.is_passing)
+        lasting = (view for view in self._updating() if not view.is_temporary)
         live = [view for view in lasting if view.mode() == sources.LiveSource.mode]
         if live and cells == self._cells:
             live[0].refresh_kernel_state()  # the others share what it sees
 
-    def _moving(self) -> list[View]:
+    def _updating(self) -> "list[LiveView]":
         return [view for view in list(self._views.values()) if view.mode()]
 
     def _run(self) -> None:
@@ -110,7 +104,7 @@ class Ticker:
             self._wake.wait(max(due - time.monotonic(), 0))
             with self._lock:
                 self._wake.clear()
-                views = self._moving()
+                views = self._updating()
                 if not views:
                     self._thread = None
             live = any(view.mode() == sources.LiveSource.mode for view in views)
@@ -122,7 +116,7 @@ class Ticker:
             tick = None
             if (now := time.monotonic()) >= due:
                 due = max(due + sources.TICK_SECONDS, now + sources.TICK_SECONDS / 2)
-                tick, sampling = cache(sources.next_tick), live  # one reading for all the views
+                tick, sampling = cache(sources.next_tick), live  # read once for all the views
             for view in views:
                 view.update(tick)
 

@@ -12,7 +12,7 @@ def _loop() -> Any:
 
 
 def on_user_thread(work: Callable[[], None]) -> None:
-    """Do it now, or else on the kernel's main thread as soon as that is free."""
+    """Run `work` on the main thread: now if this is that thread, or else once it is free."""
     loop = _loop()
     if loop is None or threading.current_thread() is threading.main_thread():
         work()
@@ -21,7 +21,7 @@ def on_user_thread(work: Callable[[], None]) -> None:
 
 
 def later_on_user_thread(seconds: float, work: Callable[[], None]) -> None:
-    """Do it between cells, after this long. A terminal has no such time, so there it is now."""
+    """Run `work` between cells, after a delay. A terminal has no event loop, so it runs now."""
     if (loop := _loop()) is None:
         work()
     else:

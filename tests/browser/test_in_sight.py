@@ -18,10 +18,10 @@ def test_the_bar_is_a_line_for_each_of_the_kernels_gpus(page, expect, sim, start
         expect(bar.locator(".dx-label")).to_have_text(["GPU5", "GPU2"])
         expect(bar.locator(".dx-ordinal")).to_have_text(["cuda:0", "cuda:1"])
         expect(bar.locator(".dx-own")).to_have_text(["this kernel 3.0 GiB", "this kernel 0 B"])
-        expect(bar.locator(".dx-reading").first).to_have_text("tensor-bound")
+        expect(bar.locator(".dx-bottleneck").first).to_have_text("tensor-bound")
         assert bar.bounding_box()["height"] < 60
     sim.write("load", "0 0 0 0 1")
-    expect(notebook.explorer(1).locator(".dx-reading").first).to_have_text("idle")
+    expect(notebook.explorer(1).locator(".dx-bottleneck").first).to_have_text("idle")
     (sim.folder / "stop").touch()
     expect(notebook.cell(1).locator(".dx-picture")).to_be_visible()
     expect(notebook.explorer(1)).to_have_count(0)

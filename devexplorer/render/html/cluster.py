@@ -6,17 +6,19 @@ from markupsafe import Markup
 
 from devexplorer.analysis import fleet
 from devexplorer.model.records import Machine
+from devexplorer.render.html.peers import heatmap_table
 from devexplorer.render.html.templating import fill
+from devexplorer.render.views import answers
 from devexplorer.render.views import fleet as view
-from devexplorer.render.views.heatmap import labelled_rows
 
 _ROWS_IN_A_GRID, _MAX_GRIDS = 16, 3
 
 
 def outliers(cluster: Machine) -> Markup:
-    """The hosts that gave no answer, or that differ from most."""
+    """A summary, and the hosts that did not respond or that differ from the others."""
     return fill(
         "outliers",
+        text=answers.cluster(cluster),
         silent=[host for host in view.host_rows(cluster) if host.gpus is None],
         outliers=list(fleet.outliers(cluster)),
         hosts_with_gpus=sum(bool(host.devices) for host in cluster.members),
@@ -25,11 +27,8 @@ def outliers(cluster: Machine) -> Markup:
 
 def fleet_map(cluster: Machine, metric: str) -> Markup:
     """Hosts by GPUs, in up to three grids side by side."""
-    heatmap = view.fleet_heatmap(cluster, metric)
-    rows = labelled_rows(heatmap, dense=False)
-    height = max(_ROWS_IN_A_GRID, math.ceil(len(rows) / _MAX_GRIDS))
-    grids = [rows[start : start + height] for start in range(0, len(rows), height)]
-    return fill("fleet_map", heatmap=heatmap, grids=grids)
+    height = max(_ROWS_IN_A_GRID, math.ceil(len(cluster.members) / _MAX_GRIDS))
+    return heatmap_table(view.fleet_heatmap(cluster, metric), height)
 
 
 def workers(cluster: Machine) -> Markup:

@@ -1,4 +1,4 @@
-"""The panes about the devices themselves: the overview, the bar and processes."""
+"""The panes about the devices themselves: the overview, the bar, properties and processes."""
 
 from markupsafe import Markup
 
@@ -8,9 +8,10 @@ from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import PROCESSES, process_field
 from devexplorer.render import formatting
 from devexplorer.render.html.templating import fill
-from devexplorer.render.views import bar
+from devexplorer.render.views import answers, bar
 from devexplorer.render.views import overview as view
 from devexplorer.render.views.problems import problems
+from devexplorer.render.views.properties import Groups, PropertyGrid
 
 
 def overview(machine: Machine) -> Markup:
@@ -24,6 +25,8 @@ def overview(machine: Machine) -> Markup:
     why_no_gpm = machine.reasons().get((first.id, "sm_active_percent"))
     return fill(
         "overview",
+        machine,
+        text=answers.overview(machine),
         rows=rows,
         problems=problems(machine),
         legend=view.legend(rows),
@@ -35,23 +38,26 @@ def overview(machine: Machine) -> Markup:
 
 
 def compact(machine: Machine) -> Markup:
-    """A line for each device that the kernel can use."""
-    lines = bar.lines(machine)
-    why_empty = "" if lines else bar.why_empty(machine)
-    return fill("bar", lines=lines, problems=bar.problems_of(machine), why_empty=why_empty)
+    """A line for each device that this process can use."""
+    lines, notices = bar.lines(machine), bar.problems_of(machine)
+    return fill("bar", machine, lines=lines, problems=notices, why_empty=bar.why_empty(machine))
 
 
 def identity(machine: Machine) -> Markup:
-    """Which device has which number, address and UUID."""
+    """Each device's numbers, PCI address and UUID."""
     badges = {device.id: view.ordinal_badge(machine, device) for device in machine.devices}
-    order = formatting.in_order(machine)._asdict()
-    return fill(
-        "identity", machine, badges=badges, has_other_vendors=machine.other_devices(), **order
-    )
+    order, others = formatting.in_order(machine)._asdict(), machine.other_devices()
+    return fill("identity", machine, badges=badges, has_other_vendors=others, **order)
+
+
+def properties(machine: Machine, groups: Groups | None = None, narrowed: bool = False) -> Markup:
+    """The properties in `groups`, or all of them. `narrowed` means only those that differ."""
+    groups = groups or PropertyGrid(machine).groups(formatting.in_order(machine).devices)
+    return fill("properties", machine, groups=groups, only_differences=narrowed)
 
 
 def processes(machine: Machine, *, arguments: bool = False) -> Markup:
-    """Who is on each device. `arguments` are only for a view that is not saved."""
+    """The processes on each device. Pass `arguments` only for a view that is never saved."""
     why = machine.reasons().get
     rows = [
         (
@@ -62,5 +68,5 @@ def processes(machine: Machine, *, arguments: bool = False) -> Markup:
         )
         for p in formatting.processes_in_order(machine)
     ]
-    unlisted = machine.unavailable_about(PROCESSES)
-    return fill("processes", machine, rows=rows, unlisted=unlisted, arguments=arguments)
+    text, unlisted = answers.processes(machine), machine.unavailable_about(PROCESSES)
+    return fill("processes", machine, text=text, rows=rows, unlisted=unlisted, arguments=arguments)

@@ -1,4 +1,4 @@
-"""A snapshot as one HTML page that needs no network, no script and no kernel."""
+"""A snapshot as one HTML page that needs no network, no script and no Jupyter kernel."""
 
 from markupsafe import Markup
 
@@ -10,14 +10,14 @@ from devexplorer.render.html import devices, header
 from devexplorer.render.html.templating import fill, stylesheet
 from devexplorer.render.sections import HOSTS, Output, Section, sections_for, sections_of
 
-_MAX_WHOLE_HOSTS = 16  # each takes some 200 kB
+_MAX_WHOLE_HOSTS = 16  # each takes about 200 kB
 
 
 def page(machine: Machine) -> str:
     machine = cleaned(machine)
     return fill(
         "page",
-        title=" · ".join([formatting.source_name(machine), *formatting.host_facts(machine)]),
+        title=formatting.heading(machine),
         styles=stylesheet("page"),
         header=header.header(machine, formatting.as_of(machine)),
         notice=header.notice(None, machine),

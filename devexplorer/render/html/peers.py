@@ -1,16 +1,22 @@
-"""The panes about the paths between devices: heatmaps, affinity and measured copies."""
+"""The panes about the links between devices: heatmaps, affinity and measured copies."""
 
 from markupsafe import Markup
 
 from devexplorer.analysis.peers import MEASURED
 from devexplorer.model import units
 from devexplorer.model.records import Machine
-from devexplorer.render.html.header import source_badge
+from devexplorer.render.html.header import source_and_time
 from devexplorer.render.html.templating import fill, standalone
 from devexplorer.render.views import measurement
-from devexplorer.render.views.heatmap import Heatmap, labelled_rows, shown_heatmap, why_too_large
+from devexplorer.render.views.heatmap import (
+    NEEDS_TWO,
+    Heatmap,
+    cell_texts,
+    shown_heatmap,
+    why_too_large,
+)
 
-_FIGURES = ("bandwidth_gb_per_second", "latency_microseconds", "size_bytes")
+_FIGURES = (*measurement.SPEEDS, "size_bytes")
 
 
 def heatmap(machine: Machine, kind: str) -> Markup:
@@ -18,10 +24,13 @@ def heatmap(machine: Machine, kind: str) -> Markup:
     return heatmap_table(shown_heatmap(machine, kind))
 
 
-def heatmap_table(drawn: Heatmap) -> Markup:
-    """A heatmap as a table with tooltips."""
-    dense = drawn.is_dense()
-    return fill("heatmap", heatmap=drawn, rows=labelled_rows(drawn, dense=dense), dense=dense)
+def heatmap_table(drawn: Heatmap, rows_per_grid: int = 0) -> Markup:
+    """A heatmap as a table with tooltips, or as several side by side."""
+    dense, height = drawn.is_dense() and not rows_per_grid, rows_per_grid or len(drawn.rows) or 1
+    labeled = zip(drawn.titles or drawn.labels, drawn.rows, strict=True)
+    rows = [(label, row, cell_texts(row, dense)) for label, row in labeled]
+    grids = [rows[start : start + height] for start in range(0, len(rows), height)]
+    return fill("heatmap", heatmap=drawn, grids=grids, dense=dense)
 
 
 def heatmap_picture(drawn: Heatmap) -> Markup:
@@ -33,26 +42,18 @@ def heatmap_picture(drawn: Heatmap) -> Markup:
 
 def wiring(machine: Machine) -> Markup:
     """The devices by NUMA node and PCIe switch, and the direct links between them."""
-    if reason := why_no_wiring(machine):
+    reason = why_too_large(machine)
+    if len(machine.devices) + len(machine.nics) < 2:
+        reason = NEEDS_TWO
+    elif not any(link.kind for link in machine.links):
+        reason = "The wiring cannot be drawn without the link types. The Link tab has the details."
+    if reason:
         return fill("empty", text=reason)
     from devexplorer.render.plots import figures  # slow to import
     from devexplorer.render.plots.wiring import wiring_figure
 
     image = figures.picture(wiring_figure(machine, titled=False))
     return fill("picture", image=image, description="How the GPUs and NICs are wired")
-
-
-def why_no_wiring(machine: Machine) -> str | None:
-    if len(machine.devices) + len(machine.nics) < 2:
-        return "Wiring needs two or more devices. For an example, see the demo dgx1-v100."
-    if not any(link.kind for link in machine.links):
-        return "The link types are unknown; the Link tab says why."
-    return why_too_large(machine)
-
-
-def affinity(machine: Machine) -> Markup:
-    """The CPUs and memory nearest to each device."""
-    return fill("affinity", machine)
 
 
 def transfers(machine: Machine) -> Markup:
@@ -73,15 +74,16 @@ def transfers(machine: Machine) -> Markup:
 
 
 def measured_notes(machine: Machine) -> Markup:
-    """The copies that went wrong or were skipped."""
-    problems, omissions = measurement.problems(machine), list(measurement.omissions(machine))
+    """Notices about the copies that failed or were skipped."""
+    problems, omissions = measurement.problems(machine), measurement.omissions(machine)
     return fill("measured_notes", problems=problems, omissions=omissions)
 
 
 def measured(machine: Machine) -> Markup:
-    """All of a measurement: its notes, heatmaps and copies."""
+    """A whole measurement: its result, notes, heatmaps and copies."""
     return fill(
         "measured",
+        text=measurement.answer(machine),
         notes=measured_notes(machine),
         heatmaps=[heatmap(machine, kind) for kind in MEASURED],
         copies=transfers(machine),
@@ -91,4 +93,4 @@ def measured(machine: Machine) -> Markup:
 
 def measurement_output(machine: Machine) -> str:
     """The output of `%gpu measure`."""
-    return standalone(fill("measurement", source=source_badge(machine), measured=measured(machine)))
+    return standalone(source_and_time(machine, timed=False), measured(machine))

@@ -17,27 +17,17 @@ def static_html(machine: Machine, notice: str | None = None, css_class: str = ""
     """The first tab, with the others folded below it."""
     machine = cleaned(machine)
     sections = sections_for(Output.STATIC, sections_of(machine), machine)
-    if not (machine.devices or machine.members):  # the first says why; the rest would be empty
+    if not (machine.devices or machine.members):  # the first tab says why; the rest are empty
         del sections[1:]
     (_, first, _), *folded = (block for each in sections for block in _blocks(each, machine))
-    body = fill(
-        "static",
-        css_class=css_class,
-        header=header.header(machine, formatting.as_of(machine)),
-        notice=header.notice(notice, machine),
-        first=first,
-        folded=folded,
-    )
-    return str(stylesheet() + body)
+    top = header.header(machine, formatting.as_of(machine)) + header.notice(notice, machine)
+    return str(stylesheet() + fill("static", css_class=css_class, top=top + first, folded=folded))
 
 
 def static_bar(machine: Machine, css_class: str) -> str:
     """The bar, with its source and time."""
-    source = header.source_and_time(machine)
-    body = fill(
-        "static", css_class=css_class, header=source, notice="", first=compact(machine), folded=()
-    )
-    return str(stylesheet() + body)
+    top = header.source_and_time(machine) + compact(machine)
+    return str(stylesheet() + fill("static", css_class=css_class, top=top, folded=()))
 
 
 def _blocks(section: Section, machine: Machine) -> Iterator[tuple[str, Markup, object]]:

@@ -2,5 +2,5 @@
 
 from devexplorer.model.interrupts import uninterrupted
 
-with uninterrupted():  # half imported, it would stay broken for the user too
+with uninterrupted():  # an interrupted import would break matplotlib for the user too
     import matplotlib.figure  # noqa: F401

@@ -15,9 +15,9 @@ from matplotlib.patches import Patch
 
 from devexplorer.render.views.heatmap import Heatmap, cell_texts
 
-# Legible on a light page and on a dark one, which shows through.
+# Figures have no background, so these colors must be legible on light and dark pages.
 INK, _GRID = "#777f89", "#8b949e"
-WIDTH_INCHES = 7.5  # any wider, and a narrow window shrinks the text past reading
+WIDTH_INCHES = 7.5  # a wider figure's text is too small to read in a narrow window
 # Text from outside stays text: no mathtext, no TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PICTURE_DPI, _SCREEN_DPI = 144, 96
@@ -34,7 +34,7 @@ class Picture(NamedTuple):
 
 
 class NotebookFigure(Figure):
-    """Shows in a notebook even where pyplot's inline backend was never switched on."""
+    """A figure that displays in a notebook even without pyplot's inline backend."""
 
     def _repr_png_(self) -> bytes:
         return png(self)
@@ -59,7 +59,7 @@ def picture(figure: Figure) -> Picture:
 
 
 def blank_figure(inches: tuple[float, float], title: str, *, titled: bool = True) -> Figure:
-    """Inside a page, a figure needs no title."""
+    """An empty figure. Pass `titled=False` for one that is embedded in a page."""
     figure = NotebookFigure(figsize=inches, facecolor="none", layout="constrained")
     if titled:
         figure.suptitle(title, color=INK, fontsize=10, **PLAIN)
@@ -84,35 +84,28 @@ def add_legend(axes: Axes, handles: Sequence[Patch] = ()) -> None:
     found, labels = axes.get_legend_handles_labels()
     entries = dict(zip(labels, found, strict=True)) | {str(h.get_label()): h for h in handles}
     if entries:
-        legend = axes.legend(
-            entries.values(),
-            entries,
-            loc="center left",
-            bbox_to_anchor=(1, 0.5),
-            frameon=False,
-            fontsize=8,
-            labelcolor=INK,
-            labelspacing=0.2,
-        )
-        for text in legend.get_texts():
-            text.set(**PLAIN)
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "labelspacing": 0.2}
+        draw_legend(axes, list(entries.values()), list(entries), fontsize=8, **place)
+
+
+def draw_legend(parent: Axes | Figure, handles: list[Any], labels: list[str], **style: Any) -> None:
+    legend = parent.legend(handles, labels, frameon=False, labelcolor=INK, **style)
+    for text in legend.get_texts():
+        text.set(**PLAIN)
 
 
 def _extent(cells: int, dense: bool) -> float:
-    """The inches for some cells: roomy for a few, and then as tight as their texts allow."""
+    """The length in inches of a row of cells. Cells shrink as their number grows."""
     least = cells * (_LABEL_INCHES if dense else _TIGHT_CELL_INCHES)
-    roomy = min(max(cells, 3) * _CELL_INCHES, WIDTH_INCHES - _MARGIN_INCHES)
-    return min(max(roomy, least), _LARGEST_INCHES)
+    wide = min(max(cells, 3) * _CELL_INCHES, WIDTH_INCHES - _MARGIN_INCHES)
+    return min(max(wide, least), _LARGEST_INCHES)
 
 
 def heatmap_figure(heatmap: Heatmap) -> Figure:
     columns, dense = heatmap.columns or heatmap.labels, heatmap.is_dense()
     width, height = _extent(len(columns), dense), _extent(len(heatmap.labels), dense)
-    points = min(
-        9.0,
-        height / max(len(heatmap.labels), 1) * 44,
-        width / max(len(columns), 1) * (44 if dense else 21),
-    )
+    down_points = height / max(len(heatmap.labels), 1) * 44
+    points = min(9.0, down_points, width / max(len(columns), 1) * (44 if dense else 21))
     legend_inches = 0.2 * len(heatmap.legend)
     across, down = (
         max(map(len, labels), default=0) * points / 115
@@ -121,7 +114,7 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
     inches = max(width + across + 0.3, 4.5), height + down + 0.8 + legend_inches
     figure = blank_figure(inches, f"{heatmap.title}\n{heatmap.source}")
     if not (heatmap.labels and heatmap.rows[0]):
-        return draw_message(figure, "There is no GPU to show.")
+        return draw_message(figure, "No GPU was found.")
     axes = figure.subplots()
     fills = [[to_rgb(cell.swatch.fill) for cell in row] for row in heatmap.rows]
     axes.imshow(fills, aspect="auto" if heatmap.columns else "equal")
@@ -131,9 +124,8 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
                 style = {"color": cell.swatch.ink, "fontsize": points, "in_layout": False, **PLAIN}
                 axes.text(x + dense, y, text, ha="center", va="center", **style)
     for axis, labels in ((axes.xaxis, columns), (axes.yaxis, heatmap.titles or heatmap.labels)):
-        rotation = (
-            90 if axis is axes.xaxis and (len(labels) > 8 or max(map(len, labels)) > 6) else 0
-        )
+        is_crowded = len(labels) > 8 or max(map(len, labels)) > 6
+        rotation = 90 if axis is axes.xaxis and is_crowded else 0
         axis.set_ticks(range(len(labels)), labels, fontsize=points, rotation=rotation, **PLAIN)
         if not (dense and axis is axes.xaxis):  # lines would cut through the text
             axis.set_ticks([position - 0.5 for position in range(len(labels) + 1)], minor=True)
@@ -141,16 +133,7 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
     axes.grid(which="minor", color=_GRID, linewidth=0.3 if dense else 0.8)
     axes.tick_params(which="both", length=0, labelcolor=INK, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
-    legend = figure.legend(
-        handles=[
-            Patch(facecolor=s.fill, label=": ".join(filter(None, (s.text, s.meaning))))
-            for s in heatmap.legend
-        ],
-        loc="outside lower center",
-        frameon=False,
-        fontsize=9,
-        labelcolor=INK,
-    )
-    for entry in legend.get_texts():
-        entry.set(**PLAIN)
+    patches = [Patch(facecolor=swatch.fill) for swatch in heatmap.legend]
+    meanings = [": ".join(filter(None, (s.text, s.meaning))) for s in heatmap.legend]
+    draw_legend(figure, patches, meanings, loc="outside lower center", fontsize=9)
     return figure

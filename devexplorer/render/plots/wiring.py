@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -15,12 +16,12 @@ from devexplorer.analysis.wiring import Bond, wiring
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.render import formatting
-from devexplorer.render.plots.figures import INK, PLAIN, blank_figure, draw_message
+from devexplorer.render.plots.figures import INK, PLAIN, blank_figure, draw_legend, draw_message
 from devexplorer.render.views.heatmap import link_swatches, why_too_large
 from devexplorer.render.views.wiring import Box, Frame, Layout, layout
 
 _GPU, _HIDDEN, _NIC = ("#1f6bc7", "white"), ("#6e7781", "white"), ("#d6ecb8", "#14202b")
-_LINK_COLOURS = ("#009e73", "#e69f00", "#cc79a7", "#56b4e9")
+_LINK_COLORS = ("#009e73", "#e69f00", "#cc79a7", "#56b4e9")
 _WIDEST_POINTS, _POINTS_A_LANE = 7.0, 1.6
 _HUB_HEIGHT, _HUB_STEP, _HUB_SHIFT = 0.22, 0.34, 0.3
 _LONGEST_NAME = 11
@@ -29,14 +30,12 @@ _Ports = dict[tuple[End, int], tuple[float, float]]
 
 def wiring_figure(machine: Machine, *, titled: bool = True) -> Figure:
     if machine.members:
-        raise DevExplorerError("The wiring is drawn for one host. Take one: snapshot.host(name).")
+        raise DevExplorerError("This is a cluster. Use `snapshot.host(name).plot_topology()`.")
     if reason := why_too_large(machine):
-        raise DevExplorerError(reason.replace("heatmap", "figure"))
+        raise DevExplorerError(reason)
     title, wired = f"Wiring\n{formatting.source_name(machine)}", wiring(machine)
     if not wired.nodes:
-        return draw_message(
-            blank_figure((4.5, 1.5), title, titled=titled), "There is no GPU to show."
-        )
+        return draw_message(blank_figure((4.5, 1.5), title, titled=titled), "No GPU was found.")
     places = layout(wired, {nic.id for nic in machine.nics})
     kinds = {bond.kind: bond.lanes for bond in wired.bonds}
     figure, axes = _canvas(places, len(kinds), title, titled)
@@ -49,19 +48,21 @@ def wiring_figure(machine: Machine, *, titled: bool = True) -> Figure:
         _draw_end(axes, end, box, devices.get(end.id))
     per_lane = min(_POINTS_A_LANE, _WIDEST_POINTS / max([1, *kinds.values()]))
     styles = {
-        kind: {
-            "color": _LINK_COLOURS[n % len(_LINK_COLOURS)],
-            "linewidth": max(lanes * per_lane, 1),
-        }
-        for n, (kind, lanes) in enumerate(kinds.items())
+        kind: {"color": color, "linewidth": max(lanes * per_lane, 1)}
+        for (kind, lanes), color in zip(kinds.items(), cycle(_LINK_COLORS), strict=False)
     }
     _draw_bonds(axes, wired.bonds, places, styles)
-    _draw_legend(axes, styles)
+    if styles:
+        lines = [Line2D([], [], solid_capstyle="butt", **style) for style in styles.values()]
+        labels = [f"{kind}: {link_swatches({kind})[kind].meaning}" for kind in styles]
+        draw_legend(
+            axes, lines, labels, loc="lower center", fontsize=9, borderaxespad=0, borderpad=0
+        )
     return figure
 
 
 def _canvas(places: Layout, legend_rows: int, title: str, titled: bool) -> tuple[Figure, Axes]:
-    """A figure whose axes count in inches."""
+    """A figure whose axes are in inches."""
     last = places.nodes[-1].box
     used = last.x + last.width / 2
     width = max(used + 0.1, 3.2)
@@ -130,11 +131,11 @@ def _draw_bonds(axes: Axes, bonds: list[Bond], places: Layout, styles: dict[str,
     for number, bond in enumerate(bonds):
         points, style = [ports[end, number] for end in bond.ends], styles[bond.kind]
         if number in hubs:
-            # Each hub has its own level, colour and side of the ports, since their spokes cross.
+            # Each hub has its own level, color and side of the ports, since their spokes cross.
             rank = hubs.index(number)
             level = (len(hubs) - 1) / 2 - rank
             if rank:
-                style = {**style, "color": _LINK_COLOURS[-rank % len(_LINK_COLOURS)]}
+                style = {**style, "color": _LINK_COLORS[-rank % len(_LINK_COLORS)]}
             points = [(x + level * _HUB_SHIFT / len(hubs), y) for x, y in points]
             _draw_hub(axes, bond, points, level * _HUB_STEP, style)
             continue
@@ -156,13 +157,3 @@ def _draw_hub(
     box = Box((left + right) / 2, y, max(right - left + 0.2, 1.3), _HUB_HEIGHT)
     _draw_box(axes, box, facecolor=style["color"], edgecolor="#14202b", linewidth=0.6, zorder=3)
     _write(axes, box.x, y, f"every pair: {bond.kind}", "black", 8.5)
-
-
-def _draw_legend(axes: Axes, styles: dict[str, Any]) -> None:
-    swatches = link_swatches(set(styles))
-    if lines := [
-        Line2D([], [], label=f"{kind}: {swatches[kind].meaning}", solid_capstyle="butt", **style)
-        for kind, style in styles.items()
-    ]:
-        look = {"frameon": False, "fontsize": 9, "labelcolor": INK, "borderaxespad": 0}
-        axes.legend(handles=lines, loc="lower center", borderpad=0, **look)

@@ -2,5 +2,5 @@
 
 from devexplorer.model.interrupts import uninterrupted
 
-with uninterrupted():  # half imported, it would stay broken for the user too
+with uninterrupted():  # an interrupted import would break pandas for the user too
     import pandas  # noqa: F401

@@ -1,4 +1,4 @@
-"""The table of differences, which shows itself as a view."""
+"""The table that `dx.diff` returns, and how it is displayed."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ from devexplorer.render.text.columns import columns
 
 
 class Row(NamedTuple):
-    """One row of the view. Devices that changed alike share it."""
+    """One row of the view. Devices with the same change share a row."""
 
     section: str
     devices: str
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 class DiffTable(pd.DataFrame):
-    """A DataFrame that shows itself as a diff. Whatever is taken from it is a plain one."""
+    """A DataFrame that displays as a diff. Any table derived from it is a plain DataFrame."""
 
     _metadata = ["_sides", "_comparison", "_original"]  # noqa: RUF012 (pandas' own way to declare attributes)
     _sides: tuple[str, str]
@@ -36,33 +36,28 @@ class DiffTable(pd.DataFrame):
     _original: pd.DataFrame
 
     def _name_sides(self, *names: str | None) -> None:
-        """Put before each side what the user calls it."""
+        """Prefix each side's title with the user's variable name for it."""
         a, b = (" · ".join(filter(None, pair)) for pair in zip(names, self._sides, strict=True))
         self._sides = a, b
 
-    def _is_as_made(self) -> bool:
+    def _is_unmodified(self) -> bool:
         return hasattr(self, "_original") and self._original.equals(pd.DataFrame(self))
 
     def __repr__(self) -> str:
-        if not self._is_as_made():
+        if not self._is_unmodified():
             return super().__repr__()
-        heading = [
-            printable(f"{side}: {name}") for side, name in zip("ab", self._sides, strict=True)
-        ]
-        rows = _rows(self._comparison)
-        body = [columns(("Section", "Device", "Field", "a", "b"), rows)] if rows else []
-        return "\n".join([*heading, "", *body, _count(self._comparison)])
+        sides = (printable(f"{ab}: {name}") for ab, name in zip("ab", self._sides, strict=True))
+        top = "\n".join([_answer(self._comparison), *sides])
+        body = columns(("Section", "Device", "Field", "a", "b"), _rows(self._comparison))
+        return "\n\n".join(filter(None, [top, body, _note(self._comparison)]))
 
     def _repr_html_(self) -> str | None:
-        if not self._is_as_made():
+        if not self._is_unmodified():
             return pd.DataFrame(self).to_html()
-        sections = {
-            name: list(rows)
-            for name, rows in groupby(_rows(self._comparison), key=lambda row: row.section)
-        }
-        return standalone(
-            fill("diff", sides=self._sides, sections=sections, count=_count(self._comparison))
-        )
+        by_section = groupby(_rows(self._comparison), key=lambda row: row.section)
+        sections = {name: list(rows) for name, rows in by_section}
+        text, note = _answer(self._comparison), _note(self._comparison)
+        return standalone(fill("diff", text=text, sides=self._sides, sections=sections, note=note))
 
 
 _COLUMNS = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": ANYTHING}
@@ -79,24 +74,25 @@ def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
 
 
 def _title(machine: Machine) -> str:
-    names = [host.name for host in machine.hosts if host.name]
-    return " · ".join(
-        filter(None, [formatting.source_name(machine), *names, formatting.as_of(machine)])
-    )
+    names = (host.name for host in machine.hosts)
+    parts = [formatting.source_name(machine), *names, formatting.as_of(machine)]
+    return " · ".join(filter(None, parts))
 
 
-def _count(comparison: Comparison) -> str:
-    found = (
-        units.count(len(comparison.differences), "difference")
-        if comparison.differences
-        else "No differences"
-    )
-    rest = (
-        f" Another {comparison.one_sided:,} are known on one side only."
-        if comparison.one_sided
-        else ""
-    )
-    return f"{found} among {units.count(comparison.compared, 'value')}.{rest}"
+def _answer(comparison: Comparison) -> str:
+    found, compared = comparison.differences, units.count(comparison.compared, "value")
+    if not found:
+        return f"No differences were found in the {compared} that both a and b have."
+    if found[0].name == "wall_seconds":
+        before, after = _before_and_after(found[0].a, found[0].b)
+        return f"Recording a took {before}, and recording b took {after}."
+    fields = list(dict.fromkeys(_spelled(each.section, each.name) for each in found))
+    return f"a and b differ in {len(found):,} of {compared}: {units.some(fields, 5)}."
+
+
+def _note(comparison: Comparison) -> str:
+    left_out = units.count(comparison.one_sided, "value")
+    return f"Not compared: {left_out} that only one side has." if comparison.one_sided else ""
 
 
 def _texts(a: Property, b: Property) -> tuple[str, str]:
@@ -117,7 +113,7 @@ def _rows(comparison: Comparison) -> list[Row]:
     fields: defaultdict[tuple[str, str], dict[tuple[str, str], list[str]]] = defaultdict(dict)
     for d in comparison.differences:
         field, device = d.field, d.device or ""
-        if d.section == "link":  # or a change of wiring would take a row for each pair
+        if d.section == "link":  # otherwise a change of wiring would need a row for each pair
             field, device = d.name, f"{device} → {d.peer}"
         texts = (_before_and_after if d.section == RECORDING else _texts)(d.a, d.b)
         fields[d.section, field].setdefault(texts, []).append(device)
@@ -129,7 +125,7 @@ def _rows(comparison: Comparison) -> list[Row]:
 
 
 def _devices(labels: list[str]) -> str:
-    """Some labels in short: three or more in a row are "GPU0–GPU7"."""
+    """A short list of labels. Three or more consecutive ones become a range: "GPU0–GPU7"."""
     stem, digits = re.fullmatch(r"(?s)(.*?)([0-9]{0,6})", labels[0]).groups()  # type: ignore[union-attr]
     run = [f"{stem}{int(digits or 0) + step}" for step in range(len(labels))]
     return f"{labels[0]}–{labels[-1]}" if labels[2:] and labels == run else units.some(labels)

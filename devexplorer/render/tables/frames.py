@@ -19,9 +19,9 @@ _DTYPES = {str: TEXT, int: INTEGER, float: NUMBER, bool: FLAG}
 
 
 def columns_of(record: type, order: str = "", **others: str) -> dict[str, str]:
-    """A column and its type for each field of a record class, but those marked `NO_COLUMN`.
+    """A column and its type for each field of a record class, except those marked `NO_COLUMN`.
 
-    The columns in `order` come first. `others` are those that are no field, with their types.
+    The columns in `order` come first. `others` are extra columns, with their types.
     """
     columns = {}
     for field in fields(record):

@@ -10,18 +10,10 @@ from devexplorer.analysis.fleet import Outlier, host_name, outliers, qualified
 from devexplorer.analysis.memory.ledger import ledger
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
-from devexplorer.model.memory import Allocator, AllocatorStat, Holder, RoleTotal, Segment, Share
-from devexplorer.model.records import (
-    Context,
-    Device,
-    Machine,
-    Process,
-    Property,
-    Stream,
-    Telemetry,
-    Worker,
-)
-from devexplorer.model.setup import BUILD_FIELDS, EntryPoint, Framework, InitState, Library, Probe
+from devexplorer.model.fields import leaf_types
+from devexplorer.model.memory import Holder, RoleTotal, Share
+from devexplorer.model.records import Context, Device, Machine, Process, Property, Telemetry, Worker
+from devexplorer.model.setup import BUILD_FIELDS, Library
 from devexplorer.model.unavailable import ARRAYS, GRAPHS, Unavailable
 from devexplorer.model.work import Transfer
 from devexplorer.render import formatting
@@ -40,12 +32,31 @@ from devexplorer.render.views import fleet
 _TELEMETRY = columns_of(Telemetry)
 
 
+def _plain(field: str, order: str = "", **others: str) -> Callable[[Machine], pd.DataFrame]:
+    """A table with a row for each record in a field of `Machine`. See `columns_of` for the rest."""
+    (record,) = leaf_types(Machine.__annotations__[field])
+    columns = columns_of(record, order, **others)
+    return lambda machine: table(machine, columns, getattr(machine, field))
+
+
+streams = _plain("streams", "device names framework roles id priority flags state handle")
+allocators = _plain(
+    "allocators",
+    "device framework allocated_bytes reserved_bytes cached_bytes",
+    cached_bytes=INTEGER,
+)
+allocator_stats = _plain("allocator_stats")
+segments = _plain("segments", "device framework pool", size_bytes=INTEGER, cached_bytes=INTEGER)
+frameworks = _plain("frameworks", " ".join(("name version imported", *BUILD_FIELDS)))
+entry_points = _plain("entry_points", "name library feature")
+initialization = _plain("init_states")
+checks = _plain("probes")
+unavailable = _plain("unavailable", "device")
+
+
 def devices(machine: Machine) -> pd.DataFrame:
     def computed(device: Device) -> dict[str, Any]:
-        return {
-            "device": device.id,
-            **{name: getattr(device.telemetry, name) for name in _TELEMETRY},
-        }
+        return {"device": device.id} | {n: getattr(device.telemetry, n) for n in _TELEMETRY}
 
     order = "device name ordinal smi_index uuid pci_bus_id hidden"
     columns = columns_of(Device, order, device=LABEL) | _TELEMETRY
@@ -53,8 +64,8 @@ def devices(machine: Machine) -> pd.DataFrame:
 
 
 def properties(machine: Machine) -> pd.DataFrame:
-    def computed(fact: Property) -> dict[str, Any]:
-        return {"text": None if fact.value is None else formatting.property_text(fact)}
+    def computed(prop: Property) -> dict[str, Any]:
+        return {"text": None if prop.value is None else formatting.property_text(prop)}
 
     columns = columns_of(Property, "device group name value unit text", text=TEXT)
     return table(machine, columns, machine.properties, computed)
@@ -80,31 +91,12 @@ def contexts(machine: Machine) -> pd.DataFrame:
     return table(machine, columns, machine.contexts, computed)
 
 
-def streams(machine: Machine) -> pd.DataFrame:
-    order = "device names framework roles id priority flags state handle"
-    return table(machine, columns_of(Stream, order), machine.streams)
-
-
 def memory(machine: Machine) -> pd.DataFrame:
     entries = ((device, entry) for device in machine.devices for entry in ledger(machine, device))
     columns = {"device": LABEL, "part": TEXT, "bytes": INTEGER}
     return table(
         machine, columns, entries, lambda pair: {"device": pair[0].id, **pair[1]._asdict()}
     )
-
-
-def allocators(machine: Machine) -> pd.DataFrame:
-    order = "device framework allocated_bytes reserved_bytes cached_bytes"
-    return table(machine, columns_of(Allocator, order, cached_bytes=INTEGER), machine.allocators)
-
-
-def allocator_stats(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(AllocatorStat), machine.allocator_stats)
-
-
-def segments(machine: Machine) -> pd.DataFrame:
-    columns = columns_of(Segment, "device framework pool", size_bytes=INTEGER, cached_bytes=INTEGER)
-    return table(machine, columns, machine.segments)
 
 
 def holders(machine: Machine) -> pd.DataFrame:
@@ -124,7 +116,7 @@ def roles(machine: Machine) -> pd.DataFrame:
 def _with_unreadable(
     machine: Machine, columns: dict[str, str], records: Iterable[object]
 ) -> pd.DataFrame:
-    """A table of holders, led by a row of unknown size for each framework that cannot be read."""
+    """A table of holders that starts with a row for each framework that could not be read."""
 
     def computed(row: object) -> dict[str, Any]:
         if not isinstance(row, Unavailable):
@@ -143,26 +135,9 @@ def libraries(machine: Machine) -> pd.DataFrame:
     )
 
 
-def frameworks(machine: Machine) -> pd.DataFrame:
-    order = " ".join(("name version imported", *BUILD_FIELDS))
-    return table(machine, columns_of(Framework, order), machine.frameworks)
-
-
 def capabilities(machine: Machine) -> pd.DataFrame:
     columns = {"device": LABEL, "framework": TEXT, "feature": TEXT, "value": ANYTHING}
     return table(machine, columns, support(machine))
-
-
-def entry_points(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(EntryPoint, "name library feature"), machine.entry_points)
-
-
-def initialization(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(InitState), machine.init_states)
-
-
-def checks(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(Probe), machine.probes)
 
 
 def outcomes(rows: list[tuple[Any, ...]], figures: Iterable[str]) -> pd.DataFrame:
@@ -176,11 +151,11 @@ def samples(machine: Machine) -> pd.DataFrame:
     frame, labels = table(machine, {}, ()), machine.labels()
     frame["time"] = pd.Series([sample.time for sample in machine.samples], dtype="float64")
     frame["device"] = pd.Series([labels[sample.device] for sample in machine.samples], dtype=TEXT)
-    positions: dict[int, int] = {}  # a log's equal readings are one object
-    readings = [sample.telemetry for sample in machine.samples]
-    order = [positions.setdefault(id(reading), len(positions)) for reading in readings]
+    positions: dict[int, int] = {}  # equal values in a log share one object
+    telemetry = [sample.telemetry for sample in machine.samples]
+    order = [positions.setdefault(id(each), len(positions)) for each in telemetry]
     taken = pd.Series(order, dtype="int64").to_numpy()
-    distinct = list({id(reading): reading for reading in readings}.values())
+    distinct = list({id(each): each for each in telemetry}.values())
     for name, dtype in _TELEMETRY.items():
         values = list(map(attrgetter(name), distinct))
         if dtype == TEXT:
@@ -220,10 +195,6 @@ def odd_ones(machine: Machine) -> pd.DataFrame:
     return table(machine, dict.fromkeys(Outlier._fields, TEXT), outliers(machine))
 
 
-def unavailable(machine: Machine) -> pd.DataFrame:
-    return table(machine, columns_of(Unavailable, "device"), machine.unavailable)
-
-
 def peers(machine: Machine, kind: str) -> pd.DataFrame:
     matrix = peer_matrix(machine, kind)
     labels = [end.label for end in matrix.ends]
@@ -234,18 +205,15 @@ def peers(machine: Machine, kind: str) -> pd.DataFrame:
 
 
 def by_name(machine: Machine, name: str, *arguments: str) -> pd.DataFrame:
-    """One of this module's tables. A cluster's is its hosts', one under the other."""
+    """One of this module's tables. For a cluster, the tables of its hosts are concatenated."""
     build: Callable[..., pd.DataFrame] = globals()[name]
     if not machine.members or build in (hosts, workers, odd_ones, peers):
         return build(machine, *arguments)
     frames = [build(qualified(host)) for host in machine.members]
     frame = pd.concat([f for f in frames if len(f)] or frames[:1], ignore_index=name != "devices")
     if "host" not in frame:
-        names = [
-            host_name(host)
-            for host, f in zip(machine.members, frames, strict=True)
-            for _ in range(len(f))
-        ]
+        counts = zip(map(host_name, machine.members), map(len, frames), strict=True)
+        names = [name for name, count in counts for _ in range(count)]
         frame.insert(0, "host", pd.Series(names, dtype=TEXT))
     frame.attrs["source"] = formatting.source_name(machine)
     return frame

@@ -2,7 +2,6 @@
 
 from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.fleet import outliers
-from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.peers import peer_matrix
 from devexplorer.model import units
 from devexplorer.model.cleaning import cleaned
@@ -12,7 +11,7 @@ from devexplorer.model.text import printable
 from devexplorer.render import formatting
 from devexplorer.render.text.columns import columns
 from devexplorer.render.text.findings import finding_text
-from devexplorer.render.views import bar, fleet, measurement
+from devexplorer.render.views import answers, bar, fleet, measurement
 from devexplorer.render.views.allocators import MOST_HOLDERS, remarks
 from devexplorer.render.views.cells import footer, no_context
 from devexplorer.render.views.heatmap import why_too_large
@@ -24,64 +23,50 @@ _LONGEST_COMMAND = 70
 
 def report(machine: Machine) -> str:
     machine = cleaned(machine)
-    heading = printable(
-        " · ".join([formatting.source_name(machine), *formatting.host_facts(machine)])
-    )
+    heading = printable(formatting.heading(machine))
     if machine.members:
-        return "\n\n".join(filter(None, [heading, *_cluster(machine)]))
-    findings = examine(machine) if formatting.is_pasted_error(machine) else []
-    told = "\n\n".join(map(finding_text, findings))
+        blocks = [f"{heading}\n{answers.cluster(machine)}", *_cluster(machine)]
+    elif formatting.is_pasted_error(machine) and (findings := examine(machine)):
+        blocks = [heading, *map(finding_text, findings), *_host(machine)]
+    else:
+        blocks = [f"{heading}\n{printable(answers.overview(machine))}", *_host(machine)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _host(machine: Machine) -> list[str]:
     if not machine.devices:
-        return (
-            f"{heading}\n\n{told}" if told else f"{heading}\n{printable(why_no_devices(machine))}"
-        )
-    sections = [
-        heading,
-        told,
-        columns(
-            (
-                "Device",
-                "Number" if machine.other_devices() else "CUDA",
-                "Name",
-                "Memory",
-                "Util",
-                "Temp",
-                "Power",
-                "Throttle",
-            ),
-            [_load_row(device) for device in formatting.in_order(machine).devices],
-        ),
-        columns(
-            ("Device", "PCI address", "UUID"),
-            [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices],
-        ),
-        _peers(machine),
+        return []
+    number = "Number" if machine.other_devices() else "CUDA"
+    header = ("Device", number, "Name", "Memory", "Util", "Temp", "Power", "Throttle")
+    identities = [(device.label, device.pci_bus_id, device.uuid) for device in machine.devices]
+    notices = (*problems(machine), *formatting.report_notes(machine))
+    return [
+        columns(header, [_load_row(device) for device in formatting.in_order(machine).devices]),
+        columns(("Device", "PCI address", "UUID"), identities),
+        _under(answers.peers(machine), _peers(machine)),
         transfers(machine),
-        _processes(machine),
-        _streams(machine),
-        "\n".join(
-            printable(f"! {problem}")
-            for problem in (*problems(machine), *formatting.report_notes(machine))
-        ),
+        _under(answers.processes(machine), _processes(machine)),
+        _under(answers.streams(machine), _streams(machine)),
+        "\n".join(printable(f"! {notice}") for notice in notices),
     ]
-    return "\n\n".join(filter(None, sections))
+
+
+def _under(answer: str, table: str) -> str:
+    """A table with its answer above it, or nothing if the table is empty."""
+    return table and f"{printable(answer)}\n{table}".lstrip()
 
 
 def compact(machine: Machine) -> str:
-    """A line for each device that the kernel can use."""
-    rows = [
-        (
-            *(row.naming.label, row.naming.badge[0], units.size(own)),
-            " / ".join(map(units.size, row.memory[:2])),
-            units.quantity(*row.utilization[:2]),
-            row.reading and row.reading.verdict,
-        )
-        for row, own, _ in bar.lines(machine)
-    ]
-    table = columns(("Device", "Number", "This kernel", "Memory", "Util", "Reading"), rows)
-    body = table if rows else printable(bar.why_empty(machine))
-    problems = (printable(f"! {problem}") for problem in bar.problems_of(machine))
-    return "\n".join([printable(formatting.source_name(machine)), body, *problems])
+    """A line for each device that this process can use."""
+    rows = []
+    for row, own in bar.lines(machine):
+        label, number, _, memory, load, *_ = _load_row(row.device)
+        state = row.bottleneck and row.bottleneck.verdict
+        rows.append((label, number, units.size(own), memory, load, state))
+    table = columns(("Device", "Number", "This process", "Memory", "Util", "State"), rows)
+    body = table or printable(bar.why_empty(machine))
+    notices = (printable(f"! {problem}") for problem in bar.problems_of(machine))
+    return "\n".join([printable(formatting.source_name(machine)), body, *notices])
 
 
 def holders(machine: Machine) -> str:
@@ -114,22 +99,19 @@ def holders(machine: Machine) -> str:
 
 
 def transfers(machine: Machine) -> str:
-    header = ("Copy", "Route", "Advertised", "Outcome", "Bandwidth", "Latency")
+    header = ("Copy", "Route", "Peer access", "Outcome", "Bandwidth", "Latency")
     rows = [
         (
             measurement.ends(machine, t),
             t.route,
             measurement.ADVERTISED[t.advertised] or "",
             t.outcome,
-            *(
-                units.measure(name, getattr(t, name))
-                for name in ("bandwidth_gb_per_second", "latency_microseconds")
-            ),
+            *(units.measure(name, getattr(t, name)) for name in measurement.SPEEDS),
         )
         for t in machine.transfers
     ]
-    notes = (*measurement.problems(machine), *measurement.omissions(machine))
-    return "\n".join([columns(header, rows), *map(printable, notes)]) if rows else ""
+    notes = map(printable, (*measurement.problems(machine), *measurement.omissions(machine)))
+    return _under(measurement.answer(machine), "\n".join([columns(header, rows), *notes]))
 
 
 def cells(machine: Machine) -> str:
@@ -155,7 +137,7 @@ def _load_row(device: Device) -> tuple[object, ...]:
 
 
 def _peers(machine: Machine) -> str:
-    """The table of links, or where their types are unknown, that of peer access."""
+    """The table of link types, or the table of peer access if the types are unknown."""
     if not machine.links:
         return ""
     if reason := why_too_large(machine):
@@ -166,8 +148,8 @@ def _peers(machine: Machine) -> str:
         rows = [list(map(measurement.ADVERTISED.get, row)) for row in rows]
     elif len(ends) < 2:
         return ""
-    labelled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
-    return columns(("Links" if has_types else "Access", *(end.label for end in ends)), labelled)
+    labeled = [(end.label, *row) for end, row in zip(ends, rows, strict=True)]
+    return columns(("Links" if has_types else "Access", *(end.label for end in ends)), labeled)
 
 
 def _cluster(cluster: Machine) -> list[str]:
@@ -176,8 +158,8 @@ def _cluster(cluster: Machine) -> list[str]:
     hosts = [(*row[:-1], row.problem or "") for row in fleet.host_rows(cluster)]
     return [
         columns(("Host", "GPUs", "Driver", "CUDA", ""), hosts),
-        columns(("Odd one out", "Differs in", "It has", "Most have"), odd) if odd else "",
-        columns(("Host", "Worker", "Sees", ""), workers) if workers else "",
+        columns(("Host", "Differs in", "This host has", "Most hosts have"), odd),
+        columns(("Host", "Worker", "Visible GPUs", ""), workers),
     ]
 
 
@@ -186,14 +168,14 @@ def _processes(machine: Machine) -> str:
     for process in formatting.processes_in_order(machine):
         command = " ".join(program(process.command or ""))[:_LONGEST_COMMAND]
         if process.notebook:
-            command = f"the kernel of {process.notebook}"
+            command = f"the Jupyter kernel of {process.notebook}"
         if process.origin not in ("this machine", "unknown"):
-            command = f"({process.origin}) {command}"
+            command = f"({process.origin.replace('kernel', 'process')}) {command}"
         elif machine.is_desktop_program(process):
             command = f"({formatting.process_kind(machine, process)}) {command}"
         size = units.size(process.memory_bytes)
         rows.append((labels[process.device], process.pid, process.user, size, command))
-    return columns(("Device", "PID", "User", "Memory", "Program"), rows) if rows else ""
+    return columns(("Device", "PID", "User", "Memory", "Program"), rows)
 
 
 def _streams(machine: Machine) -> str:
@@ -202,4 +184,4 @@ def _streams(machine: Machine) -> str:
         (labels.get(s.device), ", ".join((*s.names, *s.roles)), s.framework, s.id, s.state)
         for s in machine.streams
     ]
-    return columns(("Device", "Stream", "Framework", "Id", "State"), rows) if rows else ""
+    return columns(("Device", "Stream", "Framework", "ID", "State"), rows)

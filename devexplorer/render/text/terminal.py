@@ -1,4 +1,4 @@
-"""Text for a console or a pipe that cannot take all our symbols."""
+"""Prints to a console or a pipe that may not support Unicode."""
 
 import codecs
 import errno
@@ -10,9 +10,9 @@ _IN_ASCII = str.maketrans(
 
 
 def write(text: str, stream: TextIO) -> None:
-    """Print a line, with our symbols in ASCII unless the stream takes Unicode.
+    """Print a line, replacing symbols with ASCII unless the stream is Unicode.
 
-    Even a code page that has them gets that: on Windows, a pipe's two ends seldom agree on one.
+    This applies to every code page, since the two ends of a Windows pipe often use different ones.
     """
     encoding = codecs.lookup(stream.encoding or "utf-8").name
     if not encoding.startswith("utf"):
@@ -20,6 +20,6 @@ def write(text: str, stream: TextIO) -> None:
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except OSError as error:
-        if error.errno == errno.EINVAL:  # Windows' word for it
+        if error.errno == errno.EINVAL:  # how Windows reports a broken pipe
             raise BrokenPipeError from error
         raise

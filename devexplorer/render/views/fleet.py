@@ -1,4 +1,4 @@
-"""A cluster at a glance: hosts by GPUs."""
+"""What the cluster views show: a heatmap of hosts by GPUs, and rows for hosts and workers."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -30,29 +30,24 @@ METRICS = {
     "memory": Metric(
         "Memory in use", "%", _PERCENTS, lambda t: _share(t.memory_used_bytes, t.memory_total_bytes)
     ),
-    "utilization": Metric("Utilisation", "%", _PERCENTS, lambda t: t.utilization_percent),
+    "utilization": Metric("Utilization", "%", _PERCENTS, lambda t: t.utilization_percent),
     "temperature": Metric(
         "Temperature", "°C", (35, 45, 55, 65, 72, 79, 86), lambda t: t.temperature_celsius
     ),
     "power": Metric(
-        "Power, of its limit", "%", _PERCENTS, lambda t: _share(t.power_watts, t.power_limit_watts)
+        "Share of power limit", "%", _PERCENTS, lambda t: _share(t.power_watts, t.power_limit_watts)
     ),
 }
-_NO_GPU = Swatch("", "no GPU there", "#eef0f2", UNKNOWN.ink)
-_SILENT = UNKNOWN._replace(text="?", meaning="the host gave no answer")
+_NO_GPU = Swatch("", "no such GPU on this host", "#eef0f2", UNKNOWN.ink)
+_SILENT = UNKNOWN._replace(text="?", meaning="the host did not respond")
 
 
 def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
     if name not in METRICS:
         raise unknown_choice("fleet metric", name, METRICS)
     metric, hosts = METRICS[name], cluster.members or (cluster,)
-    columns = list(
-        dict.fromkeys(
-            d.label
-            for host in sorted(hosts, key=lambda h: -len(h.devices))
-            for d in fleet.cards(host)
-        )
-    )
+    largest_first = sorted(hosts, key=lambda host: -len(host.devices))
+    columns = list(dict.fromkeys(d.label for h in largest_first for d in fleet.whole_gpus(h)))
     ranked: dict[Swatch, float] = {}
 
     def cell(host: Machine, label: str, device: Device | None) -> Cell:
@@ -63,13 +58,11 @@ def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
             ranked[swatch] = -1
             return Cell(swatch, f"{place}: {fleet.why_no_answer(host) or swatch.meaning}")
         rank = bisect_right(metric.steps, round(value))
-        key = graded(
-            len(metric.steps) - rank, metric.steps[max(rank - 1, 0) : rank + 1], round(value)
-        )
+        bounds = metric.steps[max(rank - 1, 0) : rank + 1]
+        key = graded(len(metric.steps) - rank, bounds, round(value))
         ranked[key] = rank
-        return Cell(
-            key._replace(text=f"{value:.0f}"), f"{place}: {units.quantity(value, metric.unit)}"
-        )
+        tooltip = f"{place}: {units.quantity(value, metric.unit)}"
+        return Cell(key._replace(text=f"{value:.0f}"), tooltip)
 
     rows = []
     for host in hosts:
@@ -81,7 +74,7 @@ def fleet_heatmap(cluster: Machine, name: str) -> Heatmap:
         [fleet.host_name(host) for host in hosts],
         rows,
         sorted(ranked, key=ranked.__getitem__, reverse=True),
-        None if columns else "No host has shown a GPU.",
+        None if columns else "No host reported a GPU. The Doctor tab says why.",
         columns,
     )
 
@@ -98,7 +91,7 @@ def host_rows(machine: Machine) -> list[HostRow]:
     return [
         HostRow(
             host.name or None,
-            None if fleet.why_no_answer(member) else len(fleet.cards(member)),
+            None if fleet.why_no_answer(member) else len(fleet.whole_gpus(member)),
             host.driver_version,
             host.cuda_version,
             None if member.devices else why_no_devices(member),
@@ -109,7 +102,7 @@ def host_rows(machine: Machine) -> list[HostRow]:
 
 
 def worker_devices(cluster: Machine) -> dict[str, str | None]:
-    """By worker, the labels of the GPUs that it sees, from `cuda:0` on."""
+    """The labels of each worker's visible GPUs, starting with its `cuda:0`."""
     labels = {
         uuid_digits(d.uuid): d.label for host in cluster.members for d in host.devices if d.uuid
     }

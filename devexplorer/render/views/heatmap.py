@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from devexplorer.analysis.fleet import flat
 from devexplorer.analysis.measurement import headline_transfers
-from devexplorer.analysis.peers import MEASURED, End, peer_matrix
+from devexplorer.analysis.peers import MEASURED, End, Matrix, peer_matrix
 from devexplorer.model import units
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
@@ -38,8 +38,8 @@ class Heatmap(NamedTuple):
     rows: list[list[Cell]]
     legend: list[Swatch]
     why_empty: str | None = None
-    columns: list[str] | None = None  # unless they are the same as the rows
-    titles: list[str] | None = None  # longer labels for the rows, which have the room
+    columns: list[str] | None = None  # None if they are the same as the rows
+    titles: list[str] | None = None  # longer labels for the rows
 
     def is_dense(self) -> bool:
         return len(self.columns or self.labels) > _MAX_WITH_TEXT
@@ -49,7 +49,7 @@ _MAX_WITH_TEXT, _MAX_DRAWN = 24, 256
 _DARK, _LIGHT = "#14202b", "#ffffff"
 _SELF = Swatch("X", "the device itself", "#8b949e", _DARK)
 UNKNOWN = Swatch(units.DASH, "unknown", "#d9dde1", _DARK)
-# From fast to slow the lightness only rises, so the order survives any colour blindness.
+# Slower links are always lighter, so that color-blind readers can see the order too.
 _NVLINK_FILLS = ("#0b2a6b", "#1c469b", "#2a62b5")
 _PCIE = {
     "PIX": ("through at most one PCIe switch", "#4ba3c7"),
@@ -59,43 +59,63 @@ _PCIE = {
     "SYS": ("across NUMA nodes, over the CPUs' interconnect", "#fbf6cf"),
 }
 _OTHER_LINKS = {
-    "MDF": ("between the tiles of one card", _NVLINK_FILLS[0], _LIGHT),
+    "MDF": ("between the tiles of one GPU", _NVLINK_FILLS[0], _LIGHT),
     "C2C": ("chip to chip", _NVLINK_FILLS[0], _LIGHT),
     "XGMI": ("AMD's Infinity Fabric", _NVLINK_FILLS[1], _LIGHT),
-    "XL*": ("Xe Link, by way of another tile", _PCIE["PIX"][1], _DARK),
+    "XL*": ("Xe Link, through another tile", _PCIE["PIX"][1], _DARK),
     "PCIE": ("over PCIe", _PCIE["PHB"][1], _DARK),
     "SOC": ("between sockets, over the CPUs' interconnect", _PCIE["SYS"][1], _DARK),
 }
 _TITLES = {
-    "link": "Link between each pair",
+    "link": "How each pair of devices is connected",
     "access": "Can the row's GPU access the column's memory?",
     "atomics": "Can the row's GPU run native atomics on the column's memory?",
     "bandwidth": "Bandwidth from row to column, GB/s",
     "latency": "Latency from row to column, µs",
-    "check": "Did the bytes arrive?",
+    "check": "Did the data arrive intact?",
 }
 _SCALE = (*_NVLINK_FILLS, *(fill for _, fill in _PCIE.values()))
-# Fixed steps, so that a colour means the same on every machine.
+# Fixed steps, so that a color means the same on every machine.
 _STEPS = {"bandwidth": (1000, 300, 100, 40, 20, 10, 5), "latency": (1.5, 2, 3, 5, 10, 15, 25)}
 _FAULT = "#c23b32"
 _OUTCOMES = {
     "verified": Swatch("ok", "verified", _NVLINK_FILLS[1], _LIGHT),
     "through the host": Swatch("host", "verified, through the host", _PCIE["PHB"][1], _DARK),
     "unchecked": UNKNOWN._replace(text="?", meaning="timed, but not checked"),
-    "corrupt": Swatch("BAD", "corrupt: wrong bytes arrived", _FAULT, _LIGHT),
+    "corrupt": Swatch("BAD", "the copy corrupted data", _FAULT, _LIGHT),
     "timed out": Swatch("HUNG", "timed out", _FAULT, _LIGHT),
-    "failed": Swatch("FAIL", "the driver gave an error", _FAULT, _LIGHT),
+    "failed": Swatch("FAIL", "the driver returned an error", _FAULT, _LIGHT),
     "unsupported": Swatch("no", "unsupported", _PCIE["SYS"][1], _DARK),
     "skipped": UNKNOWN._replace(text="skip", meaning="skipped"),
 }
-_ANSWERS = {
-    "access": ("direct access is possible", "copies go through host memory"),
-    "atomics": ("native atomics are supported", "native atomics are not supported"),
+_YES, _NO = Swatch("yes", "", _NVLINK_FILLS[1], _LIGHT), Swatch("no", "", _PCIE["SYS"][1], _DARK)
+_ANSWERS: dict[str, dict[Any, Swatch]] = {
+    kind: {True: _YES._replace(meaning=yes), False: _NO._replace(meaning=no)}
+    for kind, yes, no in (
+        ("access", "direct access is possible", "copies go through host memory"),
+        ("atomics", "native atomics are supported", "native atomics are not supported"),
+    )
 }
+# What each kind is called, and the arguments with which nvidia-smi prints it.
+_SOURCES = {
+    "link": ("link types", "topo -m"),
+    "access": ("peer access", "topo -p2p r"),
+    "atomics": ("peer atomics", "topo -p2p a"),
+}
+_INTERCONNECTS = {"NV": "NVLink", "XL": "Xe Link", "XGMI": "Infinity Fabric", "MDF": "tile links"}
+NEEDS_TWO = "This view needs two or more GPUs. For an example, run `%gpu demo dgx1-v100`."
+_Contents = tuple[list[list[Cell]], list[Swatch], str | None]  # rows, legend and why it is empty
+
+
+def interconnect(kind: str | None) -> str | None:
+    """The common name of a link type, such as "NVLink" for "NV18"."""
+    if kind in (*_PCIE, "PCIE", "SOC"):
+        return "PCIe"
+    return kind and _INTERCONNECTS.get(kind.rstrip("0123456789*"), kind)
 
 
 def why_too_large(machine: Machine) -> str | None:
-    """Why a machine's pairs are not drawn, if they are too many."""
+    """Why no heatmap or figure is drawn, if the machine has too many devices for one."""
     hosts = machine.members or (machine,)
     count, things = max(
         (sum(len(host.devices) for host in hosts), "devices"),
@@ -103,27 +123,35 @@ def why_too_large(machine: Machine) -> str | None:
     )
     if count <= _MAX_DRAWN:
         return None
-    advice = "Take one host: snapshot.host(name)." if machine.members else "Use snapshot.peers()."
-    return f"{count} {things} are too many for one heatmap. {advice}"
+    call = "host(name)` to pick one host" if machine.members else "peers()` to get a table"
+    return f"{count} {things} are too many to draw. Use `snapshot.{call}."
 
 
 def shown_heatmap(machine: Machine, kind: str) -> Heatmap:
-    """`peer_heatmap` for a view, which must say that one is too large and not raise."""
+    """Like `peer_heatmap`, but a machine that is too large gives an empty heatmap, not an error."""
     if reason := why_too_large(machine):
         return Heatmap(_TITLES[kind], formatting.source_name(machine), [], [], [], reason)
     return peer_heatmap(machine, kind)
 
 
 def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
-    """One kind of peer table, with a colour and a tooltip for each pair."""
+    """One kind of peer table, with a color and a tooltip for each pair."""
     if reason := why_too_large(machine):
         raise DevExplorerError(reason)
     machine = flat(machine)
-    matrix = peer_matrix(machine, kind)
-    if kind in MEASURED:
-        return _measured_heatmap(machine, kind, matrix.ends)
+    matrix, titles = peer_matrix(machine, kind), formatting.device_titles(machine)
+    return Heatmap(
+        _TITLES[kind],
+        formatting.source_name(machine),
+        [end.label for end in matrix.ends],
+        *(_measured_cells if kind in MEASURED else _declared_cells)(machine, kind, matrix),
+        titles=[titles.get(end.id, end.label) for end in matrix.ends],
+    )
+
+
+def _declared_cells(machine: Machine, kind: str, matrix: Matrix) -> _Contents:
     present = {value for row in matrix.rows for value in row} - {None, "X"}
-    swatches = link_swatches(present) if kind == "link" else _answer_swatches(kind, present)
+    swatches = link_swatches(present) if kind == "link" else _ANSWERS[kind]
     reasons = machine.reasons()
 
     def cell(a: End, b: End, value: Any) -> Cell:
@@ -140,40 +168,21 @@ def peer_heatmap(machine: Machine, kind: str) -> Heatmap:
     ]
     drawn = {entry.swatch for row in rows for entry in row}
     legend = [swatch for swatch in (*swatches.values(), UNKNOWN, _SELF) if swatch in drawn]
-    labels = [end.label for end in matrix.ends]
-    why_empty = None
-    if len(labels) < 2:
-        why_empty = (
-            f"Peers need two or more GPUs, and this machine has {'one' if labels else 'none'}. "
-            "For an example, see the demo dgx1-v100."
-        )
-    elif not present and (machine.kernel or machine.source.demo) and machine.other_devices():
-        what = "link types; see Access" if kind == "link" else "this"
-        why_empty = f"SYCL and torch do not report {what}."
-        why_empty += " You can also paste xpu-smi topology -m, or rocm-smi --showtopo." * (
-            kind == "link"
-        )
-    elif not present and machine.source.kind == "report":
-        command = "topo -m" if kind == "link" else f"topo -p2p {'r' if kind == 'access' else 'a'}"
-        why_empty = f"The report does not include this. On NVIDIA GPUs, nvidia-smi {command} does."
-    return _of_pairs(machine, kind, matrix.ends, rows, legend, why_empty)
+    return rows, legend, NEEDS_TWO if len(rows) < 2 else None if present else _why_no(kind, machine)
 
 
-def _of_pairs(
-    machine: Machine,
-    kind: str,
-    ends: list[End],
-    rows: list[list[Cell]],
-    legend: list[Swatch],
-    why_empty: str | None,
-) -> Heatmap:
-    source, labels = formatting.source_name(machine), [end.label for end in ends]
-    known = formatting.device_titles(machine)
-    titles = [known.get(end.id, end.label) for end in ends]
-    return Heatmap(_TITLES[kind], source, labels, rows, legend, why_empty, titles=titles)
+def _why_no(kind: str, machine: Machine) -> str | None:
+    """Why a source has no values of this kind. None if the cells' tooltips give the reasons."""
+    what, flags = _SOURCES[kind]
+    if (machine.kernel or machine.source.demo) and machine.other_devices():
+        paste = " Paste the output of `xpu-smi topology -m` or `rocm-smi --showtopo` to see them."
+        return f"SYCL and PyTorch do not report {what}.{paste if kind == 'link' else ''}"
+    if machine.source.kind == "report":
+        return f"This report does not include {what}. For NVIDIA GPUs, paste `nvidia-smi {flags}`."
+    return None
 
 
-def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
+def _measured_cells(machine: Machine, kind: str, matrix: Matrix) -> _Contents:
     headlines = headline_transfers(machine)
     details = defaultdict(list)
     for transfer in machine.transfers:
@@ -186,10 +195,9 @@ def _measured_heatmap(machine: Machine, kind: str, ends: list[End]) -> Heatmap:
         tooltip = "\n".join([f"{a.label} → {b.label}", *(details[a.id, b.id] or [key.meaning])])
         return Cell(key._replace(text=text), tooltip)
 
-    rows = [[cell(a, b) for b in ends] for a in ends]
+    rows = [[cell(a, b) for b in matrix.ends] for a in matrix.ends]
     legend = sorted(ranked, key=ranked.__getitem__)
-    why_empty = None if machine.transfers else measurement.NOT_MEASURED
-    return _of_pairs(machine, kind, ends, rows, legend, why_empty)
+    return rows, legend, None if machine.transfers else measurement.NOT_MEASURED
 
 
 def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatch, str]:
@@ -208,18 +216,13 @@ def _measured_swatch(kind: str, transfer: Transfer | None) -> tuple[float, Swatc
 def graded(rank: int, bounds: Sequence[float], value: float) -> Swatch:
     """The legend's entry for a value between two bounds, or past the last. Rank 0 is darkest."""
     low, *high = sorted(bounds)
-    meaning = (
-        f"{low:g} to {high[0]:g}"
-        if high
-        else f"below {low:g}"
-        if value < low
-        else f"{low:g} or more"
-    )
+    open_ended = f"below {low:g}" if value < low else f"{low:g} or more"
+    meaning = f"{low:g} to {high[0]:g}" if high else open_ended
     return Swatch("", meaning, _SCALE[rank], _LIGHT if rank < len(_NVLINK_FILLS) else _DARK)
 
 
 def cell_texts(row: Sequence[Cell], dense: bool) -> list[str]:
-    """A row's texts. In a `dense` one, a text stands only at the start of each long run."""
+    """A row's texts. A `dense` row has text only at the start of each long run of equal cells."""
     texts = [cell.swatch.text for cell in row]
     if not dense:
         return texts
@@ -231,12 +234,6 @@ def cell_texts(row: Sequence[Cell], dense: bool) -> list[str]:
     ]
 
 
-def labelled_rows(heatmap: Heatmap, *, dense: bool) -> list[tuple[str, list[Cell], list[str]]]:
-    """Each row's label, cells and the texts that fit in them."""
-    rows = zip(heatmap.titles or heatmap.labels, heatmap.rows, strict=True)
-    return [(label, row, cell_texts(row, dense)) for label, row in rows]
-
-
 def link_swatches(present: set[str]) -> dict[Any, Swatch]:
     counts = {kind: int(kind[2:]) for kind in present if re.fullmatch(r"(NV|XL)[0-9]{1,3}", kind)}
     swatches: dict[Any, Swatch] = {
@@ -245,26 +242,12 @@ def link_swatches(present: set[str]) -> dict[Any, Swatch]:
     for rank, kind in enumerate(sorted(counts, key=counts.__getitem__, reverse=True)):
         meaning = "one NVLink" if counts[kind] == 1 else f"{counts[kind]} bonded NVLinks"
         meaning = f"Xe Link, {counts[kind]} lanes" if kind.startswith("XL") else meaning
-        fill = _NVLINK_FILLS[
-            min(
-                (rank * 2 if len(counts) < 3 else rank) + ("MDF" in present) * 2,
-                len(_NVLINK_FILLS) - 1,
-            )
-        ]
-        swatches[kind] = Swatch(kind, meaning, fill, _LIGHT)
+        shade = (rank * 2 if len(counts) < 3 else rank) + ("MDF" in present) * 2
+        swatches[kind] = Swatch(kind, meaning, _NVLINK_FILLS[min(shade, 2)], _LIGHT)
     swatches |= {kind: Swatch(kind, *_PCIE[kind], _DARK) for kind in _PCIE if kind in present}
     swatches |= {
         kind: Swatch(kind, *look) for kind, look in _OTHER_LINKS.items() if kind in present
     }
     for kind in sorted(present - swatches.keys()):
-        swatches[kind] = UNKNOWN._replace(text=kind, meaning="as the source names it")
+        swatches[kind] = UNKNOWN._replace(text=kind, meaning="a link type that is not recognized")
     return swatches
-
-
-def _answer_swatches(kind: str, present: set[bool]) -> dict[Any, Swatch]:
-    yes, no = _ANSWERS[kind]
-    swatches = {
-        True: Swatch("yes", yes, _NVLINK_FILLS[1], _LIGHT),
-        False: Swatch("no", no, _PCIE["SYS"][1], _DARK),
-    }
-    return {answer: swatch for answer, swatch in swatches.items() if answer in present}

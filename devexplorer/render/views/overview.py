@@ -1,8 +1,7 @@
-"""The geometry and wording behind the Overview's rows."""
+"""The values, colors and explanations in the Overview's rows."""
 
 from collections import defaultdict
-from itertools import groupby, repeat
-from operator import add, attrgetter
+from itertools import groupby
 from typing import NamedTuple
 
 from devexplorer.analysis.memory import ledger
@@ -13,44 +12,39 @@ from devexplorer.model.units import size
 from devexplorer.render.formatting import cuda_name, gpm_line, process_name
 
 SPARK_SAMPLES = 60
-# Looking the coordinates up takes a fraction of the time of formatting them.
-_ACROSS = [f"{x}," for x in range(SPARK_SAMPLES + 1)]
-_HEIGHTS: dict[int | None, str] = {percent: str(100 - percent) for percent in range(101)}
-
-_CACHED = "kept for reuse"
-# Each part of the ledger has a colour and an explanation.
+_CACHED = "unused memory that the framework holds for reuse"
+# The color and the explanation of each part of the memory breakdown.
 _PARTS = {
-    ledger.RESERVE: ("#8b949e", "always kept by the driver"),
+    ledger.RESERVE: ("#8b949e", "reserved by the driver, and never available"),
     ledger.OTHERS: ("#e69f00", ""),
     ledger.THIS_PROCESS: ("#2a7de1", ""),
-    ledger.LIVE: ("#2a7de1", "what Python objects and their graphs hold; see Holders"),
-    ledger.ALLOCATED: ("#2a7de1", "arrays, autograd's saved tensors and workspaces"),
-    ledger.UNREACHABLE: ("#d55e00", "libraries' workspaces, and whatever C code holds"),
-    ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded kernels and unknown allocators"),
-    ledger.UNLISTED: ("#b58bc4", "the driver does not say which process has it"),
-    ledger.HOST: ("#b58bc4", "one pool, shared with the host; page cache counts as free"),
+    ledger.LIVE: ("#2a7de1", "tensors and autograd graphs that Python holds; see Holders"),
+    ledger.ALLOCATED: ("#2a7de1", "tensors, autograd graphs and library workspaces"),
+    ledger.UNREACHABLE: ("#d55e00", "held by C or C++ code, such as library workspaces"),
+    ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded CUDA kernels and other allocators"),
+    ledger.UNLISTED: ("#b58bc4", "the driver does not report which process holds this"),
+    ledger.HOST: ("#b58bc4", "the GPU shares memory with the CPU; the page cache counts as free"),
     ledger.FREE: ("transparent", ""),
     ledger.cache_part("torch"): ("#7ccbe8", _CACHED),
     ledger.cache_part("cupy"): ("#009e73", _CACHED),
-    ledger.cache_part("jax"): ("#d8cb3c", "JAX keeps its pool until the kernel ends"),
+    ledger.cache_part("jax"): ("#d8cb3c", "JAX holds its memory pool until the process exits"),
 }
 _UNDER_WDDM = {
-    ledger.OTHERS: "Windows manages this memory, so the driver gives none for each process",
-    ledger.THIS_PROCESS: "what its allocators hold",
-    ledger.UNLISTED: "the desktop, other programs and this kernel's context",
+    ledger.OTHERS: "Windows manages this memory, and does not report it for each process",
+    ledger.THIS_PROCESS: "the memory that the frameworks in this process have reserved",
+    ledger.UNLISTED: "the desktop, other programs and the CUDA context of this process",
 }
 _OTHER_CACHE = ("#8fd3b6", _CACHED)
 _MEANINGS = {
-    load.IDLE: "Almost no kernel runs",
-    load.WAITING: "Kernels run for only part of the time",
-    load.BUSY: "Kernels run; this GPU does not tell how much of it they use",
-    load.FEW_SMS: "Kernels run, but on only a few of the SMs",
-    load.MEMORY_BOUND: "The memory's bandwidth is the limit",
-    load.TENSOR_BOUND: "The tensor cores are the limit",
-    load.SMS_BUSY: "The SMs are busy, mostly outside the tensor cores",
+    load.IDLE: "The GPU is running almost no work",
+    load.WAITING: "The GPU is idle for part of the time, waiting for work from the CPU",
+    load.BUSY: "The GPU is running work, but does not report how fully it is used",
+    load.FEW_SMS: "The work is too small to fill the GPU: few of its multiprocessors are active",
+    load.MEMORY_BOUND: "GPU memory bandwidth is the bottleneck",
+    load.TENSOR_BOUND: "The tensor cores are the bottleneck",
+    load.SMS_BUSY: "The GPU's multiprocessors are busy, mostly without using the tensor cores",
 }
 _NAMED_PROCESSES = 4
-_GPM, _NO_GPM = attrgetter(*GPM_FIELDS), (None,) * len(GPM_FIELDS)
 
 
 class Slice(NamedTuple):
@@ -82,114 +76,73 @@ def explain_part(machine: Machine, device: Device, part: str) -> str:
         named = [f"{process_name(p)} {size(p.memory_bytes)}" for p in others[:_NAMED_PROCESSES]]
         return ", ".join(named + ["…"] * (len(others) > _NAMED_PROCESSES))
     if reason := machine.reasons().get((device.id, part)):
-        return f"could not be read, so its bytes count as unattributed: {reason}"
+        return f"could not be read, so this memory is counted as unattributed: {reason}"
     return _PARTS.get(part, _OTHER_CACHE)[1]
 
 
-def _sparklines(machine: Machine) -> dict[str, list[str]]:
-    """Each device's recent utilisation as SVG points, newest at the right, broken where unknown."""
-    history = defaultdict(list)
-    for sample in machine.samples[-SPARK_SAMPLES * len(machine.devices) :]:
-        history[sample.device].append(sample.telemetry.utilization_percent)
-    lines: dict[str, list[str]] = {}
-    for device, values in history.items():
-        x, lines[device] = SPARK_SAMPLES - len(values := values[-SPARK_SAMPLES:]), []
-        runs = (
-            [values]
-            if None not in values
-            else [list(r) for _, r in groupby(values, lambda v: v is None)]
-        )
-        for run in runs:
-            if run[0] is not None:  # it starts a step early, so that a single sample shows too
-                heights = map(_HEIGHTS.get, [run[0], *run], repeat("0"))
-                lines[device].append(" ".join(map(add, _ACROSS[x:], heights)))
-            x += len(run)
-    return lines
-
-
-class Naming(NamedTuple):
-    """What a row's first cells show."""
-
-    label: str
-    is_slice: bool
-    badge: tuple[str, str, str]
-    name: str | None
-    why_no_name: str | None
-    unified_memory: bool | None
-
-
 class Row(NamedTuple):
-    """One device's row. `memory` to `power` are each a macro's arguments."""
+    """One device's row in the Overview or the bar."""
 
-    naming: Naming
-    throttle_reasons: tuple[str, ...]
-    memory: tuple[int | None, int | None, str | None, tuple[Slice, ...]]
-    utilization: tuple[int | None, str, str | None]
-    temperature: tuple[int | None, str, str | None]
-    power: tuple[float | None, str, str | None, float | None]
-    sparkline: list[str] | None
-    reading: Reading | None
+    device: Device
+    name: str | None
+    badge: tuple[str, str, str]
+    slices: tuple[Slice, ...]
+    sparkline: list[str]
+    bottleneck: Reading | None
     counters: str
 
 
 def rows(machine: Machine, devices: list[Device]) -> list[Row]:
-    """The Overview's row for each of some devices."""
-    lines = _sparklines(machine)
+    history = defaultdict(list)
+    for sample in machine.samples[-SPARK_SAMPLES * len(machine.devices) :]:
+        history[sample.device].append(sample.telemetry.utilization_percent)
     names: dict[str | None, str | None] = {device.id: device.name for device in machine.devices}
-    return [_row(machine, d, lines.get(d.id, []), names.get(d.parent)) for d in devices]
-
-
-def _row(machine: Machine, device: Device, sparkline: list[str], card_name: str | None) -> Row:
-    now, key, why = device.telemetry, device.id, machine.reasons().get
-    gpm = _GPM(now)
-    counters = "" if gpm == _NO_GPM else gpm_line(dict(zip(GPM_FIELDS, gpm, strict=True)))
-    return Row(
-        Naming(
-            device.label,
-            bool(device.parent),
+    return [
+        Row(
+            device,
+            _short_name(device, names.get(device.parent)),
             ordinal_badge(machine, device),
-            _slice_name(device, card_name) if card_name else device.name,
-            why((key, "name")),
-            device.unified_memory,
-        ),
-        throttle_reasons=now.throttle_reasons or (),
-        memory=(
-            now.memory_used_bytes,
-            now.memory_total_bytes,
-            why((key, "memory_used_bytes")),
             memory_slices(machine, device, split=False),
-        ),
-        utilization=(now.utilization_percent, "%", why((key, "utilization_percent"))),
-        temperature=(now.temperature_celsius, "°C", why((key, "temperature_celsius"))),
-        power=(now.power_watts, "W", why((key, "power_watts")), now.power_limit_watts),
-        sparkline=None if now.utilization_percent is None else sparkline,
-        reading=current_reading(device) if counters else None,
-        counters=counters,
-    )
+            _sparkline(history[device.id][-SPARK_SAMPLES:]),
+            _bottleneck(device),
+            gpm_line({name: getattr(device.telemetry, name) for name in GPM_FIELDS}),
+        )
+        for device in devices
+    ]
 
 
-def current_reading(device: Device) -> Reading | None:
-    """What limits a device now. It has a meaning in place of figures, so that its tooltip stays."""
-    reading = load.read_instant(device.telemetry)
-    return reading and Reading(reading.verdict, _MEANINGS[reading.verdict])
+def _sparkline(percents: list[int | None]) -> list[str]:
+    """SVG polylines with the newest value at the right, and a gap for each unknown value."""
+    lines, x = [], SPARK_SAMPLES - len(percents)
+    for is_known, group in groupby(percents, lambda percent: percent is not None):
+        heights = [max(100 - (percent or 0), 0) for percent in group]
+        if is_known:  # the line starts one step early, so that a single sample is visible
+            lines.append(" ".join(f"{n},{y}" for n, y in enumerate([heights[0], *heights], x)))
+        x += len(heights)
+    return lines
 
 
-def _slice_name(device: Device, card_name: str) -> str | None:
-    """A slice's name without its card's, which stands in the row above."""
-    if device.name == card_name and not device.is_cuda:
+def _bottleneck(device: Device) -> Reading | None:
+    """What limits a device now. The tooltip has no numbers, so that updates do not close it."""
+    found = load.read_instant(device.telemetry)
+    return found and Reading(found.verdict, _MEANINGS[found.verdict])
+
+
+def _short_name(device: Device, parent_name: str | None) -> str | None:
+    """A device's name. A MIG slice or tile omits its GPU's name, which is in the row above."""
+    if parent_name and device.name == parent_name and not device.is_cuda:
         return "tile"
-    return device.name and device.name.removeprefix(f"{card_name} ")
+    return device.name and device.name.removeprefix(f"{parent_name} ")
 
 
 def ordinal_badge(machine: Machine, device: Device) -> tuple[str, str, str]:
     """The text, tone and tooltip for "cuda:N" or "hidden"."""
     if device.ordinal is None:
         return cuda_name(device), "plain", machine.reasons().get((device.id, "ordinal"), "unknown")
-    users = "torch, CuPy and JAX" if device.is_cuda else "torch"
-    return cuda_name(device), "accent", f"its number in {users}"
+    users = "PyTorch, CuPy and JAX" if device.is_cuda else "PyTorch"
+    return cuda_name(device), "accent", f"The device's number in {users}"
 
 
 def legend(rows: list[Row]) -> dict[str, str]:
-    """The colour of each part that is wide enough to see."""
-    slices = (part for row in rows for part in row.memory[-1])
-    return {part.part: part.colour for part in slices if part.percent >= 0.1}
+    """The color of each part that is wide enough to see."""
+    return {part.part: part.colour for row in rows for part in row.slices if part.percent >= 0.1}

@@ -1,8 +1,7 @@
-"""What is broken on a machine, as the sentences that stand above its devices."""
+"""What is broken on a machine, as the notices that are shown above its devices."""
 
 from collections.abc import Iterator
 
-from devexplorer.model.memo import remember_last
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import CUDA, NVML, SYCL, TORCH, WHOLE_DEVICE, Unavailable
 from devexplorer.render.formatting import clock, device_titles
@@ -13,36 +12,19 @@ _MOST_FIELDS_NAMED = 3
 
 def problems(machine: Machine) -> list[str]:
     """A sentence for each thing that is broken, as opposed to merely unsupported."""
-    faults = _faults(machine.unavailable)
-    if not faults:
-        return []
-    nvidias = {device.id for device in machine.devices if device.is_cuda}
-    if not (nvidias or (machine.system and machine.system.pci_gpus)):  # their absence is no fault
+    wholes = machine.unavailable_about(*_WHOLES)
+    faults = [*((u, u.reason) for u in wholes), *_failed_calls(machine.unavailable, wholes)]
+    nvidia = {device.id for device in machine.devices if device.is_cuda}
+    if not (nvidia or (machine.system and machine.system.pci_gpus)):  # so no driver is expected
         faults = [(fault, text) for fault, text in faults if fault.subject not in (NVML, CUDA)]
-    titles, next_try = device_titles(machine), _next_try(machine)
-    sentences = []
+    titles, sentences = device_titles(machine), []
     for fault, text in faults:
-        is_nvidias = fault.device in nvidias if fault.device else fault.subject not in (SYCL, TORCH)
-        ending = next_try if is_nvidias and fault.may_pass else ""
-        name = titles[fault.device] if fault.device else _library(fault)
-        sentences.append(f"{name}: {text}{ending}")
+        is_nvidia = fault.device in nvidia if fault.device else fault.subject not in (SYCL, TORCH)
+        if is_nvidia and fault.may_pass and machine.next_try_at is not None:
+            text += f". Next try at {clock(machine.next_try_at)}."
+        library = fault.field if fault.subject in _WHOLES else "Driver"
+        sentences.append(f"{titles[fault.device] if fault.device else library}: {text}")
     return sentences
-
-
-def _library(fault: Unavailable) -> str:
-    return fault.field if fault.subject in _WHOLES else "Driver"
-
-
-def _next_try(machine: Machine) -> str:
-    return "" if machine.next_try_at is None else f". Next try at {clock(machine.next_try_at)}."
-
-
-@remember_last
-def _faults(unavailable: tuple[Unavailable, ...]) -> list[tuple[Unavailable, str]]:
-    """One unknown value for each fault, with what to say of it."""
-    wholes = [unknown for unknown in unavailable if unknown.subject in _WHOLES]
-    calls = _failed_calls(unavailable, wholes)
-    return [*((fault, fault.reason) for fault in wholes), *calls]
 
 
 def _failed_calls(

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ _GROUP_ORDER = (
     "Textures",
     "Surfaces",
 )
-# What people call the properties whose names match each pattern.
+# Other words that the search accepts for the properties whose names match each pattern.
 _OTHER_WORDS = {
     r"^SMs$|MULTIPROCESSOR_COUNT|(processor|eu|subslice)_count|^Xe cores|^Compute units": (
         "number of SMs SM count streaming multiprocessors CUDA cores compute units CUs"
@@ -61,7 +61,7 @@ _LONG_IDENTIFIER = re.compile(r"\S{12,}")
 
 
 class Cell(NamedTuple):
-    """One value, which neighbouring devices that have it share."""
+    """One value. Neighboring devices that have the same value share a cell."""
 
     text: str
     tooltip: str
@@ -88,20 +88,18 @@ class PropertyGrid:
 
     def __init__(self, machine: Machine) -> None:
         self._reasons = machine.reasons()
-        self._described = {fact.device for fact in machine.properties}
+        self._described = {prop.device for prop in machine.properties}
         self._parents = {device.parent for device in machine.devices}
-        self._facts: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
-        facts = (
-            fact for d in machine.devices if d.id in self._described for fact in summary(machine, d)
-        )
-        for fact in sorted((*facts, *machine.properties), key=_group_rank):
-            row = self._facts.setdefault((fact.group, fact.name, fact.source), {})
-            row[fact.device] = formatting.property_text(fact), self._tooltip(fact)
+        self._values: dict[tuple[str, str, str], dict[str, tuple[str, str]]] = {}
+        summaries = (summary(machine, d) for d in machine.devices if d.id in self._described)
+        for prop in sorted(chain(*summaries, machine.properties), key=_group_rank):
+            row = self._values.setdefault((prop.group, prop.name, prop.source), {})
+            row[prop.device] = formatting.property_text(prop), self._tooltip(prop)
 
-    def _tooltip(self, fact: Property) -> str:
-        if fact.value is None:
-            return self._reasons.get((fact.device, fact.name), "unknown")
-        return f"{fact.value} {fact.unit or ''}".strip()
+    def _tooltip(self, prop: Property) -> str:
+        if prop.value is None:
+            return self._reasons.get((prop.device, prop.name), "unknown")
+        return f"{prop.value} {prop.unit or ''}".strip()
 
     def groups(
         self, devices: Sequence[Device], search: str = "", only_differences: bool = False
@@ -110,7 +108,7 @@ class PropertyGrid:
         devices = [device for device in devices if device.id in self._described]
         terms = _searchable(search).split()
         found: dict[str, list[Row]] = {}
-        for (group, name, source), by_device in self._facts.items():
+        for (group, name, source), by_device in self._values.items():
             texts = {by_device[device.id][0] for device in devices if device.id in by_device}
             haystack = _searchable(" ".join((group, name, source, _other_words(name), *texts)))
             differs = len(texts - {units.DASH}) > 1
@@ -129,9 +127,9 @@ class PropertyGrid:
         for device in devices:
             if device.id not in self._described:
                 reason = self._reasons.get((device.id, WHOLE_DEVICE)) or (
-                    f"its {'slices' if device.is_cuda else 'tiles'} have them"
+                    f"see the {'MIG slices' if device.is_cuda else 'tiles'} instead"
                     if device.id in self._parents
-                    else "the source gives none"
+                    else "the source does not include them"
                 )
                 lacking["properties", reason].append(formatting.device_title(device))
             elif hidden := self._reasons.get((device.id, CUDA_ATTRIBUTES)):
@@ -152,7 +150,7 @@ def _other_words(name: str) -> str:
 
 
 def _shared_start(texts: set[str]) -> str:
-    """What long identifiers all begin with, which is all that a narrow column would show."""
+    """The common prefix of long identifiers, which would otherwise fill a narrow column."""
     if not all(map(_LONG_IDENTIFIER.fullmatch, texts)):
         return ""
     start = commonprefix(list(texts))  # noqa: RUF071 (they are not paths)
@@ -164,8 +162,8 @@ def _without(start: str, text: str) -> str:
     return f"…{text.removeprefix(start)}" if start and text.startswith(start) else text
 
 
-def _group_rank(fact: Property) -> int:
-    return _GROUP_ORDER.index(fact.group) if fact.group in _GROUP_ORDER else len(_GROUP_ORDER)
+def _group_rank(prop: Property) -> int:
+    return _GROUP_ORDER.index(prop.group) if prop.group in _GROUP_ORDER else len(_GROUP_ORDER)
 
 
 def _searchable(text: str) -> str:

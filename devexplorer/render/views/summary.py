@@ -1,4 +1,4 @@
-"""The few facts about a device that most questions are after, worked out from its properties."""
+"""A device's main specifications, computed from its properties."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,11 +13,11 @@ _DECLARED_FORMATS = {"FP64": "has_fp64", "FP16": "has_fp16", "BF16": "has_bfloat
 
 
 def summary(machine: Machine, device: Device) -> Iterator[Property]:
-    """Each fact that is known, as a property with no source."""
+    """Each specification that is known, as a property with no source."""
     capability = hardware_facts.capability_of(device)
     number = partial(_number, machine, device)
     total = device.telemetry.memory_total_bytes
-    facts = {
+    specs = {
         "SMs": _sms(number("MULTIPROCESSOR_COUNT"), capability),
         "Xe cores": number("gpu_subslice_count"),
         "Compute units": number("multi_processor_count"),
@@ -27,9 +27,7 @@ def summary(machine: Machine, device: Device) -> Iterator[Property]:
         "Compute capability": _capability(capability, machine.value(device.id, "architecture")),
         "Number formats": ", ".join(_formats(machine, device, capability)),
     }
-    return (
-        Property(device.id, SUMMARY, name, "", str(text)) for name, text in facts.items() if text
-    )
+    return (Property(device.id, SUMMARY, name, "", str(v)) for name, v in specs.items() if v)
 
 
 def _number(machine: Machine, device: Device, *names: str) -> int:
@@ -44,13 +42,12 @@ def _sms(count: int, capability: tuple[int, ...]) -> str:
 
 
 def _bandwidth(machine: Machine, device: Device) -> str:
-    """Two transfers a clock on each line. An integrated GPU's clock is reported in other terms."""
+    """Twice the clock times the bus width. This formula does not apply to integrated GPUs."""
     number = partial(_number, machine, device)
     kilohertz = number("MEMORY_CLOCK_RATE") or number("max_memory_clock_mhz") * 1000
     per_second = 2 * kilohertz * 1000 * number("GLOBAL_MEMORY_BUS_WIDTH") / 8
-    return (
-        f"{per_second / 1e9:,.0f} GB/s at most" if per_second and not device.unified_memory else ""
-    )
+    is_known = per_second and not device.unified_memory
+    return f"up to {per_second / 1e9:,.0f} GB/s" if is_known else ""
 
 
 def _caches(machine: Machine, device: Device) -> str:

@@ -1,6 +1,6 @@
-"""Where everything stands in the figure of the wiring, in inches.
+"""The layout of the wiring figure, in inches.
 
-NUMA nodes stand side by side. Each has its GPUs above and below a channel for the direct links,
+NUMA nodes are side by side. Each has its GPUs above and below a channel for the direct links,
 which runs along y = 0, and its NICs outside the GPUs.
 """
 
@@ -18,7 +18,7 @@ _TITLE_LETTER = 0.07
 
 
 class Box(NamedTuple):
-    """A rectangle by its centre."""
+    """A rectangle by its center."""
 
     x: float
     y: float
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
 
 class _Stack(NamedTuple):
-    """Ends that stand together."""
+    """GPUs and NICs that are drawn together."""
 
     gpus: list[End]
     nics: list[End]
@@ -80,7 +80,7 @@ def layout(wiring: Wiring, nics: Container[str | None]) -> Layout:
 def _title(node: Node) -> str:
     if not node.is_known:
         return "NUMA node unknown"
-    return f"NUMA node {node.number}" if node.number else "One NUMA node"
+    return f"NUMA node {node.number}" if node.number else "Same NUMA node"
 
 
 def _channel(bonds: list[Bond]) -> float:

@@ -17,7 +17,7 @@ from devexplorer.widgets import colab, parts
 from devexplorer.widgets.tabs.base import Tab
 
 _HEATMAP_PANES = {kind: section.panes[0] for kind, section in HEATMAPS.items()}
-_NOT_DRAWN_YET = '<p class="dx-empty">Drawing… This may wait for a running cell to end.</p>'
+_NOT_DRAWN_YET = '<p class="dx-empty">Drawing… If a cell is running, this waits for it.</p>'
 
 
 class PeersTab(Tab):
@@ -36,7 +36,7 @@ class PeersTab(Tab):
         self.subtabs.observe(self._draw_wiring, "selected_index")
         self._measure = w.Button(
             description="Measure",
-            tooltip="Time and check real copies. This loads the GPUs for a few seconds",
+            tooltip="Measure copy speeds. This keeps the GPUs busy for a few seconds",
         )
         self._measure.on_click(self._on_measure)
         self._progress = w.IntProgress(layout={"display": "none"})
@@ -49,13 +49,9 @@ class PeersTab(Tab):
         self._measure.layout.display = None if usable else "none"
         super().show(data_source)
         self._draw_heatmaps()
-        if is_new and data_source.machine.source.kind == "report":  # most tell of only one kind
-            filled = [
-                kind
-                for kind in ("link", "bandwidth", "access")
-                if not self._drawn[kind][0].why_empty
-            ]
-            self._select(next(iter(filled), "link"))
+        if is_new and data_source.machine.source.kind == "report":  # most include only one kind
+            kinds = ("link", "bandwidth", "access")
+            self._select(next((k for k in kinds if not self._drawn[k][0].why_empty), "link"))
 
     def draw(self, pane: Pane, data_source: DataSource) -> None:
         if pane is not peers.wiring and pane not in _HEATMAP_PANES.values():
@@ -83,7 +79,7 @@ class PeersTab(Tab):
         self._draw_wiring()
 
     def _draw_wiring(self, _change: Any = None) -> None:
-        """Only once it is opened, since that imports matplotlib."""
+        """Draw the wiring only once its tab is opened, since that imports matplotlib."""
         is_open = self.subtabs.children[self.subtabs.selected_index or 0] is self._wiring
         if is_open and not self._has_wiring:
             self._has_wiring, self._wiring.value = True, peers.wiring(self._data_source.machine)

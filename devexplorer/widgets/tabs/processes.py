@@ -1,4 +1,4 @@
-"""The processes, with their arguments only where those stay out of the notebook's file."""
+"""The Processes tab. It shows arguments only where they cannot be saved in the notebook."""
 
 from typing import Any
 
@@ -11,25 +11,18 @@ from devexplorer.widgets.tabs.base import Tab
 
 
 class ProcessesTab(Tab):
-    """Colab saves every widget's state, as does nbconvert, for which no browser makes a view."""
+    """Colab and nbconvert save every widget's state. Under nbconvert, the view count is 0."""
 
     def __init__(self, section: Section) -> None:
         super().__init__(section)
         self._data_source = DataSource(Machine())
-        self._basis: object = None
         self.widget._view_count = 0
         self.widget.observe(self._on_view_count, "_view_count")
 
-    def show(self, data_source: DataSource) -> None:
-        self._data_source, self._basis = data_source, None
-        super().show(data_source)
-
     def draw(self, pane: Pane, data_source: DataSource) -> None:
-        machine = data_source.machine
+        self._data_source = data_source
         arguments = bool(self.widget._view_count) and not colab.is_here()
-        if (basis := (machine.processes, machine.unavailable, arguments)) != self._basis:
-            self._basis = basis
-            self.panes[pane].value = devices.processes(machine, arguments=arguments)
+        self.panes[pane].value = devices.processes(data_source.machine, arguments=arguments)
 
     def _on_view_count(self, _change: Any) -> None:
         self.tick(self._data_source)

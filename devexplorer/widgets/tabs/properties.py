@@ -8,7 +8,7 @@ import ipywidgets as w
 from devexplorer.api.sources import DataSource
 from devexplorer.model.records import Device, Machine
 from devexplorer.render import formatting
-from devexplorer.render.html.properties import properties
+from devexplorer.render.html.devices import properties
 from devexplorer.render.sections import Section
 from devexplorer.render.views.properties import PropertyGrid
 from devexplorer.widgets import parts
@@ -20,7 +20,7 @@ _MAX_DEVICE_PAGES = 16
 
 class PropertiesTab(Tab):
     def __init__(self, section: Section) -> None:
-        super().__init__(replace(section, panes=()))  # its pages take their place
+        super().__init__(replace(section, panes=section.panes[:1]))  # pages replace the table
         self.section = section
         self._machine = Machine()
         self._grid = PropertyGrid(self._machine)
@@ -33,7 +33,8 @@ class PropertiesTab(Tab):
         for control in (self._search, self._differences):
             control.observe(self._draw_pages, "value")
         controls = parts.controls(self._search, self._differences)
-        self.widget.children = (controls, self._pages, *self.widget.children)
+        answer, *below = self.widget.children
+        self.widget.children = (answer, controls, self._pages, *below)
 
     def show(self, data_source: DataSource) -> None:
         machine = self._machine = data_source.machine
@@ -45,9 +46,8 @@ class PropertiesTab(Tab):
             choices |= {formatting.device_title(device): (device,) for device in devices}
         if list(choices) != list(self._choices):
             old = self._pages.children
-            parts.fill_tabs(
-                self._pages, {title: w.HTML(_dom_classes=("dx-scrolls",)) for title in choices}
-            )
+            pages = {title: w.HTML(_dom_classes=("dx-scrolls",)) for title in choices}
+            parts.fill_tabs(self._pages, pages)
             for page in old:
                 parts.close(page)
         self._choices = choices
@@ -59,4 +59,4 @@ class PropertiesTab(Tab):
         for page, devices in zip(self._pages.children, self._choices.values(), strict=False):
             narrowed = self._differences.value and len(devices) > 1
             groups = self._grid.groups(devices, self._search.value, narrowed)
-            page.value = properties(self._machine, groups, only_differences=narrowed)
+            page.value = properties(self._machine, groups, narrowed)

@@ -1,0 +1,161 @@
+"""The sentence that opens each view and answers its question.
+
+A live view redraws its sentence whenever it changes, so none quotes a value that changes often.
+"""
+
+from collections import Counter
+from itertools import combinations
+
+from devexplorer.analysis import fleet
+from devexplorer.analysis.health import why_unresponsive
+from devexplorer.analysis.measurement import faults, used_by_another
+from devexplorer.analysis.peers import peer_matrix
+from devexplorer.model.records import Device, Machine, Process
+from devexplorer.model.unavailable import PROCESSES
+from devexplorer.model.units import count, some
+from devexplorer.render.formatting import cuda_name, device_title
+from devexplorer.render.views import bar, measurement
+from devexplorer.render.views.heatmap import interconnect, why_too_large
+from devexplorer.render.views.summary import summary
+
+
+def _are(number: int) -> str:
+    return "is" if number == 1 else "are"
+
+
+def _models(devices: list[Device]) -> str:
+    return fleet.counted([device.name or "unknown GPU" for device in devices])
+
+
+def _jobs(machine: Machine) -> list[Process]:
+    return [process for process in machine.processes if not machine.is_desktop_program(process)]
+
+
+def _who(jobs: list[Process]) -> str:
+    """As in "this process and 2 others"."""
+    others = len({job.pid for job in jobs if job.origin != "this kernel"})
+    if all(job.origin != "this kernel" for job in jobs):
+        return count(others, "process", "processes")
+    return f"this process and {count(others, 'other')}" if others else "this process"
+
+
+def _is_free(machine: Machine, device: Device) -> bool | None:
+    """Whether no process, including this one, is using a device. None means unknown."""
+    if device.id in {*(job.device for job in _jobs(machine)), *machine.with_context()}:
+        return False
+    if device.telemetry.memory_used_bytes is None or why_unresponsive(machine, device):
+        return None
+    return not used_by_another(machine, device)
+
+
+def overview(machine: Machine) -> str:
+    """Which GPU is `cuda:0`, and which GPUs are free."""
+    usable = bar.usable(machine)
+    parents = {device.parent for device in usable}
+    gpus = [device for device in usable if device.id not in parents]
+    if not gpus:
+        return bar.why_empty(machine)
+    first = gpus[0]
+    if first.ordinal is None:
+        return f"The host has {_models(gpus)}. {_availability(machine, gpus)}"
+    name = f" ({first.name})" if first.name else ""
+    return f"{cuda_name(first)} is {first.label}{name}. {_availability(machine, gpus)}"
+
+
+def _availability(machine: Machine, gpus: list[Device]) -> str:
+    states = [_is_free(machine, device) for device in gpus]
+    free = [device_title(device) for device, is_free in zip(gpus, states, strict=True) if is_free]
+    if set(states) == {None}:
+        return f"Whether {'any' if gpus[1:] else 'it'} is free is unknown."
+    if len(gpus) == 1:
+        jobs = [job for job in _jobs(machine) if job.device == gpus[0].id]
+        return "It is free." if free else f"It is in use{f' by {_who(jobs)}' if jobs else ''}."
+    noun = "GPUs" if all(device.kind == "gpu" for device in gpus) else "devices"
+    total = f"{len(gpus)} {'visible ' if any(d.hidden for d in machine.devices) else ''}{noun}"
+    if len(free) == len(gpus):
+        return f"All {total} are free."
+    if free:
+        return f"{len(free)} of {total} {_are(len(free))} free: {some(free, 3)}."
+    return f"None of the {total} is {'known to be ' if None in states else ''}free."
+
+
+def properties(machine: Machine) -> str:
+    """The GPU models, with their main specifications if there is only one model."""
+    if not (gpus := fleet.whole_gpus(machine)):
+        return ""
+    known = {row.name: row.value for row in summary(machine, gpus[0])}
+    specs = {"Memory": "{} of memory", "Compute capability": "compute capability {}"}
+    told = " and ".join(text.format(known[name]) for name, text in specs.items() if name in known)
+    is_one_model = len({(gpu.name, gpu.telemetry.memory_total_bytes) for gpu in gpus}) == 1
+    detail = f", {'each ' if gpus[1:] else ''}with {told}" if told and is_one_model else ""
+    return f"The host has {_models(gpus)}{detail}."
+
+
+def peers(machine: Machine) -> str:
+    """Whether the GPUs can reach each other, and over what."""
+    if faults(machine):
+        return measurement.answer(machine)
+    if why_too_large(machine):
+        return ""
+    (gpus, access), (_, links) = peer_matrix(machine, "access"), peer_matrix(machine, "link")
+    if not (pairs := list(combinations(range(len(gpus)), 2))):
+        return "With only one GPU, there are no GPU-to-GPU links." if gpus else ""
+    kinds = {(a, b): interconnect(links[a][b] or links[b][a]) for a, b in pairs}
+    if any(None in (access[a][b], access[b][a]) for a, b in pairs):
+        ranked = Counter(filter(None, kinds.values())).most_common()
+        linked = " and ".join(f"{kind} links {count(number, 'pair')}" for kind, number in ranked)
+        unknown = "Whether all the GPUs can access each other's memory directly is unknown."
+        return f"{linked} of GPUs. {unknown}" if linked else unknown
+    direct = [kinds[a, b] for a, b in pairs if access[a][b] and access[b][a]]
+    over = f", over {' or '.join(sorted(set(map(str, direct))))}" if all(direct) else ""
+    if len(direct) == len(pairs):
+        return f"Every pair of GPUs can access each other's memory directly{over}."
+    if direct:
+        some_can = f"{len(direct)} of {len(pairs)} GPU pairs can access each other's memory"
+        return f"{some_can} directly{over}. The other pairs copy through host memory."
+    return "The GPUs cannot access each other's memory directly, so copies go through host memory."
+
+
+def streams(machine: Machine) -> str:
+    """Whether any stream is busy."""
+    total, idle = len(machine.streams), sum(s.state == "idle" for s in machine.streams)
+    for state, verb in {"failed": "failed", "busy": "had work queued"}.items():
+        if names := [
+            (*s.names, *s.roles, "unnamed")[0] for s in machine.streams if s.state == state
+        ]:
+            return f"{len(names)} of {count(total, 'stream')} {verb}: {some(names)}."
+    if idle == total:
+        return "No stream was busy." if total else ""
+    return f"No stream was seen to be busy, but {total - idle} of {total} could not be checked."
+
+
+def processes(machine: Machine) -> str:
+    """Who is using the GPUs."""
+    if jobs := _jobs(machine):
+        gpus = some(sorted({machine.labels()[job.device] for job in jobs}))
+        users = some(sorted({job.user for job in jobs if job.user}))
+        who = f"{_who(jobs).capitalize()} {_are(len({job.pid for job in jobs}))}"
+        return f"{who} using {gpus}{f' (run by {users})' if users else ''}."
+    if machine.unavailable_about(PROCESSES):
+        return "Which processes are using the GPUs is unknown."
+    if machine.processes:
+        return "Only desktop programs are using the GPUs."
+    is_report = machine.source.kind == "report"
+    return "This report lists no GPU processes." if is_report else "No process is using a GPU."
+
+
+def cluster(machine: Machine) -> str:
+    """How many GPUs are free, and how many hosts need attention."""
+    hosts = machine.members
+    states = [_is_free(host, gpu) for host in hosts for gpu in fleet.whole_gpus(host)]
+    silent = sum(bool(fleet.why_no_answer(host)) for host in hosts)
+    odd = len({outlier.host for outlier in fleet.outliers(machine)})
+    free = (
+        f"{states.count(True)} {_are(states.count(True))} {'known to be ' * (None in states)}free"
+    )
+    sentences = [
+        f"The cluster has {count(len(states), 'GPU')} on {count(len(hosts), 'host')}, and {free}.",
+        f"{count(silent, 'host')} did not respond." if silent else "",
+        f"{count(odd, 'host differs', 'hosts differ')} from the others." if odd else "",
+    ]
+    return " ".join(filter(None, sentences))
