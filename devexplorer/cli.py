@@ -66,9 +66,7 @@ def _parser(command: str, description: str, epilog: str | None = None) -> argpar
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--demo", metavar="NAME", help=f"use a demo machine: {', '.join(dx.demos())}"
-    )
+    parser.add_argument("--demo", metavar="NAME", help=f"use a demo: {', '.join(dx.demos())}")
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     parser.add_argument(
         "--wait",

@@ -38,9 +38,7 @@ def of_saved(saved: Sequence[Machine]) -> Machine:
     members = [member for machine in saved for member in machine.members or (machine,)]
     names = Counter(map(host_name, members))
     if twice := [name for name, count in names.items() if count > 1 or not name]:
-        problem = (
-            f"{twice[0]!r} is in more than one" if twice[0] else "one of them has no host name"
-        )
+        problem = f"{twice[0]!r} appears twice" if twice[0] else "one has no host name"
         raise DevExplorerError(
             f"Cannot load these snapshots as a cluster: each must be from a different host, but"
             f" {problem}. To compare two snapshots, use `dx.diff(a, b)`."
@@ -102,9 +100,7 @@ def counted(words: Sequence[object]) -> str:
 def _each_gpu(name: str, word: Callable[[object], str]) -> Callable[[Machine], str | None]:
     def describe(host: Machine) -> str | None:
         values = {prop.device: prop.value for prop in host.properties if prop.name == name}
-        known = {
-            d.label: value for d in whole_gpus(host) if (value := values.get(d.id)) is not None
-        }
+        known = {d.label: values[d.id] for d in whole_gpus(host) if values.get(d.id) is not None}
         if not known:
             return None
         usual = max(Counter(known.values()).items(), key=lambda pair: (pair[1], not pair[0]))[0]
@@ -138,8 +134,7 @@ _ERROR_COUNTS = {
 _ASPECTS: dict[str, Callable[[Machine], str | None]] = {
     "driver": lambda host: host.hosts[0].driver_version if host.hosts else None,
     "GPUs": lambda host: (
-        counted(sorted(device.name or "unknown" for device in whole_gpus(host)))
-        or "none that answers"
+        counted(sorted(gpu.name or "unknown" for gpu in whole_gpus(host))) or "none that answers"
     ),
     "PCIe link width": _each_gpu("pcie_width", "x{}".format),
     **_ERROR_COUNTS,

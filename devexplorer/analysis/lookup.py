@@ -26,9 +26,7 @@ def find_device(machine: Machine, ref: str) -> Device:
         return matches[0]
     if matches:
         labels = ", ".join(device.label for device in matches)
-        raise DevExplorerError(
-            f"{ref!r} matches several devices ({labels}). Use one of these names."
-        )
+        raise DevExplorerError(f"{ref!r} matches several devices ({labels}). Use one of those.")
     if not machine.devices:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
     present = ", ".join(
@@ -41,9 +39,7 @@ def find_device(machine: Machine, ref: str) -> Device:
         for library in (TORCH, SYCL)
         if (reason := machine.reasons().get((None, library)))
     )
-    raise DevExplorerError(
-        f"There is no device {ref!r}. The devices are {present}.{silent} {_FORMS}"
-    )
+    raise DevExplorerError(f"There is no device {ref!r} among {present}.{silent} {_FORMS}")
 
 
 def _matches(machine: Machine, ref: str) -> list[Device]:

@@ -34,9 +34,7 @@ class Snapshot:
 
     def __init__(self, _machine: Machine, /) -> None:
         self._machine = _machine
-        self._reports: tuple[
-            tuple[str, str], ...
-        ] = ()  # names and texts, so that a paste can add more
+        self._reports: tuple[tuple[str, str], ...] = ()  # names and texts, which a paste can add to
 
     @property
     def source(self) -> str:

@@ -92,7 +92,7 @@ def _add_footer(watch: Any, result: Any) -> None:
     from devexplorer.query.kernel.namespace import cell_depth
     from devexplorer.render.views.cells import footer_bundle
 
-    if not cell_depth() and (
-        bundle := footer_bundle(watch.after_cell(result.execution_count, result.info.raw_cell))
-    ):
-        publish_display_data(bundle)
+    if not cell_depth():
+        run = watch.after_cell(result.execution_count, result.info.raw_cell)
+        if bundle := footer_bundle(run):
+            publish_display_data(bundle)

@@ -121,9 +121,8 @@ def process_name(process: Process) -> str:
 
 
 def moment(seconds: float | None) -> str:
-    return (
-        DASH if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
-    )
+    pattern = "%Y-%m-%d %H:%M:%S %Z"
+    return DASH if seconds is None else time.strftime(pattern, time.localtime(seconds))
 
 
 def clock(seconds: float) -> str:
@@ -200,14 +199,13 @@ def initialization_state(machine: Machine) -> str:
     if machine.kernel is None:
         return ""
     current_ids = {context.device for context in machine.contexts if context.current}
-    current = {d.is_cuda: device_title(d) for d in machine.devices if d.id in current_ids}
+    current = [device for device in machine.devices if device.id in current_ids]
     others, states = machine.other_devices(), []
     if not others or len(others) < len(machine.devices):
-        states.append(_cuda_state(machine, machine.kernel, current.get(True, "not set")))
-    if False in current:
-        states.append(
-            f"PyTorch has initialized its back end. The current device is {current[False]}."
-        )
+        title = next((device_title(device) for device in current if device.is_cuda), "not set")
+        states.append(_cuda_state(machine, machine.kernel, title))
+    if titles := [device_title(device) for device in current if not device.is_cuda]:
+        states.append(f"PyTorch has initialized its back end. The current device is {titles[0]}.")
     elif others:
         states.append("PyTorch has not initialized XPU or ROCm.")
     return " ".join(states)

@@ -65,7 +65,7 @@ HEATMAPS = {
     kind: Section(
         kind.capitalize(),
         (partial(peers.heatmap, kind=kind),),
-        outputs=_NOT_STATIC | Output.STATIC if kind == "link" else _NOT_STATIC,
+        outputs=Section.outputs if kind == "link" else _NOT_STATIC,
         exists=_is_measured if kind in MEASURED else Section.exists,
     )
     for kind in KINDS
@@ -134,19 +134,16 @@ HOST_SECTIONS = (
 # The page fills this with each host's own tabs. The widget has a menu of hosts instead.
 HOSTS = Section("Hosts", outputs=Output.PAGE)
 
-CLUSTER_SECTIONS = (
+_METRICS = tuple(
     Section(
-        "Cluster",
-        (cluster.outliers,),
-        tuple(
-            Section(
-                metric.title,
-                (partial(cluster.fleet_map, metric=name),),
-                outputs=_NOT_STATIC | Output.STATIC if name == "memory" else _NOT_STATIC,
-            )
-            for name, metric in METRICS.items()
-        ),
-    ),
+        metric.title,
+        (partial(cluster.fleet_map, metric=name),),
+        outputs=Section.outputs if name == "memory" else _NOT_STATIC,
+    )
+    for name, metric in METRICS.items()
+)
+CLUSTER_SECTIONS = (
+    Section("Cluster", (cluster.outliers,), _METRICS),
     HOSTS,
     Section("Workers", (cluster.workers,)),
     Section("Doctor", (doctor.findings,)),

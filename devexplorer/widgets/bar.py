@@ -29,8 +29,5 @@ class BarController(LiveView):
             return ""
         return header.source_and_time(self.data_source.machine, timed=False)
 
-    def _draw_machine(self) -> None:
-        self._draw_tick()
-
     def _draw_tick(self) -> None:
         self._table.value = devices.compact(self.data_source.machine)

@@ -45,9 +45,7 @@ class ExplorerController(LiveView):
         options, chosen = self._choices()
         self._picker = w.Dropdown(options=options, value=chosen, layout={"width": "150px"})
         self._relisting = False
-        self._pause = w.ToggleButton(
-            description="Pause", tooltip="Pause or resume the live updates"
-        )
+        self._pause = w.ToggleButton(description="Pause", tooltip="Pause or resume the updates")
         self._refresh = w.Button(description="Refresh", tooltip="Update every tab now")
         for control in (self._picker, self._refresh):
             control.add_class("dx-waits")
@@ -111,10 +109,8 @@ class ExplorerController(LiveView):
         for tab in self._tabs:
             tab.tick(self.data_source)
         machine = self.data_source.machine
-        if (
-            isinstance(self.data_source, LiveSource)
-            and (now := symptoms(machine)) != self._symptoms
-        ):
+        is_live = isinstance(self.data_source, LiveSource)
+        if is_live and (now := symptoms(machine)) != self._symptoms:
             self._header.value, self._symptoms = header.header(machine), now
             self._tabs[self._position_of(DOCTOR)].draw(doctor.findings, self.data_source)
 

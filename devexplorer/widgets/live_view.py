@@ -40,15 +40,16 @@ class LiveView(ABC):
         """The output that is saved in the notebook, by MIME type."""
 
     @abstractmethod
-    def _draw_machine(self) -> None:
-        """Draw everything, since the whole machine was read."""
-
-    @abstractmethod
     def _draw_tick(self) -> None:
         """Draw what changes from second to second."""
 
+    @abstractmethod
     def _notice_html(self) -> str:
-        return ""
+        """What to show above the view."""
+
+    def _draw_machine(self) -> None:
+        """Draw everything, since the whole machine was read."""
+        self._draw_tick()
 
     def _is_paused(self) -> bool:
         return False

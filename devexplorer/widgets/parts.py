@@ -6,17 +6,14 @@ from typing import Any
 import ipywidgets as w
 
 
-def tabs(pages: Mapping[str, Any]) -> Any:
-    widget = w.Tab()
-    fill_tabs(widget, pages)
-    return widget
-
-
-def fill_tabs(widget: Any, pages: Mapping[str, Any]) -> None:
+def tabs(pages: Mapping[str, Any], widget: Any = None) -> Any:
+    """A new Tab widget with these pages, or `widget` with its pages replaced."""
+    widget = widget or w.Tab()
     widget.children = tuple(pages.values())
     for position, title in enumerate(pages):
         widget.set_title(position, title)
     widget.selected_index = 0
+    return widget
 
 
 def controls(*children: Any) -> Any:

@@ -38,9 +38,8 @@ class Ticker:
         if previous := self._views.get(slot):
             previous.close()
         self._views[slot] = view
-        for oldest in [other for other in self._views.values() if not other.is_temporary][
-            :-MAX_OPEN
-        ]:
+        lasting = [other for other in self._views.values() if not other.is_temporary]
+        for oldest in lasting[:-MAX_OPEN]:
             oldest.close()
         if cell_depth():
             self._set_busy(True)

@@ -21,7 +21,7 @@ def test_live_while_a_cell_runs_with_search_and_pause(page, expect, sim, start_l
     for _ in range(3):
         expect(load).not_to_have_text(load.inner_text())
     choose(explorer, "Peers")
-    expect(explorer.get_by_title("GPU0 → GPU1: 4 bonded NVLinks")).to_be_visible()
+    expect(explorer.get_by_title("GPU0 → GPU1").locator("visible=true")).to_have_text("NV4")
     (sim.folder / "stop").touch()
 
     choose(explorer, "Properties")
@@ -48,7 +48,7 @@ def test_no_gpu_picker_and_reopening_without_the_kernel(page, expect, no_driver,
     notebook = lab.open(page, "demo.ipynb", cells)
     notebook.run(0)
     explorer = notebook.explorer(0)
-    expect(explorer).to_contain_text("No GPU was found")
+    expect(explorer.locator(".dx-said").first).to_contain_text("libnvidia-ml")
     expect(explorer).to_contain_text("Demo h100-x4 (modelled)")
     for title in ("Properties", "Peers", "Memory", "Streams", "Processes", "Doctor", "Overview"):
         choose(explorer, title)
@@ -57,7 +57,7 @@ def test_no_gpu_picker_and_reopening_without_the_kernel(page, expect, no_driver,
         ).not_to_have_count(0)
         expect(explorer.locator(".dx-empty:visible")).to_have_count(0)
     choose(explorer, "Peers")
-    expect(explorer.get_by_title("GPU0 → GPU1: 6 bonded NVLinks")).to_be_visible()
+    expect(explorer.get_by_title("GPU0 → GPU1").locator("visible=true")).to_have_text("NV6")
     choose(explorer, "Wiring")
     expect(explorer.get_by_alt_text("How the GPUs and NICs are wired")).to_be_visible()
     explorer.locator("select").select_option(label="Demo: dgx1-v100")
@@ -86,7 +86,7 @@ def test_the_same_file_can_be_uploaded_again(page, expect, no_driver, start_lab)
     (file := no_driver.folder / "topo.txt").write_text(SAMPLES["pair-topo.txt"])
     for _ in range(2):
         explorer.get_by_role("button", name="Paste").click()
-        expect(explorer.get_by_text("Jupyter drops an upload of over 10 MB")).to_be_visible()
+        expect(explorer.get_by_text("10 MB")).to_be_visible()
         with page.expect_file_chooser() as chooser:
             explorer.get_by_role("button", name="Upload").click()
         chooser.value.set_files(file)

@@ -11,7 +11,7 @@ from tests.support.lab import choose
 from tests.support.simulated import body_of
 
 DARK, LIGHT = "rgb(31, 31, 31)", "rgb(204, 204, 204)"
-# Beside these, Jupyter's own variables keep their light colours, as they do in VS Code.
+# Beside these, Jupyter's own variables keep their light colors, as they do in VS Code.
 VS_CODE = f"""
 :root {{
   --vscode-editor-background: {DARK};
@@ -20,7 +20,7 @@ VS_CODE = f"""
 }}
 .cell-output-ipywidget-background {{ background: white !important; }}
 """
-# The colour of all text that lies straight on the explorer's background or on a control.
+# The color of all text that lies straight on the explorer's background or on a control.
 INKS = """root => [...root.querySelectorAll('*')]
   .filter(e => e.getClientRects().length && !e.closest('.dx-badge, .dx-heatmap td, style'))
   .filter(e => e.matches('input[type=text]')

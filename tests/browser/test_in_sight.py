@@ -5,7 +5,7 @@ from tests.support.lab import BUSY_CELL, choose
 LOAD = "%load_ext devexplorer\n"
 
 
-def test_the_bar_is_a_line_for_each_of_the_kernels_gpus(page, expect, sim, start_lab):
+def test_the_bar_is_a_line_for_each_visible_gpu(page, expect, sim, start_lab):
     sim.configure(gpus=8, gpm=1, CUDA_VISIBLE_DEVICES="5,2").write("load", "90 80 60 30 1")
     own = "import os\nfrom tests.support import simulated\n"
     own += "simulated.set_processes((5, os.getpid(), 3 * 2**30))\n"
@@ -17,7 +17,7 @@ def test_the_bar_is_a_line_for_each_of_the_kernels_gpus(page, expect, sim, start
     for bar in map(notebook.explorer, (0, 1)):
         expect(bar.locator(".dx-label")).to_have_text(["GPU5", "GPU2"])
         expect(bar.locator(".dx-ordinal")).to_have_text(["cuda:0", "cuda:1"])
-        expect(bar.locator(".dx-own")).to_have_text(["this kernel 3.0 GiB", "this kernel 0 B"])
+        expect(bar.locator(".dx-own")).to_have_text(["this process 3.0 GiB", "this process 0 B"])
         expect(bar.locator(".dx-bottleneck").first).to_have_text("tensor-bound")
         assert bar.bounding_box()["height"] < 60
     sim.write("load", "0 0 0 0 1")
@@ -39,12 +39,12 @@ def test_the_dock_stays_beside_the_notebook(page, expect, sim, start_lab):
         expect(docked.locator(".dx-name")).to_be_visible()
     expect(notebook.explorer(0).locator(".dx-compact .dx-label")).to_have_text("GPU0")
     page.wait_for_timeout(2500)  # after which a hint would show
-    expect(notebook.explorer(0).get_by_text("Docking needs")).to_be_hidden()
+    expect(notebook.explorer(0).get_by_text("sidecar")).to_be_hidden()
     notebook.spin(1)
     load = docked.locator("td.dx-load")
     expect(load).not_to_have_text(load.inner_text())
     choose(docked, "Processes")
-    expect(docked.get_by_text("No process is using a GPU")).to_be_visible()
+    expect(docked.locator(".dx-answer:visible")).to_contain_text("No process")
 
 
 def test_without_sidecar_the_dock_says_how_and_shows_the_bar(page, expect, sim, start_lab):

@@ -1,6 +1,7 @@
 """What the explorer shows is current, stays put and is safe to save."""
 
 import os
+import re
 import signal
 from itertools import cycle
 
@@ -11,6 +12,9 @@ from tests.support.views import wait_for
 
 OPEN = "%load_ext devexplorer\n%gpu"
 PROMISED_STALE_MS, PROMISED_BACK_MS = 10_000, 30_000
+DISTANCE_FROM_TOP = (
+    "e => e.getBoundingClientRect().y - e.closest('.widget-tab').getBoundingClientRect().y"
+)
 
 
 def pass_ticks(expect, explorer, count, between=lambda: None):
@@ -28,11 +32,11 @@ def test_ten_ticks_in_a_busy_kernel_disturb_nothing(page, expect, sim, start_lab
         explorer = notebook.explorer(0)
         labels = explorer.locator(".dx-overview tr.dx-device .dx-label:visible")
         expect(labels).to_have_text(["GPU5"])
-        explorer.get_by_text("7 GPUs hidden from this kernel").first.click()
+        explorer.locator(".dx-fold > summary", has_text="7 GPUs").first.click()
         expect(labels).to_have_count(8)
         notebook.spin(1)
         states = cycle([("90 80 60 30 68", 2**35), ("5 1 0 0 1", 2**20), ("100 9 0 0 4", 2**30)])
-        columns = set()
+        columns, tops = set(), set()
 
         def change_everything():
             load, size = next(states)
@@ -42,15 +46,16 @@ def test_ten_ticks_in_a_busy_kernel_disturb_nothing(page, expect, sim, start_lab
                 "box => [...box.querySelectorAll('th, td')].map(c => c.getBoundingClientRect().x)"
             )
             columns.add(frozenset(explorer.locator(".dx-layers").first.evaluate(lefts)))
+            tops.add(explorer.locator(".dx-layers").first.evaluate(DISTANCE_FROM_TOP))
 
         explorer.locator(".dx-overview .dx-name").first.click(
             click_count=3, position={"x": 30, "y": 12}
         )
-        tooltip = explorer.get_by_title("its number in torch").first.element_handle()
+        tooltip = explorer.get_by_title("number in PyTorch").first.element_handle()
         pass_ticks(expect, explorer, 10, change_everything)
         assert page.evaluate("getSelection().toString()").strip() == "Simulated GPU"
         assert tooltip.evaluate("badge => badge.isConnected")
-        assert len(columns) == 1
+        assert (len(columns), len(tops)) == (1, 1)
         expect(labels).to_have_count(8)
 
         page.set_viewport_size({"width": 560, "height": 1400})
@@ -102,7 +107,7 @@ def test_a_dead_kernel_reads_as_stale(page, expect, sim, start_lab, how):
     pid = int(notebook.cell(2).locator(".jp-OutputArea-output").inner_text())
     os.kill(pid, how)
     for view in views:
-        expect(view.get_by_text("no update since")).to_be_visible(timeout=PROMISED_STALE_MS)
+        expect(view.locator(".dx-stale")).to_be_visible(timeout=PROMISED_STALE_MS)
         expect(view.locator(".dx-live")).to_be_hidden()
     if how == signal.SIGSTOP:
         os.kill(pid, signal.SIGCONT)
@@ -119,7 +124,7 @@ def test_a_gpu_returns_while_a_cell_runs(page, expect, sim, start_lab):
     for fault in ("15 nvmlDevice* 5", "hang nvmlDeviceGet[!H]* 5"):
         sim.write("faults", fault)
         expect(explorer.locator(".dx-problem")).to_contain_text("GPU5 (cuda:5)")
-        expect(explorer.locator(".dx-problem")).to_contain_text("Next try at")
+        expect(explorer.locator(".dx-problem")).to_contain_text(re.compile(r"\d\d:\d\d:\d\d"))
         expect(watts.filter(has_text="W")).to_have_count(7)
         expect(tally).not_to_have_text(healthy)
         sim.write("faults", "")

@@ -265,7 +265,7 @@ def test_the_explorer_renders_after_a_device_side_assert(kernel):
     assert "device-side assert" in kernel.attempt(crash).error
     (still,) = kernel.attempt("%gpu").shown("text/html")
     assert smi.query("name")[0]["name"] in still
-    assert "a device-side assert broke the context" in still
+    assert re.search('dx-problem">[^<]*device-side assert', still)
     kernel.run("from tests.support.views import open_every_view; open_every_view()")
     assert kernel.value("list(set(dx.snapshot().streams.state))") == ["failed"]
 
@@ -297,13 +297,13 @@ def test_a_late_change_of_visible_devices_is_ignored(kernel):
     assert kernel.value("'WARP_SIZE' in set(dx.snapshot().properties.name)")
 
 
-def test_the_bar_shows_the_kernels_share(kernel):
+def test_the_bar_shows_the_memory_of_this_process(kernel):
     kernel.run("import torch; held = torch.ones(2**30, device='cuda')")
     line = kernel.run("%gpu bar").shown("text/plain")[0].splitlines()[2]
     assert 4 < float(re.search(r"cuda:0 +([0-9.]+) GiB", line)[1]) < 6
 
 
-def test_a_try_reaches_a_real_card(kernel):
+def test_a_retry_reaches_a_real_gpu(kernel):
     @kernel.run
     def _():
         from devexplorer.query.machine.trials import NvmlTrial

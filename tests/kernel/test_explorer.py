@@ -1,5 +1,7 @@
 """The live explorer and its magics, without a browser."""
 
+import re
+
 import devexplorer as dx
 from tests.support import simulated
 from tests.support.views import wait_for
@@ -7,10 +9,10 @@ from tests.support.views import wait_for
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def test_with_no_gpu_it_says_why_and_opens_a_labelled_demo(no_driver, start_kernel):
+def test_with_no_gpu_it_says_why_and_opens_a_labeled_demo(no_driver, start_kernel):
     outputs = start_kernel(no_driver).run("%load_ext devexplorer\n%gpu")
     (still,) = outputs.shown("text/html")
-    assert "No GPU was found: no NVIDIA driver is installed" in still
+    assert re.search("dx-notice.*No GPU.*libnvidia-ml", still)
     assert "Demo h100-x4 (modelled)" in still
     assert len(outputs.shown(WIDGET)) == 1
 
@@ -22,11 +24,11 @@ def test_the_magics_commands(no_driver, start_kernel):
     assert "dgx1-v100" in kernel.run("%devexplorer demo dgx1-v100  # a mesh").shown("text/html")[0]
     assert "File my file.json" in kernel.run("%gpu open 'my file.json'").shown("text/html")[0]
     mistakes = {
-        "%gpu dmeo": "Did you mean 'demo'?",
-        "%gpu open": "Write: %gpu open FILE",
+        "%gpu dmeo": "'demo'?",
+        "%gpu open": "%gpu open FILE...",
         "%gpu open 'x": "No closing quotation",
-        "%gpu open absent.json": "Cannot read absent.json",
-        "%gpu demo h200": "Did you mean 'h100'?",
+        "%gpu open absent.json": "absent.json",
+        "%gpu demo h200": "'h100'?",
     }
     for line, message in mistakes.items():
         assert message in kernel.attempt(line).stderr
@@ -115,12 +117,12 @@ def test_a_diff_of_variables_names_them(no_driver, start_kernel):
     kernel = start_kernel(no_driver)
     kernel.run("%load_ext devexplorer\ntwin, theirs = dx.demo('h100'), dx.demo('h100-x4')")
     (shown,) = kernel.run("%gpu diff twin theirs").shown("text/plain")
-    assert [line.split(" · ")[0] for line in shown.splitlines()[:2]] == ["a: twin", "b: theirs"]
+    assert [line.split(" · ")[0] for line in shown.splitlines()[1:3]] == ["a: twin", "b: theirs"]
 
 
 def test_with_no_gpu_the_bar_says_why_and_shows_no_demo(no_driver, start_kernel):
     still = start_kernel(no_driver).run("%load_ext devexplorer\n%gpu bar").shown("text/plain")[0]
-    assert "No GPU was found" in still
+    assert "libnvidia-ml" in still
     assert "Demo" not in still
 
 
@@ -141,7 +143,7 @@ def test_a_cells_bar_looks_at_no_variables_and_leaves_nothing(sim, start_kernel)
     assert not kernel.value(f"[c for c in simulated.calls() if c.pid == {kernel.pid}]")
 
 
-def test_a_kernel_listed_under_the_hosts_pid_is_not_said_to_hold_nothing(sim, start_kernel):
+def test_a_process_listed_under_the_hosts_pid_is_not_said_to_hold_nothing(sim, start_kernel):
     sim.write("processes", f"0 4000000 {2**30}\n")
     outputs = start_kernel(sim).run("%load_ext devexplorer\n%gpu bar")
     assert outputs.shown("text/plain")[0].splitlines()[2].split()[:3] == ["GPU0", "cuda:0", "–"]

@@ -115,7 +115,7 @@ def _(machine):
     import pytest
 
     assert sorted(dx.device(uuid).name for uuid in dx.pick(len(machine.best))) == machine.best
-    with pytest.raises(dx.DevExplorerError, match=rf"only {len(machine.best)} can .* fewer\.$"):
+    with pytest.raises(dx.DevExplorerError, match=rf"(?i)only {len(machine.best)}\b.*fewer"):
         dx.pick(len(machine.best) + 1)
 
 
@@ -261,20 +261,20 @@ def _(machine):
 @checks("max_batch")
 def _(cupy, ours):
     sample = 2**26
-    room = int(dx.snapshot().devices.memory_free_bytes[ours]) // sample
+    fits = int(dx.snapshot().devices.memory_free_bytes[ours]) // sample
 
     class OutOfMemoryError(MemoryError):
         __module__ = "cupy.cuda.memory"
 
     def step(batch):
-        if batch > room:
+        if batch > fits:
             wording = "Out of memory allocating {:,} bytes (allocated so far: {:,} bytes)."
             raise OutOfMemoryError(wording.format(batch * sample, 2**26))
         cupy.get_default_memory_pool().free_all_blocks()  # the stand-in never reuses its cache
         cupy.ndarray(batch * sample)
 
     largest = dx.max_batch(step)
-    assert 0.9 * room <= largest.batch_size <= room
+    assert 0.9 * fits <= largest.batch_size <= fits
     assert largest.bytes_per_sample == sample
 
 

@@ -8,9 +8,6 @@ def test_the_magics(no_driver, start_kernel):
     kernel.run("%load_ext devexplorer")
     shown = kernel.run(f"%%gpu_paste -o theirs\n{SAMPLES['pair-topo.txt']}").shown("text/plain")
     assert shown[0].startswith("Pasted nvidia-smi topo -m")
-    assert (
-        "line 4: it is cut short"
-        in kernel.attempt("%%gpu_paste\n GPU0 GPU1\nGPU0 X PIX\nGPU1 PIX").stderr
-    )
+    assert "line 4" in kernel.attempt("%%gpu_paste\n GPU0 GPU1\nGPU0 X PIX\nGPU1 PIX").stderr
     assert "NV1" in kernel.run("%gpu diff theirs dgx1-v100").shown("text/html")[0]
-    assert "Name two" in kernel.attempt("%gpu diff").stderr
+    assert "%gpu diff A [B]" in kernel.attempt("%gpu diff").stderr

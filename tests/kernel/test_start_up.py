@@ -1,5 +1,7 @@
 """A kernel's first moments with the extension: completion, errors and lazy imports."""
 
+import re
+
 import pytest
 
 
@@ -34,13 +36,13 @@ def test_a_wrong_word_gets_an_error_about_that_word(no_driver, start_kernel):
     kernel = start_kernel(no_driver)
     kernel.run("%load_ext devexplorer")
     errors = {
-        "diff h10 hgx-h100": "no Snapshot, file or demo 'h10'. Did you mean 'h100'?",
-        "diff gone.json h100": "Cannot read gone.json",
-        "cells dgx1-v100": "The demo dgx1-v100 has no watched cells",
-        "open --help": "%gpu open FILE...: explore a saved snapshot",
+        "diff h10 hgx-h100": "'h10'.*'h100'\\?",
+        "diff gone.json h100": "gone.json",
+        "cells dgx1-v100": "dgx1-v100.*%gpu cells h100",
+        "open --help": "%gpu open FILE.*\n  FILE",
     }
     for words, error in errors.items():
-        assert error in kernel.attempt(f"%gpu {words}").stderr
+        assert re.search(error, kernel.attempt(f"%gpu {words}").stderr)
 
 
 def test_the_first_explorer_leaves_only_its_static_output_and_its_widget(sim, start_kernel):

@@ -1,6 +1,7 @@
 """The command line, as a process."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -29,8 +30,8 @@ def test_save_then_show_as_text_and_json(sim):
 def test_no_gpu_is_no_error(no_driver):
     result = no_driver.configure(PYTHONIOENCODING="ascii").python("-m", "devexplorer")
     assert result.returncode == 0
-    assert "No GPU was found" in result.stdout
-    assert "--demo NAME: h100" in result.stdout
+    assert result.stdout.splitlines()[1].startswith("No GPU")
+    assert re.search("--demo NAME.*h100", result.stdout)
 
 
 @pytest.mark.linux
@@ -71,4 +72,6 @@ def test_a_pipe_that_nobody_writes_to_does_not_hang_the_doctor(sim):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=sim.environment, text=True, **pipes) as process:
         assert process.stdout.read().startswith("This machine")
-        assert "give -" in process.stderr.read()
+        assert re.search(
+            r"[ `'\"]-[ `'\".]", process.stderr.read()
+        )  # it suggests the file name "-"

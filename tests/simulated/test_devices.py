@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.snapshot import machine_of
+from devexplorer.model.missing import Cause
 from tests.support import simulated
 from tests.support.simulated import uuid
 
@@ -83,7 +85,7 @@ def test_ordinals_are_the_drivers(sim, variables, expected):
     }
 
 
-def test_ordinals_follow_the_environment_until_the_kernel_initializes(sim):
+def test_ordinals_follow_the_environment_until_cuda_is_initialized(sim):
     @sim.configure(gpus=3).run
     def _():
         import os
@@ -104,7 +106,7 @@ def test_ordinals_follow_the_environment_until_the_kernel_initializes(sim):
         assert set(dx.snapshot().properties.query("source == 'CUDA'").device) == {"GPU1", "GPU2"}
 
 
-def test_mig_slices_stand_under_their_card(sim):
+def test_mig_slices_follow_their_gpu(sim):
     sim.configure(gpus=3, mig=1, CUDA_VISIBLE_DEVICES=uuid(1, mig=1))
     (sim.folder / "processes").write_text(f"1 1 {100 * MIB}\n")
     snapshot = sim.snapshot()
@@ -166,7 +168,7 @@ def test_access_atomics_and_affinity(sim, variables):
 
 
 @pytest.mark.linux
-def test_processes_and_the_ledger(sim):
+def test_processes_and_the_memory_breakdown(sim):
     @sim.run
     def _():
         import getpass
@@ -214,13 +216,13 @@ def test_a_device_by_any_of_its_names(sim):
     for ref in [*refs, "00000000:20:00.0", "0000:20:00.0", "20:00.0"]:
         assert dx.device(ref, snapshot)["uuid"] == whole, ref
     refusals = {
-        "cuda:3": r"no device 'cuda:3' among GPU0 \(cuda:1\)",
-        "GPU-b": "fits several devices",
-        "1": "could be",
-        "": "no device",
-        -1: "no device",
-        1.5: "float does not name a device",
-        None: "does not name a device",
+        "cuda:3": r"'cuda:3'.*GPU0 \(cuda:1\)",
+        "GPU-b": "'GPU-b'.*GPU0, GPU1, GPU2",
+        "1": '"cuda:1".*"GPU1"',
+        "": "''.*GPU0",
+        -1: "'cuda:-1'",
+        1.5: "float",
+        None: "NoneType",
     }
     for ref, message in refusals.items():
         with pytest.raises(dx.DevExplorerError, match=message):
@@ -235,7 +237,7 @@ def test_a_device_by_torchs_name_for_it(sim):
         import torch
 
         assert dx.device(torch.device("cuda:1"))["uuid"] == simulated.uuid(0)
-        with pytest.raises(dx.DevExplorerError, match="no device 'cpu'"):
+        with pytest.raises(dx.DevExplorerError, match=r"'cpu'.*GPU0"):
             dx.device(torch.device("cpu"))
 
 
@@ -246,5 +248,6 @@ def test_no_gpu_gives_no_rows_and_the_reason(no_driver):
         assert list(getattr(snapshot, name)) == list(getattr(dx.demo(), name))
     assert snapshot.peers("access").empty
     assert set(snapshot.unavailable.field) == {"NVML", "CUDA"}
-    assert "No GPU was found: no NVIDIA driver is installed" in repr(snapshot)
+    assert machine_of(snapshot).failure_of("NVML").cause is Cause.NO_DRIVER
+    assert machine_of(snapshot).failure_of("NVML").reason in repr(snapshot)
     assert snapshot.plot_peers()._repr_png_().startswith(b"\x89PNG")

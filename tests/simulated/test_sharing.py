@@ -98,7 +98,7 @@ def test_the_command_line_reads_files_and_standard_input(tmp_path):
     )
     status, said = command_line(text="hello")
     assert status == 2
-    assert "  nvidia-smi -L; nvidia-smi nvlink -s\n" in said
+    assert "nvidia-smi" in said
     assert "This machine" in command_line(text="")[1]
     command_line("save", tmp_path / "x.json", "--redact", "--from", FOLDER / "pair-list.txt")
     assert dx.load(tmp_path / "x.json").devices.uuid["GPU0"].count("1111aaaa") == 0

@@ -10,7 +10,7 @@ from devexplorer.model.records import Link, Property, Source
 
 HGX = machine_of(dx.demo("hgx-h100"))
 USUAL = {"pcie_width": 16, "pcie_max_width": 16, "ecc_uncorrected_errors": 0}
-# As many properties as real cards have.
+# As many properties as real GPUs have.
 RECORDED = tuple(
     replace(fact, device=device.id)
     for fact in machine_of(dx.demo("h100")).properties
@@ -19,7 +19,7 @@ RECORDED = tuple(
 )
 
 
-def host(name, driver=None, nvlink="NV18", **facts_of_gpu3):
+def host(name, driver=None, nvlink="NV18", **values_of_gpu3):
     machine = HGX
     (old,) = machine.hosts
     return replace(
@@ -32,7 +32,7 @@ def host(name, driver=None, nvlink="NV18", **facts_of_gpu3):
                     "",
                     name,
                     "NVML",
-                    facts_of_gpu3.get(name, usual) if device.id == "GPU3" else usual,
+                    values_of_gpu3.get(name, usual) if device.id == "GPU3" else usual,
                 )
                 for device in machine.devices
                 for name, usual in USUAL.items()

@@ -1,6 +1,8 @@
 """Works the explorer's widgets from inside a kernel, as a user would from the browser."""
 
+import re
 import time
+from html import unescape
 
 import ipywidgets as w
 
@@ -49,6 +51,17 @@ def markup(widget):
     return "\n".join(part.value for part in family(widget) if isinstance(part, w.HTML))
 
 
+def has_failed(explorer):
+    """Whether the last update raised an error, which the explorer shows as a notice."""
+    return explorer._controller._has_failed
+
+
+def answer(html):
+    """The sentence that opens a view, as plain text."""
+    (found,) = re.findall(r'<p class="dx-answer[^>]*>(.*?)</p>', html)
+    return unescape(re.sub("<[^>]*>", "", found))
+
+
 def wait_for(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -73,5 +86,5 @@ def open_every_view():
     find(explorer, w.Text).value = "memory"
     find(explorer, w.Checkbox, "As a matplotlib figure").value = True
     find(explorer, w.Button, "Refresh").click()
-    assert "An update failed" not in markup(explorer)
+    assert not has_failed(explorer)
     explorer.close()

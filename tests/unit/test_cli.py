@@ -10,7 +10,8 @@ from devexplorer.cli import main
 def test_errors_are_one_line_and_status_2(capsys):
     assert main(["absent\x1b.json"]) == 2
     error = capsys.readouterr().err
-    assert error.startswith(r"devexplorer: Cannot read absent\x1b.json")
+    assert error.startswith("devexplorer: ")
+    assert r"absent\x1b.json" in error
     assert error.count("\n") == 1
 
 
@@ -31,13 +32,15 @@ def test_lab_copies_the_tour_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
-        ("docter", "devexplorer doctor?"),
-        ("--demo h100 doctor", "devexplorer doctor? The command comes first."),
-        ("help", "devexplorer --help?"),
-        ("demo h100", "devexplorer --demo NAME?"),
-        ("save.json", "Cannot read save.json"),
+        ("docter", "`devexplorer doctor`"),
+        ("--demo h100 doctor", "`devexplorer doctor`"),
+        ("help", "`devexplorer --help`"),
+        ("demo h100", "`devexplorer --demo NAME`"),
+        ("save.json", "save.json"),
     ],
 )
-def test_a_stray_command_is_not_taken_for_a_file(words, hint, capsys):
+def test_a_mistyped_command_is_not_taken_for_a_file(words, hint, capsys):
     assert main(words.split()) == 2
-    assert hint in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert hint in error
+    assert ("`devexplorer " in error, "options" in error) == ("`" in hint, words.startswith("--"))

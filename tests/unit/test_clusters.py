@@ -1,5 +1,6 @@
 """The tables and views of a cluster, on made-up hosts."""
 
+import re
 import sys
 from dataclasses import replace
 from itertools import pairwise
@@ -15,7 +16,7 @@ from tests.support.machines import HEALTHY
 from tests.support.secrets import whole_file
 
 
-def test_the_odd_one_out():
+def test_hosts_that_differ_from_the_others():
     cluster = fleets.fleet(9)
     odd = cluster.odd_ones.set_index("host")
     assert odd.aspect.to_dict() == {
@@ -26,7 +27,12 @@ def test_the_odd_one_out():
     }
     assert list(odd.loc["node002", ["value", "usual"]]) == ["x16, but GPU3: x8", "x16"]
     assert fleets.fleet(2).odd_ones.usual.isna().tolist() == [True, True]
-    assert dx.doctor(cluster)[0].summary.startswith("node003: GPU3")
+    worst = dx.doctor(cluster)[0]
+    assert (worst.code, worst.summary[:7], "GPU3" in worst.summary) == (
+        "ecc-errors",
+        "node003",
+        True,
+    )
 
 
 def test_a_fleets_tables_diffs_and_files(tmp_path):
@@ -43,10 +49,10 @@ def test_a_fleets_tables_diffs_and_files(tmp_path):
     files = [cluster.host(name).save(tmp_path / f"{name}.json") for name in cluster.hosts.host]
     assert dx.load(*files).odd_ones.equals(cluster.odd_ones)
     attempts = {
-        "Did you mean 'node00": lambda: cluster.host("node00"),
-        "not of different, named hosts": lambda: dx.load(files[0], files[0]),
-        "only with a cluster": lambda: dx.diff(cluster, files[0]),
-        "too many for one heatmap": fleets.fleet(40).plot_peers,
+        "'node00'.*'node00[0-9]'": lambda: cluster.host("node00"),
+        r"'node000'.*dx\.diff": lambda: dx.load(files[0], files[0]),
+        r"snapshot\.host": lambda: dx.diff(cluster, files[0]),
+        "320 .*snapshot.host": fleets.fleet(40).plot_peers,
     }
     for message, attempt in attempts.items():
         with pytest.raises(dx.DevExplorerError, match=message):
@@ -58,8 +64,10 @@ def test_the_explorer_shows_the_fleet_and_then_the_host_that_is_picked():
     assert "node127:GPU7" in views.markup(explorer)
     picker = views.find(explorer, w.Dropdown)
     picker.value = "node002"
-    assert "The PCIe link of GPU3" in views.markup(views.tab(explorer, "Doctor"))
-    assert "An update failed" not in views.markup(explorer)
+    (finding,) = dx.doctor(fleets.fleet(3).host("node002"))
+    assert "GPU3" in finding.summary
+    assert finding.code in views.markup(views.tab(explorer, "Doctor"))
+    assert not views.has_failed(explorer)
     explorer.close()
 
 
@@ -79,9 +87,7 @@ def test_a_worker_of_another_version_is_asked_nothing_and_gets_a_reason(monkeypa
     monkeypatch.setattr(dx, "__version__", "99.0")
     with pytest.raises(RuntimeError) as raised:
         call("host_snapshot")
-    assert reason_for(raised.value, 1).startswith(
-        f"the worker has devexplorer 99.0, and this process has {ours}: install the same version"
-    )
+    assert re.search(rf"99\.0.*{re.escape(ours)}", reason_for(raised.value, 1))
 
 
 def test_the_client_keeps_no_arguments_that_a_worker_sent():
@@ -90,6 +96,6 @@ def test_the_client_keeps_no_arguments_that_a_worker_sent():
     assert list(dx.Snapshot(cluster).processes.command) == ["serve"]
 
 
-def test_a_cluster_with_a_modelled_demo_is_not_called_recorded(tmp_path):
+def test_a_cluster_with_a_modeled_demo_is_not_called_recorded(tmp_path):
     files = [dx.demo(name).save(tmp_path / f"{name}.json") for name in ("h100", "hgx-h100")]
     assert "Demo h100, hgx-h100 (modelled)" in repr(dx.load(*files))

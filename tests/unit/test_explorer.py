@@ -3,6 +3,7 @@
 import re
 import time
 import warnings
+from collections import Counter
 
 import ipywidgets as w
 import pytest
@@ -22,12 +23,12 @@ def test_the_picker_switches_machines(explorer):
     find(explorer, w.Dropdown).value = "hgx-h100"
     assert "Demo hgx-h100 (modelled)" in markup(explorer)
     assert "pcie-mig" not in markup(explorer)
-    assert "18 bonded NVLinks" in markup(tab(explorer, "Peers"))
+    assert ">NV18<" in markup(tab(explorer, "Peers"))
     assert len(explorer.snapshot().devices) == 8
 
 
 def test_the_peers_tab_offers_the_figure_too(explorer):
-    assert "GPU0 → GPU1: through at most one PCIe switch" in markup(tab(explorer, "Peers"))
+    assert re.search('title="GPU0 → GPU1: [^>]*>PIX<', markup(tab(explorer, "Peers")))
     find(explorer, w.Checkbox, "As a matplotlib figure").value = True
     assert markup(tab(explorer, "Peers")).count("data:image/png") == 3
 
@@ -90,38 +91,39 @@ def test_the_demos_notes_are_true_and_said_once(explorer):
     find(explorer, w.Dropdown).value = "h100"
     wait_for(lambda: "SMs active" in markup(tab(explorer, "Overview")))
     find(explorer, w.ToggleButton, "Pause").value = True
-    assert "Utilisation is only" not in markup(tab(explorer, "Overview"))
+    assert "counters are not" not in markup(tab(explorer, "Overview"))
     find(explorer, w.Dropdown).value = "max-1550"
-    assert markup(tab(explorer, "Processes")).count("are unknown") == 1
-    assert "Streams belong to a kernel" in markup(tab(explorer, "Streams"))
+    assert markup(tab(explorer, "Processes")).count('class="dx-note"') == 1
+    assert "%gpu demo h100" in markup(tab(explorer, "Streams"))
 
 
-def ledger_of(explorer, label):
-    cards = tab(tab(explorer, "Memory"), "Ledger").value.split('class="dx-ledger')
-    return next(card for card in cards if f"<b>{label}</b>" in card)
+def breakdown_of(explorer, label):
+    blocks = tab(tab(explorer, "Memory"), "Breakdown").value.split('class="dx-ledger')
+    return next(block for block in blocks if f"<b>{label}</b>" in block)
 
 
-def test_a_cards_ledger_names_the_processes_on_its_slices(explorer):
+def test_a_gpus_breakdown_names_the_processes_on_its_slices(explorer):
     named = [
-        n for n in ("GPU2", "GPU3", "GPU3/0", "GPU3/1") if "embed.py" in ledger_of(explorer, n)
+        n for n in ("GPU2", "GPU3", "GPU3/0", "GPU3/1") if "embed.py" in breakdown_of(explorer, n)
     ]
     assert named == ["GPU3", "GPU3/0"]
 
 
-def test_a_ledger_has_no_dash_for_what_a_card_cannot_have(explorer):
-    assert "dx-unknown" not in ledger_of(explorer, "GPU3")
-    assert "reserved" in ledger_of(explorer, "GPU3")
+def test_a_breakdown_has_no_dash_for_what_a_gpu_cannot_have(explorer):
+    assert "dx-unknown" not in breakdown_of(explorer, "GPU3")
+    assert "reserved" in breakdown_of(explorer, "GPU3")
     find(explorer, w.Dropdown).value = "max-1550"
-    assert "dx-unknown" not in ledger_of(explorer, "XPU0")
-    assert "xpu:0" in ledger_of(explorer, "XPU0/0")
+    assert "dx-unknown" not in breakdown_of(explorer, "XPU0")
+    assert "xpu:0" in breakdown_of(explorer, "XPU0/0")
 
 
-def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
+def test_the_overview_does_not_repeat_a_gpus_name_for_its_slices(explorer):
     assert '"dx-name">MIG 3g.20gb' in markup(tab(explorer, "Overview"))
     find(explorer, w.Dropdown).value = "max-1550"
     overview = markup(tab(explorer, "Overview"))
-    assert (overview.count("Max 1550"), overview.count('"dx-name">tile')) == (4, 8)
-    assert "report only their memory" in overview
+    names = re.findall(r'"dx-name">([^<\n]*)', overview)
+    assert Counter(names) == {"Intel(R) Data Center GPU Max 1550": 4, "tile": 8}
+    assert "Intel and AMD" in overview
 
 
 @pytest.mark.parametrize(
@@ -131,9 +133,9 @@ def test_the_overview_does_not_repeat_a_cards_name_for_its_slices(explorer):
         ("Doctor", ["Initialization", "Frameworks", "Libraries", "Entry points"]),
     ],
 )
-def test_a_source_without_a_kernel_does_not_claim_to_have_looked(explorer, title, pages):
+def test_a_source_without_a_process_does_not_claim_to_have_looked(explorer, title, pages):
     for page in pages:
-        assert "no record of a kernel" in tab(tab(explorer, title), page).value
+        assert re.search("dx-empty.*%gpu demo h100", tab(tab(explorer, title), page).value)
 
 
 def test_the_figure_is_offered_only_beside_a_heatmap(explorer):
@@ -148,30 +150,31 @@ def test_the_figure_is_offered_only_beside_a_heatmap(explorer):
 def test_the_peers_pages_show_no_blanks(explorer):
     peers = tab(explorer, "Peers")
     find(explorer, w.Dropdown).value = "max-1550"
-    assert "SYCL and torch do not report this" in tab(peers, "Atomics").value
+    assert re.search("dx-empty.*SYCL.*atomics", tab(peers, "Atomics").value)
     find(explorer, w.Dropdown).value = "h100"
     assert "pinned" in tab(peers, "Copies").value
-    assert "Advertised" not in tab(peers, "Copies").value
+    assert tab(peers, "Copies").value.count("</th>") == 6  # no column for peer access
 
 
 def test_a_total_shows_beneath_an_equal_part():
-    lines = {line.get_label(): line for line in dx.recording("training").plot().axes[0].lines}
-    assert lines["whole card"].get_linewidth() > 2 * lines["this process"].get_linewidth()
+    total, own = dx.recording("training").plot().axes[0].lines[:2]
+    assert max(total.get_ydata()) >= max(own.get_ydata())
+    assert total.get_linewidth() > 2 * own.get_linewidth()
 
 
-def test_the_bar_names_its_source_and_has_only_the_kernels_gpus():
+def test_the_bar_names_its_source_and_has_only_the_visible_gpus():
     bar = dx.explore(dx.demo("pcie-mig"), compact=True)
     assert re.findall(r'"dx-label">(\w+)', markup(bar)) == ["GPU2", "GPU0", "GPU1"]
     assert "Demo pcie-mig (modelled)" in markup(bar)
-    assert markup(bar).count("This source has no record of a kernel") == 3
+    assert len(re.findall('"dx-own">.*?"dx-unknown" title="[^"]*source', markup(bar))) == 3
     bar.close()
 
 
-def test_wherever_a_table_names_a_gpu_it_gives_the_kernels_name_too():
+def test_wherever_a_table_names_a_gpu_it_gives_its_cuda_number_too():
     explorer = dx.explore(dx.demo("h100-x4"))
     pages = {
         "Peers": ["Link", "Bandwidth", "Copies", "Affinity"],
-        "Memory": ["Ledger", "Holders", "Allocators"],
+        "Memory": ["Breakdown", "Holders", "Allocators"],
         "Doctor": ["Findings", "Frameworks"],
     }
     shown = {name: tab(tab(explorer, top), name) for top, own in pages.items() for name in own}

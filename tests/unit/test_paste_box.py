@@ -1,7 +1,10 @@
 """A second paste, and the tab that a paste opens."""
 
+import re
+
 import ipywidgets as w
 import pytest
+from markupsafe import escape
 
 import devexplorer as dx
 from tests.support.samples import SAMPLES
@@ -20,16 +23,22 @@ def paste(explorer, text):
     find(explorer, w.Button, "Show").click()
 
 
+def notice(explorer):
+    return explorer._controller.notice
+
+
 def open_tab(explorer):
     tabs = find(explorer, w.Tab)
     return tabs.get_title(tabs.selected_index)
 
 
 def test_the_report_that_peers_asks_for_is_added(explorer):
-    assert "nvidia-smi topo -m does" in markup(tab(explorer, "Peers"))
+    assert re.search("dx-empty.*nvidia-smi topo -m", markup(tab(explorer, "Peers")))
     paste(explorer, SAMPLES["pair-topo.txt"])
     assert explorer.snapshot().source == "Pasted nvidia-smi, nvidia-smi topo -m"
-    assert (open_tab(explorer), "This was added" in markup(explorer)) == ("Peers", True)
+    assert open_tab(explorer) == "Peers"
+    assert "added" in notice(explorer)
+    assert str(escape(notice(explorer))) in markup(explorer)
     paste(explorer, SAMPLES["pair-topo.txt"])
     assert explorer.snapshot().source == "Pasted nvidia-smi topo -m"
 
@@ -37,7 +46,7 @@ def test_the_report_that_peers_asks_for_is_added(explorer):
 def test_another_machines_report_replaces_it_and_says_why(explorer):
     paste(explorer, "GPU 0: Tesla T4 (UUID: GPU-00000000-0000-4000-8000-000000000000)\n")
     assert list(explorer.snapshot().devices["name"]) == ["Tesla T4"]
-    assert "This replaces what was on show" in markup(explorer)
+    assert "replace" in notice(explorer)
 
 
 def test_a_paste_does_not_add_to_what_is_out_of_sight(explorer):
@@ -60,7 +69,7 @@ def test_no_report_lands_on_an_empty_tab(name):
 
 def test_the_list_of_formats_keeps_its_columns(explorer):
     paste(explorer, "hello")
-    assert 'These can be read:<pre class="dx-code">  nvidia-smi' in markup(explorer)
+    assert re.search(r'<pre class="dx-code">[^<]*  nvidia-smi', markup(explorer))
 
 
 def test_a_second_error_takes_the_firsts_place_beside_the_machine(explorer):
@@ -74,7 +83,7 @@ def test_a_second_error_takes_the_firsts_place_beside_the_machine(explorer):
 def test_a_report_of_other_gpus_is_not_said_to_be_added():
     explorer = dx.explore(dx.parse(SAMPLES["v100-nvlink.txt"]))
     paste(explorer, SAMPLES["pair-device-query.txt"])
-    assert "This replaces" in markup(explorer)
+    assert "replace" in notice(explorer)
     assert not explorer.snapshot().devices["name"].str.contains("V100").any()
     explorer.close()
 
@@ -82,5 +91,6 @@ def test_a_report_of_other_gpus_is_not_said_to_be_added():
 def test_neither_the_text_nor_its_notice_lingers(explorer):
     paste(explorer, SAMPLES["pair-topo.txt"])
     assert find(explorer, w.Textarea).value == ""
+    added = str(escape(notice(explorer)))
     find(explorer, w.Dropdown).value = "h100"
-    assert "This was added" not in markup(explorer)
+    assert added not in markup(explorer)

@@ -1,5 +1,7 @@
 """The Properties tab, on the demos and on pasted reports."""
 
+import re
+
 import ipywidgets as w
 import pytest
 
@@ -25,7 +27,7 @@ def test_the_search_narrows_the_properties(explorer):
     find(explorer, w.Text).value = "warp"
     assert "warp size" in page.value
     find(explorer, w.Checkbox, "Only differences").value = True
-    assert "No property matches" in page.value
+    assert "dx-empty" in page.value
 
 
 def test_side_by_side_shows_where_identifiers_differ(explorer):
@@ -42,16 +44,14 @@ def test_side_by_side_shows_where_identifiers_differ(explorer):
 
 def test_missing_properties_have_a_reason(explorer):
     pages = tab(explorer, "Properties")
-    assert (
-        "No CUDA attributes for GPU3/2 (hidden: CUDA_VISIBLE_DEVICES" in tab(pages, "GPU3/2").value
-    )
-    assert "No CUDA attributes" not in tab(pages, "GPU0 (cuda:1)").value
+    assert re.search("dx-note.*GPU3/2.*CUDA_VISIBLE_DEVICES", tab(pages, "GPU3/2").value)
+    assert "dx-note" not in tab(pages, "GPU0 (cuda:1)").value
     find(explorer, w.Dropdown).value = "max-1550"
     together = tab(pages, "Side by side").value
     assert "<th>XPU0/0 (xpu:0)</th>" in together
     assert "<th>XPU0</th>" not in together
-    assert "No properties for XPU0, XPU1, XPU2, XPU3 (its tiles have them)" in together
-    assert "No properties for XPU0 (its tiles have them)" in tab(pages, "XPU0").value
+    assert re.search("dx-note.*XPU0, XPU1, XPU2, XPU3.*tiles", together)
+    assert re.search("dx-empty.*XPU0.*tiles", tab(pages, "XPU0").value)
 
 
 def summary_of(snapshot):
@@ -65,7 +65,7 @@ def test_the_summary_of_a_real_h100_agrees_with_its_data_sheet():
     assert summary_of(dx.demo("h100")) == {
         "SMs": "132 (16,896 CUDA cores)",
         "Memory": "79.6 GiB",
-        "Memory bandwidth": "3,352 GB/s at most",
+        "Memory bandwidth": "up to 3,352 GB/s",
         "Caches": "50 MiB L2, 228 KiB shared memory per SM",
         "Compute capability": "9.0 (sm_90, Hopper)",
         "Number formats": "FP64, FP32, TF32, BF16, FP16, FP8, INT8",
@@ -105,7 +105,7 @@ def test_the_search_knows_peoples_words(search, name):
     assert len(found) < 15
 
 
-def test_the_kernels_first_gpu_leads(explorer):
+def test_cuda_0_comes_first(explorer):
     pages = find(tab(explorer, "Properties"), w.Tab)
     assert pages.get_title(1) == "GPU2 (cuda:0)"
     assert "<th>Property</th><th>GPU2 (cuda:0)</th>" in pages.children[0].value

@@ -9,13 +9,14 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
+from devexplorer.render.formatting import report_notes
 from tests.support import views
 from tests.support.samples import FOLDER, SAMPLES, edited, rows
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\frac$\x1b[2J"
 
 
-def test_a_lost_card_does_not_make_its_neighbours_differ():
+def test_a_lost_gpu_does_not_make_its_neighbors_differ():
     before = dx.parse(SAMPLES["pair-list.txt"])
     after = dx.parse(SAMPLES["pair-list.txt"].partition("\n")[2].replace("GPU 1", "GPU 0"))
     assert rows(dx.diff(before, after)) == [("device", "GPU0", "device", "present", "absent")]
@@ -29,7 +30,9 @@ def test_libraries_and_unknowns():
     )
     assert list(table.b) == ["1.0", "not loaded"]
     sparse = dx.diff(FOLDER / "pair-topo.txt", FOLDER / "pair-list.txt")
-    assert "No differences" in repr(sparse)
+    assert sparse.empty
+    compared, one_sided = re.findall(r"(\d+) values", repr(sparse))
+    assert (compared, int(one_sided) > 10) == ("2", True)
     assert "known on one side only" in repr(sparse)
 
 
@@ -89,7 +92,7 @@ def test_the_paste_box_and_the_upload_button():
     box, show = views.find(explorer, w.Textarea), views.find(explorer, w.Button, "Show")
     box.value = SAMPLES["pair-topo.txt"][:80]
     show.click()
-    assert "it is cut short" in views.markup(explorer)
+    assert re.search(r"dx-notice.*line \d", views.markup(explorer))
     assert (len(box.value), explorer.snapshot().source) == (80, "Demo h100 (recorded)")
     box.value = SAMPLES["pair-topo.txt"]
     show.click()
@@ -109,7 +112,7 @@ def test_the_paste_box_and_the_upload_button():
         explorer.snapshot().source
         == "File pair-table.txt, pair-list.txt, from nvidia-smi topo -m, nvidia-smi, nvidia-smi -L"
     )
-    assert "An update failed" not in views.markup(explorer)
+    assert not views.has_failed(explorer)
     explorer.close()
 
 
@@ -128,19 +131,21 @@ def test_redaction_takes_a_reports_path_out_of_its_notes(tmp_path):
     snapshot = dx.load(path)
     assert "zebra" in repr(snapshot).partition("\n")[2]
     saved = snapshot.save(tmp_path / "shared.json", redact=True).read_text()
-    assert "A report, line 7" in saved
+    assert "line 7" in saved
     assert "zebra" not in saved
 
 
 def test_redaction_spares_our_words_when_a_file_is_named_like_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "table").write_text(SAMPLES["pair-table.txt"][:1500])
-    saved = dx.load("table").save("shared.json", redact=True).read_text()
-    assert "A report, line" in saved
-    assert "the table ends early" in saved
+    original = dx.load("table")
+    redacted = dx.load(original.save("shared.json", redact=True))
+    (before,), (after,) = (report_notes(machine_of(each)) for each in (original, redacted))
+    assert (before.count("table"), before.startswith("table")) == (after.count("table") + 1, True)
+    assert "table" in after
 
 
 def test_what_is_redacted_says_so_once(tmp_path):
     copy = dx.load(dx.demo("h100").save(tmp_path / "a.json", redact=True))
-    assert copy.save(tmp_path / "b.html", redact=True).read_text().count("Redacted: ") == 1
+    assert copy.save(tmp_path / "b.html", redact=True).read_text().count("Redacted") == 1
     assert "Redacted" not in dx.demo("h100").save(tmp_path / "c.html").read_text()

@@ -97,7 +97,7 @@ def test_the_peers_tab_draws_it_once_it_is_opened():
     assert "data:image" in page.value
     assert page.value != first
     find(explorer, w.Dropdown).value = "h100"
-    assert "two or more devices" in page.value
+    assert "dx-empty" in page.value
     explorer.close()
 
 

@@ -59,14 +59,10 @@ def properties(machine: Machine, groups: Groups | None = None, narrowed: bool = 
 def processes(machine: Machine, *, arguments: bool = False) -> Markup:
     """The processes on each device. Pass `arguments` only for a view that is never saved."""
     why = machine.reasons().get
-    rows = [
-        (
-            p,
-            formatting.process_kind(machine, p),
-            p.command and (masked(p.command) if arguments else " ".join(program(p.command))),
-            *(why((p.device, process_field(p.pid, name))) for name in ("command", "memory_bytes")),
-        )
-        for p in formatting.processes_in_order(machine)
-    ]
+    rows = []
+    for p in formatting.processes_in_order(machine):
+        command = p.command and (masked(p.command) if arguments else " ".join(program(p.command)))
+        gaps = (why((p.device, process_field(p.pid, name))) for name in ("command", "memory_bytes"))
+        rows.append((p, formatting.process_kind(machine, p), command, *gaps))
     text, unlisted = answers.processes(machine), machine.unavailable_about(PROCESSES)
     return fill("processes", machine, text=text, rows=rows, unlisted=unlisted, arguments=arguments)

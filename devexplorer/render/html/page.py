@@ -47,10 +47,8 @@ def _hosts(cluster: Machine) -> Markup:
     if len(names) > _MAX_WHOLE_HOSTS:
         odd = dict.fromkeys(outlier.host for outlier in fleet.outliers(cluster))
         whole = list(odd)[:_MAX_WHOLE_HOSTS]
-    hosts = {
-        name: _tabs(sections_of(host), host, f"host{n}")
-        if name in whole
-        else devices.overview(host)
-        for n, (name, host) in enumerate(zip(names, cluster.members, strict=True))
-    }
+    hosts = {}
+    for n, (name, host) in enumerate(zip(names, cluster.members, strict=True)):
+        sections = sections_of(host) if name in whole else None
+        hosts[name] = _tabs(sections, host, f"host{n}") if sections else devices.overview(host)
     return fill("host_list", hosts=hosts)

@@ -134,5 +134,6 @@ def _devices(labels: list[str]) -> str:
 def _spelled(section: str, field: str) -> str:
     if section == "library" or field.startswith("CUDA_"):
         return field
-    field = re.sub("_seconds$", " time", field) if section == RECORDING else field
+    if section == RECORDING:
+        field = re.sub("_seconds$", " time", field).replace("card_", "device_")
     return re.sub(f"_({'|'.join(UNITS)}|joules)$", "", field).replace("_", " ").lower()

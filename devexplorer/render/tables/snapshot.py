@@ -40,11 +40,8 @@ def _plain(field: str, order: str = "", **others: str) -> Callable[[Machine], pd
 
 
 streams = _plain("streams", "device names framework roles id priority flags state handle")
-allocators = _plain(
-    "allocators",
-    "device framework allocated_bytes reserved_bytes cached_bytes",
-    cached_bytes=INTEGER,
-)
+_POOL_ORDER = "device framework allocated_bytes reserved_bytes cached_bytes"
+allocators = _plain("allocators", _POOL_ORDER, cached_bytes=INTEGER)
 allocator_stats = _plain("allocator_stats")
 segments = _plain("segments", "device framework pool", size_bytes=INTEGER, cached_bytes=INTEGER)
 frameworks = _plain("frameworks", " ".join(("name version imported", *BUILD_FIELDS)))
@@ -94,9 +91,7 @@ def contexts(machine: Machine) -> pd.DataFrame:
 def memory(machine: Machine) -> pd.DataFrame:
     entries = ((device, entry) for device in machine.devices for entry in ledger(machine, device))
     columns = {"device": LABEL, "part": TEXT, "bytes": INTEGER}
-    return table(
-        machine, columns, entries, lambda pair: {"device": pair[0].id, **pair[1]._asdict()}
-    )
+    return table(machine, columns, entries, lambda e: {"device": e[0].id, **e[1]._asdict()})
 
 
 def holders(machine: Machine) -> pd.DataFrame:
@@ -160,9 +155,8 @@ def samples(machine: Machine) -> pd.DataFrame:
         values = list(map(attrgetter(name), distinct))
         if dtype == TEXT:
             values = [None if value is None else ", ".join(value) for value in values]
-        column = pd.Series(
-            values if any(v is not None for v in values) else pd.NA, range(len(values)), dtype
-        )
+        known = values if any(value is not None for value in values) else pd.NA
+        column = pd.Series(known, range(len(values)), dtype)
         frame[name] = column.array.take(taken)
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True).dt.round("ms")
     return frame

@@ -3,8 +3,8 @@
 A live view redraws its sentence whenever it changes, so none quotes a value that changes often.
 """
 
-from collections import Counter
-from itertools import combinations
+from collections import defaultdict
+from itertools import combinations, permutations
 
 from devexplorer.analysis import fleet
 from devexplorer.analysis.health import why_unresponsive
@@ -18,13 +18,16 @@ from devexplorer.render.views import bar, measurement
 from devexplorer.render.views.heatmap import interconnect, why_too_large
 from devexplorer.render.views.summary import summary
 
+_NOTABLE_STATES = {"failed": "in a failed state", "busy": "busy", "capturing": "capturing a graph"}
+
 
 def _are(number: int) -> str:
     return "is" if number == 1 else "are"
 
 
-def _models(devices: list[Device]) -> str:
-    return fleet.counted([device.name or "unknown GPU" for device in devices])
+def _inventory(machine: Machine) -> str:
+    names = [gpu.name or "" for gpu in fleet.whole_gpus(machine)]
+    return f"The host has {fleet.counted(names) if all(names) else count(len(names), 'GPU')}"
 
 
 def _jobs(machine: Machine) -> list[Process]:
@@ -57,7 +60,7 @@ def overview(machine: Machine) -> str:
         return bar.why_empty(machine)
     first = gpus[0]
     if first.ordinal is None:
-        return f"The host has {_models(gpus)}. {_availability(machine, gpus)}"
+        return f"{_inventory(machine)}. {_availability(machine, gpus)}"
     name = f" ({first.name})" if first.name else ""
     return f"{cuda_name(first)} is {first.label}{name}. {_availability(machine, gpus)}"
 
@@ -66,7 +69,7 @@ def _availability(machine: Machine, gpus: list[Device]) -> str:
     states = [_is_free(machine, device) for device in gpus]
     free = [device_title(device) for device, is_free in zip(gpus, states, strict=True) if is_free]
     if set(states) == {None}:
-        return f"Whether {'any' if gpus[1:] else 'it'} is free is unknown."
+        return "No usage data is available."
     if len(gpus) == 1:
         jobs = [job for job in _jobs(machine) if job.device == gpus[0].id]
         return "It is free." if free else f"It is in use{f' by {_who(jobs)}' if jobs else ''}."
@@ -88,7 +91,7 @@ def properties(machine: Machine) -> str:
     told = " and ".join(text.format(known[name]) for name, text in specs.items() if name in known)
     is_one_model = len({(gpu.name, gpu.telemetry.memory_total_bytes) for gpu in gpus}) == 1
     detail = f", {'each ' if gpus[1:] else ''}with {told}" if told and is_one_model else ""
-    return f"The host has {_models(gpus)}{detail}."
+    return f"{_inventory(machine)}{detail}."
 
 
 def peers(machine: Machine) -> str:
@@ -97,16 +100,19 @@ def peers(machine: Machine) -> str:
         return measurement.answer(machine)
     if why_too_large(machine):
         return ""
-    (gpus, access), (_, links) = peer_matrix(machine, "access"), peer_matrix(machine, "link")
-    if not (pairs := list(combinations(range(len(gpus)), 2))):
+    access = {(link.device, link.peer) for link in machine.links if link.access}
+    known = {(link.device, link.peer) for link in machine.links if link.access is not None}
+    ends = peer_matrix(machine, "access" if known else "link").ends
+    nics = {nic.id for nic in machine.nics}
+    gpus = [end.id for end in ends if end.id and end.id not in nics]
+    if not (pairs := list(combinations(gpus, 2))):
         return "With only one GPU, there are no GPU-to-GPU links." if gpus else ""
-    kinds = {(a, b): interconnect(links[a][b] or links[b][a]) for a, b in pairs}
-    if any(None in (access[a][b], access[b][a]) for a, b in pairs):
-        ranked = Counter(filter(None, kinds.values())).most_common()
-        linked = " and ".join(f"{kind} links {count(number, 'pair')}" for kind, number in ranked)
-        unknown = "Whether all the GPUs can access each other's memory directly is unknown."
-        return f"{linked} of GPUs. {unknown}" if linked else unknown
-    direct = [kinds[a, b] for a, b in pairs if access[a][b] and access[b][a]]
+    kinds = {(link.device, link.peer): interconnect(link.kind) for link in machine.links}
+    if not known.issuperset(permutations(gpus, 2)):
+        used = " and ".join(sorted(set(filter(None, map(kinds.get, pairs)))))
+        unknown = "It is not known whether the GPUs can all access each other's memory directly."
+        return f"The GPUs are connected by {used}. {unknown}" if used else unknown
+    direct = [kinds[a, b] for a, b in pairs if {(a, b), (b, a)} <= access]
     over = f", over {' or '.join(sorted(set(map(str, direct))))}" if all(direct) else ""
     if len(direct) == len(pairs):
         return f"Every pair of GPUs can access each other's memory directly{over}."
@@ -118,15 +124,17 @@ def peers(machine: Machine) -> str:
 
 def streams(machine: Machine) -> str:
     """Whether any stream is busy."""
-    total, idle = len(machine.streams), sum(s.state == "idle" for s in machine.streams)
-    for state, verb in {"failed": "failed", "busy": "had work queued"}.items():
-        if names := [
-            (*s.names, *s.roles, "unnamed")[0] for s in machine.streams if s.state == state
-        ]:
-            return f"{len(names)} of {count(total, 'stream')} {verb}: {some(names)}."
-    if idle == total:
-        return "No stream was busy." if total else ""
-    return f"No stream was seen to be busy, but {total - idle} of {total} could not be checked."
+    names: dict[str, list[str]] = defaultdict(list)
+    for stream in machine.streams:
+        names[stream.state].append((*stream.names, *stream.roles, "unnamed")[0])
+    total = count(len(machine.streams), "stream")
+    for state, words in _NOTABLE_STATES.items():
+        if found := names[state]:
+            verb = "were" if found[1:] else "was"
+            return f"{len(found)} of {total} {verb} {words}: {some(found)}."
+    if unchecked := len(names["not queried"]):
+        return f"No busy stream was found, but {unchecked} of {total} could not be checked."
+    return "No stream was busy." if machine.streams else ""
 
 
 def processes(machine: Machine) -> str:
@@ -135,7 +143,7 @@ def processes(machine: Machine) -> str:
         gpus = some(sorted({machine.labels()[job.device] for job in jobs}))
         users = some(sorted({job.user for job in jobs if job.user}))
         who = f"{_who(jobs).capitalize()} {_are(len({job.pid for job in jobs}))}"
-        return f"{who} using {gpus}{f' (run by {users})' if users else ''}."
+        return f"{who} using {gpus}." + (f" Users: {users}." if users else "")
     if machine.unavailable_about(PROCESSES):
         return "Which processes are using the GPUs is unknown."
     if machine.processes:
@@ -150,9 +158,8 @@ def cluster(machine: Machine) -> str:
     states = [_is_free(host, gpu) for host in hosts for gpu in fleet.whole_gpus(host)]
     silent = sum(bool(fleet.why_no_answer(host)) for host in hosts)
     odd = len({outlier.host for outlier in fleet.outliers(machine)})
-    free = (
-        f"{states.count(True)} {_are(states.count(True))} {'known to be ' * (None in states)}free"
-    )
+    free = f"{states.count(True)} {_are(states.count(True))} free"
+    free = f"at least {free}" if None in states else free
     sentences = [
         f"The cluster has {count(len(states), 'GPU')} on {count(len(hosts), 'host')}, and {free}.",
         f"{count(silent, 'host')} did not respond." if silent else "",

@@ -102,7 +102,7 @@ _SOURCES = {
     "access": ("peer access", "topo -p2p r"),
     "atomics": ("peer atomics", "topo -p2p a"),
 }
-_INTERCONNECTS = {"NV": "NVLink", "XL": "Xe Link", "XGMI": "Infinity Fabric", "MDF": "tile links"}
+_LINK_NAMES = {"NV": "NVLink", "XL": "Xe Link", "XGMI": "Infinity Fabric", "MDF": "on-chip links"}
 NEEDS_TWO = "This view needs two or more GPUs. For an example, run `%gpu demo dgx1-v100`."
 _Contents = tuple[list[list[Cell]], list[Swatch], str | None]  # rows, legend and why it is empty
 
@@ -111,7 +111,7 @@ def interconnect(kind: str | None) -> str | None:
     """The common name of a link type, such as "NVLink" for "NV18"."""
     if kind in (*_PCIE, "PCIE", "SOC"):
         return "PCIe"
-    return kind and _INTERCONNECTS.get(kind.rstrip("0123456789*"), kind)
+    return kind and _LINK_NAMES.get(kind.rstrip("0123456789*"), kind)
 
 
 def why_too_large(machine: Machine) -> str | None:

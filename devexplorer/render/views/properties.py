@@ -134,10 +134,7 @@ class PropertyGrid:
                 lacking["properties", reason].append(formatting.device_title(device))
             elif hidden := self._reasons.get((device.id, CUDA_ATTRIBUTES)):
                 lacking[CUDA_ATTRIBUTES, hidden].append(device.label)
-        return [
-            f"No {what} for {', '.join(labels)} ({reason})."
-            for (what, reason), labels in lacking.items()
-        ]
+        return [f"No {what} for {', '.join(own)} ({why})." for (what, why), own in lacking.items()]
 
     def _absent(self, device: Device, source: str) -> tuple[str, str]:
         reason = self._reasons.get((device.id, CUDA_ATTRIBUTES)) if source == CUDA else None

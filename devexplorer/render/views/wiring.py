@@ -9,7 +9,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from devexplorer.analysis.peers import End
-from devexplorer.analysis.wiring import Bond, Node, Switch, Wiring
+from devexplorer.analysis.wiring import Bond, Node, Wiring
 
 GPU_SIZE, NIC_SIZE = (0.7, 0.42), (0.7, 0.34)
 _COLUMN, _GAP, _TITLE = 0.84, 0.06, 0.2
@@ -91,21 +91,16 @@ def _channel(bonds: list[Bond]) -> float:
 
 
 def _stacks(node: Node, nics: Container[str | None]) -> list[_Stack]:
-    def stack(ends: list[End], title: str | None = None) -> _Stack:
-        gpus = [end for end in ends if end.id not in nics]
-        return _Stack(gpus, [end for end in ends if end.id in nics], title)
-
-    def is_lone_nic(switch: Switch) -> bool:
-        return len(switch.ends) == 1 and switch.ends[0].id in nics
-
-    lone_nics = [switch.ends[0] for switch in node.switches if is_lone_nic(switch)]
-    return [
-        stack(
-            s.ends, None if len(s.ends) == 1 else "PCIe switches" if s.is_several else "PCIe switch"
-        )
-        for s in node.switches
-        if not is_lone_nic(s)
-    ] + [stack(lone_nics)] * bool(lone_nics)
+    stacks, lone_nics = [], []
+    for switch in node.switches:
+        gpus = [end for end in switch.ends if end.id not in nics]
+        if len(switch.ends) == 1 and not gpus:
+            lone_nics += switch.ends
+        else:
+            title = "PCIe switches" if switch.is_several else "PCIe switch"
+            own_nics = [end for end in switch.ends if end.id in nics]
+            stacks.append(_Stack(gpus, own_nics, title if switch.ends[1:] else None))
+    return stacks + [_Stack([], lone_nics, None)] * bool(lone_nics)
 
 
 def _two_rows(stacks: list[_Stack]) -> dict[int, list[_Stack]]:

@@ -1,6 +1,7 @@
 """The peer heatmaps, as tables with tooltips or as matplotlib figures, and measuring them."""
 
 import threading
+from functools import partial
 from typing import Any
 
 import ipywidgets as w
@@ -12,7 +13,7 @@ from devexplorer.api.sources import DataSource, LiveSource
 from devexplorer.model.records import Machine
 from devexplorer.render.html import header, peers
 from devexplorer.render.sections import HEATMAPS, Pane, Section
-from devexplorer.render.views.heatmap import Heatmap, shown_heatmap
+from devexplorer.render.views.heatmap import shown_heatmap
 from devexplorer.widgets import colab, parts
 from devexplorer.widgets.tabs.base import Tab
 
@@ -25,7 +26,7 @@ class PeersTab(Tab):
         super().__init__(section)
         self._data_source = DataSource(Machine())
         self._basis: object = None
-        self._drawn: dict[str, tuple[Heatmap, bool]] = {}
+        self._filled: set[str] = set()  # the kinds of heatmap that are not empty
         self._notes = self.panes[peers.measured_notes]
         self._as_figure = w.Checkbox(
             description="As a matplotlib figure", indent=False, layout={"width": "auto"}
@@ -51,7 +52,7 @@ class PeersTab(Tab):
         self._draw_heatmaps()
         if is_new and data_source.machine.source.kind == "report":  # most include only one kind
             kinds = ("link", "bandwidth", "access")
-            self._select(next((k for k in kinds if not self._drawn[k][0].why_empty), "link"))
+            self._select(next((k for k in kinds if k in self._filled), "link"))
 
     def draw(self, pane: Pane, data_source: DataSource) -> None:
         if pane is not peers.wiring and pane not in _HEATMAP_PANES.values():
@@ -66,14 +67,12 @@ class PeersTab(Tab):
         basis = machine.source, ends, machine.links, machine.transfers, self._as_figure.value
         if basis == self._basis:  # there is a cell for each pair, and they seldom change
             return
-        self._basis = basis
+        heatmaps = {kind: shown_heatmap(machine, kind) for kind in _HEATMAP_PANES}
+        self._basis, self._filled = basis, {k for k, own in heatmaps.items() if not own.why_empty}
         for kind, pane in _HEATMAP_PANES.items():
-            heatmap = shown_heatmap(machine, kind)
-            as_figure = self._as_figure.value and not heatmap.why_empty
-            if self._drawn.get(kind) != (heatmap, as_figure):
-                self._drawn[kind] = heatmap, as_figure
-                draw = peers.heatmap_picture if as_figure else peers.heatmap_table
-                self.panes[pane].value = draw(heatmap)
+            as_figure = self._as_figure.value and kind in self._filled
+            draw = peers.heatmap_picture if as_figure else peers.heatmap_table
+            self.panes[pane].value = draw(heatmaps[kind])
         self._offer_figure()
         self._has_wiring, self._wiring.value = False, _NOT_DRAWN_YET
         self._draw_wiring()
@@ -86,21 +85,17 @@ class PeersTab(Tab):
 
     def _offer_figure(self, _change: Any = None) -> None:
         page = self.subtabs.children[self.subtabs.selected_index or 0]
-        has_figure = any(
-            self.panes[_HEATMAP_PANES[kind]] is page and not heatmap.why_empty
-            for kind, (heatmap, _) in self._drawn.items()
-        )
+        has_figure = any(self.panes[_HEATMAP_PANES[kind]] is page for kind in self._filled)
         self._as_figure.layout.display = None if has_figure else "none"
 
     def _on_measure(self, _button: Any) -> None:
         if isinstance(self._data_source, LiveSource) and MEASURE_LOCK.acquire(blocking=False):
             self._measure.disabled, self._progress.layout.display = True, None
+            run = partial(self._run, self._data_source)
             if colab.is_here():
-                self._run(self._data_source)
-                return
-            threading.Thread(
-                target=self._run, args=[self._data_source], name="devexplorer-measure", daemon=True
-            ).start()
+                run()
+            else:
+                threading.Thread(target=run, name="devexplorer-measure", daemon=True).start()
 
     def _run(self, data_source: LiveSource) -> None:
         def report(done: int, steps: int) -> None:

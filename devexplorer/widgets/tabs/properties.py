@@ -47,7 +47,7 @@ class PropertiesTab(Tab):
         if list(choices) != list(self._choices):
             old = self._pages.children
             pages = {title: w.HTML(_dom_classes=("dx-scrolls",)) for title in choices}
-            parts.fill_tabs(self._pages, pages)
+            parts.tabs(pages, self._pages)
             for page in old:
                 parts.close(page)
         self._choices = choices
