@@ -56,8 +56,8 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
         current = {context.device for context in machine.contexts if context.current}
         in_use = [] if named[2] else [device for device in of_kind if device.id in current]
         return in_use or [device for device in of_kind if device.ordinal == int(named[2] or 0)]
-    if labelled := [device for device in devices if device.label.lower() == ref.lower()]:
-        return labelled
+    if labeled := [device for device in devices if device.label.lower() == ref.lower()]:
+        return labeled
     if address := pci_address(ref):
         return [d for d in devices if d.pci_bus_id == address and d.parent is None]
     if re.fullmatch(r"\d{1,2}", ref):  # probably an index, so never taken for a UUID prefix

@@ -14,7 +14,7 @@ def is_here() -> bool:
 
 
 def tick_asker(draw: Callable[[], None]) -> Any:
-    """A widget that has the browser call `draw` on the kernel's own thread, once for each tick."""
+    """A widget that has the browser call `draw` on the main thread, once for each tick."""
     play = w.Play(interval=round(TICK_SECONDS * 1000), max=2**31 - 1, _view_count=0)
     starts_itself = play.has_trait("playing")  # in ipywidgets 7, only a click starts it
     hint = w.HTML('<span class="dx-soft">Click to go live</span>')

@@ -81,7 +81,7 @@ def test_a_stream_that_was_not_queried_is_not_called_idle():
 
 def test_a_cluster_counts_its_gpus_its_hosts_and_those_that_differ():
     cluster = fleets.fleet(9)
-    assert re.findall(r"\d+", answer(cluster._repr_html_())) == ["72", "9", "0", "4"]
+    assert re.findall(r"\d+", answer(cluster._repr_html_())) == ["9", "72", "0", "4"]
     assert repr(cluster).splitlines()[1] == answer(cluster._repr_html_())
 
 

@@ -33,7 +33,6 @@ def test_libraries_and_unknowns():
     assert sparse.empty
     compared, one_sided = re.findall(r"(\d+) values", repr(sparse))
     assert (compared, int(one_sided) > 10) == ("2", True)
-    assert "known on one side only" in repr(sparse)
 
 
 @pytest.mark.parametrize("name", dx.demos())

@@ -47,7 +47,7 @@ def wiring_figure(machine: Machine, *, titled: bool = True) -> Figure:
     for end, box in places.ends.items():
         _draw_end(axes, end, box, devices.get(end.id))
     per_lane = min(_POINTS_A_LANE, _WIDEST_POINTS / max([1, *kinds.values()]))
-    styles = {
+    styles: dict[str, Any] = {
         kind: {"color": color, "linewidth": max(lanes * per_lane, 1)}
         for (kind, lanes), color in zip(kinds.items(), cycle(_LINK_COLORS), strict=False)
     }

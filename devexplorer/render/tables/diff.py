@@ -46,8 +46,8 @@ class DiffTable(pd.DataFrame):
     def __repr__(self) -> str:
         if not self._is_unmodified():
             return super().__repr__()
-        sides = (printable(f"{ab}: {name}") for ab, name in zip("ab", self._sides, strict=True))
-        top = "\n".join([_answer(self._comparison), *sides])
+        sides = (f"{side}: {name}" for side, name in zip("ab", self._sides, strict=True))
+        top = "\n".join(map(printable, [_answer(self._comparison), *sides]))
         body = columns(("Section", "Device", "Field", "a", "b"), _rows(self._comparison))
         return "\n\n".join(filter(None, [top, body, _note(self._comparison)]))
 

@@ -88,9 +88,9 @@ def properties(machine: Machine) -> str:
         return ""
     known = {row.name: row.value for row in summary(machine, gpus[0])}
     specs = {"Memory": "{} of memory", "Compute capability": "compute capability {}"}
-    told = " and ".join(text.format(known[name]) for name, text in specs.items() if name in known)
+    listed = " and ".join(text.format(known[name]) for name, text in specs.items() if name in known)
     is_one_model = len({(gpu.name, gpu.telemetry.memory_total_bytes) for gpu in gpus}) == 1
-    detail = f", {'each ' if gpus[1:] else ''}with {told}" if told and is_one_model else ""
+    detail = f", {'each ' if gpus[1:] else ''}with {listed}" if listed and is_one_model else ""
     return f"{_inventory(machine)}{detail}."
 
 
@@ -160,9 +160,7 @@ def cluster(machine: Machine) -> str:
     odd = len({outlier.host for outlier in fleet.outliers(machine)})
     free = f"{states.count(True)} {_are(states.count(True))} free"
     free = f"at least {free}" if None in states else free
-    sentences = [
-        f"The cluster has {count(len(states), 'GPU')} on {count(len(hosts), 'host')}, and {free}.",
-        f"{count(silent, 'host')} did not respond." if silent else "",
-        f"{count(odd, 'host differs', 'hosts differ')} from the others." if odd else "",
-    ]
-    return " ".join(filter(None, sentences))
+    size = f"{count(len(hosts), 'host')} and {count(len(states), 'GPU')}"
+    text = f"The cluster has {size}, of which {free}."
+    text += f" {count(silent, 'host')} did not respond." if silent else ""
+    return f"{text} {count(odd, 'host differs', 'hosts differ')} from the others." if odd else text
