@@ -25,6 +25,7 @@ _LINK_COLORS = ("#009e73", "#e69f00", "#cc79a7", "#56b4e9")
 _WIDEST_POINTS, _POINTS_A_LANE = 7.0, 1.6
 _HUB_HEIGHT, _HUB_STEP, _HUB_SHIFT = 0.22, 0.34, 0.3
 _LONGEST_NAME = 11
+_NO_PADDING = {"borderaxespad": 0, "borderpad": 0}
 _Ports = dict[tuple[End, int], tuple[float, float]]
 
 
@@ -55,9 +56,7 @@ def wiring_figure(machine: Machine, *, titled: bool = True) -> Figure:
     if styles:
         lines = [Line2D([], [], solid_capstyle="butt", **style) for style in styles.values()]
         labels = [f"{kind}: {link_swatches({kind})[kind].meaning}" for kind in styles]
-        draw_legend(
-            axes, lines, labels, loc="lower center", fontsize=9, borderaxespad=0, borderpad=0
-        )
+        draw_legend(axes, lines, labels, loc="lower center", fontsize=9, **_NO_PADDING)
     return figure
 
 

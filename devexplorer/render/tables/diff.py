@@ -60,13 +60,11 @@ class DiffTable(pd.DataFrame):
         return standalone(fill("diff", text=text, sides=self._sides, sections=sections, note=note))
 
 
-_COLUMNS = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": ANYTHING}
-
-
 def diff_table(a: Machine, b: Machine, telemetry: bool) -> pd.DataFrame:
+    types = {"section": TEXT, "device": TEXT, "field": TEXT, "a": ANYTHING, "b": ANYTHING}
     comparison = compare(a, b, telemetry=telemetry)
     rows = comparison.differences
-    frame = DiffTable(table(Machine(), _COLUMNS, rows, lambda d: {"a": d.a.value, "b": d.b.value}))
+    frame = DiffTable(table(Machine(), types, rows, lambda d: {"a": d.a.value, "b": d.b.value}))
     frame._sides, frame._comparison = (_title(a), _title(b)), comparison
     frame._original = pd.DataFrame(frame, copy=True)
     frame.attrs = {"source": " against ".join(frame._sides)}
