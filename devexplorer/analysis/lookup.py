@@ -17,7 +17,7 @@ from devexplorer.model.unavailable import (
 )
 from devexplorer.model.vendors import device_prefix
 
-_FORMS = 'Name a device as "cuda:0", "GPU0", a UUID or its start, or a PCI address.'
+_FORMS = 'Use a name such as "cuda:0" or "GPU0", a UUID or its prefix, or a PCI address.'
 
 
 def find_device(machine: Machine, ref: str) -> Device:
@@ -26,9 +26,7 @@ def find_device(machine: Machine, ref: str) -> Device:
         return matches[0]
     if matches:
         labels = ", ".join(device.label for device in matches)
-        raise DevExplorerError(
-            f"{ref!r} fits several devices ({labels}). Give a label, or more of the UUID."
-        )
+        raise DevExplorerError(f"{ref!r} matches several devices ({labels}). Use one of those.")
     if not machine.devices:
         raise DevExplorerError(f"There is no device {ref!r}. {why_no_devices(machine)}")
     present = ", ".join(
@@ -58,15 +56,15 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
         current = {context.device for context in machine.contexts if context.current}
         in_use = [] if named[2] else [device for device in of_kind if device.id in current]
         return in_use or [device for device in of_kind if device.ordinal == int(named[2] or 0)]
-    if labelled := [device for device in devices if device.label.lower() == ref.lower()]:
-        return labelled
+    if labeled := [device for device in devices if device.label.lower() == ref.lower()]:
+        return labeled
     if address := pci_address(ref):
         return [d for d in devices if d.pci_bus_id == address and d.parent is None]
-    if re.fullmatch(r"\d{1,2}", ref):  # too easily meant as an index to be taken for a UUID
+    if re.fullmatch(r"\d{1,2}", ref):  # probably an index, so never taken for a UUID prefix
         as_cuda = _matches(machine, f"cuda:{ref}")
         if not as_cuda or as_cuda != _matches(machine, f"GPU{int(ref)}"):
             raise DevExplorerError(
-                f'{ref!r} could be "cuda:{ref}" or nvidia-smi\'s "GPU{ref}". Write one of those.'
+                f'{ref!r} is ambiguous. Write "cuda:{ref}", or "GPU{ref}" as in nvidia-smi.'
             )
         return as_cuda
     digits = uuid_digits(ref)
@@ -76,11 +74,11 @@ def _matches(machine: Machine, ref: str) -> list[Device]:
 def why_no_devices(machine: Machine) -> str:
     """One sentence that says why a machine has no devices."""
     if silent := machine.failure_of(WHOLE_HOST):
-        return f"This host gave no answer: {silent.reason}."
+        return f"This host did not respond: {silent.reason}."
     subjects = {NVML, CUDA, SYCL, TORCH, REPORT}
-    has_nvidia_card = machine.system and machine.system.pci_gpus
-    if machine.failure_of(no_devices_field(TORCH)) and not has_nvidia_card:
-        subjects -= {NVML, CUDA}  # nobody here wants NVIDIA's driver
+    has_nvidia_gpu = machine.system and machine.system.pci_gpus
+    if machine.failure_of(no_devices_field(TORCH)) and not has_nvidia_gpu:
+        subjects -= {NVML, CUDA}  # NVIDIA's driver is not needed here
     failures = [
         unknown
         for unknown in reversed(machine.unavailable)
@@ -88,4 +86,4 @@ def why_no_devices(machine: Machine) -> str:
     ]
     # Each reason once. NVML and CUDA word a missing driver differently.
     reasons = {f.cause if f.cause is Cause.NO_DRIVER else f.reason: f.reason for f in failures}
-    return f"No GPU was found: {'; '.join(reasons.values()) or 'the driver lists none'}."
+    return f"No GPU was found: {'; '.join(reasons.values()) or 'the driver reports no devices'}."
