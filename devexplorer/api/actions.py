@@ -1,8 +1,7 @@
-"""`dx.actions`: explicit changes, each made through the framework that owns the thing changed.
+"""`dx.actions`: functions that change GPU state, each through the framework that owns that state.
 
-They act on `device`, or on every device where the kernel has a context, and make no new context.
-Each gives a table of what was done, which is empty if no framework had anything to do.
-The functions' examples need PyTorch at work on a GPU. Without one, there is nothing to do:
+They act on `device`, or by default on every GPU where this process has a context. Each returns a
+table of what was done. The examples need PyTorch on a GPU; without one, the table is empty:
 
 >>> len(dx.actions.empty_cache("cpu"))
 0
@@ -36,7 +35,7 @@ __all__ = [
 
 
 def synchronize(device: object = None) -> "pd.DataFrame":
-    """Wait until the device has done all the work that was queued.
+    """Wait until the device has finished all queued work.
 
     >>> dx.actions.synchronize("cuda:0")  # doctest: +SKIP
       device framework
@@ -46,7 +45,7 @@ def synchronize(device: object = None) -> "pd.DataFrame":
 
 
 def empty_cache(device: object = None) -> "pd.DataFrame":
-    """Give cached memory back to the driver. PyTorch does so on all its devices at once.
+    """Release cached memory to the driver. PyTorch does this on all its devices at once.
 
     >>> torch.empty(2**30, dtype=torch.uint8, device="cuda").numel()  # doctest: +SKIP
     1073741824
@@ -58,7 +57,7 @@ def empty_cache(device: object = None) -> "pd.DataFrame":
 
 
 def reset_peak_stats(device: object = None) -> "pd.DataFrame":
-    """Set PyTorch's peak figures to the current ones.
+    """Reset PyTorch's peak memory statistics to the current values.
 
     >>> done = dx.actions.reset_peak_stats()  # doctest: +SKIP
     >>> torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()  # doctest: +SKIP
@@ -68,7 +67,7 @@ def reset_peak_stats(device: object = None) -> "pd.DataFrame":
 
 
 def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
-    """Set PyTorch's totals of allocated and freed bytes to zero.
+    """Reset PyTorch's running totals of allocated and freed bytes to zero.
 
     >>> done = dx.actions.reset_accumulated_stats()  # doctest: +SKIP
     >>> torch.cuda.memory_stats()["allocated_bytes.all.freed"]  # doctest: +SKIP
@@ -78,7 +77,7 @@ def reset_accumulated_stats(device: object = None) -> "pd.DataFrame":
 
 
 def fft_plan_cache(device: object = None) -> "pd.DataFrame":
-    """How many cuFFT plans PyTorch and CuPy keep, and may keep. It changes nothing.
+    """Return the number of cuFFT plans that PyTorch and CuPy have cached, and their limits.
 
     >>> spectrum = torch.fft.fft(torch.ones(64, device="cuda"))  # doctest: +SKIP
     >>> dx.actions.fft_plan_cache()["plans"].tolist()  # doctest: +SKIP
@@ -88,18 +87,18 @@ def fft_plan_cache(device: object = None) -> "pd.DataFrame":
 
 
 def limit_fft_plan_cache(max_plans: int, device: object = None) -> "pd.DataFrame":
-    """Keep no more than `max_plans` cuFFT plans.
+    """Limit the cuFFT plan cache to `max_plans` plans.
 
     >>> dx.actions.limit_fft_plan_cache(8)["max_plans"].tolist()  # doctest: +SKIP
     [8]
     """
     if type(max_plans) is not int or not 0 <= max_plans < 2**31:
-        raise DevExplorerError(f"max_plans must be an integer, 0 or more, not {max_plans!r}.")
+        raise DevExplorerError(f"max_plans must be an integer of 0 or more, not {max_plans!r}.")
     return _table(actions.plan_caches(place_of(device), limit=max_plans), "plans", "max_plans")
 
 
 def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
-    """Drop the cached cuFFT plans.
+    """Clear the cuFFT plan cache.
 
     >>> dx.actions.clear_fft_plan_cache()["plans"].tolist()  # doctest: +SKIP
     [0]
@@ -108,7 +107,7 @@ def clear_fft_plan_cache(device: object = None) -> "pd.DataFrame":
 
 
 def set_device(device: object) -> "pd.DataFrame":
-    """Make a device current in PyTorch and CuPy, for this thread. This does make a context.
+    """Set this thread's current device in PyTorch and CuPy. This creates a context on it.
 
     >>> dx.actions.set_device("cuda:0")  # doctest: +SKIP
     """
@@ -116,7 +115,7 @@ def set_device(device: object) -> "pd.DataFrame":
 
 
 def set_stream(stream: object) -> None:
-    """Make a PyTorch or CuPy stream current in its own framework, for this thread.
+    """Set this thread's current stream, in the framework that the stream belongs to.
 
     >>> dx.actions.set_stream(torch.cuda.Stream())  # doctest: +SKIP
     """
@@ -126,10 +125,10 @@ def set_stream(stream: object) -> None:
 def _perform(action: str, device: object, *columns: str) -> "pd.DataFrame":
     from devexplorer.render.formatting import unreadable
 
-    left_out = UnavailableLog()
-    table = _table(actions.perform(action, place_of(device), left_out), *columns)
-    for unknown in left_out.records():
-        message = printable_lines(f"{unreadable(unknown)} That framework was left out.")
+    skipped = UnavailableLog()
+    table = _table(actions.perform(action, place_of(device), skipped), *columns)
+    for unknown in skipped.records():
+        message = printable_lines(f"{unreadable(unknown)} That framework was skipped.")
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return table
 

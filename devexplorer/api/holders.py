@@ -1,4 +1,4 @@
-"""Who holds the memory."""
+"""`dx.holders()`: what holds the memory."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -18,11 +18,12 @@ _GROUPINGS = ("storage", "variable", "role")
 
 
 def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
-    """What keeps memory alive on every GPU, on one, or with "cpu" on the host. Largest first.
+    """Return a table of what holds GPU memory, largest first.
 
-    A row for each storage, or for all that one graph saved, with its `role` and the shortest `path`
-    to it. `by="variable"` gives a row for each variable, output and error, with the bytes that it
-    holds alone and those that it shares. `by="role"` counts each byte once, under its role.
+    `device` selects one GPU, or CPU memory with "cpu". By default there is a row for each storage
+    (the buffer behind an array) or autograd graph, with its `role` and the shortest `path` to it.
+    `by="variable"` has a row for each variable, output and error, with the bytes that it holds
+    alone and the bytes that it shares. `by="role"` adds up the bytes of each role.
 
     >>> import torch  # doctest: +SKIP
     >>> batch = {"images": torch.zeros(2**28, device="cuda")}  # doctest: +SKIP
@@ -30,7 +31,7 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
     "batch['images']"
     >>> dx.holders(by="size")  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    devexplorer.model.errors.DevExplorerError: There is no grouping 'size'. ...
+    devexplorer.model.errors.DevExplorerError: ...'size'...
     """
     if by not in _GROUPINGS:
         raise unknown_choice("grouping", by, _GROUPINGS)
@@ -41,7 +42,7 @@ def holders(device: object = None, *, by: str = "storage") -> "pd.DataFrame":
 
 
 def read_holders(device: object) -> Machine:
-    """A machine with only its holders, whose devices' ids are the kernel's places."""
+    """A `Machine` with only the holders. Its devices have IDs such as "cuda:0"."""
     places = None if device is None else places_of(device, with_tiles=True)
     found = scan(places, Machine() if places == (HOST,) else read_allocators_only(detailed=True))
     found = cleaned(found)  # `globals()` can give a variable any name

@@ -1,6 +1,6 @@
-"""Gathers the facts of the kernel's last GPU error, once, for its note and for the doctor.
+"""Examines this process's last GPU error once, for the note under it and for the doctor.
 
-Every snapshot asks, and few find an error, so the wordings and the doctor load on first use.
+Every snapshot checks for an error and few find one, so the parsers and rules load on first use.
 """
 
 import sys
@@ -15,7 +15,7 @@ from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Machine
 from devexplorer.model.systems import SLOW_START_SECONDS
 from devexplorer.model.training import LAUNCHERS
-from devexplorer.query.kernel.memory.failure import progress_of, with_kernel_facts
+from devexplorer.query.kernel.memory.failure import progress_of, with_holders
 from devexplorer.query.kernel.namespace import failed_calls
 from devexplorer.query.kernel.state import read_kernel
 from devexplorer.query.kernel.strays import find_strays
@@ -23,6 +23,7 @@ from devexplorer.query.machine.reader import read_machine, reread
 
 DOCTOR_WAIT_SECONDS = 2.0 + SLOW_START_SECONDS
 _OF_A_FORK = ("bad fork", "not initialized")
+_IN_PROCESS = ("launcher", "bad fork", "shared memory")
 
 
 class Failure(NamedTuple):
@@ -32,17 +33,17 @@ class Failure(NamedTuple):
     memory: MemoryFailure | None = None
 
 
-# The last error that was examined, and what was found. Holding the error would hold its tensors.
+# The result for the last error that was examined, by ID: a reference would keep its tensors alive.
 _examined: dict[tuple[int, int], Failure] = {}
 
 
 def gpu_errors(error: BaseException, cell: int | None = None) -> tuple[GpuError, ...]:
-    """What the text of an error and of its causes shows."""
+    """The GPU errors in the text of an exception and of its causes."""
     from devexplorer.reports.errors import read_errors
 
     text = chained_text(error)
     errors = [replace(each, line=None, cell=cell) for each in read_errors(text)]
-    # A rank's error does not name the launcher that forked it. A rank may fork workers too.
+    # A rank's error does not name the launcher that forked it. A rank may also fork loader workers.
     callers = (call.tb_frame.f_code.co_qualname for call in failed_calls(error))
     if any(name in LAUNCHERS for name in callers) and "DataLoader worker" not in text:
         errors = [replace(e, symptom="launcher") if e.symptom in _OF_A_FORK else e for e in errors]
@@ -50,7 +51,7 @@ def gpu_errors(error: BaseException, cell: int | None = None) -> tuple[GpuError,
 
 
 def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine:
-    """The machine just after an error, with those of `errors` that have a finding."""
+    """The state of the machine just after an error, with those `errors` that have a finding."""
     from devexplorer.analysis.doctor import answer_errors
 
     _examined.clear()
@@ -74,24 +75,20 @@ def _with_the_machine(error: BaseException, errors: tuple[GpuError, ...]) -> Mac
     kernel = read_kernel(explicit=False, scan_budget=0)
     first = errors[0]
     if first.figures is None:
-        is_in_process = first.is_sticky or first.symptom in (
-            "launcher",
-            "bad fork",
-            "shared memory",
-        )
+        is_in_process = first.is_sticky or first.symptom in _IN_PROCESS
         machine = read_machine(kernel) if is_in_process else reread(kernel, DOCTOR_WAIT_SECONDS)
         return replace(machine, errors=errors)
     machine = read_machine(kernel)
     if (failure := failure_on(machine, first)) is None:
-        # A library that fails to start on a card with room has not run out of memory.
+        # If a library fails to start while the GPU has free memory, the cause is something else.
         return replace(machine, errors=() if first.figures.is_indirect else errors)
     places = next(d for d in machine.devices if d.id == failure.device).kernel_places()
-    failure = with_kernel_facts(replace(failure, cell=first.cell), error, places, kernel)
+    failure = with_holders(replace(failure, cell=first.cell), error, places, kernel)
     return replace(machine, errors=errors, memory_failure=failure)
 
 
 def last_failure() -> Failure:
-    """The kernel's last error, if it was a GPU's and nothing has shown that it is over."""
+    """This process's last error, if it was a GPU error and has not been resolved."""
     if not isinstance(error := vars(sys).get("last_value"), BaseException):
         return Failure()
     try:
@@ -106,7 +103,7 @@ def last_failure() -> Failure:
 
 
 def _have_moved(error: BaseException, errors: tuple[GpuError, ...]) -> bool:
-    """Whether the variables that were on the wrong device no longer are."""
+    """Whether the misplaced tensors have since been moved to the right device."""
     if not (errors and errors[0].strays) or errors[0].strays[0].function:
         return False
     return all(stray.function for stray in find_strays(error, errors[0].places))
@@ -118,7 +115,7 @@ def last_error_is_of_memory() -> bool:
 
 
 def forget_failure() -> None:
-    """From now on, the last error's finding no longer says how things stand."""
+    """Mark the last error as resolved, so that its finding is no longer reported."""
     _examined.clear()
     if isinstance(error := vars(sys).get("last_value"), BaseException):
         _examined[_key(error)] = Failure()

@@ -1,4 +1,4 @@
-"""Where an array lives."""
+"""`dx.locate()`: which device an array is on, and in what kind of memory."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -17,18 +17,18 @@ from devexplorer.render.text.columns import columns
 
 _MAX_NAMED = 5
 _WHY_MISSED = {
-    "plain tensor": ".to() and .cuda() miss a tensor that is a plain attribute: add it with"
-    " register_buffer, or make it an nn.Parameter.",
-    "plain container": ".to() and .cuda() miss what is in a plain list or dict: use nn.ModuleList,"
-    " nn.ModuleDict or nn.ParameterList.",
+    "plain tensor": "`.to()` and `.cuda()` do not move a tensor that is a plain attribute. Add it"
+    " with `register_buffer`, or make it an `nn.Parameter`.",
+    "plain container": "`.to()` and `.cuda()` do not move the contents of a plain list or dict. Use"
+    " `nn.ModuleList`, `nn.ModuleDict` or `nn.ParameterList`.",
 }
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Location:
-    """Where an array or address is. For a container, `parts` has a location for each array.
+    """The location of an array or address. For a container, `parts` has one for each array.
 
-    What its parts disagree on is None, and `kind` is then "mixed" if they differ in that.
+    A field on which the parts differ is None, except `kind`, which is then "mixed".
     """
 
     path: str
@@ -47,7 +47,7 @@ class Location:
 
     @property
     def groups(self) -> dict[str, tuple["Location", ...]]:
-        """The arrays by device: first where a model's registered ones are, or else where most are.
+        """The arrays by device. The device with most of the parameters or arrays comes first.
 
         >>> import numpy
         >>> list(dx.locate([numpy.zeros(4), numpy.ones(4)]).groups)
@@ -72,24 +72,16 @@ class Location:
     def __repr__(self) -> str:
         if not self.parts:
             return printable(self._sentence())
-        rows = [
-            (
-                _where(parts[0]),
-                ", ".join(sorted({p.kind for p in parts})),
-                len(parts),
-                size(_bytes(parts)),
-            )
-            for parts in self.groups.values()
-        ]
-        lines = [
-            f"Odd one out: {part.path} is on {_where(part)}." for part in self.odd[:_MAX_NAMED]
-        ]
+        rows = [(_where(p[0]), _kinds(p), len(p), size(_bytes(p))) for p in self.groups.values()]
+        main = rows[0][0]
+        lines = [f"{p.path} is on {_where(p)}, not on {main}." for p in self.odd[:_MAX_NAMED]]
         if len(self.odd) > _MAX_NAMED:
             lines.append(f"... and {len(self.odd) - _MAX_NAMED} more.")
         kinds = {part._registration for part in self.odd}
         lines += [why for kind, why in _WHY_MISSED.items() if kind in kinds]
         table = columns(("Where", "Memory", "Arrays", "Size"), rows)
-        return "\n".join([table, *map(printable, (*lines, *self._notes))])
+        lines = lines or [f"All arrays in {self.path} are on {main}."]
+        return "\n".join([*map(printable, (*lines, *self._notes)), table])
 
     def _sentence(self) -> str:
         amount = "" if self.size_bytes is None else f"{size(self.size_bytes)} of "
@@ -105,6 +97,10 @@ def _bytes(parts: "list[Location] | tuple[Location, ...]") -> int:
     return sum(part.size_bytes or 0 for part in parts)
 
 
+def _kinds(parts: tuple[Location, ...]) -> str:
+    return ", ".join(sorted({part.kind for part in parts}))
+
+
 def _weight(parts: list[Location]) -> tuple[int, int, int]:
     return sum(part._registration == "registered" for part in parts), len(parts), _bytes(parts)
 
@@ -114,9 +110,10 @@ def _where(part: Location) -> str:
 
 
 def locate(obj: object) -> Location:
-    """Where an array or address lives: device, pinned, managed or pageable memory, and which GPU.
+    """Return the device of an array or address, and its kind of memory.
 
-    Given a model or a container, it groups the arrays by device and points out the odd ones.
+    The kind is device, pinned, managed or pageable. For a model or a container, the result groups
+    the arrays by device and lists those that are on a different device from the rest.
 
     >>> import numpy
     >>> dx.locate(numpy.zeros(4)).kind
@@ -127,16 +124,14 @@ def locate(obj: object) -> Location:
 
 
 def locate_as(obj: object, name: str) -> Location:
-    """`locate`, for an object whose name in messages is given."""
+    """Like `locate`, with the name to use for the object in messages."""
     name = code_without_secrets(name)
     locations, unavailable = find_locations(obj, name)
     notes = tuple(map(unreadable, unavailable))
     if not locations:
-        advice = notes or ["Give an array, an address, or a model or container that holds arrays."]
-        raise DevExplorerError(
-            f"Found no array in this {type(obj).__name__}, or none that still has memory."
-            f" {' '.join(advice)}"
-        )
+        advice = notes or ["Pass an array, an address, or a model or container with arrays in it."]
+        problem = f"This {type(obj).__name__} contains no array that has memory."
+        raise DevExplorerError(" ".join([problem, *advice]))
     devices = devices_at(location.place for location in locations)
     parts = tuple(_location(location, devices.get(location.place)) for location in locations)
     if len(parts) == 1 and parts[0].path == name:
@@ -147,16 +142,8 @@ def locate_as(obj: object, name: str) -> Location:
         return values.pop() if len(values) == 1 else None
 
     device, ordinal, uuid = map(common, ("device", "ordinal", "uuid"))
-    return Location(
-        name,
-        common("kind") or "mixed",
-        device,
-        ordinal,
-        uuid,
-        _bytes(parts),
-        parts=parts,
-        _notes=notes,
-    )
+    kind = common("kind") or "mixed"
+    return Location(name, kind, device, ordinal, uuid, _bytes(parts), parts=parts, _notes=notes)
 
 
 def _location(location: MemoryLocation, device: Device | None) -> Location:

@@ -22,10 +22,10 @@ _HIDDEN_BYTES = 256 * 2**20  # less would not change the answer
 
 @dataclass(frozen=True, slots=True, repr=False)
 class MaxBatch:
-    """The largest batch that ran, its peak, and the line through the peaks.
+    """The largest batch size that fit, its peak memory, and a linear estimate of memory use.
 
     >>> dx.MaxBatch(40, 2**31, 2**29, 22 * 2**30)
-    A batch of 40 fits, with a peak of 22.0 GiB: about 2.0 GiB fixed, and 512 MiB for each sample.
+    The largest batch that fits is 40. It peaks at 22.0 GiB (2.0 GiB + 512 MiB per sample).
     """
 
     batch_size: int
@@ -35,34 +35,34 @@ class MaxBatch:
 
     def __repr__(self) -> str:
         return (
-            f"A batch of {self.batch_size:,} fits, with a peak of {size(self.peak_bytes)}: about"
-            f" {size(self.fixed_bytes)} fixed, and {size(self.bytes_per_sample)} for each sample."
+            f"The largest batch that fits is {self.batch_size:,}. It peaks at"
+            f" {size(self.peak_bytes)} ({size(self.fixed_bytes)} +"
+            f" {size(self.bytes_per_sample)} per sample)."
         )
 
 
 def max_batch(step: Callable[[int], object]) -> MaxBatch:
-    """The largest `n`, to within 8%, for which `step(n)` fits beside all that is on the GPU now.
+    """Find the largest `n` for which `step(n)` fits in the free GPU memory, to within 8%.
 
-    This runs your code, about ten times, with all its effects: a training step updates the weights.
-    Some runs fill the card, or run out of memory on purpose. It resets the peak counters, and
-    empties the caches.
+    This runs your code about ten times, with all its side effects: a training step updates the
+    weights. Some runs fill the GPU or run out of memory on purpose. It also resets the peak memory
+    statistics and empties the caches.
 
     >>> def step(n):  # doctest: +SKIP
     ...     model(torch.randn(n, 3, 224, 224, device="cuda")).sum().backward()
     >>> batch_size = dx.max_batch(step).batch_size  # doctest: +SKIP
-    >>> dx.max_batch(32)
+    >>> dx.max_batch(32)  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    devexplorer.model.errors.DevExplorerError: Give a function of the batch size, not this int.
+    devexplorer.model.errors.DevExplorerError: step must be a function, not int. ...
     """
     if not callable(step):
-        raise DevExplorerError(
-            f"Give a function of the batch size, not this {type(step).__name__}."
-        )
+        problem = f"step must be a function, not {type(step).__name__}."
+        raise DevExplorerError(f"{problem} Pass a function that takes the batch size.")
     if not _read().devices:
-        raise DevExplorerError("There is no GPU to fit a batch on. %gpu doctor says why.")
-    print("Running your step at several batch sizes, with all its effects, such as on weights.")
+        raise DevExplorerError("No GPU was found. Run %gpu doctor to see why.")
+    print("Running your step at several batch sizes. A training step will update the weights.")
     if (hidden := release(None, dry_run=True).reference_bytes) > _HIDDEN_BYTES:
-        print(f"Old outputs and tracebacks hold {size(hidden)}. After %gpu free, more would fit.")
+        print(f"Old outputs and tracebacks hold {size(hidden)}. Run %gpu free to fit more.")
     try:
         with progress_bar("Finding the largest batch") as report:
             return MaxBatch(*BatchSearch(_Runner(step, report).run).answer())
@@ -84,7 +84,7 @@ class _Runner:
             _act("reset_peak_stats")
             befores.append(_read())
             if failed := self._call(batch):
-                gc.collect()  # its frames may be in a cycle
+                gc.collect()  # the error's frames may be in a reference cycle
                 return failed
         after = _read()
         return _spilled(befores[0], after) or _trial(befores[-1], after)
@@ -96,7 +96,7 @@ class _Runner:
         except Exception as error:
             figures = memory_figures(chained_text(error))
             if figures is None or (figures.is_indirect and self._runs == 1):
-                error.add_note(f"dx.max_batch was running step({batch}).")
+                error.add_note(f"This error was raised by step({batch}), called from dx.max_batch.")
                 raise
             return Failed(figures.limit_bytes)
         return None
@@ -111,12 +111,12 @@ def _read() -> Machine:
 
 
 def _spilled(before: Machine, after: Machine) -> Failed | None:
-    """If a pool grew by more than was free: Windows and WSL give the host's RAM, not an error."""
+    """Fail a run that used more than was free: Windows and WSL spill to CPU RAM, with no error."""
     free = {device.id: device.telemetry.memory_free_bytes for device in before.devices}
     had = {(pool.device, pool.framework): pool.reserved_bytes for pool in before.allocators}
     for pool in after.allocators:
-        if (room := free.get(pool.device)) is not None:
-            limit = had.get((pool.device, pool.framework), 0) + room
+        if (available := free.get(pool.device)) is not None:
+            limit = had.get((pool.device, pool.framework), 0) + available
             if pool.reserved_bytes > limit:
                 return Failed(limit, has_spilled=True)
     return None
@@ -128,20 +128,20 @@ def _turnovers(machine: Machine) -> dict[tuple[str, str], int]:
 
 
 def _trial(before: Machine, after: Machine) -> Trial:
-    """The figures of the pool that the step used and that is nearest to full."""
+    """Measure the fullest of the pools that the step used."""
     old, new = _turnovers(before), _turnovers(after)
     free = {device.id: device.telemetry.memory_free_bytes or 0 for device in after.devices}
     trials = []
     for pool in after.allocators:
         key, capacity = (pool.device, pool.framework), pool.reserved_bytes + free[pool.device]
-        # A pool without a counter has kept all that it has had since it was emptied.
+        # Without a peak counter, use the reserved bytes, which only grow after `empty_cache`.
         peak = pool.reserved_bytes if pool.peak_bytes is None else pool.peak_bytes
         if peak:
             turnover = new.get(key, 0) - old.get(key, 0)
             trials.append(Trial(peak, turnover, min(capacity, pool.limit_bytes or capacity)))
     if not trials:
         raise DevExplorerError(
-            "GPU memory does not grow with n: the step used none, in any allocator that is known."
-            " Make sure that step(n) puts a batch of n on the GPU."
+            "GPU memory does not grow with n: the step allocated nothing in any known framework."
+            " Make sure that step(n) puts n samples on the GPU."
         )
     return max(trials, key=lambda trial: (trial.turnover > 0, trial.peak / (trial.capacity or 1)))

@@ -1,4 +1,4 @@
-"""Giving memory back."""
+"""`dx.release()`: frees the memory of old outputs, tracebacks and caches."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,11 @@ from devexplorer.api.devices import place_of
 from devexplorer.api.last_error import forget_failure, last_error_is_of_memory
 from devexplorer.model.identity import HOST
 from devexplorer.model.secrets import without_secrets
-from devexplorer.model.text import printable
+from devexplorer.model.text import printable_lines
 from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.models import KeptModel
 from devexplorer.query.kernel.memory.release import release as drop_hidden
+from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.render.formatting import unreadable
 
 _MAX_NAMED = 9
@@ -21,10 +22,10 @@ _EXPECTED_ERROR, _LEAST_BYTES = 0.02, 2**20
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Released:
-    """What `release` freed or, in a dry run, expects to free. `kept` names the models it kept.
+    """What `release` freed, or would free in a dry run. `kept` names the models that it saved.
 
     >>> dx.release(dry_run=True)
-    Would free 0 B of hidden references and 0 B of cache.
+    No memory would be freed.
     """
 
     reference_bytes: int
@@ -36,23 +37,25 @@ class Released:
 
     def __repr__(self) -> str:
         names = some(self.dropped, _MAX_NAMED)
-        lines = [
-            (
-                f"{'Would free' if self.dry_run else 'Freed'} {size(self.reference_bytes)} of "
-                f"hidden references and {size(self.cache_bytes)} of cache."
-            ),
-            f"{'Would drop' if self.dry_run else 'Dropped'}: {names}." if names else "",
-            *self.notes,
-        ]
-        return "\n".join(printable(row) for line in lines if line for row in line.split("\n"))
+        cleared = f"{'Would clear' if self.dry_run else 'Cleared'}: {names}." if names else ""
+        lines = filter(None, [self._summary(), cleared, *self.notes])
+        return printable_lines("\n".join(lines))
+
+    def _summary(self) -> str:
+        sizes = {"old outputs and tracebacks": self.reference_bytes, "the cache": self.cache_bytes}
+        parts = [f"{size(freed)} from {source}" for source, freed in sizes.items() if freed]
+        if not parts:
+            return f"No memory {'would be' if self.dry_run else 'was'} freed."
+        total = f"{size(sum(sizes.values()))}: " if len(parts) > 1 else ""
+        return f"{'Would free' if self.dry_run else 'Freed'} {total}{' and '.join(parts)}."
 
 
 def release(device: object = None, *, dry_run: bool = False, keep_models: bool = True) -> Released:
-    """Drop the outputs and tracebacks that hold GPU memory, collect, and empty the caches.
+    """Free the GPU memory that old outputs, tracebacks and the frameworks' caches hold.
 
-    `device` narrows it to one GPU, or with "cpu" turns it to host arrays. Your own variables are
-    never touched: the result says what they keep. A model that only an output or a traceback holds
-    gets a new variable and stays, unless `keep_models` is false. A dry run only predicts.
+    `device` selects one GPU, or CPU memory with "cpu". Your own variables are never changed: the
+    result says how much they hold. A model that only an output or a traceback holds is saved in a
+    new variable, unless `keep_models` is false. With `dry_run`, nothing changes.
 
     >>> dx.release(dry_run=True).reference_bytes
     0
@@ -63,26 +66,24 @@ def release(device: object = None, *, dry_run: bool = False, keep_models: bool =
     if ran_out and not dry_run:
         forget_failure()
     notes = _kept_models(freed.kept, place, dry_run=dry_run)
-    if freed.ends_debugging:
-        notes.append(f"%debug for the last error {'would be' if dry_run else 'is'} gone.")
+    if LAST_ERROR in freed.dropped:
+        notes.append(f"`%debug` {'could' if dry_run else 'can'} no longer open the last error.")
     if dry_run and freed.unnamed_bytes:
-        notes.append(
-            f"Another {size(freed.unnamed_bytes)} has no name, and is freed too if it is garbage."
-        )
+        held = size(freed.unnamed_bytes)
+        notes.append(f"Another {held} belongs to no variable. Garbage collection may free it.")
     if freed.handled_bytes:
+        held = size(freed.handled_bytes)
+        notes.append(f"The error being handled holds {held}. Free it after the `except` block.")
+    missed = freed.predicted_bytes - freed.reference_bytes
+    if missed > max(freed.predicted_bytes * _EXPECTED_ERROR, _LEAST_BYTES):
         notes.append(
-            f"The error being handled holds {size(freed.handled_bytes)}: call this after the"
-            " `except` block."
-        )
-    kept = freed.predicted_bytes - freed.reference_bytes
-    if kept > max(freed.predicted_bytes * _EXPECTED_ERROR, _LEAST_BYTES):
-        notes.append(
-            f"Another {size(kept)} did not come back: a running thread or C code holds it too"
-            + (", or it was never resident." if place == HOST else ".")
+            f"Another {size(missed)} could not be freed: a running thread or C code also holds it"
+            + (", or it was never in RAM." if place == HOST else ".")
         )
     # After an error the user will try again, and still needs the model.
-    notes += what_remains(*freed.remains, may_delete=not (freed.ends_debugging or freed.kept))
-    notes += dict.fromkeys(map(unreadable, freed.unavailable))  # each device has the same
+    may_delete = not (LAST_ERROR in freed.dropped or freed.kept)
+    notes += what_remains(freed.remaining, *freed.advice, may_delete=may_delete)
+    notes += dict.fromkeys(map(unreadable, freed.unavailable))  # the same for each device
     if freed.problem:
         notes.append(freed.problem)
     names = tuple(dict.fromkeys(model.variable for model in freed.kept))
@@ -102,11 +103,11 @@ def _kept_models(models: tuple[KeptModel, ...], place: str | None, *, dry_run: b
     ]
     if rest := models[_MAX_NAMED:]:
         held = size(sum(model.bytes for model in rest))
-        notes.append(f"`{rest[0].variable}` has {len(rest):,} more ({held}).")
+        notes.append(f"`{rest[0].variable}` has {len(rest):,} more models ({held}).")
     everything = as_cell([free_magic(is_host=place == HOST, with_models=True)])
     them = "it" if len(models) == 1 else "them"
     if dry_run:
-        return [*notes, f"{everything} would drop {them} too."]
+        return [*notes, f"`{everything}` would delete {them} too."]
     names = ", ".join(dict.fromkeys(model.variable for model in models))
-    edit = Edit(f"If you do not need {them}:", f"del {names}\n{everything}")
+    edit = Edit(f"If you do not need {them}, run:", f"del {names}\n{everything}")
     return [*notes[:-1], with_steps(notes[-1], [edit])]

@@ -1,4 +1,4 @@
-"""The commands of `%gpu` about this kernel's memory."""
+"""The `%gpu` commands for this process's memory: `who`, `free` and `where`."""
 
 from typing import Any
 
@@ -18,10 +18,11 @@ def _who(_shell: Any, device: str | None = None) -> None:
     from devexplorer.render.formatting import all_unreadable
     from devexplorer.render.html import memory, templating
     from devexplorer.render.text import machine as text
+    from devexplorer.render.views.allocators import largest_holder
 
     found = read_holders(device)
-    nothing = f"No arrays were found on {device or 'any GPU. For the host, run %gpu who cpu'}."
-    lines = [*all_unreadable(found, ARRAYS, GRAPHS), *([] if found.holders else [nothing])]
+    nothing = f"No arrays were found on {device or 'any GPU. For CPU memory, run %gpu who cpu'}."
+    lines = [largest_holder(found) or nothing, *all_unreadable(found, ARRAYS, GRAPHS)]
     plain = [*map(printable, lines), *([text.holders(found)] if found.holders else [])]
     markup = templating.standalone(memory.holders(found, nothing))
     publish_display_data({"text/plain": "\n".join(plain), "text/html": markup})
@@ -35,32 +36,30 @@ def _where(shell: Any, expression: str) -> None:
     from devexplorer.api.locate import locate_as
 
     if not expression:
-        raise MagicUsageError("Name an array or a model")
+        raise MagicUsageError("Name the array or model to locate")
     try:
         obj = shell.ev(expression)
     except Exception as error:  # noqa: BLE001 (the user's own expression)
         shown = code_without_secrets(expression)
-        raise UsageError(f"Cannot evaluate {shown} ({describe_error(error)}).") from None
+        raise UsageError(f"Could not evaluate {shown} ({describe_error(error)}).") from None
     print(locate_as(obj, expression))
 
 
 _DEVICE = Option(
-    "device", "one GPU, such as cuda:0, or cpu for the host; all GPUs by default", "DEVICE", "?"
+    "device", "one GPU, such as cuda:0, or cpu for CPU memory (default: all GPUs)", "DEVICE", "?"
 )
 COMMANDS = {
-    "who": Command("name what holds memory; cpu for the host's", _who, _DEVICE),
+    "who": Command("show which variables hold GPU memory", _who, _DEVICE),
     "free": Command(
-        "free old outputs, tracebacks and caches",
+        "free the memory of old outputs, tracebacks and caches",
         _free,
         _DEVICE,
-        Option("--dry-run", "say what would be freed, and change nothing", short="-n"),
-        Option("--all", "also drop a model that only an output or a traceback holds"),
+        Option("--dry-run", "show what would be freed, without freeing it", short="-n"),
+        Option("--all", "also delete models that only an old output or traceback holds"),
     ),
     "where": Command(
-        "say where an array, or a model's arrays, live",
+        "show which device an array or a model is on",
         _where,
-        Option(
-            "expression", "Python code for an array, a model or a container", "EXPRESSION", VERBATIM
-        ),
+        Option("expression", "an array, a model or a container", "EXPRESSION", VERBATIM),
     ),
 }

@@ -1,22 +1,16 @@
-"""What the kernel's own memory is made of. Part of the snapshot format, like `records`."""
+"""The records of this process's own memory. They are part of the snapshot format."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from devexplorer.model.fields import (
-    DeviceId,
-    Keyword,
-    Mark,
-    Prose,
-    Text,
-)
+from devexplorer.model.fields import DeviceId, Keyword, Mark, Prose, Text
 
-RootKind = Literal["variable", "output", "traceback", "other"]
-HIDDEN_ROOTS = ("output", "traceback")
+OwnerKind = Literal["variable", "output", "traceback", "other"]
+HIDDEN_KINDS = ("output", "traceback")
 Role = Literal[
     "parameter", "gradient", "buffer", "optimizer state", "kv cache", "activation", "other"
 ]
-# A storage that could have several, such as a weight that a graph saved, has the first.
+# A storage with several roles, such as a weight that a graph saved, gets the first in this order.
 ROLES: tuple[Role, ...] = get_args(Role)
 WEIGHT_ROLES: tuple[Role, ...] = ("parameter", "buffer")
 MODEL_ROLES: tuple[Role, ...] = (*WEIGHT_ROLES, "gradient", "optimizer state")
@@ -35,13 +29,14 @@ class Allocator:
     fragmented_bytes: int | None = None
     limit_bytes: int | None = None
     expandable: Annotated[bool | None, Mark.NO_COLUMN] = None
-    peak_bytes: Annotated[int | None, Mark.NO_COLUMN] = (
-        None  # the framework's own counter of allocated bytes
-    )
+    peak_bytes: Annotated[int | None, Mark.NO_COLUMN] = None  # of `allocated_bytes`
 
     @property
     def cached_bytes(self) -> int:
         return max(self.reserved_bytes - self.allocated_bytes, 0)
+
+    def has(self, part: "Segment | AllocatorStat") -> bool:
+        return (part.device, part.framework) == (self.device, self.framework)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +55,7 @@ class AllocatorStat:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """One allocation from the driver. `runs` are its stretches in bytes, negative if cached."""
+    """One allocation from the driver. `runs` are the sizes of its blocks, negative if cached."""
 
     device: DeviceId
     framework: Keyword
@@ -80,14 +75,15 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """One storage, or all that one graph saved, and the best way to reach it.
+    """One storage, or everything that one autograd graph saved, with the best path to it.
 
-    `hidden` means that only hidden roots do.
+    `root` is the kind of owner that the path starts at. `hidden` means that only old outputs and
+    tracebacks hold the memory.
     """
 
     device: DeviceId
     path: Prose
-    root: RootKind
+    root: OwnerKind
     variable: Text
     bytes: int
     framework: Text
@@ -105,7 +101,7 @@ class Share:
 
     device: DeviceId
     variable: Text
-    root: RootKind
+    root: OwnerKind
     alone_bytes: int = 0
     shared_bytes: int = 0
     storages: int = 0

@@ -1,4 +1,4 @@
-"""What we know of each training library: where it keeps its settings, and how to change them."""
+"""For each training library: where it stores its settings, and the code that changes them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,21 +39,21 @@ class Library(NamedTuple):
     framework: str
     modules: tuple[str, ...]
     trainer: str | None = None  # a pattern for the full name of its trainer's class
-    # For each setting of `Trainer`, the attributes that lead to it from the trainer.
+    # For each setting of `Trainer`, its attribute path from the library's trainer.
     settings: Mapping[str, str] = {}
     evaluation_function: str | None = None
-    gathered_local: str | None = None  # of that function
+    gathered_local: str | None = None  # the local of that function that collects predictions
     edits: Mapping[Change, str] = {}
 
 
-# The edits for a loop of the user's own, and wherever a library has no argument for the change.
+# The edits for a plain training loop, and for a library that has no argument for the change.
 PLAIN_EDITS: Mapping[Change, str] = {
     "lean optimizer": "torch.optim.Adafactor({model}.parameters())",
     "checkpointing": "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
 }
 # The functions of accelerate and Lightning that fork a notebook, whatever the start method is.
 LAUNCHERS = ("notebook_launcher", "_MultiProcessingLauncher.launch")
-# For a model of transformers' outside its Trainer.
+# Turns on checkpointing for a transformers model that is trained without a Trainer.
 CHECKPOINTING_METHOD = "gradient_checkpointing_enable"
 
 LIBRARIES = {
@@ -99,6 +99,6 @@ LIBRARIES = {
 
 
 def edit_for(change: Change, trainer: Trainer | None) -> str:
-    """The code to type for a change, in the terms of the library in use; or else nothing."""
+    """The code for a change, in the terms of the library in use, or "" if there is none."""
     library = LIBRARIES.get(trainer.library) if trainer else None
     return {**PLAIN_EDITS, **(library.edits if library else {})}.get(change, "")

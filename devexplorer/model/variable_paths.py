@@ -1,11 +1,11 @@
-"""Tells which of the paths to variables a fix may quote as code."""
+"""Checks and formats the paths to variables, such as `runs[0].model`, for use in a fix."""
 
 import ast
 import re
 from keyword import iskeyword
 from unicodedata import is_normalized
 
-# What the way to a variable is made of, as in `list(seen.values())[0].outs[-1]`.
+# The syntax that a path may contain, as in `list(seen.values())[0].outs[-1]`.
 _STEPS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 _PATH_PARTS = (
     *(*_STEPS, ast.Slice, ast.Constant, ast.Tuple, ast.Load),
@@ -15,12 +15,17 @@ _PATH_CALLS = ("globals", "list", "getattr", "values")
 
 
 def is_name(text: str) -> bool:
-    """Whether it can be typed as a variable or an attribute."""
+    """Whether the text is a valid name for a variable or an attribute."""
     return text.isidentifier() and not iskeyword(text)
 
 
+def as_name(holder: str) -> str:
+    """A variable's name in backticks. A description, such as "the last error", stays as it is."""
+    return holder if " " in holder else f"`{holder}`"
+
+
 def as_typed(path: str, variable: str) -> str:
-    """The path from this variable, whose name may be any text if `globals()` made it."""
+    """The path as valid code. A variable created through `globals()` may have any name."""
     # Python normalizes a name that is typed, so a micro sign would become a Greek mu.
     if is_name(variable) and variable.isprintable() and is_normalized("NFKC", variable):
         return path
@@ -29,7 +34,7 @@ def as_typed(path: str, variable: str) -> str:
 
 
 def is_path(text: str) -> bool:
-    """Whether it only leads to a variable. One from a file may be any text, and must not run."""
+    """Whether the text is only a path. Text from a file may be any code, and must not run."""
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -45,5 +50,5 @@ def is_path(text: str) -> bool:
 
 
 def ends_in_a_call(path: str) -> bool:
-    """Then it is no use assigning to it: `list(x.values())[0]` is a copy's item."""
+    """Assigning to such a path has no effect: `list(x.values())[0]` is an item of a copy."""
     return re.search(r"\)(\[\d+\])?$", path) is not None

@@ -24,7 +24,7 @@ def _on_the_small_card(machine, error):
         free_bytes=TOTAL - sum(pool.reserved_bytes for pool in failure.pools),
         pools=tuple(replace(pool, limit_bytes=None) for pool in failure.pools),
         others_bytes=0,
-        neighbour=None,
+        other_process=None,
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 import devexplorer as dx
-from devexplorer.model.failure import Group, Keeper, Pin, Step
+from devexplorer.model.failure import Group, ResultOwner, SegmentOwner, Step
 from devexplorer.model.gpu_errors import GpuError, Stray
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Context, Device, Host, Machine
@@ -19,7 +19,7 @@ from tests.unit.test_out_of_memory import GIB, GRAPHS, RESULTS, ROOMY, machine
 HOSTS = (Host("h", cuda_version="11.4"),)
 FIRST, SECOND = (Device(name, f"GPU{n}", ordinal=n) for n, name in enumerate("ab"))
 RADEON = {"vendor": AMD, "backend": "rocm"}
-STALE = replace(GRAPHS, form="array", arrays=1, passes=1, use="stale")
+STALE = replace(GRAPHS, form="array", arrays=1, iterations=1, use="stale")
 
 
 def failed(symptom, **details):
@@ -54,23 +54,32 @@ CASES = {
     "device-mismatch": lambda text: failed(
         "device mismatch", strays=(Stray(text, "cpu", "cuda:0", "layer", 1),)
     ),
-    "oom-leak of a list": lambda text: machine(2, 1, 78, keepers=(replace(RESULTS, path=text),)),
+    "oom-leak of a list": lambda text: machine(
+        2, 1, 78, result_owners=(replace(RESULTS, path=text),)
+    ),
     "oom-leak of an odd name": lambda text: machine(
-        2, 1, 78, keepers=(replace(RESULTS, variable=text, path=text),)
+        2, 1, 78, result_owners=(replace(RESULTS, variable=text, path=text),)
     ),
     "oom-leak of a reference": lambda text: machine(
-        2, 1, 78, keepers=(RESULTS, Keeper("x", text, "other", "torch", GIB, GIB, 1, True))
+        2,
+        1,
+        78,
+        result_owners=(RESULTS, ResultOwner("x", text, "other", "torch", GIB, GIB, 1, True)),
     ),
-    "oom-leak of graphs": lambda text: machine(2, 1, 78, keepers=(replace(GRAPHS, path=text),)),
+    "oom-leak of graphs": lambda text: machine(
+        2, 1, 78, result_owners=(replace(GRAPHS, path=text),)
+    ),
     "oom-leak of a stale graph": lambda text: machine(
-        2, 1, 78, keepers=(replace(STALE, variable=text, path=text),)
+        2, 1, 78, result_owners=(replace(STALE, variable=text, path=text),)
     ),
     "oom-leak of a variable": lambda text: machine(
         2, 1, 78, groups=(Group((text,), 70 * GIB, "other", (text,)),)
     ),
-    "oom-fragmented": lambda text: machine(2, 1, 70, cached=8, pins=(Pin(text, GIB, 8 * GIB),)),
+    "oom-fragmented": lambda text: machine(
+        2, 1, 70, cached=8, segment_owners=(SegmentOwner(text, GIB, 8 * GIB),)
+    ),
     "oom-leak of a module's graphs": lambda text: machine(
-        2, 1, 78, keepers=(replace(GRAPHS, path=text, expression=text),)
+        2, 1, 78, result_owners=(replace(GRAPHS, path=text, expression=text),)
     ),
     "oom-too-large": lambda text: machine(
         2,
@@ -103,5 +112,5 @@ def test_its_text_stays_text(case, text, tmp_path):
     "path", ["a.b[-1]['c', 2]", "list(seen.values())[0].outs", "getattr(model, '0').outs"]
 )
 def test_a_way_to_a_variable_stays_code(path):
-    state = machine(2, 1, 78, keepers=(replace(GRAPHS, path=path),))
+    state = machine(2, 1, 78, result_owners=(replace(GRAPHS, path=path),))
     assert f"\n[t.detach_() for t in {path} " in dx.doctor(dx.Snapshot(state))[0].fix

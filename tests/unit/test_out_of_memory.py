@@ -8,10 +8,10 @@ import devexplorer as dx
 from devexplorer.model.failure import (
     ErrorFigures,
     Group,
-    Keeper,
     MemoryFailure,
-    Neighbour,
-    Pin,
+    OtherProcess,
+    ResultOwner,
+    SegmentOwner,
     Step,
 )
 from devexplorer.model.memory import Allocator, LiveArrays, RoleTotal
@@ -109,16 +109,16 @@ def machine(request, free, allocated, cached=0, framework="torch", rivals=(), **
 
 
 def neighbour(size, **more):
-    other = Neighbour(651, size * GIB, **{"is_own_user": True} | more)
-    return {"others_bytes": size * GIB, "neighbour": other}
+    other = OtherProcess(651, size * GIB, **{"is_own_user": True} | more)
+    return {"others_bytes": size * GIB, "other_process": other}
 
 
 def forward(share, activations):
     return {"step": Step("forward", share), "roles": {"activation": activations}}
 
 
-RESULTS = Keeper("outs", "outs", "arrays", "torch", 70 * GIB, arrays=70, use="collected")
-GRAPHS = replace(RESULTS, keeps_graph=True, graph_bytes=RESULTS.bytes, passes=40)
+RESULTS = ResultOwner("outs", "outs", "arrays", "torch", 70 * GIB, arrays=70, use="collected")
+GRAPHS = replace(RESULTS, keeps_graph=True, graph_bytes=RESULTS.bytes, iterations=40)
 OPTIMIZING = {"parameter": 20, "gradient": 20, "optimizer state": 38}
 ROOMY = {"parameter": 17, "gradient": 17, "optimizer state": 34}
 HUGGING_FACE = Trainer("transformers", batch_size=12, eval_batch_size=16, accumulation_steps=2)
@@ -217,7 +217,7 @@ CASES = {
     ),
     **{
         f"graphs in {form}, {views}": (
-            machine(1, 0.5, 78, keepers=(replace(GRAPHS, form=form, has_views=bool(views)),)),
+            machine(1, 0.5, 78, result_owners=(replace(GRAPHS, form=form, has_views=bool(views)),)),
             "oom-leak",
             "t.detach()" if views else ".detach_()",
         )
@@ -225,7 +225,9 @@ CASES = {
         for views in ("", "which are views")
     },
     "a running sum": (
-        machine(1, 0.5, 78, keepers=(replace(GRAPHS, form="array", arrays=1, use="updated"),)),
+        machine(
+            1, 0.5, 78, result_owners=(replace(GRAPHS, form="array", arrays=1, use="updated"),)
+        ),
         "oom-leak",
         "\nouts.detach_();\n",
     ),
@@ -245,7 +247,7 @@ CASES = {
         "Ask lab",
     ),
     "cache and free together cover the request": (
-        machine(1.96, 1.08, 76, cached=1.83, pins=(Pin("pieces", GIB, GIB),)),
+        machine(1.96, 1.08, 76, cached=1.83, segment_owners=(SegmentOwner("pieces", GIB, GIB),)),
         "oom-fragmented",
         "move the tensors of `pieces` to the CPU",
     ),
@@ -280,12 +282,12 @@ CASES = {
         "TF_FORCE_GPU_ALLOW_GROWTH",
     ),
     "results that pile up": (
-        machine(1, 0.5, 78, keepers=(RESULTS,)),
+        machine(1, 0.5, 78, result_owners=(RESULTS,)),
         "oom-leak",
         "#     outs.clear()",
     ),
     "a data set that the code reads": (
-        machine(1, 0.5, 78, keepers=(replace(RESULTS, use="read"),)),
+        machine(1, 0.5, 78, result_owners=(replace(RESULTS, use="read"),)),
         "oom-too-large",
         "Divide",
     ),
@@ -322,7 +324,7 @@ def test_the_finding_and_its_fix_survive_a_file(case, tmp_path):
         (4, 70, {}, "out-of-memory"),
         (78, 1, {}, "out-of-memory"),
         (4, 1, {"rivals": [Allocator("g", "tensorflow", GIB, GIB, 0)]}, "out-of-memory"),
-        (4, 70, {"keepers": (RESULTS,)}, "oom-leak"),
+        (4, 70, {"result_owners": (RESULTS,)}, "oom-leak"),
     ],
 )
 def test_unread_free_memory_is_not_taken_for_zero(asked, held, facts, code, tmp_path):
@@ -349,7 +351,7 @@ def test_the_fixes_for_an_intel_gpu_do_not_use_cuda(version, expands):
         state = replace(state, devices=(card,), frameworks=(Framework("torch", version),))
         return dx.doctor(dx.Snapshot(state))[0].fix
 
-    moving = fix(machine(2, 1, 70, cached=8, pins=(Pin("pin", GIB, 8 * GIB),)))
+    moving = fix(machine(2, 1, 70, cached=8, segment_owners=(SegmentOwner("pin", GIB, 8 * GIB),)))
     lifting = fix(machine(4, 60, 9, limit=10 * GIB))
     assert "`pin`" in moving
     assert ("expandable_segments" in moving) == expands
@@ -366,5 +368,5 @@ def test_a_notebook_s_name_stays_a_comment_and_is_redacted(tmp_path):
 
 def test_a_variable_is_set_as_code_in_html_and_stays_text():
     keeper = replace(RESULTS, path="outs['<b>']")
-    markup = dx.doctor(dx.Snapshot(machine(1, 0.5, 78, keepers=(keeper,))))._repr_html_()
+    markup = dx.doctor(dx.Snapshot(machine(1, 0.5, 78, result_owners=(keeper,))))._repr_html_()
     assert '<span class="dx-code">outs[&#39;&lt;b&gt;&#39;]</span> holds' in markup

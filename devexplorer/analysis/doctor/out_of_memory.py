@@ -1,4 +1,4 @@
-"""The finding for an out-of-memory error, under its traceback and from the doctor alike."""
+"""The finding for an out-of-memory error, shown under its traceback and by the doctor."""
 
 from collections.abc import Iterator
 
@@ -31,7 +31,7 @@ _PHASES = {
     "generation": " during generation",
     None: "",
 }
-_LEAST_SHARE = 0.005  # of all the roles
+_LEAST_SHARE = 0.005  # of the memory in use; smaller roles are not listed
 
 
 def out_of_memory(machine: Machine) -> Iterator[Finding]:
@@ -54,29 +54,29 @@ def out_of_memory(machine: Machine) -> Iterator[Finding]:
 
 
 def _new_optimizer(failure: MemoryFailure) -> Fix:
-    """Whatever the cause, an optimizer whose first step failed raises a KeyError from then on."""
+    """An optimizer whose first step failed raises a KeyError in each later step."""
     if not failure.step.has_partial_state:
         return []
     thing = "Trainer" if failure.step.trainer else "optimizer"
-    text = f"The optimizer has only a part of its state and cannot go on, so make a new {thing}."
+    text = f"The failed step left the optimizer's state incomplete, so create a new {thing}."
     if (group := failure.state_group) is None:
         return [Edit(text)]
-    return [Edit(f"{text} This frees the old one, and keeps the model:", delete(group).code)]
+    return [Edit(f"{text} This frees the old one and keeps the model:", delete(group).code)]
 
 
 def _figures(budget: Budget) -> str:
     failure = budget.failure
     who = "The code" if failure.cell is None else f"Cell {failure.cell}"
-    asked = f"asked for {size(budget.request)}" if budget.request else "failed"
-    limit = f", under a limit of {size(budget.limit)}" if budget.limit else ""
+    action = f"tried to allocate {size(budget.request)}" if budget.request else "failed"
+    limit = f", with a memory limit of {size(budget.limit)}" if budget.limit else ""
     total = size(failure.total_bytes)
     if failure.free_bytes is None:
-        return f"{who} {asked}, on a card of {total}."
-    return f"{who} {asked}, with {size(budget.free)} of {total} free{limit}."
+        return f"{who} {action} on a GPU with {total} of memory."
+    return f"{who} {action} when {size(budget.free)} of {total} was free{limit}."
 
 
 def _roles(budget: Budget) -> str:
     roles = by_role(budget.failure.roles)
     least = roles.total() * _LEAST_SHARE
     parts = [f"{PLURALS[role]} {size(n)}" for role, n in roles.most_common() if n > least]
-    return f"In use: {', '.join(parts)}." if parts else ""
+    return f"Memory in use: {', '.join(parts)}." if parts else ""

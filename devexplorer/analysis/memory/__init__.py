@@ -1,1 +1,1 @@
-"""Where a device's memory is, and why it ran out."""
+"""Analyzes what uses a device's memory, and why the memory ran out."""

@@ -1,4 +1,4 @@
-"""Finds the largest batch that runs, in few runs: a line predicts it, and runs confirm it."""
+"""Finds the largest batch that fits in few runs: a linear fit predicts it, and runs confirm it."""
 
 import math
 from collections.abc import Callable
@@ -9,26 +9,26 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.units import size
 
 _CLOSE = 1.08  # the search ends once a batch at most this much larger has failed
-_AIM = 0.97  # of the line's prediction, since an allocator cannot use every byte
-_STRAIGHT = 0.2  # two slopes that differ by less are of one line
-# Memory does not depend on the batch if nothing has grown by this size, or if the peak has stayed
-# although this many times as much was allocated in all, as by a loop over the samples.
+_AIM = 0.97  # of the predicted size, since an allocator cannot use every byte
+_STRAIGHT = 0.2  # growth is linear once two slopes differ by less than this share
+# Memory does not depend on the batch if nothing has grown by this batch size, or if the peak stays
+# level while this many times the peak is allocated in total, as in a loop over the samples.
 _LARGEST_UNCHANGED, _MOST_TURNOVER = 256, 50
 
 
 class Trial(NamedTuple):
-    """One run. `turnover` is all that it allocated, freed or not; `capacity` what it could have."""
+    """One successful run. `turnover` counts every byte allocated, including those freed again."""
 
     peak: int
     turnover: int
-    capacity: int
+    capacity: int  # the most that the allocator could have used
 
 
 class Failed(NamedTuple):
-    """A run that was out of memory, with the allocator's limit if the error names one."""
+    """A run that ran out of memory, with the allocator's limit if the error gives one."""
 
     limit: int | None = None
-    has_spilled: bool = False  # into the host's RAM, so there was no error
+    has_spilled: bool = False  # into host memory, so no error was raised
 
 
 class Answer(NamedTuple):
@@ -49,16 +49,16 @@ class BatchSearch:
         self._limit, self._has_run, self._has_spilled = math.inf, False, False
 
     def answer(self) -> Answer:
-        # BatchNorm refuses a batch of 1. A first step also makes the optimizer's state.
+        # BatchNorm rejects a batch of 1. Run twice, since the first step creates optimizer state.
         if not self._fits(2, times=2):
             self._fits(1, times=2)
-        while self._fitted and not self._failed and not self._has_line():
+        while self._fitted and not self._failed and not self._is_linear():
             self._fits(2 * max(self._fitted))
         while self._fitted:
             best = max(self._fitted)
             if min(self._failed, default=math.inf) > max(best * _CLOSE, best + 1):
                 self._fits(self._next_size(best))
-            elif self._fits(best, times=2):  # the second has the cache that the first left
+            elif self._fits(best, times=2):  # the second run starts with a full cache
                 slope = self._slope()
                 peak = self._fitted[best].peak
                 return Answer(best, max(round(peak - slope * best), 0), round(slope), peak)
@@ -66,18 +66,16 @@ class BatchSearch:
                 self._fits(1, times=2)
         if self._has_run:
             raise DevExplorerError(
-                "The step ran at first, and now not even step(1) fits: it keeps memory from one"
-                " call to the next. %gpu who names what holds it."
+                "Your step leaks memory: it ran at first, but now even step(1) runs out of memory."
+                " Run %gpu who to see what holds the memory."
             )
         if self._has_spilled:
             raise DevExplorerError(
-                "Not even step(1) fits: it took more than was free, so it probably spilled into the"
-                " host's RAM. Use a smaller model or shorter inputs, or see with %gpu who what else"
-                " holds the card."
+                "Even step(1) does not fit: it used more memory than was free, and probably spilled"
+                " into CPU RAM. Use a smaller model or shorter inputs, or run %gpu who to see what"
+                " else holds GPU memory."
             )
-        raise DevExplorerError(
-            "Not even step(1) fits. Run it in a cell of its own: the note under its error says why."
-        )
+        raise DevExplorerError("Even step(1) does not fit. Run it in its own cell to see why.")
 
     def _fits(self, batch: int, times: int = 1) -> bool:
         outcome = self._run(batch, times)
@@ -93,7 +91,7 @@ class BatchSearch:
         return True
 
     def _check_growth(self, batch: int, earlier: dict[int, Trial]) -> None:
-        """The peak may stay level for a while, as long as the optimizer's step sets it."""
+        """Raise if memory does not grow. The optimizer step may keep the peak level at first."""
         now, previous = self._fitted[batch], earlier[max(earlier)]
         level = min(n for n, trial in earlier.items() if trial.peak >= previous.peak)
         if now.peak > previous.peak:
@@ -101,24 +99,24 @@ class BatchSearch:
         more = now.turnover - earlier[level].turnover
         is_unchanged = now.turnover <= previous.turnover and batch >= _LARGEST_UNCHANGED
         if is_unchanged or more > _MOST_TURNOVER * now.peak:
-            advice = "Make sure that step(n) puts a batch of n on the GPU."
+            advice = "Make sure that step(n) puts n samples on the GPU."
             if level > min(earlier):
-                advice = "If the step has no more samples than that, then all of them fit."
+                advice = "If your dataset has no more samples than that, the whole dataset fits."
             raise DevExplorerError(
-                f"GPU memory does not grow with n: the peak is {size(now.peak)} from step({level})"
-                f" to step({batch}). {advice}"
+                f"GPU memory does not grow with n: the peak stays at {size(now.peak)} from"
+                f" step({level}) to step({batch}). {advice}"
             )
 
     def _slopes(self) -> list[float]:
         sizes = sorted(self._fitted)
         return [(self._fitted[b].peak - self._fitted[a].peak) / (b - a) for a, b in pairwise(sizes)]
 
-    def _has_line(self) -> bool:
+    def _is_linear(self) -> bool:
         *_, before, last = 0.0, 0.0, *self._slopes()
         return last > 0 and abs(last - before) <= last * _STRAIGHT
 
     def _slope(self) -> float:
-        """Up to the largest batch, from one far enough below it that rounding does not matter."""
+        """Bytes per sample, measured over a range wide enough that rounding does not matter."""
         best = max(self._fitted)
         lower = max((n for n in self._fitted if n <= 0.75 * best), default=min(self._fitted))
         rise = self._fitted[best].peak - self._fitted[lower].peak

@@ -1,7 +1,7 @@
-"""Finds the device on which an error ran out of memory, and notes how it stood."""
+"""Finds the device that ran out of memory, and records its state just after the error."""
 
 from devexplorer.analysis.memory import ledger
-from devexplorer.model.failure import ErrorFigures, MemoryFailure, Neighbour
+from devexplorer.model.failure import ErrorFigures, MemoryFailure, OtherProcess
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.vendors import BUILT_FOR
@@ -10,7 +10,7 @@ _NEARLY_FULL = 0.05
 
 
 def failure_on(machine: Machine, error: GpuError) -> MemoryFailure | None:
-    """The error with its device's pools and processes; None if the machine has nothing to add."""
+    """The error with its device's pools and processes, or None if only its text is known."""
     figures = error.figures or ErrorFigures()
     device = _device(machine, figures, _vendor(machine, error))
     if device is None or not (total := device.telemetry.memory_total_bytes):
@@ -20,7 +20,7 @@ def failure_on(machine: Machine, error: GpuError) -> MemoryFailure | None:
     if free is None and not pools:  # only the error's text is known
         return None
     if free is None and figures.free_bytes is None and figures.limit_bytes:
-        return None  # a limit is weighed against what is free, so the text alone says more
+        return None  # a limit means little without the free memory, so use the text alone
     if figures.is_indirect and (free or 0) > total * _NEARLY_FULL:
         return None
     private = (s for s in machine.segments if s.device == device.id and s.pool == "private")
@@ -32,18 +32,18 @@ def failure_on(machine: Machine, error: GpuError) -> MemoryFailure | None:
         pools=pools,
         private_bytes=sum(segment.cached_bytes for segment in private),
         others_bytes=dict(ledger.ledger(machine, device))[ledger.OTHERS],
-        neighbour=_neighbour(machine, device),
+        other_process=_largest_other_process(machine, device),
     )
 
 
 def _vendor(machine: Machine, error: GpuError) -> str:
-    """The framework's build tells best, since not every wording names its vendor."""
+    """Prefer the framework's build, since not every error message names the vendor."""
     backend = next((b.backend for b in machine.frameworks if b.name == error.framework), None)
     return BUILT_FOR.get(backend or "", error.vendor)
 
 
 def _device(machine: Machine, figures: ErrorFigures, vendor: str) -> Device | None:
-    """That vendor's device that the error names, or else the kernel's fullest."""
+    """The device that the error names, or else the fullest one that this process uses."""
     numbered = [device for device in machine.devices if device.ordinal is not None]
     # The vendor may be a guess, so it only chooses among those that the machine has.
     visible = [device for device in numbered if device.vendor == vendor] or numbered
@@ -56,7 +56,7 @@ def _device(machine: Machine, figures: ErrorFigures, vendor: str) -> Device | No
     )
 
 
-def _neighbour(machine: Machine, device: Device) -> Neighbour | None:
+def _largest_other_process(machine: Machine, device: Device) -> OtherProcess | None:
     here = [process for process in machine.processes if process.device == device.id]
     ours = {process.user for process in here if process.origin == "this kernel"}
     others = (process for process in here if process.origin != "this kernel")
@@ -64,4 +64,4 @@ def _neighbour(machine: Machine, device: Device) -> Neighbour | None:
     if largest is None or not largest.memory_bytes:
         return None
     is_own = largest.user is not None and largest.user in ours
-    return Neighbour(largest.pid, largest.memory_bytes, is_own, largest.user, largest.notebook)
+    return OtherProcess(largest.pid, largest.memory_bytes, is_own, largest.user, largest.notebook)

@@ -1,4 +1,4 @@
-"""Where each device's memory is, as parts that add up to its total."""
+"""The memory breakdown: splits each device's memory into parts that add up to its total."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -29,10 +29,10 @@ def cache_part(framework: str) -> str:
 
 
 def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entry]:
-    """A device's memory in parts that add up to its total.
+    """Split a device's memory into parts that add up to its total.
 
-    A part of unknown size is None, and its bytes are then among those of unknown owner. This
-    process is one part, unless `split` and it has a context on the device.
+    A part of unknown size is None, and its bytes count toward `UNLISTED`. This process is a single
+    part, unless `split` is true and the process has a context on the device.
     """
     now = device.telemetry
     others, ours = _process_bytes(machine, device)
@@ -53,7 +53,7 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
 
 
 def is_from_allocators(machine: Machine, device: Device) -> bool:
-    """Whether only the allocators can tell what this process has, since Windows manages memory."""
+    """Whether Windows manages the memory, so that only the allocators know this process's use."""
     return machine.value(device.id, "driver_model") in ("WDDM", "MCDM")
 
 
@@ -63,12 +63,12 @@ def _in_allocators(machine: Machine, device: Device) -> int | None:
 
 
 def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | None]:
-    """The other processes' memory on a device, and this one's."""
+    """The bytes that other processes use on a device, and the bytes that this process uses."""
     ids, processes = _families(machine.devices, machine.processes)[device.id]
     ours = [process.memory_bytes for process in processes if process.origin == "this kernel"]
     others = [process.memory_bytes for process in processes if process.origin != "this kernel"]
     unlisted = any((key, PROCESSES) in machine.reasons() for key in ids)
-    # With a context but no row, the kernel is listed under the host's PID, among the others.
+    # In a container, this process has a context but no row: it is listed under the host's PID.
     if unlisted or (ids & machine.with_context() and not ours):
         return None, None
     return _total(others), _total(ours)
@@ -78,7 +78,7 @@ def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | 
 def _families(
     devices: tuple[Device, ...], processes: tuple[Process, ...]
 ) -> dict[str, tuple[set[str], list[Process]]]:
-    """For each device, its id with its slices', and the processes on any of them."""
+    """For each device, the IDs of the device and its slices, and the processes on any of them."""
     ids = {device.id: {device.id} for device in devices}
     for device in devices:
         if device.parent in ids:
@@ -97,7 +97,7 @@ def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
     pools = [pool for pool in machine.allocators if pool.device == device.id]
     allocated = sum(pool.allocated_bytes for pool in pools)
     live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
-    if machine.unavailable_about(ARRAYS, GRAPHS):  # that framework's would pass for unreachable
+    if machine.unavailable_about(ARRAYS, GRAPHS):  # unread arrays would look unreachable
         live = None
     unread = [
         Entry(u.field, None) for u in machine.unavailable_about(ALLOCATOR) if u.device == device.id

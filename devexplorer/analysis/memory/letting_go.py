@@ -1,12 +1,13 @@
-"""The steps that make variables let go of memory, for a finding's fix and for `%gpu free`.
+"""The steps that free the memory that variables hold, for a finding's fix and for `%gpu free`.
 
-To detach a loss, or what the failed code makes again, is code. The rest is the user's choice.
+Detaching a loss, or a value that the failed code computes again, cannot lose work, so it is
+runnable code. Everything else is a suggested edit.
 """
 
 from collections.abc import Iterable, Sequence
 
 from devexplorer.analysis.steps import Edit, Fix, FixStep, Magic, Note, Run, as_cell
-from devexplorer.model.failure import CONTAINERS, Form, Group, Keeper
+from devexplorer.model.failure import CONTAINERS, Form, Group, ResultOwner
 from devexplorer.model.memory import Role
 from devexplorer.model.units import size, some
 from devexplorer.model.variable_paths import as_typed, is_path
@@ -22,7 +23,7 @@ PLURALS: dict[Role, str] = {
     "activation": "activations",
     "other": "other arrays",
 }
-# The test for a graph spares any parameter among them, which `detach_` would freeze.
+# The `grad_fn` test skips parameters, which `detach_` would freeze.
 _EACH_LEAF = (
     '[t.detach_() for t in torch.utils._pytree.tree_leaves({0}) if getattr(t, "grad_fn", None)];'
 )
@@ -50,47 +51,45 @@ def free_magic(*, is_host: bool = False, with_models: bool = False) -> Magic:
 
 
 def holds(names: Sequence[str]) -> str:
-    """A sentence's start, as "`a`, `b` hold"."""
+    """The start of a sentence, such as "`a`, `b` hold"."""
     return f"{some(names, _MOST_NAMED)} {'holds' if len(names) == 1 else 'hold'}"
 
 
-def is_mostly_graphs(keeper: Keeper) -> bool:
-    return keeper.keeps_graph and 2 * keeper.graph_bytes >= keeper.bytes
+def mostly(group: Group) -> str:
+    return "" if group.role == "other" else f" (mostly {PLURALS[group.role]})"
 
 
-def let_go(keepers: Iterable[Keeper], least_bytes: float) -> Fix:
-    """Detaches their graphs, and offers to delete what holds `least_bytes` even without them."""
+def free_owners(owners: Iterable[ResultOwner], least_bytes: float) -> Fix:
+    """Detach their graphs, and suggest deleting any owner that would still hold `least_bytes`."""
     detaching: list[FixStep] = []
     choices: list[FixStep] = []
-    for keeper in (keeper for keeper in keepers if keeper.function is None):
-        path, codes = _typed(keeper), _DETACH_VIEWS if keeper.has_views else _DETACH
-        is_detached = keeper.keeps_graph and keeper.form in codes and is_path(path)
+    for owner in (owner for owner in owners if owner.function is None):
+        path, codes = _typed(owner), _DETACH_VIEWS if owner.has_views else _DETACH
+        is_detached = owner.keeps_graph and owner.form in codes and is_path(path)
         if is_detached:
-            code = _with_imports(codes[keeper.form].format(path))
-            if _is_safe_to_detach(keeper):
+            code = _with_imports(codes[owner.form].format(path))
+            if _is_safe_to_detach(owner):
                 detaching.append(Run(code))
             else:
-                text = f"If no gradient has to flow through `{keeper.path}`, this frees its graph:"
+                text = f"If you will not backpropagate through `{owner.path}`, free its graph:"
                 choices.append(Edit(text, code))
-        rest = keeper.bytes - keeper.graph_bytes * is_detached
+        rest = owner.bytes - owner.graph_bytes * is_detached
         if rest >= least_bytes or not is_detached:
-            choices.append(_removal(keeper, rest, is_detached=is_detached))
-    opening = [
-        Note("This frees the graphs. The values stay, but no gradient flows through them:")
-    ] * bool(detaching)
-    return [*opening, *detaching, *choices]
+            choices.append(_removal(owner, rest, is_detached=is_detached))
+    note = Note("This frees the autograd graphs. The values stay, but you cannot backpropagate:")
+    return [note, *detaching, *choices] if detaching else choices
 
 
-def _is_safe_to_detach(keeper: Keeper) -> bool:
-    """Later code may backpropagate through any other tensor, and would silently stop learning."""
-    if keeper.has_views and keeper.form != "arrays":  # it would replace a variable or a record
+def _is_safe_to_detach(owner: ResultOwner) -> bool:
+    """Later code may backpropagate through other tensors, and would silently stop learning."""
+    if owner.has_views and owner.form != "arrays":  # it would replace a variable or a record
         return False
-    are_losses = keeper.bytes and keeper.bytes - keeper.graph_bytes <= _LOSS_BYTES * keeper.arrays
-    return keeper.use != "read" if keeper.use else bool(are_losses)
+    are_losses = owner.bytes and owner.bytes - owner.graph_bytes <= _LOSS_BYTES * owner.arrays
+    return owner.use != "read" if owner.use else bool(are_losses)
 
 
-def _typed(keeper: Keeper) -> str:
-    return keeper.expression or as_typed(keeper.path, keeper.variable)
+def _typed(owner: ResultOwner) -> str:
+    return owner.expression or as_typed(owner.path, owner.variable)
 
 
 def _with_imports(code: str) -> str:
@@ -98,30 +97,27 @@ def _with_imports(code: str) -> str:
     return "".join(f"import {name}\n" for name, sign in uses.items() if sign in code) + code
 
 
-def _removal(keeper: Keeper, held: int, *, is_detached: bool) -> Edit:
-    path = _typed(keeper)
-    what = (
-        f"holds {size(held)}{' even without its graph' * is_detached}"
-        if held
-        else "holds the same graph"
-    )
-    is_fixed = keeper.form == "other" and keeper.path != keeper.variable  # as a tuple's item is
+def _removal(owner: ResultOwner, held: int, *, is_detached: bool) -> Edit:
+    path = _typed(owner)
+    amount = size(held) + (" even after detaching" if is_detached else "")
+    what = f"holds {amount if held else 'the same autograd graph'}"
+    is_fixed = owner.form == "other" and owner.path != owner.variable  # as a tuple's item is
     if is_fixed or not is_path(path):
-        return Edit(f"`{keeper.path}` {what}. If you no longer need it, remove that reference.")
-    if keeper.form in CONTAINERS:
-        code = f"{path}.{'cache_clear' if keeper.form == 'cache' else 'clear'}()"
+        return Edit(f"`{owner.path}` {what}. If you no longer need it, remove that reference.")
+    if owner.form in CONTAINERS:
+        code = f"{path}.{'cache_clear' if owner.form == 'cache' else 'clear'}()"
     else:
-        code = f"del {path}" if keeper.path == keeper.variable else f"{path} = None"
-    return Edit(f"`{keeper.path}` {what}. If you no longer need it:", _with_imports(code))
+        code = f"del {path}" if owner.path == owner.variable else f"{path} = None"
+    return Edit(f"`{owner.path}` {what}. If you no longer need it, run:", _with_imports(code))
 
 
 def delete(group: Group, *, is_host: bool = False) -> Edit:
-    """It says what the deletion frees, and warns of a model's only copy."""
-    is_one = len(group.variables) == 1
+    """Suggest deleting the variables. Say what that frees, and warn about a model's only copy."""
     names = [f"`{name}`" for name in group.variables]
-    text = f"{holds(names)} {size(group.bytes)}, mostly {PLURALS[group.role]}."
+    text = f"{holds(names)} {size(group.bytes)}{mostly(group)}."
     if group.weight_bytes:
-        text += " That includes the only copy of a model's weights, so save any that you need."
+        text += " This includes the only copy of a model's weights: save them first if needed."
     free = as_cell([free_magic(is_host=is_host, with_models=group.is_in_outputs)])
     code = _with_imports(f"del {', '.join(group.expressions)}\n{free}")
-    return Edit(f"{text} If you no longer need {'it' if is_one else 'them'}:", code)
+    which = names[0] if len(names) == 1 else "these variables"
+    return Edit(f"{text} If you no longer need {which}, run:", code)

@@ -5,8 +5,8 @@ import re
 from devexplorer.analysis.steps import Edit, Fix, Restart, Run, SetVariable
 from devexplorer.model.vendors import INTEL, device_prefix
 
-_NEW_SETTINGS_CALL = (2, 10)  # the release of torch that renamed it
-# The frameworks that take most of a GPU in advance, and the setting that stops that.
+_NEW_SETTINGS_CALL = (2, 10)  # the PyTorch release that renamed the function
+# The frameworks that preallocate most of a GPU, and the setting that turns that off.
 PREALLOCATING = {
     "jax": SetVariable("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
     "tensorflow": SetVariable("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
@@ -18,7 +18,7 @@ _NO_LIMIT = {
 
 
 def before_importing(package: str, *settings: SetVariable) -> Fix:
-    return [Restart(f"Restart, and run this before importing {package}:"), *settings]
+    return [Restart(f"Restart the kernel, and run this before you import {package}:"), *settings]
 
 
 def grow_on_demand(*frameworks: str) -> Fix:
@@ -26,17 +26,17 @@ def grow_on_demand(*frameworks: str) -> Fix:
 
 
 def lift_limit(framework: str, vendor: str, ordinal: int) -> Edit:
-    """Someone set the limit on purpose, perhaps to share the GPU, so this is their choice."""
+    """This is a suggested edit, because the limit may have been set to share the GPU."""
     code = _NO_LIMIT.get(framework, "").format(prefix=device_prefix(vendor), ordinal=ordinal)
-    return Edit(f"If the whole GPU is yours to use, raise the limit{':' if code else '.'}", code)
+    return Edit(f"If you may use the whole GPU, raise the limit{':' if code else '.'}", code)
 
 
-def expand_segments(torch_version: str | None, vendor: str, *, is_windows: bool) -> Fix:
-    """Turns on torch's expandable segments in the running process, where it has them."""
+def expand_segments(torch_version: str | None, vendor: str, is_windows: bool) -> Run | None:
+    """Turn on PyTorch's expandable segments in the running process, if it supports them."""
     is_new = tuple(map(int, re.findall(r"\d+", torch_version or "")[:2])) >= _NEW_SETTINGS_CALL
     if is_windows or (vendor == INTEL and not is_new):
-        return []
+        return None
     call = (
         "_C._accelerator_setAllocatorSettings" if is_new else "cuda.memory._set_allocator_settings"
     )
-    return [Run(f'import torch; torch.{call}("expandable_segments:True")')]
+    return Run(f'import torch; torch.{call}("expandable_segments:True")')

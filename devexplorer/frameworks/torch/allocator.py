@@ -1,8 +1,9 @@
-"""PyTorch's caching allocator, as records."""
+"""Reads the state of PyTorch's caching allocator."""
 
 import ctypes
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from types import ModuleType
 from typing import Any
@@ -17,24 +18,21 @@ _POOLS = {"all": "all", "small": "small_pool", "large": "large_pool"}
 def read_allocator(
     backend: ModuleType, device: str, ordinal: int, detailed: bool
 ) -> Iterator[object]:
-    """The records of one device. `backend` is `torch.cuda` or `torch.xpu`, once initialized."""
+    """Yield the records for one device. `backend` is an initialized `torch.cuda` or `torch.xpu`."""
     stats = backend.memory_stats_as_nested_dict(ordinal)
     allocated, reserved = (stats[f"{name}_bytes"]["all"]["current"] for name in _MEASURES[:2])
     peak = stats["allocated_bytes"]["all"]["peak"]
     segments = _segments(backend, ordinal) if detailed else None
+    allocator = Allocator(device, _NAME, allocated, reserved, peak_bytes=peak)
     if segments is None:
-        yield Allocator(device, _NAME, allocated, reserved, peak_bytes=peak)
+        yield allocator
     else:
         releasable = sum(map(_releasable, segments))
-        yield Allocator(
-            device,
-            _NAME,
-            allocated,
-            reserved,
+        yield replace(
+            allocator,
             releasable_bytes=releasable,
             fragmented_bytes=max(reserved - allocated - releasable, 0),
             expandable=any(segment.get("is_expandable") for segment in segments),
-            peak_bytes=peak,
         )
         for segment in segments:
             pool = "private" if _is_private(segment) else segment.get("segment_type", "all")
@@ -65,12 +63,12 @@ def _segments(backend: ModuleType, ordinal: int) -> list[dict[str, Any]] | None:
 
 
 def _is_private(segment: dict[str, Any]) -> bool:
-    """Whether a segment is in a CUDA graph's pool or the user's own, which `empty_cache` keeps."""
+    """Whether a segment is in a CUDA graph's or user's private pool, which `empty_cache` keeps."""
     return any(segment.get("segment_pool_id", ()))
 
 
 def _releasable(segment: dict[str, Any]) -> int:
-    """The bytes that can go back to the driver: only a whole segment, unless it is expandable."""
+    """The bytes that `empty_cache` can release: only whole segments, unless they are expandable."""
     if _is_private(segment) or (segment["active_size"] and not segment.get("is_expandable")):
         return 0
     return int(segment["total_size"] - segment["active_size"])

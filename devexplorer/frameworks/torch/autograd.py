@@ -15,7 +15,7 @@ _BACKWARD_NAMES = frozenset(("backward", "grad", "run_backward", "_engine_run_ba
 
 
 class GraphReader:
-    """Serves one scan."""
+    """Reads graphs during one scan, and caches what it learns about each type of node."""
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -29,7 +29,7 @@ class GraphReader:
         return {"next_functions", "_register_hook_dict"} <= self._getters_of(kind).keys()
 
     def _getters_of(self, kind: type) -> dict[str, Any]:
-        """Those attributes of a node's type that C code defines, whatever a subclass put there."""
+        """The attributes that C code defines on a node's type, ignoring a subclass's overrides."""
         if id(kind) not in self._getters:
             is_custom = is_a(kind, base := self._torch._C._FunctionBase)
             own = class_dicts(base if is_custom else kind)[0]
@@ -64,5 +64,5 @@ def _held(name: str, getter: Any, node: Any) -> list[object]:
 
 
 def may_run_backward(frame: FrameType) -> bool:
-    """Whether this function calls `backward` or `grad`, or is the one that they call."""
+    """Whether this frame's function calls `backward` or `grad`, or is part of that call."""
     return not _BACKWARD_NAMES.isdisjoint(frame.f_code.co_names)

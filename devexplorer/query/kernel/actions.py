@@ -1,4 +1,4 @@
-"""The changes behind `dx.actions`, each made through the framework that owns the thing."""
+"""Carries out `dx.actions`, each through the framework that owns the state being changed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,10 +22,10 @@ class ActionResult(NamedTuple):
     figures: tuple[int | None, ...] = ()
 
 
-def perform(action: str, place: str | None, left_out: UnavailableLog) -> list[ActionResult]:
-    """Run one of the adapters' `actions`. Its figure is the bytes that went back to the driver.
+def perform(action: str, place: str | None, skipped: UnavailableLog) -> list[ActionResult]:
+    """Run one of the adapters' `actions`. Each result's figure is the number of bytes released.
 
-    A framework whose actions cannot be looked up is noted in `left_out`.
+    A framework whose actions cannot be read is skipped, and recorded in `skipped`.
     """
 
     def act(adapter: Adapter, ordinal: int) -> tuple[()] | None:
@@ -35,7 +35,7 @@ def perform(action: str, place: str | None, left_out: UnavailableLog) -> list[Ac
         return ()
 
     def all_reserved() -> dict[tuple[str, str], int]:
-        """Everywhere at once, since torch empties all its devices on the first call."""
+        """Read every device, since PyTorch empties the caches of all its devices at once."""
         with initialized_driver(unavailable) as contexts:
             adapters = imported_adapters(unavailable)
             pools = read_allocators(adapters, contexts, detailed=False).allocators
@@ -49,7 +49,7 @@ def perform(action: str, place: str | None, left_out: UnavailableLog) -> list[Ac
 
     what, unavailable = action.replace("_", " "), UnavailableLog()
     before = all_reserved()
-    acted = _on_each_device(imported_adapters(left_out), place, what, act)
+    acted = _on_each_device(imported_adapters(skipped), place, what, act)
     after = all_reserved()
     return [result._replace(figures=(freed(result),)) for result in acted]
 
@@ -57,7 +57,7 @@ def perform(action: str, place: str | None, left_out: UnavailableLog) -> list[Ac
 def plan_caches(
     place: str | None, *, limit: int | None = None, clear: bool = False
 ) -> list[ActionResult]:
-    """Read, limit or clear the cuFFT plans. The figures are their number and limit afterwards."""
+    """Read, limit or clear the cuFFT plans. The figures are the new plan count and limit."""
 
     def act(adapter: Adapter, ordinal: int) -> tuple[int, int] | None:
         if (cache := adapter.plan_cache(ordinal)) and limit is not None:
@@ -74,27 +74,22 @@ def set_device(place: str) -> list[ActionResult]:
     done = []
     prefix, _, ordinal = place.partition(":")
     for adapter in imported_adapters():
-        with _explained(adapter, f"make {place} current"):
-            if (
-                adapter.device_prefix == prefix
-                and ordinal.isdecimal()
-                and adapter.set_device(int(ordinal))
-            ):
+        with _explained(adapter, f"set the current device to {place}"):
+            is_its_own = adapter.device_prefix == prefix and ordinal.isdecimal()
+            if is_its_own and adapter.set_device(int(ordinal)):
                 done.append(ActionResult(place, adapter.name))
     if not done:
-        raise DevExplorerError(
-            "No imported framework has a current device to set. Import torch or cupy first."
-        )
+        raise DevExplorerError(f"No imported framework can use {place!r}. Import torch or cupy.")
     return done
 
 
 def set_stream(stream: object) -> None:
     for adapter in imported_adapters():
-        with _explained(adapter, "make the stream current"):
+        with _explained(adapter, "set the current stream"):
             if is_a(type(stream), *adapter.stream_types()) and adapter.set_stream(stream):
                 return
     kind = type(stream).__name__
-    raise DevExplorerError(f"This {kind} cannot be made current. Give a stream of torch or CuPy.")
+    raise DevExplorerError(f"stream must be a PyTorch or CuPy stream, not {kind}.")
 
 
 def _on_each_device(
@@ -103,7 +98,7 @@ def _on_each_device(
     what: str,
     act: Callable[[Adapter, int], tuple[int, ...] | None],
 ) -> list[ActionResult]:
-    """Every framework has its turn before the first failure is raised."""
+    """Run `act` for every framework and device, and only then raise the first failure."""
     failures = []
 
     def work(adapter: Adapter, ordinal: int) -> Iterator[ActionResult]:

@@ -1,4 +1,4 @@
-"""Where the memory of an object, or at an address, lives."""
+"""Finds the device and the kind of memory of an object or an address."""
 
 import ctypes
 import math
@@ -16,7 +16,7 @@ from devexplorer.model.missing import Missing
 from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.memory.heap import gc_paused
 from devexplorer.query.kernel.memory.references import References
-from devexplorer.query.kernel.memory.roots import Root, root_container_ids
+from devexplorer.query.kernel.memory.roots import PathStart, start_container_ids
 from devexplorer.query.kernel.memory.routes import Route, find_routes, is_model
 from devexplorer.query.kernel.state import read_allocators_only
 from devexplorer.query.kernel.steps import registered_in, tables_in
@@ -32,7 +32,7 @@ Registration = Literal["registered", "plain tensor", "plain container"]
 
 
 class MemoryLocation(NamedTuple):
-    """Where one array or address is. The allocation is the driver's, if it knows the address."""
+    """The location of one array or address. The allocation is the driver's, if it knows of one."""
 
     path: str
     kind: str
@@ -45,7 +45,7 @@ class MemoryLocation(NamedTuple):
 
 
 def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[Unavailable]]:
-    """A location for an array or address, or for each array in a container; and what is unknown."""
+    """Locate an array, an address or each array in a container, and list what could not be read."""
     initialized = is_loaded() and not isinstance(Cuda().call("cuDeviceGetCount"), Missing)
     unavailable = UnavailableLog()
     adapters = imported_adapters(unavailable)
@@ -55,14 +55,12 @@ def find_locations(obj: object, name: str) -> tuple[list[MemoryLocation], list[U
     except DevExplorerError as error:
         if not unavailable.records():
             raise
-        log.caught(error, "locating")  # which may be only a result of the reason that we give
+        log.caught(error, "locating")  # probably a result of the unreadable framework
         locations = []
     if initialized:
         segments = read_allocators_only(detailed=True).segments
         locations = [_in_segment(_ask_driver(location), segments) for location in locations]
-    locations = [
-        _ask_other_runtimes(each) if each.kind == _UNCLAIMED else each for each in locations
-    ]
+    locations = [_ask_other_runtimes(x) if x.kind == _UNCLAIMED else x for x in locations]
     return locations, list(unavailable.records())
 
 
@@ -75,11 +73,11 @@ def _find(
         return [_from_array(name, ref) for ref in refs]
     if adapter is None and (location := _from_protocol(obj, name, initialized)):
         return [location]
-    stop_ids = root_container_ids() - {id(obj)}
-    references.build([Root("variable", name, name, obj)], stop_ids, math.inf)
+    stop_ids = start_container_ids() - {id(obj)}
+    references.build([PathStart("variable", name, name, obj)], stop_ids, math.inf)
     routes = find_routes(references)
     arrays = [key for key in references.arrays if key in routes]
-    # What has no name is an array's own plumbing, such as the base of a view.
+    # Arrays without a name are internals of other arrays, such as the base of a view.
     arrays = [key for key in arrays if routes[key].is_named] or arrays
     return [
         _from_array(routes[key].path, ref)._replace(
@@ -91,7 +89,7 @@ def _find(
 
 
 def _registration(array: int, routes: dict[int, Route], references: References) -> Registration:
-    """How a model holds an array. `.to()` follows only the tables of one layer after another."""
+    """How a model holds an array. `.to()` moves only what is registered in its modules."""
     key = array
     while (previous := routes[key].previous) is not None:
         holder = references.objects[previous]
@@ -104,7 +102,7 @@ def _registration(array: int, routes: dict[int, Route], references: References) 
 
 
 def _in_segment(location: MemoryLocation, segments: tuple[Segment, ...]) -> MemoryLocation:
-    """With the mapped size: for an expandable segment the driver gives the reserved addresses."""
+    """Use the segment's mapped size: for an expandable one, the driver gives the reserved size."""
     for segment in segments if location.address else ():
         start = (segment.address or 0) % 2**64
         if start <= (location.address or 0) < start + segment.size_bytes:
@@ -125,10 +123,8 @@ def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | N
         obj = obj.value or 0
     elif type(obj).__name__ == "CUdeviceptr":
         obj = int(obj)
-    is_number = class_attribute(type(obj), "__index__") and not class_attribute(
-        type(obj), "__len__"
-    )
-    if is_number and type(obj) is not bool:
+    has_index, has_length = (class_attribute(type(obj), n) for n in ("__index__", "__len__"))
+    if has_index and not has_length and type(obj) is not bool:
         return MemoryLocation(name, _UNCLAIMED, HOST, _address(obj), None)
     offered = {kind.array_protocol: kind.name for kind in adapter_types() if kind.array_protocol}
     for protocol in (_CUDA_INTERFACE, *offered, "__array_interface__"):
@@ -139,8 +135,8 @@ def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | N
             return _from_array(name, _ask_framework(obj, offered[protocol]))
         if protocol == _CUDA_INTERFACE and not initialized and type(found) is not dict:
             raise DevExplorerError(
-                f"This {type(obj).__name__} has no GPU memory yet: the kernel has not initialized "
-                "CUDA, and asking for its address might do so. Use it once, then ask again."
+                f"This {type(obj).__name__} has no GPU memory yet, because CUDA is not"
+                " initialized. Reading its address could initialize CUDA, so use it once first."
             )
         try:
             interface = getattr(obj, protocol)
@@ -154,7 +150,7 @@ def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | N
 
 
 def _ask_framework(obj: object, framework: str) -> ArrayRef:
-    """An array that only one framework can place, through that framework's protocol."""
+    """Locate an array that only one framework can read, through that framework's protocol."""
     unavailable = UnavailableLog()
     for adapter in (each for each in imported_adapters(unavailable) if each.name == framework):
         if ref := adapter.describe_foreign(obj):
@@ -162,23 +158,23 @@ def _ask_framework(obj: object, framework: str) -> ArrayRef:
         for failure in unavailable.records():
             raise _unreadable(str(adapter.array_protocol), failure.reason)
     raise DevExplorerError(
-        f"Only {framework} can say where this {type(obj).__name__} is, and asking might start its "
-        f"runtime. Import {framework} and use the object once, then ask again."
+        f"Only {framework} can locate this {type(obj).__name__}, and that could start its runtime."
+        f" Import {framework} and use the object once, then try again."
     )
 
 
 def _unreadable(protocol: str, reason: str) -> DevExplorerError:
-    return DevExplorerError(f"The object's {protocol} cannot be read ({reason}). Give its address.")
+    return DevExplorerError(f"Could not read {protocol} ({reason}). Pass the address instead.")
 
 
 def _address(value: Any) -> int:
     if not 0 <= (address := operator.index(value)) < 2**64:
-        raise DevExplorerError(f"{address} is not an address. An address is from 0 to 2**64 - 1.")
+        raise DevExplorerError(f"{address} is not an address: it must be from 0 to 2**64 - 1.")
     return address
 
 
 def _ask_other_runtimes(location: MemoryLocation) -> MemoryLocation:
-    """Place a bare address that CUDA does not know. SYCL and ROCm cannot be asked about one."""
+    """Locate an address that CUDA does not know. SYCL and ROCm offer no such query."""
     backends = [a for a in imported_adapters() if a.has_own_devices() and a.uses_own_devices()]
     if not location.address or not (backends or has_sycl_started()):
         return location._replace(kind="pageable")
@@ -186,25 +182,24 @@ def _ask_other_runtimes(location: MemoryLocation) -> MemoryLocation:
         if place := backend.place_at(location.address):
             return location._replace(kind="device", place=place)
     raise DevExplorerError(
-        f"Cannot tell where {location.address:#x} is: it may be host memory, or belong to SYCL or"
-        " ROCm, which this kernel has started. Give the array instead of its address."
+        f"Cannot tell where {location.address:#x} is: it may be CPU memory, or belong to SYCL or"
+        " ROCm, which this process is using. Pass the array instead of its address."
     )
 
 
 def _ask_driver(location: MemoryLocation) -> MemoryLocation:
-    """The location as CUDA knows it. The call needs no context, and is safe on any address."""
-    if not location.address or (
-        is_device_place(location.place) and not location.place.startswith(CUDA_PREFIX)
-    ):
+    """Ask CUDA about the address. The call needs no context, and is safe on any address."""
+    is_foreign = is_device_place(location.place) and not location.place.startswith(CUDA_PREFIX)
+    if is_foreign or not location.address:
         return location
     cuda = Cuda()
     members = cuda.members("CUpointer_attribute")
     asked = [members[f"CU_POINTER_ATTRIBUTE_{name}"] for name in _ASKED]
     answer = cuda.call("cuPointerGetAttributes", len(asked), asked, location.address)
     if isinstance(answer, Missing):
-        if location.kind == "device":  # its framework has said as much
+        if location.kind == "device":  # its framework has already said where it is
             return location
-        raise DevExplorerError(f"The driver cannot say where {location.path} is: {answer.reason}.")
+        raise DevExplorerError(f"The driver could not locate {location.path}: {answer.reason}.")
     memory_type, managed, ordinal, start, size = map(int, answer)
     if not memory_type:
         return location

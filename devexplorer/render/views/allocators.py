@@ -1,30 +1,56 @@
-"""The geometry and wording behind the allocator views."""
+"""The sentences and the geometry of the memory views."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from devexplorer.analysis.memory import ledger
 from devexplorer.model.memory import Allocator, Holder, Segment
-from devexplorer.model.records import Machine
+from devexplorer.model.records import Device, Machine
+from devexplorer.model.units import count, size
+from devexplorer.model.variable_paths import as_name
+from devexplorer.render.formatting import device_titles
 from devexplorer.render.views.overview import Slice, colour_of
 
 MOST_HOLDERS = 20
 _DRAWN_SEGMENTS = 16
 _FINEST_SHARE = 0.002
+_USERS = {
+    ledger.THIS_PROCESS: "this process",
+    ledger.OTHERS: "other processes",
+    ledger.HOST: "the host",
+    ledger.UNLISTED: "unknown owners",
+}
 
 
-class DrawnSegment(NamedTuple):
-    segment: Segment
-    width_percent: float
-    slices: tuple[Slice, ...]
+def memory_in_use(devices: list[tuple[Machine, Device]]) -> str:
+    """The sentence that opens the Memory tab: how much is in use, and by whom."""
+    parts, totals = Counter[str](), []
+    for machine, device in devices:
+        now = device.telemetry
+        if not device.parent and now.memory_total_bytes and now.memory_used_bytes is not None:
+            totals.append(now.memory_total_bytes)
+            parts.update({p: n or 0 for p, n in ledger.ledger(machine, device, split=False)})
+    used = sum(parts[part] for part in _USERS)
+    users = [f"{size(parts[p])} by {who}" for p, who in _USERS.items() if parts[p] > used / 100]
+    where = f" on {count(len(totals), 'GPU')}" if len(devices) > 1 else ""
+    sentence = f"{size(used)} of {size(sum(totals))} is in use{where}"
+    return f"{sentence}{': ' if users else ''}{', '.join(users)}." if totals else ""
 
 
-def segments_of(machine: Machine, pool: Allocator) -> list[Segment]:
-    return [s for s in machine.segments if (s.device, s.framework) == (pool.device, pool.framework)]
+def largest_holder(machine: Machine) -> str:
+    """The sentence that opens `%gpu who`, or "" if no arrays were found."""
+    if not machine.shares:
+        return ""
+    share = machine.shares[0]
+    total = sum(found.bytes for found in machine.live_arrays if found.device == share.device)
+    where = device_titles(machine).get(share.device, share.device)
+    return (
+        f"The largest holder on {where} is {as_name(share.variable)}, with"
+        f" {size(share.alone_bytes + share.shared_bytes)} of the {size(total)} in arrays."
+    )
 
 
-def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
-    """Segments to scale: first those with cache stuck beside memory in use, then the largest."""
+def segment_picture(segments: list[Segment]) -> list[tuple[Segment, float, tuple[Slice, ...]]]:
+    """Each segment with its width in percent: the most fragmented first, then the largest."""
     ranked = sorted(
         segments,
         key=lambda s: (s.cached_bytes if s.cached_bytes < s.size_bytes else 0, s.size_bytes),
@@ -32,14 +58,14 @@ def segment_picture(segments: list[Segment]) -> list[DrawnSegment]:
     )
     drawn = [segment for segment in ranked[:_DRAWN_SEGMENTS] if segment.size_bytes]
     widest = max((segment.size_bytes for segment in drawn), default=1)
-    return [DrawnSegment(s, max(100 * s.size_bytes / widest, 1), _slices(s)) for s in drawn]
+    return [(s, max(100 * s.size_bytes / widest, 1), _slices(s)) for s in drawn]
 
 
 def _slices(segment: Segment) -> tuple[Slice, ...]:
     total, slices = segment.size_bytes, []
     for run in segment.runs:
         part = ledger.cache_part(segment.framework) if run < 0 else ledger.ALLOCATED
-        # A sliver in use is what pins a segment, so it must stay visible.
+        # Even a tiny block in use prevents the segment's release, so keep it visible.
         share = max(abs(run) / total, 0 if run < 0 else _FINEST_SHARE)
         slices.append(Slice(part, abs(run), share, colour_of(part)))
     scale = 100 / sum(piece.percent for piece in slices)
@@ -50,25 +76,18 @@ def cache_by_stream(machine: Machine, pool: Allocator) -> dict[str, int]:
     """The cached bytes by stream, since a block serves only the stream that allocated it."""
     names = {s.handle: s.names[0] for s in machine.streams if s.names and s.device == pool.device}
     cached: Counter[str] = Counter()
-    for segment in segments_of(machine, pool):
+    for segment in filter(pool.has, machine.segments):
         handle = segment.stream_handle
-        cached[names.get(handle, f"stream {handle:#x}") if handle else "default"] += (
-            segment.cached_bytes
-        )
-    return {name: size for name, size in cached.most_common() if size}
+        name = names.get(handle, f"stream {handle:#x}") if handle else "default"
+        cached[name] += segment.cached_bytes
+    return {name: held for name, held in cached.most_common() if held}
 
 
 def remarks(holder: Holder) -> list[tuple[str, str]]:
-    """Each flag of a holder, and what to do about it."""
-    flags = {
-        (
-            "small view",
-            "It keeps its whole storage alive; .clone() or .copy() it",
-        ): holder.small_view,
-        (
-            "keeps a graph",
-            "Its autograd graph stays alive; use .item() or .detach()",
-        ): holder.keeps_graph,
-        ("hidden", "Only old outputs or tracebacks hold it; see %gpu free"): holder.hidden,
-    }
-    return [remark for remark, applies in flags.items() if applies]
+    """The badges of a holder, each with its advice."""
+    flags = (
+        (holder.small_view, "small view", "It holds its whole storage. Use .clone() or .copy()"),
+        (holder.keeps_graph, "holds a graph", "Use .item() or .detach() to free the graph"),
+        (holder.hidden, "hidden", "Only old outputs or tracebacks hold it. Run %gpu free"),
+    )
+    return [(badge, advice) for applies, badge, advice in flags if applies]

@@ -9,7 +9,7 @@ from devexplorer.model.memory import ROLES, Role, RoleTotal
 from devexplorer.model.units import size
 from devexplorer.render.views.overview import Slice
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+# From Okabe and Ito's palette, which color-blind readers can tell apart.
 COLOURS: dict[Role, str] = {
     "parameter": "#2a7de1",
     "gradient": "#7ccbe8",
@@ -22,7 +22,7 @@ COLOURS: dict[Role, str] = {
 
 
 def role_slices(parts: Iterable[RoleTotal | PeakPart]) -> dict[str, list[Slice]]:
-    """Each device's bar, by the device's id."""
+    """The slices of each device's bar, by device ID."""
     sizes: dict[str, Counter[Role]] = {}
     for part in parts:
         sizes.setdefault(part.device, Counter())[part.role] += part.bytes

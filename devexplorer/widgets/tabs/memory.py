@@ -1,8 +1,7 @@
-"""Where each device's memory is, who holds it, and the buttons that act on it."""
+"""The Memory tab: what uses each device's memory, and the buttons for `dx.actions`."""
 
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import ipywidgets as w
@@ -22,9 +21,7 @@ from devexplorer.widgets.tabs.base import Tab
 from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
-_NOTHING = "Nothing to do: no framework that offers this is using a GPU in this kernel."
-_SIZES = attrgetter(*(f"memory_{part}_bytes" for part in ("total", "reserved", "used", "free")))
-_DONE = "done"
+_NOTHING = "Nothing to do: no framework that supports this action is using a GPU in this process."
 _Action = Callable[[UnavailableLog], list[actions.ActionResult]]
 _PLANS = "{0[0]} of at most {0[1]} plans".format
 
@@ -33,69 +30,54 @@ class MemoryTab(Tab):
     def __init__(self, section: Section) -> None:
         super().__init__(section)
         self._last_read = Machine()
-        self._ledger_basis: object = None
         self._outcome = w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
 
         def act(name: str) -> _Action:
             return partial(actions.perform, name, None)
 
-        def plans(_left_out: UnavailableLog, **change: Any) -> list[actions.ActionResult]:
+        def plans(_skipped: UnavailableLog, **change: Any) -> list[actions.ActionResult]:
             return actions.plan_caches(None, **change)
 
-        self._buttons = w.VBox(
-            [
-                parts.controls(
-                    self._button("Synchronize", act("synchronize")),
-                    self._button(
-                        "Empty cache", act("empty_cache"), lambda n: f"freed {size(n[0])}"
-                    ),
-                    self._button("Reset peaks", act("reset_peak_stats")),
-                    self._button("Reset totals", act("reset_accumulated_stats")),
-                ),
-                parts.controls(
-                    self._button("Show FFT plans", plans, _PLANS),
-                    self._button("Clear FFT plans", partial(plans, clear=True), _PLANS),
-                    self._button(
-                        "Limit FFT plans to",
-                        lambda left_out: plans(left_out, limit=limit.value),
-                        _PLANS,
-                    ),
-                    limit,
-                ),
-                self._outcome,
-            ]
+        allocator_buttons = parts.controls(
+            self._button("Synchronize", act("synchronize")),
+            self._button("Empty cache", act("empty_cache"), lambda n: f"freed {size(n[0])}"),
+            self._button("Reset peaks", act("reset_peak_stats")),
+            self._button("Reset totals", act("reset_accumulated_stats")),
         )
+        plan_buttons = parts.controls(
+            self._button("Show FFT plans", plans, _PLANS),
+            self._button("Clear FFT plans", partial(plans, clear=True), _PLANS),
+            self._button("Limit FFT plans to", lambda s: plans(s, limit=limit.value), _PLANS),
+            limit,
+        )
+        self._buttons = w.VBox([allocator_buttons, plan_buttons, self._outcome])
         self.widget.children = (*self.widget.children, self._buttons)
 
     def show(self, data_source: DataSource) -> None:
-        self._last_read, self._ledger_basis = data_source.machine, None
+        self._last_read = data_source.machine
         usable = isinstance(data_source, LiveSource) and bool(data_source.machine.devices)
         self._buttons.layout.display = None if usable else "none"
         super().show(data_source)
 
     def draw(self, pane: Pane, data_source: DataSource) -> None:
-        if pane is not ledger:
+        if pane is ledger:
+            self.panes[pane].value = ledger(data_source.machine, self._last_read)
+        else:
             super().draw(pane, data_source)
-            return
-        machine = data_source.machine
-        sizes = [_SIZES(device.telemetry) for device in machine.devices]
-        if (basis := (sizes, machine.processes, machine.unavailable)) != self._ledger_basis:
-            self._ledger_basis = basis
-            self.panes[pane].value = ledger(machine, self._last_read)
 
     def _button(
         self,
         label: str,
         action: _Action,
-        describe: Callable[[tuple[int | None, ...]], str] = lambda _figures: _DONE,
+        describe: Callable[[tuple[int | None, ...]], str] = lambda _figures: "done",
     ) -> Any:
         def run() -> None:
             try:
-                done = action(left_out := UnavailableLog())
+                done = action(skipped := UnavailableLog())
                 results = [f"{d.framework} on {d.place}: {describe(d.figures)}" for d in done]
                 said = [f"{label}: {'; '.join(results)}."] if results else []
-                outcome = " ".join([*said, *map(unreadable, left_out.records())]) or _NOTHING
+                outcome = " ".join([*said, *map(unreadable, skipped.records())]) or _NOTHING
                 KERNEL_STATE.refresh(explicit=True)
                 TICKER.wake()
             except Exception as error:  # noqa: BLE001 (a click has no cell to show an error in)

@@ -1,64 +1,46 @@
-"""What an out-of-memory error's own figures prove, without the kernel that raised it."""
-
-from collections.abc import Callable
+"""Diagnoses an out-of-memory error from its text alone, without the process that raised it."""
 
 from devexplorer.analysis.doctor.commands import list_processes
 from devexplorer.analysis.doctor.finding import Finding
-from devexplorer.analysis.memory.causes.cause import Cause
-from devexplorer.analysis.memory.pools import (
-    PREALLOCATING,
-    before_importing,
-    grow_on_demand,
-    lift_limit,
-)
-from devexplorer.analysis.steps import (
-    Edit,
-    Fix,
-    Note,
-    SetVariable,
-    Shell,
-)
+from devexplorer.analysis.memory import pools
+from devexplorer.analysis.memory.budget import CONTEXT_BYTES
+from devexplorer.analysis.memory.causes.cause import Cause, fragmented_summary
+from devexplorer.analysis.steps import Edit, Fix, Note, SetVariable, Shell
 from devexplorer.model.failure import ErrorFigures
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Machine
 from devexplorer.model.units import size
 
-_CONTEXT_BYTES = 2**30  # at most, with its libraries' kernels
-# Shares of the card. The error does not say how much more the step needed, so a gain must be large;
-# or else the request, in which case it is likely to be the step's peak.
+# Shares of the GPU's memory. The error does not say how much more the step needed, so a cause
+# counts only if it is large, or if the request is large and so probably the step's peak.
 _LARGE_SHARE, _FRAGMENTED_SHARE, _LARGE_REQUEST = 0.25, 0.05, 0.01
 
 
 def from_figures(machine: Machine, error: GpuError) -> Finding | None:
-    """None if the error gives too few figures to tell one cause from another."""
-    figures = error.figures or ErrorFigures()
-    if not figures.requested_bytes:
+    """Return None if the error has too few figures to tell the causes apart."""
+    figures = error.figures
+    if not (figures and figures.requested_bytes):
         return None
-    causes: tuple[Callable[[ErrorFigures], Cause | None], ...] = (
-        _larger_than_the_card,
-        lambda figures: _capped(figures, error.vendor),
-        lambda figures: _elsewhere(figures, list_processes(error.vendor)),
-        lambda figures: _fragmented(figures, machine.is_windows()),
-        _too_large,
+    cause = (
+        _larger_than_the_gpu(figures)
+        or _capped(figures, error.vendor)
+        or _used_elsewhere(figures, list_processes(error.vendor))
+        or _fragmented(figures, machine.is_windows())
+        or _too_large(figures)
     )
-    if (cause := next(filter(None, (each(figures) for each in causes)), None)) is None:
+    if cause is None:
         return None
-    return Finding(
-        cause.code,
-        "error",
-        f"Out of GPU memory: {cause.what}",
-        f"{_as_told(figures)} {cause.why}",
-        cause.fix,
-        cause.needs_restart,
-    )
+    summary, evidence = f"Out of GPU memory: {cause.what}", f"{cause.why} {_request(figures)}"
+    return Finding(cause.code, "error", summary, evidence, cause.fix, cause.needs_restart)
 
 
-def _as_told(figures: ErrorFigures) -> str:
-    text = f"{figures.framework or 'The code'} asked for {size(figures.requested_bytes)}"
+def _request(figures: ErrorFigures) -> str:
+    name = figures.framework or "The code"
+    text = f"{name} tried to allocate {size(figures.requested_bytes)}"
     if figures.total_bytes and figures.free_bytes is not None:
-        text += f", with {size(figures.free_bytes)} of {size(figures.total_bytes)} free"
+        text += f" when {size(figures.free_bytes)} of {size(figures.total_bytes)} was free"
     if figures.allocated_bytes is not None:
-        text += f". It had {size(figures.allocated_bytes)} in use"
+        text += f". {name} had already allocated {size(figures.allocated_bytes)}"
     return f"{text}."
 
 
@@ -66,12 +48,12 @@ def _reserved(figures: ErrorFigures) -> int:
     return (figures.allocated_bytes or 0) + (figures.cached_bytes or 0)
 
 
-def _larger_than_the_card(figures: ErrorFigures) -> Cause | None:
+def _larger_than_the_gpu(figures: ErrorFigures) -> Cause | None:
     if not figures.total_bytes or (figures.requested_bytes or 0) <= figures.total_bytes:
         return None
-    fix = [Edit("Check the shapes on the failing line, or work through the data in slices.")]
-    why = "Nothing that could be freed would be enough."
-    return Cause("oom-too-large", "one tensor is larger than the whole card", why, fix)
+    fix = [Edit("Check the tensor shapes on the failing line, or process the data in chunks.")]
+    why = "Freeing other memory cannot help."
+    return Cause("oom-too-large", "one tensor is larger than the GPU's memory", why, fix)
 
 
 def _capped(figures: ErrorFigures, vendor: str) -> Cause | None:
@@ -79,32 +61,29 @@ def _capped(figures: ErrorFigures, vendor: str) -> Cause | None:
     if not limit or (free is not None and free <= max(limit - _reserved(figures), request)):
         return None
     name = figures.framework or ""
-    fix = [lift_limit(name, vendor, figures.ordinal or 0)]
-    why = "The card had room for the request." if free else "The card may have room."
-    return Cause("oom-capped", f"{name} reached its limit of {size(limit)}", why, fix)
+    fix = [pools.lift_limit(name, vendor, figures.ordinal or 0)]
+    why = f"The GPU itself {'had' if free else 'may have had'} enough free memory for the request."
+    return Cause("oom-capped", f"{name} reached its memory limit of {size(limit)}", why, fix)
 
 
-def _elsewhere(figures: ErrorFigures, listing: Shell) -> Cause | None:
+def _used_elsewhere(figures: ErrorFigures, listing: Shell) -> Cause | None:
     total, free, request = figures.total_bytes, figures.free_bytes, figures.requested_bytes or 0
     if not total or free is None or figures.allocated_bytes is None:
         return None
-    pool = _reserved(figures) + _CONTEXT_BYTES
+    pool = _reserved(figures) + CONTEXT_BYTES
     process = figures.process_bytes or pool
     others, beside = total - free - process, process - pool
     if max(others, beside) < max(total * _LARGE_SHARE, request - free):
         return None
     if beside > others:
-        fix = grow_on_demand(*PREALLOCATING)
+        fix = pools.grow_on_demand(*pools.PREALLOCATING)
         what = f"this process holds {size(beside)} outside PyTorch"
-        why = "JAX and TensorFlow take most of a card in advance; other libraries keep pools too."
+        why = "Another library has that memory. JAX and TensorFlow preallocate most of the GPU."
         return Cause("oom-other-framework", what, why, fix, needs_restart=True)
-    why = (
-        "That memory is in other processes."
-        if figures.process_bytes
-        else "That memory is in another process, or in another framework of this one."
-    )
-    fix = [Note("See who has it. End what is yours and done with, or use another GPU."), listing]
-    return Cause("oom-other-process", f"something else holds {size(others)}", why, fix)
+    who = "another process" if figures.process_bytes else "another process or framework"
+    why = "PyTorch cannot use that memory until it is freed."
+    note = Note("List the GPU's processes. Stop those that you no longer need, or use another GPU.")
+    return Cause("oom-other-process", f"{who} holds {size(others)}", why, [note, listing])
 
 
 def _fragmented(figures: ErrorFigures, on_windows: bool) -> Cause | None:
@@ -115,14 +94,16 @@ def _fragmented(figures: ErrorFigures, on_windows: bool) -> Cause | None:
         return None
     can_expand = figures.has_expandable_segments and not on_windows
     setting = "expandable_segments:True" if can_expand else "max_split_size_mb:128"
-    fix = before_importing("torch", SetVariable("PYTORCH_CUDA_ALLOC_CONF", setting))
-    what = f"{size(cached)} is cached, but in pieces too small for the request"
-    why = "In one piece, the cache and the free memory would have served it. If it still fails,"
-    return Cause("oom-fragmented", what, f"{why} the batch is too large.", fix, needs_restart=True)
+    fix = pools.before_importing("torch", SetVariable("PYTORCH_CUDA_ALLOC_CONF", setting))
+    why = (
+        "The cached and free memory add up to enough, but no single block is large enough. If the"
+        " error comes back after the fix, the batch is too large."
+    )
+    return Cause("oom-fragmented", fragmented_summary(cached), why, fix, needs_restart=True)
 
 
 def is_nearly_full(figures: ErrorFigures) -> bool:
-    """If not, the host's memory may be what ran out, as on Windows and WSL."""
+    """If the GPU is not nearly full, host memory may have run out, as on Windows and WSL."""
     free = figures.free_bytes
     return free is not None and free <= 2 * (figures.requested_bytes or 0) + 2**25
 
@@ -131,15 +112,12 @@ def _too_large(figures: ErrorFigures) -> Cause | None:
     if figures.allocated_bytes is None or not is_nearly_full(figures):
         return None
     fix: Fix = [
-        Edit(
-            "Use a smaller batch or shorter inputs. If it failed while loading, use a smaller"
-            " model."
-        ),
-        Edit("If it failed only after many steps, look for a leak, such as losses.append(loss)."),
-        Note("Under %load_ext devexplorer, the error gets a note that tells these apart."),
+        Edit("Use a smaller batch or shorter inputs. If loading failed, use a smaller model."),
+        Edit("If the error came after many steps, look for a leak, such as `losses.append(loss)`."),
+        Note("To find the exact cause, run `%load_ext devexplorer` in the notebook that failed."),
     ]
-    why = "No other process, limit or fragments take enough of the card to be the likely cause."
+    why = "The error shows no sign of another process, a memory limit or fragmentation."
     total, free, process = figures.total_bytes, figures.free_bytes or 0, figures.process_bytes
-    if total and process and (others := total - free - process) > _CONTEXT_BYTES:
-        why = f"Other processes hold {size(others)}; if the work nearly fits, that may be enough."
-    return Cause("oom-too-large", "the work is too large for the card", why, fix)
+    if total and process and (others := total - free - process) > CONTEXT_BYTES:
+        why = f"Other processes hold {size(others)}. Stopping them may help."
+    return Cause("oom-too-large", "the model or batch is too large for the GPU", why, fix)

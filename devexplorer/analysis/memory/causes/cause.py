@@ -1,11 +1,12 @@
-"""What the causes have in common."""
+"""The types and helpers that all causes of an out-of-memory error share."""
 
 from typing import NamedTuple
 
 from devexplorer.analysis.memory.budget import Budget
-from devexplorer.analysis.memory.letting_go import let_go
+from devexplorer.analysis.memory.letting_go import free_owners
 from devexplorer.analysis.steps import FREE, Fix
-from devexplorer.model.failure import Keeper
+from devexplorer.model.failure import ResultOwner
+from devexplorer.model.units import size
 
 
 class Cause(NamedTuple):
@@ -15,12 +16,12 @@ class Cause(NamedTuple):
     what: str
     why: str
     fix: Fix
-    bytes: int = 0  # that the fix gains
+    bytes: int = 0  # how much the fix frees
     needs_restart: bool = False
 
 
 class Setting(NamedTuple):
-    """What a fix must know beside the failure."""
+    """The details of the machine that a fix depends on."""
 
     vendor: str
     ordinal: int
@@ -28,11 +29,15 @@ class Setting(NamedTuple):
     is_windows: bool
 
 
-def clean_up(budget: Budget, *growing: Keeper) -> Fix:
-    """Frees what would stand in the way of another try: graphs, tracebacks and the cache."""
-    graphs = [k for k in budget.failure.keepers if k.keeps_graph and k not in growing]
-    if sum(k.bytes for k in (*graphs, *growing) if k.keeps_graph) < budget.least:
+def clean_up(budget: Budget, *growing: ResultOwner) -> Fix:
+    """The steps that free autograd graphs, tracebacks and the cache before another try."""
+    graphs = [o for o in budget.failure.result_owners if o.keeps_graph and o not in growing]
+    if sum(o.bytes for o in (*graphs, *growing) if o.keeps_graph) < budget.min_gain:
         graphs = []
-    # A small graph is not worth a line, but a second name for a large one has no bytes at all.
-    graphs = [k for k in graphs if not 0 < k.bytes < budget.least / 10 or k.use == "assigned"]
-    return [*let_go([*growing, *graphs], budget.least), FREE]
+    # Skip small graphs, but not a second name for a large one, which is counted as 0 bytes.
+    graphs = [o for o in graphs if not 0 < o.bytes < budget.min_gain / 10 or o.use == "assigned"]
+    return [*free_owners([*growing, *graphs], budget.min_gain), FREE]
+
+
+def fragmented_summary(cached: int) -> str:
+    return f"memory is fragmented ({size(cached)} is cached, but in blocks that are too small)"

@@ -1,1 +1,1 @@
-"""Runs in the user's process: the allocators, who keeps each array alive, and release."""
+"""Runs in the user's process: reads the allocators, finds what holds each array, and frees it."""

@@ -1,4 +1,4 @@
-"""The frameworks' allocators, and the arrays that they hold memory for."""
+"""Reads the frameworks' allocators, and adds the holders of their memory to a snapshot."""
 
 import math
 import time
@@ -18,14 +18,14 @@ from devexplorer.query.kernel.memory.scan import scan
 
 _KEPT_ROWS = 50
 _NOT_SEARCHED = Unavailable(
-    HOLDERS, "they were not searched for; %gpu who names them", cause=Cause.NOT_SEARCHED
+    HOLDERS, "they were not searched for. Run %gpu who to list them", cause=Cause.NOT_SEARCHED
 )
 
 
 def read_allocators(
     adapters: list[Adapter], contexts: Contexts | None, *, detailed: bool = True
 ) -> Machine:
-    """A machine with only what the adapters tell of their allocators."""
+    """A `Machine` with only the allocators' records."""
 
     def read(adapter: Adapter, ordinal: int) -> Iterable[object]:
         return adapter.read_allocator(ordinal, detailed=detailed)
@@ -34,7 +34,7 @@ def read_allocators(
 
 
 def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
-    """`kernel` with its largest holders, if following `budget` references finds them."""
+    """Add the largest holders, if they can be found by following at most `budget` references."""
     if not any(allocator.allocated_bytes for allocator in kernel.allocators):
         return kernel
     if not budget:
@@ -42,7 +42,7 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
     try:
         found = scan(None, kernel, budget)
     except TooLarge:
-        reason = "the kernel has too many objects for a quick search; %gpu who searches them all"
+        reason = "there are too many objects for a quick search. Run %gpu who for a full search"
     except Exception as error:  # noqa: BLE001 (the rest of the snapshot is still good)
         reason = log.caught(error, "the search for holders")
     else:
@@ -60,22 +60,18 @@ def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:
 
 
 def keep_holders(kernel: Machine, earlier: Machine) -> Machine:
-    """`kernel` with an earlier scan's findings, unless the allocators have moved on since."""
+    """Reuse the holders from an earlier scan, unless the allocated bytes have changed since."""
     before, now = ([pool.allocated_bytes for pool in m.allocators] for m in (earlier, kernel))
     unavailable = earlier.unavailable_about(HOLDERS, ARRAYS, GRAPHS)
     if before != now:
         earlier = Machine()
-        unavailable = [
-            Unavailable(HOLDERS, "they changed in the last cells; Refresh searches again")
-        ]
+        unavailable = [Unavailable(HOLDERS, "memory use has changed. Click Refresh to update")]
+    others = (unknown for unknown in kernel.unavailable if unknown.cause != Cause.NOT_SEARCHED)
     return replace(
         kernel,
         live_arrays=earlier.live_arrays,
         holders=earlier.holders,
         shares=earlier.shares,
         roles=earlier.roles,
-        unavailable=(
-            *(unknown for unknown in kernel.unavailable if unknown.cause != Cause.NOT_SEARCHED),
-            *unavailable,
-        ),
+        unavailable=(*others, *unavailable),
     )

@@ -18,7 +18,7 @@ def spans(node: ast.stmt | ast.expr, line: int) -> bool:
 def in_order(
     node: ast.AST, failing_line: int | None, *, is_repeated: bool, in_loop: bool = False
 ) -> Iterator[tuple[ast.AST, bool]]:
-    """The nodes as Python evaluates them, each with whether it repeats with the failing line."""
+    """Yield the nodes in evaluation order, each with whether it is in the failing line's loop."""
     yield node, is_repeated
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Assign | ast.AnnAssign):

@@ -1,4 +1,4 @@
-"""Uses the garbage collector without disturbing the user's code, on this thread or on another."""
+"""Uses the garbage collector without disturbing the user's code on any thread."""
 
 import gc
 import traceback

@@ -1,4 +1,4 @@
-"""Finds the models that only outputs and tracebacks hold, and keeps them under new variables."""
+"""Finds the models that only outputs and tracebacks hold, and saves them in new variables."""
 
 import inspect
 import re
@@ -11,26 +11,26 @@ from typing import NamedTuple
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import GRADIENT_STEP, ArrayRef
 from devexplorer.frameworks.inert import class_names, locals_of, native
-from devexplorer.model.memory import HIDDEN_ROOTS
+from devexplorer.model.memory import HIDDEN_KINDS
 from devexplorer.query.kernel.memory.references import GRAPH_STEP
 from devexplorer.query.kernel.memory.roots import has_readable_locals
 from devexplorer.query.kernel.memory.search import Found
 from devexplorer.query.kernel.namespace import namespaces
 
 _NAME = "recovered_model"
-_UNFINISHED = ("self", "memo")  # the new model, and the parts that `deepcopy` has made
+_UNFINISHED = ("self", "memo")  # the new model, and the parts that `deepcopy` has copied so far
 _MOST_VARIABLES = 4  # more models than this share one list
 
 _Address = tuple[str, int]
 
 
 class HiddenModel(NamedTuple):
-    """It holds the user's objects, so never keep it."""
+    """A model that no variable holds. This refers to the user's objects, so never store it."""
 
     model: object
     owners: int  # a mask
-    parts: set[int]  # the ids of the objects below it that nothing visible holds
-    kept: set[int]  # the ids of those that stay with it
+    parts: set[int]  # the IDs of the objects under it that only outputs and tracebacks hold
+    kept: set[int]  # the IDs of the objects that are saved with it
 
 
 class KeptModel(NamedTuple):
@@ -42,9 +42,9 @@ class KeptModel(NamedTuple):
 
 
 def hidden_models(found: Found) -> list[HiddenModel]:
-    """On any device. A layer, a wrapper or a `state_dict` counts only for weights of its own."""
+    """Search all devices. A layer, wrapper or `state_dict` counts only for its own weights."""
     finder = _Finder(found)
-    shown = found.mask_of(lambda kind, _name: kind not in HIDDEN_ROOTS)
+    shown = ~found.hidden_mask()
     if not (candidates := [key for key in finder.outermost() if not found.masks[key] & shown]):
         return []
     visible = (key for key, mask in found.masks.items() if mask & shown and finder.is_model(key))
@@ -80,15 +80,15 @@ class _Finder:
         return self._by_type[id(kind)]
 
     def _is_bare_weights(self, key: int) -> bool:
-        """Only the user's own: a library's frames have lists of any model's parameters."""
+        """Only in the user's code: a library's frames hold lists of any model's parameters."""
         obj, route = self._references.objects[key], self._found.routes[key]
-        if not (route.root.function or route.root.kind == "output"):
+        if not (route.start.function or route.start.kind == "output"):
             return False
         names = {each.name for each in self._adapters if each.is_bare_weights(obj, route.path)}
         return bool(names) and all(ref.framework in names for ref in self.refs(self.parts([key])))
 
     def _is_building(self, frame: FrameType | None) -> bool:
-        """Whether it or a caller was making a model, whose finished layers are no loss."""
+        """Whether this frame or a caller was building a model, whose layers need not be saved."""
         passed, is_building = [], False
         while frame is not None and has_readable_locals(frame) and not is_building:
             if id(frame) in self._by_frame:
@@ -101,7 +101,7 @@ class _Finder:
         return is_building
 
     def outermost(self) -> list[int]:
-        """The first model on each way down from an output or an error."""
+        """The first model on each path from an output or an error."""
         is_whole = cache(lambda key: self.is_model(key) or self._is_bare_weights(key))
 
         def follows(key: int, step: str) -> bool:
@@ -109,9 +109,11 @@ class _Finder:
             is_unfinished = type(obj) is FrameType and self._is_building(obj)
             return not (step is GRAPH_STEP or is_unfinished or is_whole(key))
 
-        # The locals are roots too, but only their frames tell what was being built.
-        hidden = (r for r in self._references.roots if r.kind in HIDDEN_ROOTS and r.wording == "{}")
-        reached = self._references.reached_from((id(root.target) for root in hidden), follows)
+        # Start from the frames and not their locals, since only a frame shows what was being built.
+        hidden = (
+            r for r in self._references.starts if r.kind in HIDDEN_KINDS and r.wording == "{}"
+        )
+        reached = self._references.reached_from((id(start.target) for start in hidden), follows)
         frames = (self._references.objects[key] for key in reached)
         given = [id(each) for f in frames if type(f) is FrameType for each in self._given_to(f)]
         return list(filter(is_whole, reached | self._references.reached_from(given, follows)))
@@ -125,7 +127,7 @@ class _Finder:
         return [scope[name] for name in names if name in scope and name not in _UNFINISHED]
 
     def graphs_of_views(self, keys: set[int]) -> set[int]:
-        """A view cannot be detached in place, so what its graph saved stays."""
+        """A view cannot be detached in place, so what its graph saved stays allocated."""
         views = (key for key in keys if any(ref.is_view for ref in self.refs([key])))
         return self._references.reached_from(views, lambda _key, step: step is not GRADIENT_STEP)
 
@@ -143,17 +145,13 @@ class _Finder:
     def weights(self, key: int, parts: set[int]) -> set[_Address]:
         if not self.is_model(key):
             return self.addresses(parts)
-        roles = self._found.roles
-        return self.addresses(
-            part
-            for part in parts
-            if roles.get(part) == "parameter"
-            or any(r.role == "parameter" for r in self.refs([part]))
-        )
+        named = {part for part in parts if self._found.roles.get(part) == "parameter"}
+        typed = {part for part in parts if any(r.role == "parameter" for r in self.refs([part]))}
+        return self.addresses(named | typed)
 
 
 def name_models(found: Found, models: list[HiddenModel]) -> list[KeptModel]:
-    """What each is, and the variable that it would get."""
+    """Describe each model, and choose an unused variable name for it."""
     is_list = len(models) > _MOST_VARIABLES
     stem = f"{_NAME}s" if is_list else _NAME
     names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
@@ -163,17 +161,11 @@ def name_models(found: Found, models: list[HiddenModel]) -> list[KeptModel]:
     for n, (variable, each) in enumerate(zip(variables, models, strict=True)):
         route = found.routes[id(each.model)]
         refs = (ref for key in each.kept for ref in found.references.arrays.get(key, ()))
-        kept.append(
-            KeptModel(
-                variable,
-                f"{variable}[{n}]" if is_list else variable,
-                route.root.wording.replace("{}", route.path, 1)
-                if route.is_named
-                else route.root.owner,
-                native(type, "__name__", type(each.model)),
-                sum({(ref.place, ref.storage_address): ref.storage_bytes for ref in refs}.values()),
-            )
-        )
+        sizes = {(ref.place, ref.storage_address): ref.storage_bytes for ref in refs}
+        expression = f"{variable}[{n}]" if is_list else variable
+        origin = route.description if route.is_named else route.start.owner
+        kind = native(type, "__name__", type(each.model))
+        kept.append(KeptModel(variable, expression, origin, kind, sum(sizes.values())))
     return kept
 
 

@@ -1,7 +1,7 @@
-"""Which owners keep each object alive. A set of owners is a mask, with a bit for each.
+"""Works out which owners hold each object. A set of owners is a mask with one bit per owner.
 
-Where each variable leads to the one before, n variables have n² (owner, array) pairs between them,
-so nothing here visits those pairs one by one.
+If each of n variables refers to the one before, there are n² (owner, array) pairs, so nothing here
+visits the pairs one by one.
 """
 
 from collections import defaultdict
@@ -23,7 +23,7 @@ def reached_by(edges: Edges, starts: Mapping[int, int]) -> dict[int, int]:
         if key in masks:
             continue
         cycle, mask, masks[key] = [key], 0, 0
-        for member in cycle:  # which grows meanwhile
+        for member in cycle:  # the list grows during the loop
             mask = _union(mask, starts.get(member, 0))
             for parent in parents[member]:
                 if parent in masks:
@@ -36,7 +36,7 @@ def reached_by(edges: Edges, starts: Mapping[int, int]) -> dict[int, int]:
 
 
 def _union(first: int, second: int) -> int:
-    """`first | second`, but without a copy where it is one of the two: most objects share masks."""
+    """`first | second`, reusing an operand where possible, since most objects share a mask."""
     return first | second if first and second and first is not second else first or second
 
 

@@ -1,7 +1,7 @@
-"""The references that lead from roots to arrays, found without running any of the user's code.
+"""Finds the chains of references from owners to arrays, without running any of the user's code.
 
-The first pass asks the garbage collector what each object refers to, which is fast but nameless.
-Only the few objects that lead to an array are then looked at again, to name the steps.
+The first pass asks the garbage collector what each object refers to, which is fast but gives no
+names. The second pass names the steps, only for the few objects that lead to an array.
 """
 
 import gc
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.model.identity import HOST
-from devexplorer.query.kernel.memory.roots import Root
+from devexplorer.query.kernel.memory.roots import PathStart
 from devexplorer.query.kernel.steps import CONTAINER_IDS, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)
@@ -26,17 +26,17 @@ UNNAMED_STEP, GRAPH_STEP = "{}.<…>", "{}.grad_fn.<…>"
 
 
 class TooLarge(Exception):
-    """The scan passed its budget."""
+    """The scan would have to follow more references than its budget allows."""
 
 
 class _GraphNode(NamedTuple):
-    """The kind of a type whose instances are nodes of this framework's autograd graphs."""
+    """Marks a type whose instances are nodes of this framework's autograd graphs."""
 
     adapter: Adapter
 
 
 class _TypeKinds(dict[int, Any]):
-    """What to do with each type's instances, by the type's id, since a metaclass may hash."""
+    """How to treat the instances of each type. Keyed by ID, since hashing may run a metaclass."""
 
     def __init__(self, adapters: list[Adapter], graph_readers: list[Adapter]) -> None:
         self.types = [(adapter, adapter.array_types()) for adapter in adapters]
@@ -47,7 +47,7 @@ class _TypeKinds(dict[int, Any]):
     def classify(self, kind: type) -> Any:
         """`_SKIPPED`, `_PLAIN`, a `_GraphNode`, or an array's adapter."""
         if id(kind) not in self:
-            # Modules and classes lead to the whole interpreter; those that matter are roots.
+            # Modules and classes lead to everything. Those that matter are searched separately.
             if any(kind is atom for atom in _ATOMS) or is_a(kind, ModuleType, type):
                 self.skipped.add(id(kind))
                 self[id(kind)] = _SKIPPED
@@ -61,13 +61,13 @@ class _TypeKinds(dict[int, Any]):
 
 
 class References:
-    """The objects that lead from roots to arrays, by id. It holds them, so never keep it.
+    """The objects on the paths from owners to arrays, by ID. It holds them, so never store it.
 
-    It follows the autograd graphs of those adapters that are among `graph_readers`. It calls
-    `before_node` before it reads each node, and that may raise to end the search.
+    It follows the autograd graphs of the adapters in `graph_readers`. It calls `before_node` before
+    reading each node, which may raise to stop the search.
 
-    If it `skims`, a dataset costs little: it ignores plain arrays on the host, and reads the middle
-    of a long container only if one of its ends leads to an array.
+    `skims` makes large datasets cheap: plain CPU arrays are ignored, and the middle of a long
+    container is read only if one of its ends leads to an array.
     """
 
     def __init__(
@@ -88,12 +88,14 @@ class References:
             if with_host or not adapter.has_only_host_arrays
             for kind in kinds
         )
-        self._unseen_steps: dict[int, list[Step]] = {}  # by the collector; kept to keep their ids
+        self._unseen_steps: dict[
+            int, list[Step]
+        ] = {}  # hidden from gc; holding them keeps their IDs
         self.objects: dict[int, object] = {}
         self.edges: dict[int, list[tuple[str, int]]] = {}
         self.arrays: dict[int, list[ArrayRef]] = {}
         self.nodes: set[int] = set()
-        self.roots: list[Root] = []
+        self.starts: list[PathStart] = []
 
     def adapter_for(self, kind: type) -> Adapter | None:
         """The adapter of an array's type."""
@@ -107,34 +109,34 @@ class References:
         for adapter, types in self._type_kinds.types:
             untracked = adapter.untracked_types()
             found += (kind for kind in types if kind not in untracked)
-        for kind in found:  # which grows meanwhile
+        for kind in found:  # the list grows during the loop
             found += type.__subclasses__(kind)
         return found
 
-    def build(self, roots: list[Root], stop_ids: set[int], budget: float) -> None:
-        """Follow the roots. `self.roots` then has those that lead to an array."""
-        starts = [root.target for root in roots]
-        classes = {id(obj): obj for obj in starts if _is_users_class(obj)}
-        parents: dict[int, list[object]] = {key: [starts] for key in classes}
+    def build(self, starts: list[PathStart], stop_ids: set[int], budget: float) -> None:
+        """Follow the references from `starts`. `self.starts` gets those that lead to an array."""
+        targets = [start.target for start in starts]
+        classes = {id(obj): obj for obj in targets if _is_users_class(obj)}
+        parents: dict[int, list[object]] = {key: [targets] for key in classes}
         pending: _Pending = [(obj, gc.get_referents(obj)) for obj in classes.values()]
-        pending.append((starts, starts))
+        pending.append((targets, targets))
         while pending:
             budget = self._crawl(pending, parents, stop_ids, budget)
             above = list(self.objects)
             while above:
                 for parent in parents[above.pop()]:
-                    if id(parent) not in self.objects and parent is not starts:
+                    if id(parent) not in self.objects and parent is not targets:
                         self.objects[id(parent)] = parent
                         above.append(id(parent))
             pending = [self._skimmed.pop(key) for key in self._skimmed.keys() & self.objects.keys()]
         self.edges = {key: self._name_edges(obj) for key, obj in self.objects.items()}
-        self.roots = [root for root in roots if id(root.target) in self.objects]
+        self.starts = [start for start in starts if id(start.target) in self.objects]
 
     def reached_from(
-        self, starts: Iterable[int], follows: Callable[[int, str], bool] | None = None
+        self, targets: Iterable[int], follows: Callable[[int, str], bool] | None = None
     ) -> set[int]:
-        """The ids of these objects and of all below them. `follows` chooses each object's steps."""
-        pending = list(reached := self.edges.keys() & starts)
+        """The IDs of these objects and all they lead to, by the steps that `follows` accepts."""
+        pending = list(reached := self.edges.keys() & targets)
         while pending:
             for step, child in self.edges[parent := pending.pop()]:
                 if child not in reached and (follows is None or follows(parent, step)):
@@ -145,7 +147,7 @@ class References:
     def _crawl(
         self, pending: _Pending, parents: dict[int, list[object]], stop_ids: set[int], budget: float
     ) -> float:
-        """Note what refers to each object, and give the budget that is left. It is the hot loop."""
+        """Record each object's parents, and return the remaining budget. This is the hot loop."""
         kind_of, classify = self._type_kinds.get, self._type_kinds.classify
         skipped, referents = self._type_kinds.skipped, gc.get_referents
         longest = _SKIMMED if self._skims else math.inf
@@ -182,9 +184,9 @@ class References:
         return budget
 
     def _items_worth_following(self, held: list[Any]) -> Iterator[Any]:
-        """A long container's items, less the runs that lead nowhere, which C rules out faster."""
+        """A long container's items, without the runs that C code can quickly show lead nowhere."""
         plain, skipped = self._type_kinds.not_arrays, self._type_kinds.skipped
-        if self._are_arrays_tracked:  # so what the collector does not track leads to none
+        if self._are_arrays_tracked:  # then an untracked object cannot lead to an array
             held = list(filter(gc.is_tracked, held))
         for start in range(0, len(held), _RUN):
             run = held[start : start + _RUN]
@@ -197,7 +199,7 @@ class References:
                 yield from run
 
     def _visit(self, obj: object, type_kind: Any) -> list[object]:
-        """Note an array or a node, and give what it holds that the collector cannot see."""
+        """Record an array or a node, and return what it holds that the collector cannot see."""
         found: list[Step] = []
         if is_node := type(type_kind) is _GraphNode:
             self._before_node()

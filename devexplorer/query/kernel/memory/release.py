@@ -1,4 +1,4 @@
-"""Drops the notebook's hidden references, and measures what that frees."""
+"""Clears old outputs, tracebacks and caches, and measures how much memory that frees."""
 
 import gc
 from collections import Counter
@@ -10,35 +10,27 @@ import psutil
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.model.failure import Group, Keeper
+from devexplorer.model.failure import Group, ResultOwner
 from devexplorer.model.identity import HOST, cuda_id
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.memory.groups import find_groups
-from devexplorer.query.kernel.memory.keepers import find_keepers
 from devexplorer.query.kernel.memory.models import KeptModel
 from devexplorer.query.kernel.memory.release_plan import Plan, plan_release
-from devexplorer.query.kernel.memory.roots import HANDLED_ERROR, LAST_ERROR
+from devexplorer.query.kernel.memory.result_owners import find_result_owners
+from devexplorer.query.kernel.memory.roots import HANDLED_ERROR
 from devexplorer.query.kernel.memory.scan import scan_for
 from devexplorer.query.kernel.memory.search import NO_NAME, Found
 from devexplorer.query.kernel.memory.storages import Storage
 from devexplorer.query.kernel.state import initialized_driver
 from devexplorer.resolver.loader import c_library
 
-# Resident memory may grow by the first meanwhile, or lose the second in other garbage.
+# Noise in resident memory: how much it may grow meanwhile, and how much other garbage may free.
 _GROWTH_BYTES, _GARBAGE_BYTES = 2**20, 16 * 2**20
-_ROUNDING_BYTES = (512, 2**20)  # that torch may add to a small block, and to a large one
-_Advice = tuple[list[Keeper], Group | None]
-
-
-class Remains(NamedTuple):
-    """The holders and allocators, with what could be let go of."""
-
-    machine: Machine
-    keepers: list[Keeper]
-    group: Group | None
+_ROUNDING_BYTES = (512, 2**20)  # the most that PyTorch adds to a small and a large block
+_Advice = tuple[list[ResultOwner], Group | None]
 
 
 class Freed(NamedTuple):
@@ -48,10 +40,10 @@ class Freed(NamedTuple):
     cache_bytes: int
     dropped: tuple[str, ...]
     kept: tuple[KeptModel, ...]
-    ends_debugging: bool
     unnamed_bytes: int
     handled_bytes: int
-    remains: Remains
+    remaining: Machine  # the holders and allocators afterwards
+    advice: _Advice
     problem: str | None = None
     predicted_bytes: int = 0
     unavailable: tuple[Unavailable, ...] = ()  # what these figures leave out
@@ -60,7 +52,7 @@ class Freed(NamedTuple):
 def release(
     place: str | None, *, dry_run: bool, keep_models: bool = True, ran_out: bool = False
 ) -> Freed:
-    """If the last error `ran_out` of memory, it goes even where that frees nothing yet."""
+    """If the last error `ran_out` of memory, clear its traceback even if that frees nothing yet."""
     unavailable = UnavailableLog()
     before, used_before = _read_pools(place, unavailable)
 
@@ -75,10 +67,10 @@ def release(
         cache_bytes=cache_bytes,
         dropped=plan.dropped,
         kept=tuple(plan.kept),
-        ends_debugging=LAST_ERROR in plan.dropped,
         handled_bytes=sum(s.alone_bytes for s in found.shares if s.variable == HANDLED_ERROR),
         unnamed_bytes=sum(s.alone_bytes for s in found.shares if s.variable == NO_NAME),
-        remains=_remains(found, before, advice),
+        remaining=replace(found, allocators=before.allocators, segments=before.segments),
+        advice=advice,
         unavailable=(*found.unavailable, *unavailable.records()),
     )
     if dry_run:
@@ -90,18 +82,19 @@ def release(
     problem = None
     try:
         perform("empty_cache", place, unavailable)
-    except DevExplorerError as error:  # the references are gone all the same, so report them
+    except DevExplorerError as error:  # the references are already cleared, so still report them
         problem = str(error)
     after, used_after = _read_pools(place, unavailable)
     fall = resident - _resident_bytes() if place == HOST else used_before - used_after
     left, advice = scan_for(_advice, place, after)
     deallocated, uncached = _changes(before, after)
-    # What no allocator counts was freed only if it is gone and the memory in use has fallen.
-    vanished = _total_bytes(found) - _total_bytes(left)
+    # Memory outside the allocators counts as freed only if the measured use has fallen too.
+    vanished = sum(a.bytes for a in found.live_arrays) - sum(a.bytes for a in left.live_arrays)
     return freed._replace(
         reference_bytes=max(deallocated, _confirmed(vanished, fall - uncached)),
         cache_bytes=uncached,
-        remains=_remains(left, after, advice),
+        remaining=replace(left, allocators=after.allocators, segments=after.segments),
+        advice=advice,
         problem=problem,
         predicted_bytes=freed.reference_bytes,
         unavailable=(*found.unavailable, *unavailable.records()),
@@ -109,14 +102,14 @@ def release(
 
 
 def _confirmed(vanished: int, fall: int) -> int:
-    """As much of the bytes whose arrays are gone as a fall in the memory in use bears out."""
+    """How many of the `vanished` bytes the measured `fall` in memory use confirms."""
     if fall >= vanished - _GROWTH_BYTES:
         return max(vanished, 0)
     return fall if fall > _GARBAGE_BYTES else 0
 
 
 def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
-    """By how much the caches will fall. A segment goes back only once nothing in it is alive."""
+    """Predict how much cache will be released. Only a segment with nothing in use can be."""
     dying, rounding = Counter[int](), Counter[int]()
     for storage in storages:
         dying[id(storage.segment)] += storage.bytes
@@ -125,9 +118,7 @@ def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
     for pool in pools.allocators:
         fall = pool.releasable_bytes or 0
         for segment in () if pool.expandable else pools.segments:
-            if (segment.device, segment.framework) == (pool.device, pool.framework) and (
-                freed := dying[id(segment)]
-            ):
+            if pool.has(segment) and (freed := dying[id(segment)]):
                 alive = segment.size_bytes - segment.cached_bytes - freed
                 goes = alive <= rounding[id(segment)] and segment.pool != "private"
                 fall += segment.cached_bytes if goes else -freed
@@ -136,18 +127,14 @@ def _releasable_cache(storages: list[Storage], pools: Machine) -> int:
 
 
 def _advice(found: Found) -> _Advice:
-    """Of the large groups, first one whose deletion loses no model."""
+    """What the user could free next. Prefer a large group whose deletion loses no model."""
     groups = [group for group in find_groups(found, found.storages) if group.function is None]
     large = (group for group in groups if group.bytes >= groups[0].bytes / 4)
-    return find_keepers(found), min(large, key=lambda g: g.weight_bytes > 0, default=None)
-
-
-def _remains(found: Machine, pools: Machine, advice: _Advice) -> Remains:
-    return Remains(replace(found, allocators=pools.allocators, segments=pools.segments), *advice)
+    return find_result_owners(found), min(large, key=lambda g: g.weight_bytes > 0, default=None)
 
 
 def _changes(before: Machine, after: Machine) -> tuple[int, int]:
-    """By how much the allocators' allocated bytes fell, and their cached bytes."""
+    """How much the allocated bytes fell, and how much the cached bytes fell."""
     now = {(pool.device, pool.framework): pool for pool in after.allocators}
     deallocated = uncached = 0
     for old in before.allocators:
@@ -158,19 +145,15 @@ def _changes(before: Machine, after: Machine) -> tuple[int, int]:
     return deallocated, uncached
 
 
-def _total_bytes(found: Machine) -> int:
-    return sum(total.bytes for total in found.live_arrays)
-
-
 def _resident_bytes() -> int:
-    """The process's resident memory, once glibc has given back the small blocks that it keeps."""
+    """The process's resident memory, after glibc has released the small blocks that it caches."""
     with suppress(AttributeError):  # another C library
         c_library().malloc_trim(0)
     return int(psutil.Process().memory_info().rss)
 
 
 def _read_pools(place: str | None, unavailable: UnavailableLog) -> tuple[Machine, int]:
-    """The allocators in a place, and the bytes in use on its cards."""
+    """The allocators on a device (or on all GPUs), and the bytes in use there."""
     with initialized_driver(unavailable) as contexts:
         if place == HOST:
             return Machine(), 0

@@ -1,4 +1,4 @@
-"""Tells what each array is for, from the objects that hold it."""
+"""Works out each array's role, such as parameter or gradient, from the objects that hold it."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from devexplorer.query.kernel.memory.references import GRAPH_STEP, References
 
 
 def find_roles(references: References, adapters: list[Adapter]) -> dict[int, Role]:
-    """The role of each array, by id, that lies under an object whose class gives one."""
+    """The role of each object, by ID, that is held by an object whose class implies a role."""
     starts = _starts(references, adapters)
     found: dict[int, Role] = {}
     for role in ROLES:

@@ -1,4 +1,4 @@
-"""Where references start: variables, what the notebook keeps unasked, and libraries."""
+"""Lists where paths to arrays start: variables, old outputs, tracebacks and modules' globals."""
 
 import gc
 import inspect
@@ -10,7 +10,7 @@ from types import FrameType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks.inert import instance_dict, is_a, locals_of, native
-from devexplorer.model.memory import RootKind
+from devexplorer.model.memory import OwnerKind
 from devexplorer.model.variable_paths import as_typed
 from devexplorer.query.kernel.namespace import namespaces, shell, user_variables
 from devexplorer.query.kernel.user_code import is_users_file
@@ -24,26 +24,34 @@ _SYS_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
 _RESULT_ERRORS = ("error_in_exec", "error_before_exec")
 
 
-class Root(NamedTuple):
-    """One reference. `wording` goes around a path from it, and a lower `rank` names it first."""
+class PathStart(NamedTuple):
+    """One reference that an owner holds. An owner such as `Out[3]` may hold several.
 
-    kind: RootKind
+    `wording` is a template for describing a path from here. If several paths lead to an array, the
+    one whose start has the lowest `rank` names it. `drop` clears the reference.
+    """
+
+    kind: OwnerKind
     owner: str
     path: str
     target: object
     rank: int = 0
     wording: str = "{}"
     drop: Callable[[], object] | None = None
-    function: str | None = None  # if it is a local of one of the user's own
-    module: str | None = None  # if it is a global of one of the user's own
+    function: str | None = None  # if it is a local of one of the user's functions
+    module: str | None = None  # if it is a global of one of the user's modules
+
+    @property
+    def key(self) -> tuple[OwnerKind, str]:
+        return self.kind, self.owner
 
     @property
     def is_global(self) -> bool:
-        """Whether it is a variable of the notebook's, or of one of the user's modules."""
+        """Whether it is a notebook variable, or a global of one of the user's modules."""
         return self.kind == "variable" or self.module is not None
 
     def typed(self, path: str) -> str:
-        """A path from this variable or global, as the notebook would have to type it."""
+        """A path from this variable or global, as code that works in the notebook."""
         if self.module is None:
             return as_typed(path, self.path)
         if namespaces()[0].get(self.module) is sys.modules.get(self.module):
@@ -51,9 +59,11 @@ class Root(NamedTuple):
         return path.replace(self.module, f"sys.modules[{self.module!r}]", 1)
 
 
-def notebook_roots(tracebacks: Iterable[TracebackType]) -> list[Root]:
-    """What the user's code, outputs and errors hold. IPython leaves old `tracebacks` as garbage."""
-    variables = [Root("variable", name, name, value) for name, value in user_variables().items()]
+def notebook_starts(tracebacks: Iterable[TracebackType]) -> list[PathStart]:
+    """The user's variables, outputs and errors. IPython leaves old `tracebacks` as garbage."""
+    variables = [
+        PathStart("variable", name, name, value) for name, value in user_variables().items()
+    ]
     return [*variables, *_users_globals(), *_outputs(), *_errors(tracebacks)]
 
 
@@ -63,23 +73,25 @@ def is_users_code(namespace: dict[str, Any]) -> bool:
     return namespace is namespaces()[0] or (type(file) is str and is_users_file(file))
 
 
-def _users_globals() -> Iterator[Root]:
+def _users_globals() -> Iterator[PathStart]:
     for name, namespace in _module_namespaces():
         for key, value in list(namespace.items()) if is_users_code(namespace) else ():
             if type(key) is str and not key.startswith("__"):
-                yield Root("other", f"{name}.{key}", f"{name}.{key}", value, rank=1, module=name)
+                yield PathStart(
+                    "other", f"{name}.{key}", f"{name}.{key}", value, rank=1, module=name
+                )
 
 
-def library_roots() -> Iterator[Root]:
+def library_starts() -> Iterator[PathStart]:
     """The globals of every other imported module."""
     for name, namespace in _module_namespaces():
         for key, value in () if is_users_code(namespace) else list(namespace.items()):
             if type(key) is str and not (name == "sys" and key in _SYS_ERROR):
-                yield Root("other", name, f"{name}.{key}", value, rank=6)
+                yield PathStart("other", name, f"{name}.{key}", value, rank=6)
 
 
-def root_container_ids() -> set[int]:
-    """The ids of what holds the roots: whatever refers to one must not be credited with all."""
+def start_container_ids() -> set[int]:
+    """The IDs of namespaces and the like. A search stops there, or it would reach everything."""
     stop_ids: list[object] = [*namespaces(), sys.modules]
     stop_ids += [namespace for _, namespace in _module_namespaces()]
     if ipython := shell():
@@ -104,14 +116,14 @@ def _hidden_history() -> dict[int, object]:
     return {} if any(value is history for value in user_variables().values()) else history
 
 
-def _outputs() -> Iterator[Root]:
+def _outputs() -> Iterator[PathStart]:
     if (ipython := shell()) is None:
         return
     history, (variables, hidden), users = _hidden_history(), namespaces(), set(user_variables())
     names = {id(value): f"Out[{number}]" for number, value in history.items()}
 
-    def root(path: str, value: object, rank: int, drop: Callable[[], object]) -> Root:
-        return Root("output", names.setdefault(id(value), path), path, value, rank, drop=drop)
+    def start(path: str, value: object, rank: int, drop: Callable[[], object]) -> PathStart:
+        return PathStart("output", names.setdefault(id(value), path), path, value, rank, drop=drop)
 
     def forget(name: str) -> None:
         del hidden[name]
@@ -121,28 +133,28 @@ def _outputs() -> Iterator[Root]:
                 variables[name] = hidden[name] = ""
 
     for number, value in list(history.items()):
-        yield root(f"Out[{number}]", value, 1, partial(history.pop, number))
+        yield start(f"Out[{number}]", value, 1, partial(history.pop, number))
     for name, value in list(hidden.items()):
         if _OUTPUT_NAME.fullmatch(name):
             shown = variables.get(name) is value
             path = name if shown else f"get_ipython().user_ns_hidden[{name!r}]"
-            yield root(path, value, 2 if shown else 3, partial(forget, name))
+            yield start(path, value, 2 if shown else 3, partial(forget, name))
     hook, result = ipython.displayhook, ipython.last_execution_result
     for name in _RECENT:
         path = f"get_ipython().displayhook.{name}"
-        yield root(path, getattr(hook, name, None), 3, partial(setattr, hook, name, ""))
+        yield start(path, getattr(hook, name, None), 3, partial(setattr, hook, name, ""))
     if result is not None:
         path = "get_ipython().last_execution_result.result"
-        yield root(path, result.result, 3, partial(setattr, result, "result", None))
+        yield start(path, result.result, 3, partial(setattr, result, "result", None))
 
 
-def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[Root]:
+def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[PathStart]:
     def forget_last() -> None:
         for name in _SYS_ERROR:
             vars(sys).pop(name, None)
 
-    stored: list[tuple[object, Callable[[], object] | None]] = []
-    stored += [(vars(sys).get(name), forget_last) for name in _SYS_ERROR[:-1]]
+    stored: list[tuple[object, Callable[[], object] | None]]
+    stored = [(vars(sys).get(name), forget_last) for name in _SYS_ERROR[:-1]]
     last = {id(frame) for held, _ in stored for frame in _frames(held)}
     last_error = vars(sys).get("last_value")
     if ipython := shell():
@@ -153,7 +165,7 @@ def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[Root]:
     known = {id(frame) for held, _ in stored for frame in _frames(held)}
     if (handled := sys.exception()) is not None:  # Python holds it until the `except` block ends
         known.update(map(id, _frames(handled)))
-        yield Root("other", HANDLED_ERROR, HANDLED_ERROR, handled, rank=6)
+        yield PathStart("other", HANDLED_ERROR, HANDLED_ERROR, handled, rank=6)
     stored += [(entry, None) for entry in tracebacks if id(entry.tb_frame) not in known]
 
     named: set[int] = set()
@@ -163,9 +175,9 @@ def _errors(tracebacks: Iterable[TracebackType]) -> Iterator[Root]:
         frames = list(_frames(held)) if drop else [native(TracebackType, "tb_frame", held)]
         is_last = held is last_error or any(id(frame) in last for frame in frames)
         owner = LAST_ERROR if is_last else EARLIER_ERROR
-        # Strays rank last: a library that keeps an exception is the truer holder.
+        # Leftover tracebacks rank last: a library that stores the exception is the real holder.
         rank = 4 if drop else 7
-        yield Root("traceback", owner, owner, held, rank + 1, drop=drop)
+        yield PathStart("traceback", owner, owner, held, rank + 1, drop=drop)
         for frame in (frame for frame in frames if id(frame) not in named):
             named.add(id(frame))
             yield from _locals(frame, owner, rank)
@@ -189,7 +201,7 @@ def _frames(held: Any) -> Iterator[FrameType]:
 
 
 def has_readable_locals(frame: FrameType) -> bool:
-    """Whether it is a function's, and has finished.
+    """Whether the frame belongs to a function that has finished.
 
     Reading `f_locals` of a running frame would leave a copy on it that keeps its variables alive.
     """
@@ -197,7 +209,7 @@ def has_readable_locals(frame: FrameType) -> bool:
     return finished and bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
 
 
-def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
+def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[PathStart]:
     if not has_readable_locals(frame):
         return
     is_users = is_users_code(frame.f_globals)
@@ -205,5 +217,5 @@ def _locals(frame: FrameType, owner: str, rank: int) -> Iterator[Root]:
     wording = f"local `{{}}` of `{function}()` in {owner}"
     for name, value in locals_of(frame).items():
         users = function if is_users else None
-        is_second = not is_users or function == "forward"  # whose `self` has a better name outside
-        yield Root("traceback", owner, name, value, rank + is_second, wording, function=users)
+        is_second = not is_users or function == "forward"  # its `self` has a better name elsewhere
+        yield PathStart("traceback", owner, name, value, rank + is_second, wording, function=users)

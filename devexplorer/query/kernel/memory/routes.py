@@ -1,4 +1,4 @@
-"""Chooses the path by which to name each object, from all that lead to it."""
+"""Chooses the best path for naming each object, out of all the paths that lead to it."""
 
 import heapq
 from itertools import count
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from devexplorer.frameworks.inert import instance_dict
 from devexplorer.query.kernel.memory.references import GRAPH_STEP, UNNAMED_STEP, References
-from devexplorer.query.kernel.memory.roots import Root
+from devexplorer.query.kernel.memory.roots import PathStart
 from devexplorer.query.kernel.steps import CONTAINER_IDS, follow, tables_in
 
 # Steps within a model cost least, so a weight is named by its layer and not by its optimizer.
@@ -14,14 +14,18 @@ _IN_A_MODEL, _NAMED, _BY_POSITION, _UNNAMED = 1, 10, 100, 10_000
 
 
 class Route(NamedTuple):
-    """The best way from a root to an object. It `is_named` if each of its steps can be typed."""
+    """The best path to an object. It `is_named` if every step can be written as code."""
 
     cost: tuple[int, int, int]
-    root: Root
+    start: PathStart
     path: str
     is_named: bool = True
-    previous: int | None = None  # the id of the object before
-    graph_of: int | None = None  # the id of the tensor or node whose graph it has entered
+    previous: int | None = None  # the ID of the previous object on the path
+    graph_of: int | None = None  # the ID of the tensor or node whose graph the path has entered
+
+    @property
+    def description(self) -> str:
+        return self.start.wording.replace("{}", self.path, 1)
 
 
 def is_model(obj: object) -> bool:
@@ -29,11 +33,11 @@ def is_model(obj: object) -> bool:
 
 
 def find_routes(references: References) -> dict[int, Route]:
-    """Each object's route: the best root first, then the fewest steps, then the shortest text."""
+    """Each object's route. Prefer the best start, then the fewest steps, then the shortest text."""
     routes: dict[int, Route] = {}
     order = count()
-    starts = (Route((r.rank, 0, len(r.path)), r, r.path) for r in references.roots)
-    heap = [(route.cost, next(order), id(route.root.target), route) for route in starts]
+    first_routes = (Route((r.rank, 0, len(r.path)), r, r.path) for r in references.starts)
+    heap = [(route.cost, next(order), id(route.start.target), route) for route in first_routes]
     heapq.heapify(heap)
     while heap:
         _, _, key, route = heapq.heappop(heap)
@@ -52,7 +56,7 @@ def find_routes(references: References) -> dict[int, Route]:
 def _extended(route: Route, key: int, step: str, *, in_model: bool, is_node: bool) -> Route:
     graph_of, path = route.graph_of, route.path
     is_named = not (is_node or step is UNNAMED_STEP or step is GRAPH_STEP)
-    if graph_of is None:  # all that one graph saved has one path
+    if graph_of is None:  # everything that one graph saved shares one path
         if is_node or step is GRAPH_STEP:
             graph_of, path = key, follow(path, UNNAMED_STEP if is_node else GRAPH_STEP)
         elif is_named or not path.endswith(UNNAMED_STEP[2:]):
@@ -60,4 +64,4 @@ def _extended(route: Route, key: int, step: str, *, in_model: bool, is_node: boo
     price = _BY_POSITION if step.startswith("list(") else _IN_A_MODEL if in_model else _NAMED
     rank, length, _ = route.cost
     cost = (rank, length + (price if is_named else _UNNAMED), len(path))
-    return Route(cost, route.root, path, route.is_named and is_named, key, graph_of)
+    return Route(cost, route.start, path, route.is_named and is_named, key, graph_of)

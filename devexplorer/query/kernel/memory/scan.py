@@ -1,4 +1,4 @@
-"""Who holds each storage, as records that keep no array alive."""
+"""Turns a search's results into records of what holds each storage. They keep no array alive."""
 
 import math
 import time
@@ -9,12 +9,11 @@ from typing import TypeVar
 
 from devexplorer import log
 from devexplorer.model.identity import HOST
-from devexplorer.model.memory import HIDDEN_ROOTS, ROLES, Holder, LiveArrays, RoleTotal, Share
+from devexplorer.model.memory import ROLES, Holder, LiveArrays, RoleTotal, Share
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.memory.heap import gc_paused
 from devexplorer.query.kernel.memory.ownership import sum_by_owner
-from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.query.kernel.memory.search import NO_NAME, Found, search
 from devexplorer.query.kernel.memory.storages import Storage
 
@@ -22,13 +21,13 @@ T = TypeVar("T")
 Places = str | tuple[str, ...] | None
 
 _SMALL_VIEW_RATIO, _SMALL_VIEW_WASTE = 4, 2**20
-_LIBRARY_DUST_BYTES = 2**20
+_LIBRARY_CONSTANT_BYTES = 2**20
 
 
 def scan(places: Places, pools: Machine, budget: float = math.inf) -> Machine:
-    """A machine with the holders in these places, or with None on any GPU.
+    """A `Machine` with the holders on these devices, or on every GPU if `places` is None.
 
-    Its devices are known as "cuda:N" or "cpu". It raises `TooLarge` past `budget` references.
+    Its devices have IDs such as "cuda:0" or "cpu". Raises `TooLarge` after `budget` references.
     """
     return scan_for(lambda _found: None, places, pools, budget)[0]
 
@@ -41,38 +40,32 @@ def scan_for(
     *,
     skims: bool = False,
 ) -> tuple[Machine, T]:
-    """`scan`, and what `extract` makes of the objects themselves."""
+    """Like `scan`, and also return what `extract` computes from the live objects."""
     with gc_paused(), log.timed("the search for holders"):
         unavailable = UnavailableLog()
         places = (places,) if isinstance(places, str) else places
         found = search(places, pools, budget, unavailable, skims=skims)
-        found = found._replace(storages=[s for s in found.storages if not _is_dust(s)])
+        found = found._replace(storages=[s for s in found.storages if not _is_library_constant(s)])
         machine = Machine(
             holders=_holders(found),
             shares=_shares(found),
             roles=role_totals(found.storages),
-            live_arrays=_totals(found),
+            live_arrays=live_arrays(found),
             unavailable=unavailable.records(),
         )
         return machine, extract(found)
 
 
-def _is_dust(storage: Storage) -> bool:
-    """Whether it is one of the small tables and constants that libraries keep on the host."""
-    is_small = storage.place == HOST and storage.bytes < _LIBRARY_DUST_BYTES
-    return is_small and storage.best.route.root.kind == "other"
-
-
-def hidden_test(found: Found) -> Callable[[Storage], bool]:
-    """The test for whether only outputs and tracebacks hold a storage."""
-    shown = found.mask_of(lambda kind, _name: kind not in HIDDEN_ROOTS)
-    return lambda storage: bool(storage.owners) and not storage.owners & shown
+def _is_library_constant(storage: Storage) -> bool:
+    """Whether it is one of the small tables and constants that libraries keep on the CPU."""
+    is_small = storage.place == HOST and storage.bytes < _LIBRARY_CONSTANT_BYTES
+    return is_small and storage.best.route.start.kind == "other"
 
 
 def _holders(found: Found) -> tuple[Holder, ...]:
     rows: dict[object, Holder] = {}
-    is_hidden = hidden_test(found)
-    for storage in (*found.storages, *found.beside):
+    is_hidden = found.hidden_test()
+    for storage in (*found.storages, *found.host_results):
         row, graph = _holder(storage, is_hidden(storage)), storage.best.route.graph_of
         key: object = id(storage)
         if graph is not None:
@@ -88,14 +81,14 @@ def _holders(found: Found) -> tuple[Holder, ...]:
 
 def _holder(storage: Storage, hidden: bool) -> Holder:
     route, ref = storage.best.route, storage.best.ref
-    # A view's base is alive because of the view, so only what the user can name counts as in use.
+    # A view keeps its base alive, so count only the views that the user can name as in use.
     named = [view.ref for view in storage.views if view.route.is_named] or [ref]
     used = sum(size for _, size in {(other.address, other.bytes) for other in named})
     return Holder(
         device=ref.place,
-        path=route.root.wording.replace("{}", route.path, 1),
-        root=route.root.kind,
-        variable=route.root.owner,
+        path=route.description,
+        root=route.start.kind,
+        variable=route.start.owner,
         bytes=storage.bytes,
         framework=ref.framework,
         shape=ref.shape,
@@ -115,11 +108,7 @@ def _by_place(storages: list[Storage]) -> dict[str, list[Storage]]:
 
 
 def _shares(found: Found) -> tuple[Share, ...]:
-    shares = (
-        share
-        for place, storages in _by_place(found.storages).items()
-        for share in _shares_on(place, storages, found)
-    )
+    shares = (s for item in _by_place(found.storages).items() for s in _shares_on(*item, found))
     return tuple(
         sorted(shares, key=lambda s: (-s.alone_bytes - s.shared_bytes, -s.alone_bytes, s.variable))
     )
@@ -150,9 +139,8 @@ def role_totals(storages: Iterable[Storage]) -> tuple[RoleTotal, ...]:
     )
 
 
-def _totals(found: Found) -> tuple[LiveArrays, ...]:
-    is_hidden, error = hidden_test(found), ("traceback", LAST_ERROR)
-    last_error = 1 << found.owners.index(error) if error in found.owners else None
+def live_arrays(found: Found) -> tuple[LiveArrays, ...]:
+    is_hidden, last_error = found.hidden_test(), found.last_error_mask()
     return tuple(
         LiveArrays(
             place,
@@ -160,7 +148,9 @@ def _totals(found: Found) -> tuple[LiveArrays, ...]:
             bytes=sum(storage.bytes for storage in storages),
             storages=len(storages),
             hidden_bytes=sum(storage.bytes for storage in storages if is_hidden(storage)),
-            last_error_bytes=sum(s.bytes for s in storages if s.owners == last_error),
+            last_error_bytes=sum(
+                s.bytes for s in storages if last_error and s.owners == last_error
+            ),
         )
         for place, storages in _by_place(found.storages).items()
     )

@@ -1,4 +1,4 @@
-"""Finds every storage with its owners: from the notebook first, and from libraries if need be."""
+"""Finds every storage and its owners. It searches the notebook first, then libraries if needed."""
 
 import sys
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
 from devexplorer.model.identity import HOST, is_device_place
-from devexplorer.model.memory import Role, RootKind
+from devexplorer.model.memory import HIDDEN_KINDS, OwnerKind, Role
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GRAPHS, UnavailableLog
 from devexplorer.query.kernel.memory import roots
@@ -18,57 +18,63 @@ from devexplorer.query.kernel.memory.heap import instances_of
 from devexplorer.query.kernel.memory.ownership import reached_by
 from devexplorer.query.kernel.memory.references import References, TooLarge
 from devexplorer.query.kernel.memory.roles import find_roles
-from devexplorer.query.kernel.memory.roots import Root
+from devexplorer.query.kernel.memory.roots import PathStart
 from devexplorer.query.kernel.memory.routes import Route, find_routes
 from devexplorer.query.kernel.memory.storages import Storage, View, allocated_ones, merge
 from devexplorer.query.kernel.namespace import other_threads_frames
 
 NO_NAME = "(no name)"
-UNREACHED = Route(
-    (99, 0, 0),
-    Root("other", NO_NAME, "", None),
-    "(no name: a running function, a library, or garbage not yet collected)",
-    is_named=False,
-)
-# Workspaces and the allocators' rounding explain this much, in bytes and as a share.
+_NO_PATH = "(no name: a running function, a library, or garbage not yet collected)"
+UNREACHED = Route((99, 0, 0), PathStart("other", NO_NAME, "", None), _NO_PATH, is_named=False)
+# Workspaces and rounding explain this much allocated memory without an owner: bytes, and a share.
 _EXPECTED_BYTES, _EXPECTED_SHARE = 256 * 2**20, 0.02
-# The packages that a kernel's own threads run in. Watching those would slow every search.
+# The packages that Jupyter's own threads run in. Watching those threads would slow every search.
 _IDLE = sys.stdlib_module_names | {
     *("IPython", "decorator", "devexplorer", "ipykernel", "tornado", "zmq", "tqdm"),
 }
-_BUSY = "another thread may be running a backward pass, which frees them as it goes"
+_BUSY = "another thread may be running a backward pass, which frees the graphs as it runs"
 
-Owner = tuple[RootKind, str]
+Owner = tuple[OwnerKind, str]
 
 
 class Found(NamedTuple):
-    """What a search found. It holds the user's objects, so never keep it."""
+    """The result of a search. It holds the user's objects, so never store it."""
 
     storages: list[Storage]
-    beside: list[Storage]  # on the host, but they may keep a graph on a GPU
+    host_results: list[Storage]  # CPU tensors with graphs, which may hold GPU memory
     owners: list[Owner]  # in the order of their bits in a mask
     references: References
     routes: dict[int, Route]
     masks: dict[int, int]  # each object's owners
-    roles: dict[int, Role]  # of the objects under one whose class gives a role
+    roles: dict[int, Role]  # for objects held by one whose class implies a role
 
-    def mask_of(self, is_chosen: Callable[[RootKind, str], bool]) -> int:
+    def mask_of(self, is_chosen: Callable[[OwnerKind, str], bool]) -> int:
         return sum(1 << n for n, owner in enumerate(self.owners) if is_chosen(*owner))
 
-    def variables_in(self, mask: int) -> list[str]:
-        chosen = (owner for n, owner in enumerate(self.owners) if mask >> n & 1)
-        return [name for kind, name in chosen if kind == "variable"]
+    def hidden_mask(self) -> int:
+        return self.mask_of(lambda kind, _name: kind in HIDDEN_KINDS)
+
+    def last_error_mask(self) -> int:
+        return self.mask_of(lambda *owner: owner == ("traceback", roots.LAST_ERROR))
+
+    def hidden_test(self) -> Callable[[Storage], bool]:
+        """A function that tells whether only outputs and tracebacks hold a storage."""
+        shown = ~self.hidden_mask()
+        return lambda storage: bool(storage.owners) and not storage.owners & shown
+
+    def owners_in(self, mask: int) -> list[Owner]:
+        return [owner for n, owner in enumerate(self.owners) if mask >> n & 1]
 
     def storages_of(self, keys: Container[int]) -> list[Storage]:
-        """The storages behind any of these objects."""
+        """The storages that any of these objects use."""
         return [s for s in self.storages if s.is_behind(keys)]
 
     def name_of(self, obj: object) -> str | None:
-        """The way to type it, if a variable leads to it."""
+        """The code that evaluates to `obj`, if a variable leads to it."""
         route = self.routes.get(id(obj))
-        if not (route and route.is_named and route.root.kind == "variable"):
+        if not (route and route.is_named and route.start.kind == "variable"):
             return None
-        return route.root.typed(route.path)
+        return route.start.typed(route.path)
 
 
 def search(
@@ -79,9 +85,10 @@ def search(
     *,
     skims: bool,
 ) -> Found:
-    """What lives in these places, or with None on any GPU. `pools` has their allocators.
+    """Search these devices, or every GPU if `places` is None. `pools` has their allocators.
 
-    If it `skims`, it reads all of a long container only if the allocators show that it must.
+    With `skims`, long containers are read in full only if the allocators show that memory is
+    missing.
     """
     try:
         return _Searcher(places, pools, budget, unavailable, with_graphs=True).search(skims)
@@ -91,13 +98,13 @@ def search(
 
 
 def _has_working_threads() -> bool:
-    """Whether any other thread may be on its way into a framework."""
+    """Whether any other thread may be about to call a framework."""
     modules = (frame.f_globals.get("__name__") for frame in other_threads_frames())
     return any(type(name) is not str or name.partition(".")[0] not in _IDLE for name in modules)
 
 
 class _Busy(Exception):
-    """Another thread is near a backward pass of this framework, which does not hold the GIL."""
+    """Another thread may be running this framework's backward pass, which releases the GIL."""
 
 
 class _Searcher:
@@ -116,16 +123,16 @@ class _Searcher:
         self._watched = self._graph_readers if _has_working_threads() else []
         in_use = {pool.framework for pool in pools.allocators}
         self._caches = [
-            Root("other", name, path, cache, rank=6)
+            PathStart("other", name, path, cache, rank=6)
             for adapter in self._adapters
             if adapter.name in in_use
             for name, path, cache in adapter.caches()
         ]
 
     def search(self, skims: bool) -> Found:
-        if HOST in (self._places or ()):  # it has no allocator to say what is missing
+        if self._counts(HOST):  # the CPU has no allocator to show what is missing
             return self._everywhere()
-        found = self._from(self._references(skims), roots.notebook_roots(()), [])
+        found = self._from(self._references(skims), roots.notebook_starts(()), [])
         if self._lacks_much(found):
             with suppress(TooLarge):
                 return self._everywhere()
@@ -140,11 +147,10 @@ class _Searcher:
         return is_device_place(place) if self._places is None else place in self._places
 
     def _references(self, skims: bool = False) -> References:
-        with_host = HOST in (self._places or ())
         return References(
             self._adapters,
             self._graph_readers,
-            with_host=with_host,
+            with_host=self._counts(HOST),
             skims=skims,
             before_node=self._check_threads,
         )
@@ -152,14 +158,13 @@ class _Searcher:
     def _everywhere(self) -> Found:
         references = self._references()
         tracked = instances_of([TracebackType, *references.tracked_types()])
-        strays = [obj for obj in tracked if type(obj) is TracebackType]
+        tracebacks = [obj for obj in tracked if type(obj) is TracebackType]
         loose = [obj for obj in tracked if type(obj) is not TracebackType]
-        return self._from(
-            references, [*roots.notebook_roots(strays), *roots.library_roots()], loose
-        )
+        starts = [*roots.notebook_starts(tracebacks), *roots.library_starts()]
+        return self._from(references, starts, loose)
 
     def _lacks_much(self, found: Found) -> bool:
-        """Whether the allocators have handed out much more than was found."""
+        """Whether much more memory is allocated than the search found."""
         searchable = {adapter.name for adapter in self._adapters if adapter.array_types()}
         allocated, named = Counter[str](), Counter[str]()
         for pool in self._pools.allocators:
@@ -172,13 +177,13 @@ class _Searcher:
             for place, size in allocated.items()
         )
 
-    def _from(self, references: References, starts: list[Root], loose: list[Any]) -> Found:
-        references.build([*starts, *self._caches], roots.root_container_ids(), self._budget)
+    def _from(self, references: References, starts: list[PathStart], loose: list[Any]) -> Found:
+        references.build([*starts, *self._caches], roots.start_container_ids(), self._budget)
         bits: dict[Owner, int] = {}
         direct: dict[int, int] = {}
-        for root in references.roots:
-            bit = bits.setdefault((root.kind, root.owner), 1 << len(bits))
-            direct[id(root.target)] = direct.get(id(root.target), 0) | bit
+        for start in references.starts:
+            bit = bits.setdefault(start.key, 1 << len(bits))
+            direct[id(start.target)] = direct.get(id(start.target), 0) | bit
         masks, routes = reached_by(references.edges, direct), find_routes(references)
         roles = find_roles(references, self._adapters)
 
@@ -194,7 +199,6 @@ class _Searcher:
         storages = merge(view for view in views if self._counts(view.ref.place))
         storages = allocated_ones(storages, self._pools.segments)
         on_host = (v for v in views if v.ref.place == HOST and v.route.graph_of is None)
-        beside = merge(view for view in on_host if view.ref.keeps_graph)
-        has_beside = storages and not self._counts(HOST)
-        beside = beside if has_beside else []
-        return Found(storages, beside, list(bits), references, routes, masks, roles)
+        is_on_a_gpu = storages and not self._counts(HOST)
+        host_results = merge(v for v in on_host if v.ref.keeps_graph) if is_on_a_gpu else []
+        return Found(storages, host_results, list(bits), references, routes, masks, roles)

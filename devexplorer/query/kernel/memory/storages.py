@@ -1,4 +1,4 @@
-"""The buffers behind arrays, each once, and where they lie in their allocator's segments."""
+"""Merges arrays into the buffers (storages) that they use, and finds each one's segment."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -13,7 +13,7 @@ from devexplorer.query.kernel.memory.routes import Route
 
 
 class View(NamedTuple):
-    """One array, by its id, on a storage."""
+    """One array that uses a storage. `key` is the array's ID."""
 
     key: int
     ref: ArrayRef
@@ -36,12 +36,12 @@ class Storage:
     segment: Segment | None = None
 
     def is_behind(self, keys: Container[int]) -> bool:
-        """Whether any of these objects is an array on it."""
+        """Whether any of these objects is an array that uses this storage."""
         return any(view.key in keys for view in self.views)
 
 
 def merge(views: Iterable[View]) -> list[Storage]:
-    """The storages behind these arrays. Overlapping ranges are one, even across frameworks."""
+    """The storages of these arrays. Overlapping ranges count as one, even across frameworks."""
     storages: list[Storage] = []
     real = (view for view in views if view.ref.storage_address and view.ref.storage_bytes)
     for view in sorted(real, key=lambda view: (view.ref.place, view.ref.storage_address)):
@@ -63,15 +63,15 @@ def _naming_order(view: View) -> tuple[object, ...]:
 
 def _role(storage: Storage) -> Role:
     roles = {role for view in storage.views for role in (view.role, view.ref.role)}
-    # A data set is not an activation just because a graph saved a slice of it.
+    # A dataset is not an activation just because a graph saved a slice of it.
     roles.add("other" if storage.best.route.graph_of is None else "activation")
     return next(role for role in ROLES if role in roles)
 
 
 def allocated_ones(storages: list[Storage], segments: Iterable[Segment]) -> list[Storage]:
-    """The storages, each with its segment, less those that lie in an allocator's cache.
+    """Set each storage's segment, and leave out the storages that point into cached memory.
 
-    A CUDA graph keeps tensors that point into its pool, and own none of it.
+    A CUDA graph keeps tensors that point into its pool but own no memory there.
     """
     by_place = defaultdict(list)
     for segment in segments:

@@ -1,4 +1,4 @@
-"""Reads the settings of a library's trainer from a failed call's frames, without running code."""
+"""Reads a library trainer's settings from the frames of a failed call, without running any code."""
 
 import re
 from functools import reduce
@@ -31,7 +31,7 @@ def read_trainer(found: Found, frames: list[FrameType]) -> Trainer | None:
 
 
 def _setting(trainer: object, path: str) -> Any:
-    """A count as it is, and a callback as the name of its type."""
+    """An integer setting as it is, or a callback as the name of its type."""
     value = reduce(lambda obj, name: instance_dict(obj).get(name), path.split("."), trainer)
     if type(value) is int:
         return value

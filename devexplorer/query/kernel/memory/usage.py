@@ -1,6 +1,6 @@
-"""What the failed code does with each name, read from its source: above all, what it adds to.
+"""Reads the failed code's source to see how it uses each name, and above all what it adds to.
 
-It only decides what a finding blames. No fix relies on it to be safe.
+This only decides what a finding blames. No fix relies on it to be safe.
 """
 
 import ast
@@ -23,13 +23,13 @@ _MAGICS = ("run_cell_magic", "run_line_magic")
 
 
 class Usage:
-    """Made from an error's frames, each with its failing line, and its model's hooks."""
+    """Built from an error's frames, each with its failing line, and from the model's hooks."""
 
     def __init__(self, calls: list[tuple[FrameType, int]], hooks: Iterable[object]) -> None:
         self.is_in_comprehension = False
         self._repeated: dict[str, Use] = {}
         self._changed: set[str] = set()
-        # By function and name: the first use from the failing statement on; the names set before.
+        # By function and name: the first use from the failing statement on, and earlier stores.
         self._uses: dict[tuple[str | None, str], Use] = {}
         self._set_before: set[tuple[str | None, str]] = set()
         self._in_functions: set[str] = set()
@@ -78,7 +78,7 @@ class Usage:
             self._follow(_names_in(namespaces()[0].get(name.id)))
 
     def _follow(self, names: Iterable[str]) -> None:
-        """Note the names in a function, and in those of the notebook's functions that it names."""
+        """Record the names that a function uses, and those in the notebook functions it calls."""
         pending = list(names)
         while pending:
             if (name := pending.pop()) not in self._in_functions:
@@ -86,7 +86,7 @@ class Usage:
                 pending += _names_in(namespaces()[0].get(name))
 
     def note_module(self, file: str) -> None:
-        """Any of a module's functions may have filled its globals, before the one that failed."""
+        """Read all of a module's functions, since any of them may have filled its globals."""
         if file not in self._modules and (tree := _parsed("".join(linecache.getlines(file)))):
             functions = (node for node in ast.walk(tree) if isinstance(node, FUNCTIONS))
             for node in (node for function in functions for node in ast.walk(function)):
@@ -94,7 +94,7 @@ class Usage:
         self._modules.add(file)
 
     def of(self, variable: str, path: str = "", function: str | None = None) -> Use | None:
-        """The use of a variable, or of what lies at a path from it."""
+        """How the code uses a variable, or the value at a path from it."""
         was_set = (function, variable) in self._set_before
         use = self._first_use(variable, function) or ("assigned" if was_set else None)
         return self._repeated.get(_last_name(path or variable), use)
@@ -116,7 +116,7 @@ def _last_name(path: str) -> str:
 
 
 def _names_in(value: object) -> Iterator[str]:
-    """In the notebook's own code: this function, one that it wraps, or this object's methods."""
+    """The names used by this notebook function, one that it wraps, or this object's methods."""
     own = (each for each in class_dicts(type(value)) if each.get("__module__") == "__main__")
     methods = (method for namespace in own for method in namespace.values())
     wrapped = (held for _, held in steps(value, 0))
@@ -133,7 +133,7 @@ def _parsed(source: str) -> ast.Module | None:
 
 
 def _tree_of(code: CodeType) -> ast.AST | None:
-    """The cell, or the function within it."""
+    """The syntax tree of the cell, or of the function in it."""
     cell = _parsed("".join(linecache.getlines(code.co_filename)))
     if cell is None or code.co_name == "<module>" or code.co_name.startswith("<cell line"):
         return cell
