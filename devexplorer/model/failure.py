@@ -133,6 +133,7 @@ class MemoryFailure:
     # Parts of `roles`: what the step did not use (except activations); what only the error holds.
     spare_roles: tuple[RoleTotal, ...] = ()
     error_roles: tuple[RoleTotal, ...] = ()
+    moved_bytes: int = 0  # of `roles`, but freed since: a trainer moved them to the CPU
     trainable_bytes: int = 0  # of the weights that the failed step trains
     hidden_weight_bytes: int = 0  # of other models, which only outputs and earlier errors hold
     groups: tuple[Group, ...] = ()  # the largest that the failed step was not using

@@ -44,6 +44,7 @@ class Library(NamedTuple):
     evaluation_function: str | None = None
     gathered_local: str | None = None  # the local of that function that collects predictions
     edits: Mapping[Change, str] = {}
+    moves_to_cpu: tuple[str, str] | None = None  # after an error: the paths to model and optimizers
 
 
 # The edits for a plain training loop, and for a library that has no argument for the change.
@@ -55,6 +56,7 @@ PLAIN_EDITS: Mapping[Change, str] = {
 LAUNCHERS = ("notebook_launcher", "_MultiProcessingLauncher.launch")
 # Turns on checkpointing for a transformers model that is trained without a Trainer.
 CHECKPOINTING_METHOD = "gradient_checkpointing_enable"
+_STRATEGY = "_accelerator_connector.strategy"  # of Lightning's trainer
 
 LIBRARIES = {
     "transformers": Library(
@@ -88,6 +90,7 @@ LIBRARIES = {
         trainer=r"(lightning\.pytorch|pytorch_lightning)\.trainer\.trainer\.Trainer",
         settings={"accumulation_steps": "accumulate_grad_batches"},
         evaluation_function="_evaluation_step",
+        moves_to_cpu=(f"{_STRATEGY}._lightning_module", f"{_STRATEGY}._optimizers"),
         edits={
             "batch": "DataLoader(batch_size={batch})\nTrainer(accumulate_grad_batches={steps})",
             "evaluation batch": "DataLoader(batch_size={batch})",

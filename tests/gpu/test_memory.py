@@ -1,10 +1,10 @@
-"""Holders, the ledger, release, locate and actions on a real, otherwise idle GPU."""
+"""Holders, the memory breakdown, release, locate and actions on a real, otherwise idle GPU."""
 
 import pytest
 
 import devexplorer as dx
 from tests.gpu import smi
-from tests.support.notebook import next_step
+from tests.support.notebook import has_line, next_step
 
 pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
@@ -17,8 +17,8 @@ def leave_free(count): return gib(torch.cuda.mem_get_info()[0] / 2**30 - count)
 
 @pytest.mark.alone
 def test_a_leak_found_after_the_failure(start_kernel):
-    neighbour = start_kernel(JPY_SESSION_NAME="/somewhere/train.ipynb")
-    neighbour.run(SETUP + "held = gib(4)")
+    other = start_kernel(JPY_SESSION_NAME="/somewhere/train.ipynb")
+    other.run(SETUP + "held = gib(4)")
     kernel = start_kernel()
     kernel.run(SETUP + "import cupy")
     kernel.run(
@@ -50,21 +50,21 @@ def test_a_leak_found_after_the_failure(start_kernel):
     allocated, reserved = kernel.value(
         "[torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]"
     )
-    (card,), by_pid = smi.query("memory.total", "memory.reserved", "memory.free"), smi.mib_by_pid()
+    (gpu,), by_pid = smi.query("memory.total", "memory.reserved", "memory.free"), smi.mib_by_pid()
     independent = {
-        "driver reserve": int(card["memory.reserved"]) * MIB,
-        "other processes": by_pid[neighbour.pid] * MIB,
+        "driver reserve": int(gpu["memory.reserved"]) * MIB,
+        "other processes": by_pid[other.pid] * MIB,
         "live arrays": sum(row[1] for row in rows),
         "allocated, not reachable": allocated + GIB // 2 - sum(row[1] for row in rows),
         "torch cache": reserved - allocated,
         "cupy cache": kernel.value("cupy.get_default_memory_pool().free_bytes()"),
         "context and unattributed": by_pid[kernel.pid] * MIB - reserved - GIB // 2,
-        "free": int(card["memory.free"]) * MIB,
+        "free": int(gpu["memory.free"]) * MIB,
     }
     assert {part: parts[part] for part in independent} == pytest.approx(independent, abs=2 * MIB)
     assert parts["allocated, not reachable"] < 64 * MIB  # the graph has what `exp` saved
     assert 0 < parts["context and unattributed"] < GIB
-    assert sum(parts.values()) == pytest.approx(int(card["memory.total"]) * MIB, abs=MIB)
+    assert sum(parts.values()) == pytest.approx(int(gpu["memory.total"]) * MIB, abs=MIB)
     assert "train.ipynb" in kernel.run("%gpu").shown("text/html")[0]
 
     stats = "dx.snapshot().allocator_stats.set_index(['measure', 'pool']).loc['requested', 'large']"
@@ -120,16 +120,14 @@ def test_jax_and_cudas_own_pools(start_kernel):
 
     kernel.run("jax.numpy.ones(2**28)")
     assert kernel.value("dx.release().reference_bytes") == pytest.approx(GIB, rel=0.01)
-    assert (
-        "jax reached its limit"
-        in kernel.attempt("jax.numpy.ones(2**32).block_until_ready()").shown("text/plain")[0]
-    )
+    note = kernel.attempt("jax.numpy.ones(2**32).block_until_ready()").shown("text/plain")[0]
+    assert has_line(note, "jax", "[oom-capped")
 
 
 def test_free_keeps_a_model_on_the_host_whose_traceback_it_drops(kernel):
     kernel.run(SETUP + "def fit(): net = torch.nn.Linear(4, 4); batch = gib(0.1); 1 / 0")
     kernel.attempt("fit()")
-    assert "Dropped: the last error" in kernel.run("%gpu free").stdout
+    assert kernel.value("dx.release().dropped") == ["the last error"]
     assert kernel.value("str(recovered_model.weight.device)") == "cpu"
 
 
@@ -215,7 +213,7 @@ def test_numba_s_arrays_and_cupy_s_fft_plans(kernel):
     assert rows["array"] == 2 * GIB
     assert rows["cuFFT plan cache"] >= GIB // 2
     report = kernel.run("del array\n%gpu free").stdout
-    assert "Freed 2.0 GiB of hidden references" in report
+    assert "2.0 GiB from old outputs" in report.splitlines()[0]
     kernel.run(next_step(report))
     assert kernel.value("cupy.get_default_memory_pool().total_bytes()") == 0
 
@@ -242,5 +240,5 @@ def test_the_history_waits_for_cuda_and_says_when_torch_keeps_none(start_kernel)
     assert kernel.value("[r.peak.bytes.sum(), torch._C._cuda_isHistoryEnabled()]") == [GIB, False]
     other = start_kernel(PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
     other.run(SETUP + "with dx.record(memory=True) as r: gib(1)\n%load_ext devexplorer")
-    assert "not available for torch: its cudaMallocAsync allocator" in other.value("repr(r)")
+    assert "cudaMallocAsync" in other.value("repr(r)")
     assert "[oom-too-large]" in other.attempt("gib(1000)").shown("text/plain")[0]

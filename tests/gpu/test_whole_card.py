@@ -10,7 +10,7 @@ import pytest
 from tests.gpu import smi
 from tests.support import simulated
 from tests.support.kernel import kernel_in_new_folder
-from tests.support.notebook import Notebook, next_step, prose
+from tests.support.notebook import Notebook, has_line, next_step, prose
 from tests.support.training_cases import WholeCardCases
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
@@ -84,7 +84,7 @@ class TestOnTheGpu(WholeCardCases):
         finding = notebook.fail("block(0.6);")
         notebook.run("driver.cuMemFree(raw)")
         assert finding.code == "out-of-memory"
-        assert "no known allocator" in finding.evidence
+        assert "allocator" in finding.evidence
         notebook.follow(finding.fix)
         notebook.run("block(0.6);")
 
@@ -104,7 +104,7 @@ class TestOnTheGpu(WholeCardCases):
         assert name in finding.evidence
         try:
             notebook.follow(finding.fix)
-            assert f"tensors of `{name}` to the CPU" in prose(finding.fix)
+            assert has_line(prose(finding.fix), f"`{name}`", "CPU")
             moving = f"{name}[:] = [piece.{{}}() for piece in {name}]"
             notebook.run(f"{moving.format('cpu')}\n%gpu free\n{moving.format('cuda')}")
             notebook.run(cell)

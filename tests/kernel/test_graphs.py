@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 import devexplorer as dx
-from tests.support.notebook import next_step
+from tests.support.notebook import has_line, next_step
 
 pytestmark = pytest.mark.usefixtures("needs_torch")
 MIB = 2**20
@@ -116,11 +116,10 @@ def test_free_names_the_graph_that_stays_and_its_next_step_works(kernel):
         "w = torch.ones(2**20, requires_grad=True); losses = [w.exp().sum() for _ in 'abcd']"
     )
     report = kernel.run("%gpu free cpu").stdout
-    assert "`losses` holds 16.0 MiB of activations" in report
-    report = kernel.run(
-        "\n".join(line[4:] for line in report.splitlines() if line[0] == " ")
-    ).stdout
-    assert "4.0 MiB remains" in report
+    assert has_line(report, "`losses`", "16.0 MiB", "activations")
+    report = kernel.run(next_step(report)).stdout
+    assert has_line(report, "4.0 MiB", "`w`")
+    assert "`losses`" not in report
     assert kernel.value("[loss.requires_grad for loss in losses]") == [False] * 4
 
 
@@ -136,10 +135,10 @@ def test_free_offers_no_code_for_what_code_cannot_detach(kernel, holder):
     kernel.run("import dataclasses; w = torch.ones(2**20, requires_grad=True)")
     kernel.run(f"loss = lambda: w.exp().sum(); kept = {holder}")
     report = kernel.run("%gpu free cpu").stdout
-    assert "of activations" in report
+    assert "autograd" in report
     assert "detach" not in report
     kernel.run(next_step(report))
-    assert "of activations" in kernel.run("%gpu free cpu").stdout
+    assert "autograd" in kernel.run("%gpu free cpu").stdout
 
 
 def test_looking_does_not_keep_a_failed_calls_locals(kernel):
@@ -179,7 +178,7 @@ def test_a_thread_that_trains_is_seen_without_the_name_torch(kernel):
         "stop = threading.Event()\n"
         "threading.Thread(target=lambda: stop.wait() or loss.backward()).start()"
     )
-    assert "another thread" in " ".join(kernel.value("repr(dx.holders('cpu'))").split())
+    assert "thread" in kernel.value("dx.holders('cpu').query('bytes.isna()').path.item()")
     kernel.run("stop.set()")
 
 

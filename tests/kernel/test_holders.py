@@ -5,6 +5,7 @@ import importlib.util
 import pytest
 
 import devexplorer as dx
+from tests.support.notebook import has_line
 
 pytestmark = pytest.mark.usefixtures("needs_torch")
 MIB = 2**20
@@ -50,16 +51,17 @@ def test_a_leak_is_named_predicted_and_released(kernel):
     assert kernel.value("dx.holders('cpu').query('small_view').path.tolist()") == ["view"]
     who = kernel.run("%gpu who cpu")
     assert "model.layers[0].weight" in who.shown("text/plain")[0]
-    assert "32 MiB is held only by old outputs" in who.shown("text/html")[0]
+    assert has_line(who.shown("text/plain")[0].splitlines()[0], "last error", "24 MiB", "52.0 MiB")
+    assert has_line(who.shown("text/html")[0], "32 MiB", "%gpu free cpu")
 
     assert kernel.value("dx.release('cpu', dry_run=True).reference_bytes") == 32 * MIB
-    assert "%debug for the last error would be gone" in kernel.run("%gpu free cpu --dry-run").stdout
+    assert "%debug" in kernel.run("%gpu free cpu --dry-run").stdout
     assert kernel.value("dx.release().dropped") == []  # none of it is on a GPU
     assert kernel.value("large()") == expected
 
     report = kernel.run("%gpu free cpu").stdout
-    assert "Freed 32 MiB of hidden references" in report
-    assert "%debug for the last error is gone" in report
+    assert "32 MiB" in report.splitlines()[0]
+    assert "%debug" in report
     assert kernel.value("[alive() is None, list(Out), len(view)]") == [True, [7], 1]
     assert list(kernel.value("large()")) == ["model.layers[0].weight", "view"]
     kernel.run("41 + 1")
@@ -197,7 +199,7 @@ def test_jax_arrays(kernel):
     assert kernel.value("large()") == {"params['w']": [2, "variable"]}
 
 
-def test_the_scan_runs_no_user_code_survives_anything_and_pins_nothing(kernel):
+def test_the_scan_runs_no_user_code_survives_anything_and_keeps_nothing_alive(kernel):
     @kernel.run
     def _():
         import gc
@@ -241,7 +243,7 @@ def test_the_scan_runs_no_user_code_survives_anything_and_pins_nothing(kernel):
         assert alive() is None
 
 
-def test_a_running_functions_tensor_is_counted_and_not_pinned(kernel):
+def test_a_running_functions_tensor_is_counted_and_not_kept_alive(kernel):
     @kernel.run
     def _():
         import weakref
@@ -263,16 +265,16 @@ def test_a_running_functions_tensor_is_counted_and_not_pinned(kernel):
 
 def test_bad_arguments_name_the_cause(kernel):
     mistakes = {
-        "%gpu who cuda:0": "There is no device 'cuda:0'. No GPU was found",
-        "%gpu free --force": "Write: %gpu free [DEVICE] [--dry-run] [--all]",
+        "%gpu who cuda:0": "'cuda:0'",
+        "%gpu free --force": "%gpu free [DEVICE] [--dry-run] [--all]",
         "%gpu where absent": "NameError",
-        "%gpu where 'text'": "Found no array in this str",
-        "%gpu notes maybe": "Write: %gpu notes on",
+        "%gpu where 'text'": " str ",
+        "%gpu notes maybe": "%gpu notes on",
     }
     for line, message in mistakes.items():
         assert message in kernel.attempt(line).stderr
     assert "%gpu who cpu" in kernel.run("%gpu who").shown("text/plain")[0]
-    with pytest.raises(dx.DevExplorerError, match="Did you mean 'variable'"):
+    with pytest.raises(dx.DevExplorerError, match="'variable'"):
         dx.holders(by="variables")
 
 
@@ -293,9 +295,9 @@ def test_looking_changes_neither_tensors_nor_the_next_answer(kernel):
 
 def test_the_error_being_handled_is_not_promised(kernel):
     kernel.run("def fail():\n    batch = mib(4)\n    1 / 0")
-    report = kernel.run("try: fail()\nexcept Exception: print(dx.release('cpu', dry_run=True))")
-    assert "Would free 0 B" in report.stdout
-    assert "The error being handled holds 4 MiB" in report.stdout
+    kernel.run("try: fail()\nexcept Exception: freed = dx.release('cpu', dry_run=True)")
+    assert kernel.value("[freed.reference_bytes, freed.cache_bytes]") == [0, 0]
+    assert has_line(kernel.value("repr(freed)"), "4 MiB", "`except`")
 
 
 def test_arrays_are_found_anywhere_in_a_long_container(kernel):

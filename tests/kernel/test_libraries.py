@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import flax_case, launcher_case
+from tests.support.notebook import has_line
 
 
 @pytest.fixture
@@ -54,6 +55,6 @@ def test_free_keeps_a_jax_model(flax_kernel, made, kernel_of):
     )
     flax_kernel.attempt("fit()")
     report = flax_kernel.run("%gpu free cpu").stdout
-    assert "Dropped: the last error" in report
-    assert "local `params` of `fit()` in the last error as `recovered_model`" in report
+    assert flax_kernel.value("hasattr(__import__('sys'), 'last_value')") is False
+    assert has_line(report, "`params`", "`fit()`", "`recovered_model`")
     assert flax_kernel.value(f"{kernel_of}.shape") == [512, 1024]

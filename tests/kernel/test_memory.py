@@ -4,6 +4,7 @@ import pytest
 
 import devexplorer as dx
 from tests.support import simulated
+from tests.support.notebook import has_line
 
 
 def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
@@ -30,6 +31,11 @@ def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
 
     @kernel.run
     def _():
+        import re
+
+        from devexplorer.api.snapshot import machine_of
+        from devexplorer.render.html.memory import ledger as breakdown
+
         snapshot = dx.snapshot()
         parts = snapshot.memory.query("device == 'GPU1'").set_index("part")["bytes"] / 2**30
         assert parts.sum() == 40
@@ -46,6 +52,8 @@ def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
         for table in (snapshot.holders, dx.holders(), dx.holders("cuda:0"), dx.holders("GPU1")):
             assert table[["path", "device"]].to_numpy().tolist() == holders
         assert dx.holders("GPU0").empty
+        opening = re.search(r"<p>(.*?)</p>", breakdown(machine_of(snapshot)))[1]
+        assert re.findall(r"([\d.]+) GiB", opening) == ["18.0", "80.0", "12.0", "6.0"]
         assert dx.load(snapshot.save("m.json")).memory.equals(snapshot.memory)
         assert dx.release("GPU0").dropped == ()
         for dry_run in (True, False):
@@ -78,4 +86,4 @@ def test_locate_points_out_the_odd_one(no_driver, start_kernel):
         "mixed",
         "net[1].weight",
     ]
-    assert "Odd one out: net[1].weight is on meta." in kernel.run("%gpu where net").stdout
+    assert has_line(kernel.run("%gpu where net").stdout.splitlines()[0], "net[1].weight", "meta")

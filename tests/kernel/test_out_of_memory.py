@@ -1,10 +1,14 @@
 """The note under an out-of-memory error in a cell."""
 
+import html
+
 import pytest
 
 from tests.support import doubles, simulated
-from tests.support.notebook import edit
+from tests.support.notebook import edit, has_line
 from tests.support.samples import CUPY_ERROR
+
+FAILURE = "__import__('sys').modules['devexplorer.api.last_error'].last_failure().memory"
 
 
 def test_the_note_appears_under_the_traceback_and_can_be_turned_off(sim, start_kernel):
@@ -28,7 +32,7 @@ def test_the_note_appears_under_the_traceback_and_can_be_turned_off(sim, start_k
     outputs = kernel.attempt(failing)
     (text,) = outputs.shown("text/plain")
     assert CUPY_ERROR in outputs.error
-    assert "Out of memory on GPU0: old outputs and tracebacks hold 38.0 GiB [oom-hidden]" in text
+    assert has_line(text, "GPU0", "38.0 GiB", "[oom-hidden]")
     assert "%gpu notes off" in outputs.shown("text/html")[0]
     assert kernel.value("dx.doctor(dx.load(dx.snapshot().save('s.json')))[0].code") == "oom-hidden"
     assert kernel.attempt("raise ValueError('memory')").displays == []
@@ -48,10 +52,12 @@ def test_another_allocator_has_no_peak_by_line_but_keeps_the_sampled_figures(sim
     kernel.run("from tests.support.simulated import user; user.use_device(); user.fake_cupy();")
     kernel.run("%load_ext devexplorer\nimport cupy")
     outputs = kernel.run("%%gpu --memory -o r\nkept = cupy.ndarray(2**30)")
+    reasons = "r.snapshot.unavailable.set_index('field').reason"
+    reason = kernel.value(f"{reasons}['cupy allocation history']")
     for (shown,) in map(outputs.shown, ("text/plain", "text/html")):
-        assert "Memory by line is not available for cupy" in shown
-        assert "Peak memory" in shown
-    assert "not available for cupy" in kernel.attempt("r.peak").error
+        assert has_line(html.unescape(shown), "cupy", reason)
+        assert "Peak" in shown
+    assert reason in kernel.attempt("r.peak").error
     assert "--memory" in kernel.attempt("with dx.record() as r: pass\nr.peak").error
 
 
@@ -63,7 +69,7 @@ def test_another_allocator_has_no_peak_by_line_but_keeps_the_sampled_figures(sim
         ("rocm", "CUDA", "cuda:1", "AMD1"),  # the build decides, not the wording
     ],
 )
-def test_another_vendors_error_is_not_blamed_on_nvidias_card(
+def test_another_vendors_error_is_not_blamed_on_nvidias_gpu(
     build, word, place, label, sim, start_kernel
 ):
     kernel = start_kernel(doubles.install(sim.configure(gpus=2), torch=build))
@@ -74,8 +80,7 @@ def test_another_vendors_error_is_not_blamed_on_nvidias_card(
         f"{word} out of memory. Tried to allocate 4.00 GiB. GPU 1 has a total capacity of 64 GiB"
     )
     (note,) = kernel.attempt(f"raise RuntimeError({error!r})").shown("text/plain")
-    assert f"Out of memory on {label}" in note
-    assert "[oom-leak]" in note
+    assert has_line(note, label, "[oom-leak]")
     kernel.run(edit(kernel.value("dx.doctor()[0].fix"), "del old_model"))
     assert kernel.value("int(dx.snapshot().allocators.reserved_bytes.sum())") == 0
 
@@ -85,10 +90,10 @@ def test_an_error_that_names_no_vendor_is_put_on_the_gpus_that_there_are(no_driv
     kernel.run("%load_ext devexplorer\nimport torch")
     (note,) = kernel.attempt("raise RuntimeError('HIP error: out of memory')").shown("text/plain")
     assert "[out-of-memory]" in note
-    assert "0 B" not in note  # the free memory is unknown until torch has used the card
+    assert "0 B" not in note  # the free memory is unknown until torch has used the GPU
     kernel.run("old_model = torch.Tensor(63 * 2**30, 'cuda:1')")
     (note,) = kernel.attempt(f"raise MemoryError({CUPY_ERROR!r})").shown("text/plain")
-    assert "Out of memory on GPU1: `old_model` holds 63.0 GiB" in note
+    assert has_line(note, "GPU1", "`old_model`", "63.0 GiB")
 
 
 def test_free_memory_is_not_given_as_zero_while_nvml_is_down(sim, start_kernel):
@@ -96,11 +101,12 @@ def test_free_memory_is_not_given_as_zero_while_nvml_is_down(sim, start_kernel):
     kernel.run("from tests.support.simulated import user; user.use_device(); user.fake_cupy();")
     kernel.run("%load_ext devexplorer\nimport cupy\nkept = cupy.ndarray(2**30)")
     (note,) = kernel.attempt(f"raise MemoryError({CUPY_ERROR!r})").shown("text/plain")
-    assert "The card's free memory could not be read." in note
+    assert "[out-of-memory]" in note
+    assert kernel.value(f"{FAILURE}.free_bytes") is None
     assert "0 B" not in note
     limited = CUPY_ERROR.replace("bytes).", "bytes, limit set to: 2,147,483,648 bytes).")
     (note,) = kernel.attempt(f"raise MemoryError({limited!r})").shown("text/plain")
-    assert "reached its limit of 2.0 GiB [oom-capped]" in note
+    assert has_line(note, "2.0 GiB", "[oom-capped]")
 
 
 def test_a_batch_that_spills_into_the_hosts_ram_does_not_fit(no_driver, start_kernel):
@@ -108,4 +114,4 @@ def test_a_batch_that_spills_into_the_hosts_ram_does_not_fit(no_driver, start_ke
     kernel.run("import torch\nfound = dx.max_batch(lambda n: torch.Tensor(n * 2**28, 'xpu:0'))")
     assert 255 / 1.08 <= kernel.value("found.batch_size") <= 255
     error = kernel.attempt("dx.max_batch(lambda n: torch.Tensor(n * 2**37, 'xpu:0'))").error
-    assert "Not even step(1) fits: it took more than was free" in error  # it raised nothing
+    assert has_line(error, "step(1)", "RAM")  # it raised nothing

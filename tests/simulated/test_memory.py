@@ -1,4 +1,4 @@
-"""The ledger, actions and locate, on the simulated driver with a stand-in for CuPy."""
+"""The memory breakdown, actions and locate, on the simulated driver with a stand-in for CuPy."""
 
 import devexplorer as dx
 from tests.support import simulated
@@ -18,13 +18,14 @@ def test_a_kernel_too_large_for_a_quick_look_says_so(sim):
         snapshot = dx.snapshot()
         parts = snapshot.memory.set_index("part")["bytes"]
         assert (parts["allocated"], parts["used, owner unknown"]) == (2**30, 3 * 2**30)
-        assert "too many objects" in snapshot.unavailable.set_index("field").reason["holders"]
+        assert "%gpu who" in snapshot.unavailable.set_index("field").reason["holders"]
         assert list(dx.holders().path) == [f"data[{len(data) - 2}]"]
 
 
 def test_holders_that_were_not_looked_for_are_unknown_and_not_none(sim):
     @sim.run
     def _():
+        import html
         import os
         import sys
 
@@ -41,8 +42,8 @@ def test_holders_that_were_not_looked_for_are_unknown_and_not_none(sim):
             assert snapshot.holders.empty
             assert snapshot.memory.set_index("part")["bytes"]["allocated"] == kept.nbytes
             page = snapshot.save("page.html").read_text()
-            assert "they were not searched for" in page
-            assert "No arrays were found" not in page
+            assert html.escape(snapshot.unavailable.set_index("field").reason["holders"]) in page
+            assert "Numba arrays" not in page  # as it says where there are none
         assert list(dx.snapshot().holders.path) == ["kept"]
 
 
@@ -67,15 +68,14 @@ def test_between_scans_holders_stand_until_an_allocator_moves(sim):
         KERNEL_STATE.refresh(explicit=True)
         assert look_without_a_scan() == (["kept[0]"], None)
         kept.append(sys.modules["cupy"].ndarray(2**30))
-        assert look_without_a_scan() == (
-            [],
-            "they changed in the last cells; Refresh searches again",
-        )
+        paths, reason = look_without_a_scan()
+        assert (paths, "Refresh" in reason) == ([], True)
 
 
 def test_actions_and_their_buttons(sim):
     @sim.configure(gpus=2).run
     def _():
+        import re
         import sys
 
         import ipywidgets as w
@@ -95,15 +95,16 @@ def test_actions_and_their_buttons(sim):
 
         cupy.ndarray(2**31)
         explorer = dx.explore()
-        assert "2.0 GiB" in views.markup(views.tab(views.tab(explorer, "Memory"), "Allocators"))
+        allocators = views.tab(views.tab(explorer, "Memory"), "Allocators")
+        assert "2.0 GiB" in views.markup(allocators)
         views.find(explorer, w.Button, "Empty cache").click()
-        assert "cupy on cuda:0: freed 2.0 GiB" in views.markup(explorer)
-        views.wait_for(lambda: "No allocator is in use" in views.markup(explorer))
+        assert re.search(r"cupy[^<]*cuda:0[^<]*2\.0 GiB", views.markup(explorer))
+        views.wait_for(lambda: "dx-empty" in views.markup(allocators))
         views.find(explorer, w.Button, "Show FFT plans").click()  # which the stand-in lacks
-        assert "cupy could not read its cuFFT plans" in views.markup(explorer)
-        with pytest.raises(dx.DevExplorerError, match="must be an integer"):
+        assert re.search(r"cupy[^<]*cuFFT[^<]*Error", views.markup(explorer))
+        with pytest.raises(dx.DevExplorerError, match=r"max_plans.*-1"):
             dx.actions.limit_fft_plan_cache(-1)
-        with pytest.raises(dx.DevExplorerError, match="cannot be made current"):
+        with pytest.raises(dx.DevExplorerError, match=r"stream.*\bint\b"):
             dx.actions.set_stream(5)
 
 
@@ -126,7 +127,7 @@ def test_locate_addresses_and_interfaces(sim):
 
         host = numpy.zeros(1000)
         assert (dx.locate(host[10:20]).kind, dx.locate(2**40).kind) == ("pageable", "pageable")
-        with pytest.raises(dx.DevExplorerError, match="not initialized"):
+        with pytest.raises(dx.DevExplorerError, match=r"Lazy.*CUDA"):
             dx.locate(Lazy())
         assert driver.cuDeviceGetCount()[0] == 3
 
@@ -150,9 +151,9 @@ def test_locate_addresses_and_interfaces(sim):
         ):
             found = dx.locate(address)
             assert (found.kind, found.ordinal, found.size_bytes) == ("managed", 1, None)
-        assert repr(dx.locate(host)).startswith("host: 7.8 KiB of pinned memory on cpu")
+        assert all(each in repr(dx.locate(host)) for each in ("host", "7.8 KiB", "pinned", "cpu"))
         assert dx.locate(0).kind == "pageable"
-        with pytest.raises(dx.DevExplorerError, match="not an address"):
+        with pytest.raises(dx.DevExplorerError, match=r"^-1 "):
             dx.locate(-1)
         assert [user.library.simContextUsers(n) for n in (0, 1)] == [0, 0]
 

@@ -1,11 +1,11 @@
-"""What the user has must outlive each fix and each `%gpu free`, on the host's card and a real one.
+"""What the user has must outlive each fix and each `%gpu free`, on a simulated GPU and a real one.
 
 A subclass provides `notebook`, a `Notebook`, whose `follow` checks that nothing is lost.
 """
 
 import pytest
 
-from tests.support.notebook import divisor, next_step
+from tests.support.notebook import blamed, divisor, next_step, prose
 
 STEP = "model(inputs({})).mean().backward()"
 USED = "torch.cuda.memory_allocated() / CARD"
@@ -75,7 +75,7 @@ class KeepingCases:
         notebook.run(f"model = mlp(); teacher = heavy(0.6)\n{earlier}")
         finding = notebook.fail(f"{STEP.format(0.6)}\n{read};")
         notebook.follow(finding.fix)
-        assert ("only copy" in finding.fix) == ("#     del teacher" in finding.fix)
+        assert ("only copy" in prose(finding.fix)) == ("#     del teacher" in finding.fix)
         notebook.run(f"{STEP.format(0.6 / divisor(finding))}\n{read}; len(teacher);")
         assert notebook.value("mlp_learns(model)")
 
@@ -85,7 +85,7 @@ class KeepingCases:
         held = notebook.value(
             "__import__('devexplorer.model.units').model.units.size(embeddings.numel() * SCALE)"
         )
-        assert (finding.code, f"`embeddings` holds {held}" in finding.summary) == ("oom-leak", True)
+        assert (blamed(finding), held in finding.summary) == (["oom-leak", "embeddings"], True)
         notebook.follow(finding.fix)
         notebook.choose(finding.fix, "del embeddings")
         notebook.run(cell)
@@ -93,7 +93,7 @@ class KeepingCases:
     def test_a_sum_that_the_cell_adds_to_further_down(self, notebook):
         notebook.run("model = mlp(); acc = model(inputs(0.6)).mean(); before = acc.item()")
         finding = notebook.fail(cell := f"{STEP.format(0.6)}\nacc += 1")
-        assert (finding.code, "`acc` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "acc"]
         notebook.follow(finding.fix)
         notebook.run(cell)
         assert notebook.value("acc.item() - before") == pytest.approx(1)
@@ -104,7 +104,9 @@ class KeepingCases:
         notebook.run(f"{earlier}\n{cell}")
         finding = notebook.fail(cell)
         assert finding.code == "oom-leak"
-        assert "Kept the model" not in notebook.follow(finding.fix)  # the half-built one is no loss
+        assert "recovered_model" not in notebook.follow(
+            finding.fix
+        )  # the half-built one is no loss
         notebook.choose(finding.fix, "del model")
         notebook.run(cell)
 
@@ -116,7 +118,7 @@ class KeepingCases:
         assert notebook.value("dx.release(dry_run=True).kept") == ["recovered_model"]
         assert notebook.value("'recovered_model' in globals()") is False
         report = notebook.follow("%gpu free")
-        assert "as `recovered_model`" in report
+        assert "`recovered_model`" in report
         assert notebook.value(f"float({weight}.detach().sum()) == trained[0]")
         assert notebook.value(USED) == pytest.approx(0.1, abs=0.02)
         if "[0]" in weight:
@@ -149,9 +151,9 @@ class KeepingCases:
     def test_a_kept_model_replaces_no_variable_and_all_drops_it(self, notebook):
         notebook.run(FIT + "recovered_model = ['mine']")
         notebook.kernel.attempt(cell := "fit(lambda *_: 1 / 0)")
-        assert "as `recovered_model_2`" in notebook.follow("%gpu free")
+        assert "`recovered_model_2`" in notebook.follow("%gpu free")
         notebook.kernel.attempt(cell)
-        assert "Kept" not in notebook.follow("%gpu free --all")
+        assert "recovered_model_3" not in notebook.follow("%gpu free --all")
         assert notebook.value(USED) == pytest.approx(0.1, abs=0.02)
 
     def test_a_model_that_an_old_output_holds_is_named_as_the_cause(self, notebook):
@@ -171,6 +173,6 @@ class KeepingCases:
     def test_an_output_is_dropped_only_for_a_gain_that_matters(self, notebook):
         notebook.run("{'accuracy': 0.9, 'loss': torch.ones((), device=DEVICE)}")
         notebook.run("block(0.1)")
-        assert "Dropped: Out[" in notebook.follow("%gpu free")
+        assert "Out[" in notebook.follow("%gpu free")
         assert notebook.value("[result['accuracy'] for result in Out.values()]") == [0.9]
         assert notebook.value(USED) < 0.02

@@ -1,4 +1,4 @@
-"""transformers' and Lightning's trainers, on models that are sized from the card."""
+"""transformers' and Lightning's trainers, on models that are sized from the GPU's memory."""
 
 import logging
 from contextlib import redirect_stdout
@@ -17,7 +17,7 @@ _QUIET = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "out
 
 
 def deep_llama(share):
-    """A Llama whose weights are this share of the card."""
+    """A Llama whose weights are this share of the GPU."""
     hidden = 2 * WIDTH
     config = transformers.LlamaConfig(
         vocab_size=16,
@@ -69,7 +69,7 @@ def text_pipeline(model):
 
 
 class Segmenter(lightning.LightningModule):
-    """Small, but its output for `inputs(share)` is that share of the card."""
+    """Small, but its output for `inputs(share)` is that share of the GPU."""
 
     def __init__(self):
         super().__init__()
@@ -83,7 +83,7 @@ class Segmenter(lightning.LightningModule):
 
 
 def loader(count, share, batch_size=1):
-    """`count` samples, for each of which a `Segmenter`'s output is this share of the card."""
+    """`count` samples, for each of which a `Segmenter`'s output is this share of the GPU."""
     return DataLoader([inputs(share).cpu()] * count, batch_size)
 
 

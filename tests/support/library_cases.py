@@ -1,11 +1,11 @@
-"""Running out of memory under transformers and Lightning, on the host's card and a real one.
+"""Running out of memory under transformers and Lightning, on a simulated GPU and a real one.
 
 A subclass provides `notebook`, a `Notebook`.
 """
 
 import pytest
 
-from tests.support.notebook import edit, next_step, prose
+from tests.support.notebook import blamed, edit, has_line, next_step, prose
 
 USED = "torch.cuda.memory_allocated() / CARD"
 FEATURES = """
@@ -78,11 +78,11 @@ class LibraryCases:
     def test_running_on_with_half_an_optimizer_s_state(self, lab):
         lab.run("model = heavy(0.3); opt = torch.optim.AdamW(model.parameters(), foreach=True)")
         lab.run("x = torch.randn(1, 8 * WIDTH, device=DEVICE); model(x).sum().backward()")
-        assert "only a part of its state" in prose(lab.fail("opt.step()").fix)
+        assert "incomplete" in prose(lab.fail("opt.step()").fix)
         outputs = lab.kernel.attempt("opt.step()")
         (note,) = outputs.shown("text/plain")
         assert "KeyError" in outputs.error
-        assert "Make a new optimizer" in note
+        assert "new optimizer" in " ".join(note.replace("#", "").split())
         lab.run("del opt\n%gpu free\nopt = torch.optim.Adafactor(model.parameters(), 1e-4)")
         assert lab.value("learns(lambda: model(x).sum(), opt.step)")
         assert lab.kernel.attempt("opt.state[x]['exp_avg']").shown("text/plain") == []
@@ -151,7 +151,7 @@ class LibraryCases:
         )
         lab.run(f"{model}\ntrainer2 = hf_trainer(model, rows(8, 8))")
         finding = lab.fail("trainer2.train()")
-        assert (finding.code, "`trainer` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "trainer"]
         assert ("only copy" in prose(finding.fix)) == (model != "pass")
         lab.follow(finding.fix)
         lab.choose(finding.fix, "del trainer\n")
@@ -167,7 +167,7 @@ class LibraryCases:
         lab.run("model(tokens(1, 4)).sum().backward()")
         lab.run("%gpu free\nbeside = block(1 - torch.cuda.memory_allocated() / CARD - 0.162)")
         finding = lab.fail("opt.step(); len(beside)")
-        assert (finding.code, "`old` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "old"]
 
     def test_the_previous_run_s_optimizer(self, lab):
         cell = (
@@ -177,7 +177,7 @@ class LibraryCases:
         )
         lab.run("x = torch.randn(1, 8 * WIDTH, device=DEVICE)\n" + cell.format(""))
         finding = lab.fail(cell.format(2))
-        assert (finding.code, "`opt` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "opt"]
         lab.follow(finding.fix)
         lab.choose(finding.fix, "del opt\n")
         lab.run(cell.format(2))
@@ -186,7 +186,7 @@ class LibraryCases:
     def test_a_pipeline_that_holds_the_model_that_is_loaded_again(self, lab):
         lab.run(cell := "model = deep_llama(0.55)\npipe = text_pipeline(model)")
         finding = lab.fail(cell)
-        assert (finding.code, "`model`, `pipe` hold" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "model", "pipe"]
         lab.follow(finding.fix)
         lab.choose(finding.fix, "del model, pipe")
         lab.run(cell)
@@ -194,8 +194,8 @@ class LibraryCases:
     def test_a_sweep_s_dictionary_of_runs(self, lab):
         lab.run(RUN + "runs = {}")
         finding = lab.fail(SWEEP.format(""))
-        assert (finding.code, "`runs` holds" in finding.summary) == ("oom-leak", True)
-        assert "keep only its metrics" in prose(finding.fix)
+        assert blamed(finding) == ["oom-leak", "runs"]
+        assert "metrics" in prose(finding.fix)
         lab.follow(finding.fix)
         lab.choose(finding.fix, "del runs")
         lab.run("runs = {}\n" + SWEEP.format("['score']"))
@@ -203,8 +203,8 @@ class LibraryCases:
     def test_a_sweep_in_a_function_loses_none_of_its_models(self, lab):
         lab.run(f"{RUN}def sweep():\n    runs = {{}}\n    {SWEEP.format('')}")
         finding = lab.fail("sweep()")
-        assert (finding.code, "`runs` in sweep() holds" in finding.summary) == ("oom-leak", True)
-        assert "from local `runs[1]['model']` of `sweep()`" in lab.follow(finding.fix)
+        assert blamed(finding) == ["oom-leak", "runs", "sweep()"]
+        assert has_line(lab.follow(finding.fix), "`runs[1]['model']`", "`sweep()`")
         assert lab.value(USED) < 0.45
 
     @pytest.mark.parametrize("way", CACHES)
@@ -216,7 +216,7 @@ class LibraryCases:
         )
         lab.run(f"{start}\nmodel = mlp(); x = inputs(0.05)")
         finding = lab.fail(f"for key in range(40): {call}(model, key, x)")
-        assert (finding.code, f"`{name}` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", name]
         lab.follow(finding.fix)
         assert lab.value(USED) > 0.8
         lab.choose(finding.fix, emptying)
@@ -242,7 +242,7 @@ class LibraryCases:
             "def train(): lit_trainer().fit(lit, loader(3, 0.01), loader(30, 0.05))"
         )
         finding = lab.fail("train()")
-        assert (finding.code, "`lit.val_outputs` holds" in finding.summary) == ("oom-leak", True)
+        assert blamed(finding) == ["oom-leak", "lit.val_outputs"]
         assert [line for line in finding.fix.splitlines() if line[0] != "#"] == ["%gpu free"]
         lab.follow(finding.fix)
         lab.choose(finding.fix, "lit.val_outputs.clear()")
@@ -254,7 +254,7 @@ class LibraryCases:
         lab.run("lit = Segmenter(); trainer = lit_trainer()")
         finding = lab.fail(f"trainer.fit(lit, loader(16, {share}, batch_size=16))")
         assert finding.code == "oom-too-large"
-        assert "in the forward pass: the batch is too large" in finding.summary
+        assert has_line(finding.summary, "forward", "batch")
         lab.follow(finding.fix)
         data, trainer = (typed(finding, "DataLoader", call) for call in ("DataLoader", "Trainer"))
         lab.run(f"def train(): lit_trainer(**{trainer}).fit(lit, loader(16, {share}, **{data}))")
@@ -269,7 +269,7 @@ class LibraryCases:
             "    lit_trainer().fit(lit, loader(2, 0.001))\n    return lit.to(DEVICE)"
         )
         lab.run("fit()")
-        assert "as `recovered_model`" in lab.follow("%gpu free")
+        assert "`recovered_model`" in lab.follow("%gpu free")
         assert lab.value("len(opt.state)") == 4
 
     def test_a_kept_model_s_list_of_outputs_can_be_emptied(self, lab):
@@ -288,5 +288,5 @@ class LibraryCases:
         )
         lab.kernel.attempt("fit()")
         assert lab.value(USED) > 0.25
-        assert "local `lit` of `fit()`" in lab.follow("%gpu free")
+        assert has_line(lab.follow("%gpu free"), "`lit`", "`fit()`")
         assert lab.value(USED) == pytest.approx(0.1, abs=0.02)

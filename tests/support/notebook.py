@@ -1,4 +1,4 @@
-"""A user who runs out of memory, reads the finding, and does as it says."""
+"""Acts as a user who runs out of memory, reads the finding, and follows its fix."""
 
 import re
 from types import SimpleNamespace
@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 MIB = 2**20
-# A workspace that was cut from a freed activation would pin all of that segment.
+# A workspace that was cut from a freed activation would keep that whole segment reserved.
 _CLEAR = """
 import sys, torch
 if torch.cuda.is_initialized(): torch._C._cuda_clearCublasWorkspaces()
 for name in ("tests.support.training", "tests.support.libraries", "features"):
-    sys.modules.pop(name, None)  # so that the card is measured again
+    sys.modules.pop(name, None)  # so that the GPU is measured again
 %gpu free --all
 del name
 """
@@ -46,7 +46,7 @@ def unowned_share():
 
     rows = dx.holders().query("framework == 'torch' and variable != '(no name)'")
     unowned = torch.cuda.memory_allocated() - int(rows.bytes.sum())
-    # cuBLAS's workspaces are most of what a card with no tensors has.
+    # cuBLAS's workspaces are most of what a GPU with no tensors has.
     return unowned / max(torch.cuda.memory_allocated(), 2**32)
 
 
@@ -112,3 +112,13 @@ def edit(fix, start):
 def next_step(report):
     """The code in what `%gpu free` printed."""
     return "\n".join(line[4:] for line in report.splitlines() if line.startswith("    "))
+
+
+def has_line(text, *values):
+    """Whether one line of the text has all of these names and numbers."""
+    return any(all(value in line for value in values) for line in text.splitlines())
+
+
+def blamed(finding):
+    """A finding's code, and the names that its summary gives in backticks."""
+    return [finding.code, *re.findall(r"`(.+?)`", finding.summary)]

@@ -14,7 +14,7 @@ TOTAL = 8 * 2**30
 _failure_on = last_error.failure_on
 
 
-def _on_the_small_card(machine, error):
+def _on_the_small_gpu(machine, error):
     failure, figures = _failure_on(machine, error), error.figures
     free = TOTAL - figures.allocated_bytes - figures.cached_bytes
     return replace(
@@ -29,5 +29,5 @@ def _on_the_small_card(machine, error):
 
 
 def plug_in():
-    last_error.failure_on = _on_the_small_card
+    last_error.failure_on = _on_the_small_gpu
     torch.cuda.set_per_process_memory_fraction(TOTAL / torch.cuda.mem_get_info()[1])

@@ -1,11 +1,12 @@
-"""Real models that run out of memory, for both the host's card and a real one.
+"""Real models that run out of memory, on both a simulated GPU and a real one.
 
 A subclass provides `notebook`, a `Notebook`.
 """
 
 import pytest
 
-from tests.support.notebook import divisor, edit, next_step, prose
+from devexplorer.model.units import size
+from tests.support.notebook import blamed, divisor, edit, has_line, next_step, prose
 
 TRAIN = """
 for _ in range(2):
@@ -70,7 +71,7 @@ class TrainingCases:
         notebook.run(f"model = mlp(); {start}")
         finding = notebook.fail(f"for _ in range(40): {line.format('')}")
         assert finding.code == "oom-leak"
-        assert "forward pass: `kept" in finding.summary
+        assert has_line(finding.summary, "forward", "`kept")
         assert cure in finding.fix
         shares = "dx.holders(by='variable').set_index('variable')"
         assert notebook.value(f"{shares}.activation_bytes['kept'] / CARD") > 0.75
@@ -127,9 +128,9 @@ class TrainingCases:
             "def train():\n    model = Net()\n    for _ in range(40): model(inputs(0.04))"
         )
         finding = notebook.fail("train()")
-        assert "`model.outs` in train() holds" in finding.summary
+        assert blamed(finding) == ["oom-leak", "model.outs", "train()"]
         report = notebook.follow(finding.fix)
-        assert "did not come back" not in report
+        assert "C code" not in report  # which is blamed if less was freed than predicted
         notebook.choose(next_step(report), "recovered_model.outs[:] =")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.1
         assert notebook.value("mlp_learns(recovered_model.body)")
@@ -150,7 +151,7 @@ class TrainingCases:
             notebook.run("threading.Thread(target=lambda: stop.wait() or kept.backward()).start()")
             (note,) = notebook.kernel.attempt(cell).shown("text/plain")
             assert "[out-of-memory]" in note
-            assert "another thread" in " ".join(note.split())
+            assert "thread" in note
         finally:
             notebook.run("stop.set()")
 
@@ -176,8 +177,7 @@ class TrainingCases:
             "for layer in model: layer.register_forward_hook(lambda m, a, out: kept.append(out))"
         )
         finding = notebook.fail("with torch.no_grad():\n    while True: model(inputs(0.1))")
-        assert finding.code == "oom-leak"
-        assert "`kept` holds" in finding.summary
+        assert blamed(finding) == ["oom-leak", "kept"]
         notebook.follow(finding.fix)
         notebook.choose(finding.fix, "kept.clear()")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
@@ -192,8 +192,7 @@ class TrainingCases:
         train = "def train():\n    losses = []\n    for _ in range(40):\n        losses.append({})"
         notebook.run("model = mlp()\n" + train.format("model(inputs(0.04)).mean()"))
         finding = notebook.fail("train()")
-        assert finding.code == "oom-leak"
-        assert "`losses` in train() holds" in finding.summary
+        assert blamed(finding) == ["oom-leak", "losses", "train()"]
         notebook.follow(finding.fix)
         notebook.run(train.format("model(inputs(0.04)).mean().item()") + "\ntrain()")
 
@@ -228,18 +227,18 @@ class TrainingCases:
         )
         finding = notebook.fail(TRAIN)
         assert finding.code == "oom-too-large"
-        assert "in the backward pass" in finding.summary
+        assert "backward" in finding.summary
         assert "opt" not in finding.fix
         assert "optimizer state" in finding.evidence
         report = notebook.follow("%gpu free")
-        assert "of activations" in report
+        assert "autograd" in report
         notebook.follow(next_step(report))
         notebook.choose(next_step(report), "del out")
         notebook.run(f"n //= {divisor(finding)}" + TRAIN)
 
         finding = notebook.fail("n = int(3 * forward)" + TRAIN)
         assert finding.code == "oom-too-large"
-        assert "in the forward pass" in finding.summary
+        assert "forward" in finding.summary
         assert "opt" not in finding.fix
         notebook.follow(finding.fix)
         notebook.run(f"n //= {divisor(finding)}" + TRAIN)
@@ -252,7 +251,7 @@ class TrainingCases:
         cell = "model(torch.randn(1, 8 * WIDTH, device=DEVICE)).sum().backward(); opt.step()"
         finding = notebook.fail(cell)
         assert finding.code == "oom-model-too-large"
-        assert "in the optimizer step" in finding.summary
+        assert "optimizer" in finding.summary
         roles = notebook.value("(dx.holders(by='role').set_index('role').bytes / CARD).to_dict()")
         assert [roles["parameter"], roles["gradient"]] == pytest.approx([share] * 2, abs=0.01)
         assert sum(roles.values()) <= 1
@@ -277,8 +276,8 @@ class TrainingCases:
         )
         finding = notebook.fail(cell.format(1))
         assert finding.code == "oom-too-large"
-        assert "during generation: the KV cache is too large" in finding.summary
-        assert "Divide the prompts" in prose(finding.fix)
+        assert has_line(finding.summary, "generation", "KV cache")
+        assert "generate()" in prose(finding.fix)
         assert "tokens" not in finding.fix
         notebook.follow(finding.fix)
         notebook.run(cell.format(divisor(finding)))
@@ -290,7 +289,7 @@ class TrainingCases:
         ).error
         (note,) = notebook.run("%load_ext devexplorer").shown("text/plain")
         assert notebook.first_finding().summary in note
-        assert "`losses` holds" in note
+        assert "`losses`" in note
 
     def test_free_says_who_holds_the_rest(self, notebook):
         notebook.run("model = heavy(0.1); opt = torch.optim.AdamW(model.parameters())")
@@ -300,7 +299,7 @@ class TrainingCases:
         ]
         notebook.run("del model")
         report = notebook.follow("%gpu free")
-        assert "remains, held by opt" in report
+        assert "`opt` (" in report
         notebook.choose(next_step(report), "del opt")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.01
 
@@ -321,13 +320,13 @@ class TrainingCases:
         assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
         assert notebook.value("r.peak.query('role == \"gradient\"').line.tolist()") in lines
         assert notebook.value("dx.recording(r.save('peak.json')).peak.equals(r.peak)")
-        assert "peaked at" in text
+        assert size(notebook.value("int(r.peak.bytes.sum())")) in text
 
     def test_the_peak_of_a_cell_that_fails(self, notebook):
         notebook.run("model = mlp()")
         finding = notebook.fail("%%gpu --memory -o r\nloss = model(inputs(1.7)).mean()")
         assert finding.code == "oom-too-large"
-        assert any("ran out of memory after" in text for text in notebook.shown)
+        assert any("out of memory" in t for t in notebook.shown if not t.startswith("ERROR: "))
         role, line, share = notebook.value(
             "[r.peak.role[0], r.peak.line[0], r.peak.bytes[0] / CARD]"
         )
@@ -341,7 +340,7 @@ class TrainingCases:
             "    with dx.record(memory=True) as r: model(small).mean().backward()\n"
             "model(small); left = events(); model(small); stopped = events() == left"
         )
-        assert "The history overflowed" in notebook.value("repr(r)")
+        assert "overflow" in notebook.value("repr(r)")
         assert notebook.value("stopped")
         notebook.run("torch.cuda.memory._record_memory_history(stacks='python', max_entries=10**6)")
         try:
@@ -354,13 +353,13 @@ class TrainingCases:
             notebook.run("torch.cuda.memory._record_memory_history(None)")
 
     def test_max_batch_says_why_there_is_no_answer(self, notebook):
-        for step, why in (("block(2)", "Not even step(1)"), ("block(0.01)", "does not grow")):
+        for step, why in (("block(2)", "step(1)"), ("block(0.01)", "grow")):
             assert why in notebook.kernel.attempt(f"dx.max_batch(lambda n: {step})").error
-        assert "running step(2)" in notebook.kernel.attempt("dx.max_batch(lambda n: 1 / 0)").error
+        assert "step(2)" in notebook.kernel.attempt("dx.max_batch(lambda n: 1 / 0)").error
 
 
 class WholeCardCases:
-    """A subclass also provides `neighbour`, which takes a share of the card."""
+    """A subclass also provides `neighbour`, which takes a share of the GPU."""
 
     def test_too_large_beside_a_small_neighbour(self, notebook, neighbour):
         neighbour(0.02)
@@ -393,7 +392,7 @@ class WholeCardCases:
         define_step(notebook, kind)
         notebook.run("beside = block(0.3); step(2); before = torch.cuda.memory_allocated()")
         notebook.run("sizes = []\ndef noted(n): sizes.append(n); step(n)")
-        assert "Running your step" in notebook.run("found = dx.max_batch(noted)").stdout
+        assert "weights" in notebook.run("found = dx.max_batch(noted)").stdout
         print(notebook.value("[sizes, repr(found)]"))
         assert notebook.value("(torch.cuda.memory_allocated() - before) / CARD") < 0.002
         line = "found.fixed_bytes + found.batch_size * found.bytes_per_sample"

@@ -5,8 +5,8 @@ import pytest
 import devexplorer as dx
 from devexplorer.analysis.memory.batch_search import BatchSearch, Failed, Trial
 
-CARD = 80_000
-# Each step's peak, and the share of the card that its allocator can really use.
+CAPACITY = 80_000
+# Each step's peak, and the share of the GPU that its allocator can really use.
 STEPS = {
     "a line": (lambda n: 5000 + 90 * n, 1),
     "level while the optimizer sets the peak": (lambda n: max(20_000, 15_000 + 40 * n), 1),
@@ -24,7 +24,9 @@ def search(peak, usable=1, turnover=lambda n: 400 * n):
     def run(batch, _times):
         runs.append(batch)
         return (
-            Trial(peak(batch), turnover(batch), CARD) if peak(batch) <= CARD * usable else Failed()
+            Trial(peak(batch), turnover(batch), CAPACITY)
+            if peak(batch) <= CAPACITY * usable
+            else Failed()
         )
 
     return BatchSearch(run).answer(), runs
@@ -34,7 +36,7 @@ def search(peak, usable=1, turnover=lambda n: 400 * n):
 def test_the_answer_ran_last_and_is_close_to_the_largest(step):
     peak, usable = STEPS[step]
     answer, runs = search(peak, usable)
-    largest = max(n for n in range(1, 10_000) if peak(n) <= CARD * usable)
+    largest = max(n for n in range(1, 10_000) if peak(n) <= CAPACITY * usable)
     assert largest / 1.08 <= answer.batch_size <= largest
     assert (runs[-1], answer.peak_bytes) == (answer.batch_size, peak(answer.batch_size))
     assert len(runs) <= 16
@@ -48,10 +50,14 @@ def test_the_line():
 @pytest.mark.parametrize(
     ("peak", "turnover", "why"),
     [
-        (lambda n: 2 * CARD, lambda n: 0, "Not even step"),
-        (lambda n: 700, lambda n: 700, "does not grow"),
-        (lambda n: 700, lambda n: 700 * n, "does not grow"),  # a loop over the samples
-        (lambda n: 10 * min(n, 500), lambda n: min(n, 500), "all of them fit"),  # a short data set
+        (lambda n: 2 * CAPACITY, lambda n: 0, r"step\(1\)"),
+        (lambda n: 700, lambda n: 700, "700 B"),
+        (lambda n: 700, lambda n: 700 * n, "700 B"),  # a loop over the samples
+        (
+            lambda n: 10 * min(n, 500),
+            lambda n: min(n, 500),
+            "dataset",
+        ),  # a short data set
     ],
 )
 def test_it_says_why_there_is_no_answer(peak, turnover, why):

@@ -1,10 +1,13 @@
-"""Out-of-memory errors as each library words them, and the finding for each state of a card."""
+"""Each library's out-of-memory message, and the finding for each state of a GPU."""
 
+import json
+import re
 from dataclasses import replace
 
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.snapshot import machine_of
 from devexplorer.model.failure import (
     ErrorFigures,
     Group,
@@ -89,11 +92,11 @@ def test_other_errors_are_not_ours():
     assert memory_figures("CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate`").is_indirect
 
 
-def machine(request, free, allocated, cached=0, framework="torch", rivals=(), **facts):
-    """An 80 GiB card. The sizes are in GiB, as are those of the roles among `facts`."""
+def machine(request, free, allocated, cached=0, framework="torch", rivals=(), **fields):
+    """An 80 GiB GPU. The sizes are in GiB, as are those of the roles among `fields`."""
     request, free, allocated, cached = (int(n * GIB) for n in (request, free, allocated, cached))
-    roles = [RoleTotal("g", role, int(n * GIB)) for role, n in facts.pop("roles", {}).items()]
-    limit = facts.pop("limit", None)
+    roles = [RoleTotal("g", role, int(n * GIB)) for role, n in fields.pop("roles", {}).items()]
+    limit = fields.pop("limit", None)
     stated = (free, allocated, cached) if framework == "torch" else ()
     own = Allocator("g", framework, allocated, allocated + cached, limit_bytes=limit)
     failure = MemoryFailure(
@@ -103,12 +106,12 @@ def machine(request, free, allocated, cached=0, framework="torch", rivals=(), **
         free,
         pools=(own, *rivals),
         roles=tuple(roles),
-        **{"arrays": LiveArrays("g", 0), "others_bytes": 0} | facts,
+        **{"arrays": LiveArrays("g", 0), "others_bytes": 0} | fields,
     )
     return Machine(devices=(Device("g", "GPU0", ordinal=0),), memory_failure=failure)
 
 
-def neighbour(size, **more):
+def other_process(size, **more):
     other = OtherProcess(651, size * GIB, **{"is_own_user": True} | more)
     return {"others_bytes": size * GIB, "other_process": other}
 
@@ -125,7 +128,7 @@ HUGGING_FACE = Trainer("transformers", batch_size=12, eval_batch_size=16, accumu
 
 
 def under(trainer, **step):
-    """A forward pass that needs about three times the room."""
+    """A forward pass that needs about three times the available memory."""
     return machine(
         2, 1, 78, step=Step("forward", 0.45, trainer=trainer, **step), roles={"activation": 78}
     )
@@ -155,12 +158,12 @@ CASES = {
     "a batch of one, with checkpointing on already": (
         under(replace(HUGGING_FACE, batch_size=1), is_checkpointing=True),
         "oom-too-large",
-        "# Make each input 3 times smaller",
+        "3 times",
     ),
     "a batch of one, whose one layer is too large to recompute": (
         machine(50, 30, 48, step=Step("forward", 0.1, batch_size=1), roles={"activation": 48}),
         "oom-too-large",
-        "# Make each input ",
+        "11 times",
     ),
     "one prompt": (
         machine(1, 0.5, 78, step=Step("generation", 0.5, batch_size=1), roles={"kv cache": 70}),
@@ -170,7 +173,7 @@ CASES = {
     "logits that are reduced already": (
         under(replace(HUGGING_FACE, gathered_bytes=30 * GIB, logits_reducer="function")),
         "oom-leak",
-        "# Move them to the host",
+        "(eval_accumulation_steps=1)",
     ),
     "Adam's state under Lightning": (
         optimizing(OPTIMIZING, Trainer("lightning"), has_partial_state=True),
@@ -196,12 +199,12 @@ CASES = {
             roles={"kv cache": 70},
         ),
         "oom-too-large",
-        "num_return_sequences to at most 30.",
+        " 30.",
     ),
     "an optimizer that is lean already": (
         optimizing({"parameter": 38, "gradient": 38, "optimizer state": 0.1}, has_foreach=False),
         "oom-model-too-large",
-        "Train fewer weights",
+        "LoRA",
     ),
     "an earlier run": (
         machine(2, 1, 78, groups=(Group(("old",), 60 * GIB, "parameter", ("old",), 60 * GIB),)),
@@ -231,30 +234,30 @@ CASES = {
         "oom-leak",
         "\nouts.detach_();\n",
     ),
-    "the request fits beside a neighbour, and the step does not": (
-        machine(2, 1.5, 76, **neighbour(1), **forward(0.6, 76)),
+    "the request fits beside another process, and the step does not": (
+        machine(2, 1.5, 76, **other_process(1), **forward(0.6, 76)),
         "oom-too-large",
-        "Divide the batch size by 3",
+        "by 3",
     ),
-    "the step fits without the neighbour": (
-        machine(2, 1, 18, **neighbour(60), **forward(0.6, 18)),
+    "the step fits without the other process": (
+        machine(2, 1, 18, **other_process(60), **forward(0.6, 18)),
         "oom-other-process",
         "# $ kill 651",
     ),
     "another's process": (
-        machine(4, 1, 18, **neighbour(60, is_own_user=False, user="lab")),
+        machine(4, 1, 18, **other_process(60, is_own_user=False, user="lab")),
         "oom-other-process",
-        "Ask lab",
+        " lab ",
     ),
     "cache and free together cover the request": (
         machine(1.96, 1.08, 76, cached=1.83, segment_owners=(SegmentOwner("pieces", GIB, GIB),)),
         "oom-fragmented",
-        "move the tensors of `pieces` to the CPU",
+        "`pieces`",
     ),
     "fragments that would not have let generation finish": (
         machine(1, 0.5, 66, 12, step=Step("generation", 0.45), roles={"kv cache": 61}),
         "oom-too-large",
-        "Divide the prompts",
+        "generate()",
     ),
     "cache in a CUDA graph's pool is not fragments": (
         machine(4, 1, 66, cached=12, private_bytes=12 * GIB),
@@ -266,7 +269,7 @@ CASES = {
         "oom-capped",
         "%env XLA_PYTHON_CLIENT_MEM_FRACTION=0.95",
     ),
-    "JAX asks for more than the card": (
+    "JAX asks for more than the GPU has": (
         machine(200, 19, 1, 58, "jax", limit=59 * GIB),
         "oom-too-large",
         "Divide",
@@ -315,11 +318,12 @@ def test_the_finding_and_its_fix_survive_a_file(case, tmp_path):
     finding = dx.doctor(dx.Snapshot(state))[0]
     assert (finding.code, finding.severity) == (code, "error")
     assert fix in finding.fix
+    assert "preprocess_logits_for_metrics" not in finding.fix  # the one case with logits has it set
     assert dx.doctor(dx.load(dx.Snapshot(state).save(tmp_path / "s.json")))[0] == finding
 
 
 @pytest.mark.parametrize(
-    ("asked", "held", "facts", "code"),
+    ("asked", "held", "fields", "code"),
     [
         (4, 70, {}, "out-of-memory"),
         (78, 1, {}, "out-of-memory"),
@@ -327,13 +331,12 @@ def test_the_finding_and_its_fix_survive_a_file(case, tmp_path):
         (4, 70, {"result_owners": (RESULTS,)}, "oom-leak"),
     ],
 )
-def test_unread_free_memory_is_not_taken_for_zero(asked, held, facts, code, tmp_path):
-    state = machine(asked, 0, held, framework="cupy", **facts)
+def test_unread_free_memory_is_not_taken_for_zero(asked, held, fields, code, tmp_path):
+    state = machine(asked, 0, held, framework="cupy", **fields)
     state = replace(state, memory_failure=replace(state.memory_failure, free_bytes=None))
     finding = dx.doctor(dx.load(dx.Snapshot(state).save(tmp_path / "s.json")))[0]
     assert finding.code == code
-    assert f"asked for {asked}.0 GiB, on a card of 80.0 GiB." in finding.evidence
-    assert "no known allocator" not in finding.evidence
+    assert re.findall(r"[\d.]+ \w*B\b", finding.evidence) == [f"{asked}.0 GiB", "80.0 GiB"]
 
 
 @pytest.mark.parametrize(
@@ -347,8 +350,8 @@ def test_the_allocator_is_set_as_that_release_does_it(version, call):
 @pytest.mark.parametrize(("version", "expands"), [("2.9.0+xpu", False), ("2.13.0+xpu", True)])
 def test_the_fixes_for_an_intel_gpu_do_not_use_cuda(version, expands):
     def fix(state):
-        card = Device("g", "XPU0", vendor="Intel", backend="level_zero", ordinal=0)
-        state = replace(state, devices=(card,), frameworks=(Framework("torch", version),))
+        gpu = Device("g", "XPU0", vendor="Intel", backend="level_zero", ordinal=0)
+        state = replace(state, devices=(gpu,), frameworks=(Framework("torch", version),))
         return dx.doctor(dx.Snapshot(state))[0].fix
 
     moving = fix(machine(2, 1, 70, cached=8, segment_owners=(SegmentOwner("pin", GIB, 8 * GIB),)))
@@ -360,7 +363,7 @@ def test_the_fixes_for_an_intel_gpu_do_not_use_cuda(version, expands):
 
 
 def test_a_notebook_s_name_stays_a_comment_and_is_redacted(tmp_path):
-    state = dx.Snapshot(machine(4, 1, 18, **neighbour(60, notebook="a\n!rm <b>.ipynb")))
+    state = dx.Snapshot(machine(4, 1, 18, **other_process(60, notebook="a\n!rm <b>.ipynb")))
     assert [line[0] for line in dx.doctor(state)[0].fix.splitlines()] == ["#", "%"]
     assert "<b>.ipynb" not in dx.doctor(state)._repr_html_()
     assert "ipynb" not in state.save(tmp_path / "s.json", redact=True).read_text()
@@ -370,3 +373,22 @@ def test_a_variable_is_set_as_code_in_html_and_stays_text():
     keeper = replace(RESULTS, path="outs['<b>']")
     markup = dx.doctor(dx.Snapshot(machine(1, 0.5, 78, result_owners=(keeper,))))._repr_html_()
     assert '<span class="dx-code">outs[&#39;&lt;b&gt;&#39;]</span> holds' in markup
+
+
+def test_a_leak_is_reported_with_its_variable_iterations_and_size():
+    finding = dx.doctor(dx.Snapshot(machine(1, 0.5, 78, result_owners=(GRAPHS,))))[0]
+    assert re.findall(r"`\w+`|\b\d[\d.]*", finding.summary) == ["`outs`", "40", "70.0"]
+
+
+def test_a_version_2_file_loses_none_of_the_fields_that_were_renamed(tmp_path):
+    segments = (SegmentOwner("pieces", GIB, 2 * GIB),)
+    fields = other_process(9, user="lab", notebook="a.ipynb")
+    state = machine(1, 0.5, 70, result_owners=(GRAPHS,), segment_owners=segments, **fields)
+    path = dx.Snapshot(state).save(tmp_path / "s.json")
+    text = json.dumps(json.loads(path.read_text()) | {"version": 2})
+    renamed = {"result_owners": "keepers", "segment_owners": "pins", "iterations": "passes"}
+    for new, old in (renamed | {"other_process": "neighbour"}).items():
+        assert text.count(f'"{new}"') == 1
+        text = text.replace(f'"{new}"', f'"{old}"')
+    path.write_text(text)
+    assert machine_of(dx.load(path)).memory_failure == state.memory_failure

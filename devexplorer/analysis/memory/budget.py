@@ -157,7 +157,8 @@ class Budget:
     @property
     def freed_by_error(self) -> int:
         """What was freed as the error propagated: temporaries, and a comprehension's results."""
-        return max(self.allocated - self.own_pool.allocated_bytes, 0) if self.own_pool else 0
+        before = self.allocated - self.failure.moved_bytes
+        return max(before - self.own_pool.allocated_bytes, 0) if self.own_pool else 0
 
     @property
     def builds_graph(self) -> bool:

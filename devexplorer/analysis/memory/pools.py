@@ -18,7 +18,7 @@ _NO_LIMIT = {
 
 
 def before_importing(package: str, *settings: SetVariable) -> Fix:
-    return [Restart(f"Restart the kernel, and run this before you import {package}:"), *settings]
+    return [Restart(f"Restart the kernel or script. Before you import {package}, run:"), *settings]
 
 
 def grow_on_demand(*frameworks: str) -> Fix:

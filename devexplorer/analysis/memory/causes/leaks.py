@@ -46,7 +46,7 @@ def growing_leak(budget: Budget, *, is_capped: bool) -> Cause | None:
             Edit(
                 f"In the loop, call `.item()` or `.detach()` on each value that goes into {name}."
             ),
-            Edit("If you need the gradients of those values, call `backward()` in each iteration."),
+            Edit("If you need gradients, call `backward()` on each value before you detach it."),
             _NO_GRAD,
         ]
     else:

@@ -97,7 +97,7 @@ def _batch_size(step: Step) -> int | None:
 
 def too_large(budget: Budget) -> Cause:
     step, (needed, available) = budget.failure.step, needed_and_available(budget)
-    thing = "the data" if step.phase is None and not step.trainer else "the batch"
+    thing = "the workload" if step.phase is None and not step.trainer else "the batch"
     if step.phase == "generation" and budget.roles["kv cache"] * 2 >= budget.step_bytes:
         thing = "the KV cache"
     elif step.phase and _batch_size(step) == 1 == step.sequences_per_prompt:

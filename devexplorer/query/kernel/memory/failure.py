@@ -14,6 +14,7 @@ from devexplorer.model.records import Machine
 from devexplorer.model.training import CHECKPOINTING_METHOD
 from devexplorer.model.unavailable import GRAPHS
 from devexplorer.query.kernel.memory.groups import find_groups
+from devexplorer.query.kernel.memory.moved import Moved
 from devexplorer.query.kernel.memory.references import TooLarge
 from devexplorer.query.kernel.memory.result_owners import find_result_owners, find_segment_owners
 from devexplorer.query.kernel.memory.roots import LAST_ERROR, PathStart, has_readable_locals
@@ -25,6 +26,8 @@ from devexplorer.query.kernel.memory.trainers import read_trainer
 from devexplorer.query.kernel.memory.usage import Usage
 from devexplorer.query.kernel.namespace import failed_calls
 from devexplorer.query.kernel.state import SCAN_BUDGET
+
+_ROUNDING = 1.02  # an error gives its sizes with two decimals
 
 
 def progress_of(error: BaseException) -> Progress:
@@ -47,8 +50,12 @@ def with_holders(
     step = replace(progress.step, is_in_comprehension=usage.is_in_comprehension)
 
     def extract(found: Found) -> MemoryFailure:
-        trainer = read_trainer(found, _finished_frames(error))
+        trainer, moved = read_trainer(found, _finished_frames(error))
         named = replace(step, optimizer=found.name_of(progress.optimizer), trainer=trainer)
+        # A model that was still loading, or is larger than the allocator was, was never all there.
+        allocated = (failure.figures.allocated_bytes or 0) * _ROUNDING
+        if moved and step.phase != "loading" and 0 < moved.roles.total() <= allocated:
+            return _describe_before_move(replace(failure, step=named), found, usage, moved)
         return _describe(replace(failure, step=named), found, usage)
 
     try:
@@ -58,6 +65,22 @@ def with_holders(
     graphs = found.unavailable_about(GRAPHS)
     unread = (f"the {each.field} could not be read, because {each.reason}" for each in graphs)
     return replace(known, problem=next(unread, None))
+
+
+def _describe_before_move(
+    failure: MemoryFailure, found: Found, usage: Usage, moved: Moved
+) -> MemoryFailure:
+    """Count the moved arrays as if they were still on the GPU, in place of their copies."""
+    copies = set(map(id, moved.copies))
+    others = [storage for storage in found.storages if id(storage) not in copies]
+    failure = _describe(failure, found._replace(storages=others), usage)
+    roles = moved.roles + Counter({total.role: total.bytes for total in failure.roles})
+    return replace(
+        failure,
+        roles=tuple(RoleTotal(failure.device, role, size) for role, size in roles.items()),
+        moved_bytes=moved.roles.total() - sum(storage.bytes for storage in moved.copies),
+        trainable_bytes=moved.trainable_bytes,
+    )
 
 
 def _describe(failure: MemoryFailure, found: Found, usage: Usage) -> MemoryFailure:

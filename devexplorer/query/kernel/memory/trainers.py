@@ -7,11 +7,12 @@ from typing import Any
 
 from devexplorer.frameworks.inert import class_names, instance_dict, locals_of, native
 from devexplorer.model.training import LIBRARIES, Trainer
+from devexplorer.query.kernel.memory.moved import Moved, find_moved
 from devexplorer.query.kernel.memory.search import Found
 
 
-def read_trainer(found: Found, frames: list[FrameType]) -> Trainer | None:
-    """The outermost trainer in these finished frames."""
+def read_trainer(found: Found, frames: list[FrameType]) -> tuple[Trainer | None, Moved | None]:
+    """The outermost trainer in these finished frames, and what it moved to the CPU afterwards."""
     calls = [(frame.f_code.co_name, locals_of(frame)) for frame in frames]
     for trainer in (scope.get("self") for _, scope in calls):
         for name, library in LIBRARIES.items():
@@ -21,18 +22,21 @@ def read_trainer(found: Found, frames: list[FrameType]) -> Trainer | None:
             loops = [scope for function, scope in calls if function == library.evaluation_function]
             gathered = (id(scope[n]) for scope in loops if (n := library.gathered_local) in scope)
             storages = found.storages_of(found.references.reached_from(gathered))
-            return Trainer(
-                name,
-                is_evaluating=bool(loops),
-                gathered_bytes=sum(storage.bytes for storage in storages),
-                **{field: _setting(trainer, path) for field, path in library.settings.items()},
-            )
-    return None
+            settings = {field: _setting(trainer, path) for field, path in library.settings.items()}
+            record = Trainer(name, bool(loops), sum(s.bytes for s in storages), **settings)
+            if not library.moves_to_cpu:
+                return record, None
+            model, optimizers = (_attribute(trainer, path) for path in library.moves_to_cpu)
+            return record, find_moved(found, model, optimizers or [])
+    return None, None
+
+
+def _attribute(trainer: object, path: str) -> Any:
+    return reduce(lambda obj, name: instance_dict(obj).get(name), path.split("."), trainer)
 
 
 def _setting(trainer: object, path: str) -> Any:
     """An integer setting as it is, or a callback as the name of its type."""
-    value = reduce(lambda obj, name: instance_dict(obj).get(name), path.split("."), trainer)
-    if type(value) is int:
+    if type(value := _attribute(trainer, path)) is int:
         return value
     return native(type, "__name__", type(value)) if callable(value) else None
