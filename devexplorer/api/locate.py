@@ -72,7 +72,10 @@ class Location:
     def __repr__(self) -> str:
         if not self.parts:
             return printable(self._sentence())
-        rows = [(_where(p[0]), _kinds(p), len(p), size(_bytes(p))) for p in self.groups.values()]
+        rows = [
+            (_where(its[0]), ", ".join(sorted({p.kind for p in its})), len(its), size(_bytes(its)))
+            for its in self.groups.values()
+        ]
         main = rows[0][0]
         lines = [f"{p.path} is on {_where(p)}, not on {main}." for p in self.odd[:_MAX_NAMED]]
         if len(self.odd) > _MAX_NAMED:
@@ -95,10 +98,6 @@ class Location:
 
 def _bytes(parts: "list[Location] | tuple[Location, ...]") -> int:
     return sum(part.size_bytes or 0 for part in parts)
-
-
-def _kinds(parts: tuple[Location, ...]) -> str:
-    return ", ".join(sorted({part.kind for part in parts}))
 
 
 def _weight(parts: list[Location]) -> tuple[int, int, int]:

@@ -87,10 +87,8 @@ def release(device: object = None, *, dry_run: bool = False, keep_models: bool =
     if freed.problem:
         notes.append(freed.problem)
     names = tuple(dict.fromkeys(model.variable for model in freed.kept))
-    notes = list(map(without_secrets, notes))  # a variable's own name may be a token
-    return Released(
-        freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, tuple(notes), names
-    )
+    safe = tuple(map(without_secrets, notes))  # a variable's own name may be a token
+    return Released(freed.reference_bytes, freed.cache_bytes, freed.dropped, dry_run, safe, names)
 
 
 def _kept_models(models: tuple[KeptModel, ...], place: str | None, *, dry_run: bool) -> list[str]:

@@ -29,7 +29,7 @@ def search(peak, usable=1, turnover=lambda n: 400 * n):
             else Failed()
         )
 
-    return BatchSearch(run).answer(), runs
+    return dx.MaxBatch(*BatchSearch(run).answer()), runs
 
 
 @pytest.mark.parametrize("step", STEPS)

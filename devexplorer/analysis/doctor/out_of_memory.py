@@ -43,14 +43,10 @@ def out_of_memory(machine: Machine) -> Iterator[Finding]:
     setting = Setting(device.vendor, device.ordinal or 0, torch, machine.is_windows())
     cause = find_cause(budget, setting)
     opening = "Probably out of" if failure.figures.is_indirect else "Out of"
-    yield Finding(
-        cause.code,
-        "error",
-        f"{opening} memory on {device.label}{_PHASES[failure.step.phase]}: {cause.what}",
-        " ".join(filter(None, [cause.why, _figures(budget), _roles(budget)])),
-        [*cause.fix, *_new_optimizer(failure)],
-        cause.needs_restart,
-    )
+    summary = f"{opening} memory on {device.label}{_PHASES[failure.step.phase]}: {cause.what}"
+    evidence = " ".join(filter(None, [cause.why, _figures(budget), _roles(budget)]))
+    fix = [*cause.fix, *_new_optimizer(failure)]
+    yield Finding(cause.code, "error", summary, evidence, fix, cause.needs_restart)
 
 
 def _new_optimizer(failure: MemoryFailure) -> Fix:

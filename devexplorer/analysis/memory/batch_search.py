@@ -31,13 +31,6 @@ class Failed(NamedTuple):
     has_spilled: bool = False  # into host memory, so no error was raised
 
 
-class Answer(NamedTuple):
-    batch_size: int
-    fixed_bytes: int
-    bytes_per_sample: int
-    peak_bytes: int
-
-
 Run = Callable[[int, int], Trial | Failed]  # given the batch size, and how many times to run it
 
 
@@ -48,7 +41,8 @@ class BatchSearch:
         self._failed: list[int] = []
         self._limit, self._has_run, self._has_spilled = math.inf, False, False
 
-    def answer(self) -> Answer:
+    def answer(self) -> tuple[int, int, int, int]:
+        """The batch size, then the fixed, per-sample and peak bytes, as `MaxBatch` takes them."""
         # BatchNorm rejects a batch of 1. Run twice, since the first step creates optimizer state.
         if not self._fits(2, times=2):
             self._fits(1, times=2)
@@ -61,7 +55,7 @@ class BatchSearch:
             elif self._fits(best, times=2):  # the second run starts with a full cache
                 slope = self._slope()
                 peak = self._fitted[best].peak
-                return Answer(best, max(round(peak - slope * best), 0), round(slope), peak)
+                return best, max(round(peak - slope * best), 0), round(slope), peak
             elif not self._fitted and best > 1:
                 self._fits(1, times=2)
         if self._has_run:

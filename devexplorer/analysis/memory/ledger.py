@@ -36,7 +36,10 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
     """
     now = device.telemetry
     others, ours = _process_bytes(machine, device)
-    parts = [Entry(THIS_PROCESS, _in_allocators(machine, device) if ours is None else ours)]
+    parts = [Entry(THIS_PROCESS, ours)]
+    if ours is None and is_from_allocators(machine, device):
+        sizes = [pool.reserved_bytes for pool in machine.allocators if pool.device == device.id]
+        parts = [Entry(THIS_PROCESS, sum(sizes) if sizes else None)]
     if split and device.id in machine.with_context():
         parts = _allocator_parts(machine, device)
         attributed = sum(size or 0 for _, size in parts)
@@ -55,11 +58,6 @@ def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entr
 def is_from_allocators(machine: Machine, device: Device) -> bool:
     """Whether Windows manages the memory, so that only the allocators know this process's use."""
     return machine.value(device.id, "driver_model") in ("WDDM", "MCDM")
-
-
-def _in_allocators(machine: Machine, device: Device) -> int | None:
-    sizes = [pool.reserved_bytes for pool in machine.allocators if pool.device == device.id]
-    return sum(sizes) if sizes and is_from_allocators(machine, device) else None
 
 
 def _process_bytes(machine: Machine, device: Device) -> tuple[int | None, int | None]:
@@ -99,9 +97,8 @@ def _allocator_parts(machine: Machine, device: Device) -> list[Entry]:
     live = next((found.bytes for found in machine.live_arrays if found.device == device.id), None)
     if machine.unavailable_about(ARRAYS, GRAPHS):  # unread arrays would look unreachable
         live = None
-    unread = [
-        Entry(u.field, None) for u in machine.unavailable_about(ALLOCATOR) if u.device == device.id
-    ]
+    failures = machine.unavailable_about(ALLOCATOR)
+    unread = [Entry(failure.field, None) for failure in failures if failure.device == device.id]
     if unread and not pools:
         return unread
     if live is None and allocated:

@@ -64,7 +64,8 @@ def free_owners(owners: Iterable[ResultOwner], least_bytes: float) -> Fix:
     detaching: list[FixStep] = []
     choices: list[FixStep] = []
     for owner in (owner for owner in owners if owner.function is None):
-        path, codes = _typed(owner), _DETACH_VIEWS if owner.has_views else _DETACH
+        path = owner.expression or as_typed(owner.path, owner.variable)
+        codes = _DETACH_VIEWS if owner.has_views else _DETACH
         is_detached = owner.keeps_graph and owner.form in codes and is_path(path)
         if is_detached:
             code = _with_imports(codes[owner.form].format(path))
@@ -75,7 +76,7 @@ def free_owners(owners: Iterable[ResultOwner], least_bytes: float) -> Fix:
                 choices.append(Edit(text, code))
         rest = owner.bytes - owner.graph_bytes * is_detached
         if rest >= least_bytes or not is_detached:
-            choices.append(_removal(owner, rest, is_detached=is_detached))
+            choices.append(_removal(owner, path, rest, is_detached=is_detached))
     note = Note("This frees the autograd graphs. The values stay, but you cannot backpropagate:")
     return [note, *detaching, *choices] if detaching else choices
 
@@ -88,17 +89,12 @@ def _is_safe_to_detach(owner: ResultOwner) -> bool:
     return owner.use != "read" if owner.use else bool(are_losses)
 
 
-def _typed(owner: ResultOwner) -> str:
-    return owner.expression or as_typed(owner.path, owner.variable)
-
-
 def _with_imports(code: str) -> str:
     uses = {"sys": "sys.modules[", "torch": "torch.utils."}
     return "".join(f"import {name}\n" for name, sign in uses.items() if sign in code) + code
 
 
-def _removal(owner: ResultOwner, held: int, *, is_detached: bool) -> Edit:
-    path = _typed(owner)
+def _removal(owner: ResultOwner, path: str, held: int, *, is_detached: bool) -> Edit:
     amount = size(held) + (" even after detaching" if is_detached else "")
     what = f"holds {amount if held else 'the same autograd graph'}"
     is_fixed = owner.form == "other" and owner.path != owner.variable  # as a tuple's item is

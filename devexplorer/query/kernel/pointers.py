@@ -27,6 +27,7 @@ _ASKED = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RA
 _HOST_TYPE = 1
 _CUDA_INTERFACE = "__cuda_array_interface__"
 _UNCLAIMED = "unclaimed"  # a bare address, until a runtime has been asked
+_UNREADABLE = "Could not read {} ({}). Pass the address instead.".format
 
 Registration = Literal["registered", "plain tensor", "plain container"]
 
@@ -145,7 +146,7 @@ def _from_protocol(obj: Any, name: str, initialized: bool) -> MemoryLocation | N
             address = _address(data[0]) if isinstance(data, tuple | list) else None
             return MemoryLocation(name, "pageable", HOST, address, size)
         except Exception as error:  # noqa: BLE001 (the protocol runs the user's own code)
-            raise _unreadable(protocol, log.caught(error, protocol)) from None
+            raise DevExplorerError(_UNREADABLE(protocol, log.caught(error, protocol))) from None
     return None
 
 
@@ -156,15 +157,11 @@ def _ask_framework(obj: object, framework: str) -> ArrayRef:
         if ref := adapter.describe_foreign(obj):
             return ref
         for failure in unavailable.records():
-            raise _unreadable(str(adapter.array_protocol), failure.reason)
+            raise DevExplorerError(_UNREADABLE(adapter.array_protocol, failure.reason))
     raise DevExplorerError(
         f"Only {framework} can locate this {type(obj).__name__}, and that could start its runtime."
         f" Import {framework} and use the object once, then try again."
     )
-
-
-def _unreadable(protocol: str, reason: str) -> DevExplorerError:
-    return DevExplorerError(f"Could not read {protocol} ({reason}). Pass the address instead.")
 
 
 def _address(value: Any) -> int:

@@ -47,7 +47,6 @@ def holders(machine: Machine, nothing: str | None = None) -> Markup:
         shares=machine.shares[: view.MOST_HOLDERS],
         holders=[(holder, view.remarks(holder)) for holder in machine.holders[: view.MOST_HOLDERS]],
         hidden_bytes=sum(total.hidden_bytes for total in totals),
-        has_more=len(machine.holders) > view.MOST_HOLDERS,
         read_earlier_at=totals[0].read_at if is_old else None,
     )
 

@@ -76,10 +76,8 @@ def gathered_logits(budget: Budget) -> Cause | None:
         text = "Keep only the predicted IDs, if `compute_metrics` does not need the full logits:"
         edits.append(Edit(text, edit_for("reduce logits", trainer)))
     if trainer.eval_accumulation_steps != 1:
-        text = (
-            f"{'Or move' if edits else 'Move'} the logits to the CPU after each batch. This needs"
-            f" more than {held} of CPU RAM:"
-        )
+        verb = "Or move" if edits else "Move"
+        text = f"{verb} the logits to the CPU after each batch. This needs over {held} of CPU RAM:"
         edits.append(Edit(text, edit_for("offload logits", trainer)))
     if not edits:  # both are set already, so the logits are from a single batch
         return None

@@ -27,9 +27,8 @@ def model_too_large(budget: Budget) -> Cause | None:
         return Cause("oom-model-too-large", "the model's weights do not fit", why, fix)
     available = budget.capacity - budget.spare
     # The optimizer step runs after the activations have been freed.
-    is_batch_free = (
-        step.phase == "optimizer" and roles["activation"] < budget.needed - budget.available
-    )
+    shortfall = budget.needed - budget.available
+    is_batch_free = step.phase == "optimizer" and roles["activation"] < shortfall
     if not is_batch_free and (step.phase is None or budget.fixed < available * _NEARLY_ALL):
         return None
     why = (

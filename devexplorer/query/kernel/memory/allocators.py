@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterable
 from dataclasses import replace
 
 from devexplorer import log
@@ -26,11 +25,8 @@ def read_allocators(
     adapters: list[Adapter], contexts: Contexts | None, *, detailed: bool = True
 ) -> Machine:
     """A `Machine` with only the allocators' records."""
-
-    def read(adapter: Adapter, ordinal: int) -> Iterable[object]:
-        return adapter.read_allocator(ordinal, detailed=detailed)
-
-    return machine_with(on_each_device(adapters, contexts, read))
+    found = on_each_device(adapters, contexts, lambda a, n: a.read_allocator(n, detailed=detailed))
+    return machine_with(found)
 
 
 def with_holders(kernel: Machine, budget: float = math.inf) -> Machine:

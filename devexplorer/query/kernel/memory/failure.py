@@ -8,7 +8,7 @@ from types import FrameType
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import Progress
 from devexplorer.frameworks.inert import class_attribute, instance_dict
-from devexplorer.model.failure import MemoryFailure, ResultOwner, Step, Use
+from devexplorer.model.failure import MemoryFailure, ResultOwner, Step
 from devexplorer.model.memory import MODEL_ROLES, WEIGHT_ROLES, LiveArrays, RoleTotal
 from devexplorer.model.records import Machine
 from devexplorer.model.training import CHECKPOINTING_METHOD
@@ -52,7 +52,7 @@ def with_holders(
     def extract(found: Found) -> MemoryFailure:
         trainer, moved = read_trainer(found, _finished_frames(error))
         named = replace(step, optimizer=found.name_of(progress.optimizer), trainer=trainer)
-        # A model that was still loading, or is larger than the allocator was, was never all there.
+        # A model that was still loading, or exceeds the allocated bytes, was not on the GPU.
         allocated = (failure.figures.allocated_bytes or 0) * _ROUNDING
         if moved and step.phase != "loading" and 0 < moved.roles.total() <= allocated:
             return _describe_before_move(replace(failure, step=named), found, usage, moved)
@@ -89,7 +89,7 @@ def _describe(failure: MemoryFailure, found: Found, usage: Usage) -> MemoryFailu
 
     for module in {start.module for start in found.references.starts if start.module}:
         usage.note_module(instance_dict(sys.modules[module]).get("__file__", ""))
-    owners = [replace(o, use=_use(o, usage)) for o in find_result_owners(found)]
+    owners = [replace(owner, use=usage.of(owner)) for owner in find_result_owners(found)]
     in_step = _objects_in_step(found, usage, owners)
     used = found.storages_of(in_step)
     ids = set(map(id, used))
@@ -102,6 +102,7 @@ def _describe(failure: MemoryFailure, found: Found, usage: Usage) -> MemoryFailu
     of_the_model = find_groups(found, (storage for storage in used if storage.role in MODEL_ROLES))
     of_the_state = (g for g in of_the_model if g.role == "optimizer state" and not g.weight_bytes)
     is_hidden, error = found.hidden_test(), found.last_error_mask()
+    in_outputs = (storage for storage in spare if is_hidden(storage) and storage.owners != error)
     return replace(
         failure,
         step=replace(_with_model(failure.step, found, in_step, used), model=_model_of(trained)),
@@ -110,20 +111,12 @@ def _describe(failure: MemoryFailure, found: Found, usage: Usage) -> MemoryFailu
         spare_roles=totals([storage for storage in spare if storage.role != "activation"]),
         error_roles=totals([s for s in found.storages if error and s.owners == error]),
         trainable_bytes=sum(storage.bytes for storage in trained),
-        hidden_weight_bytes=sum(
-            s.bytes for s in spare if s.role in WEIGHT_ROLES and is_hidden(s) and s.owners != error
-        ),
+        hidden_weight_bytes=sum(s.bytes for s in in_outputs if s.role in WEIGHT_ROLES),
         groups=groups,
         state_group=next((group for group in of_the_state if not group.function), None),
         result_owners=tuple(owners),
         segment_owners=tuple(find_segment_owners(found)),
     )
-
-
-def _use(owner: ResultOwner, usage: Usage) -> Use | None:
-    if owner.form == "cache":
-        return "collected"
-    return usage.of(owner.variable, owner.path, owner.function)
 
 
 def _objects_in_step(found: Found, usage: Usage, owners: list[ResultOwner]) -> set[int]:
@@ -144,9 +137,8 @@ def _objects_in_step(found: Found, usage: Usage, owners: list[ResultOwner]) -> s
         # The error itself leads to every frame, the user's too.
         return start.owner == LAST_ERROR and start.path != LAST_ERROR
 
-    return found.references.reached_from(
-        id(r.target) for r in found.references.starts if is_used(r)
-    )
+    used = filter(is_used, found.references.starts)
+    return found.references.reached_from(id(start.target) for start in used)
 
 
 def _trained_weights(found: Found, in_step: set[int]) -> list[Storage]:
@@ -161,9 +153,7 @@ def _trained_weights(found: Found, in_step: set[int]) -> list[Storage]:
 def _model_of(weights: list[Storage]) -> str | None:
     """The name of the model that has these weights, if a variable or a local holds it."""
     starts = (storage.best.route.start for storage in weights[:1])
-    named = (
-        start for start in starts if (start.is_global or start.function) and is_model(start.target)
-    )
+    named = (s for s in starts if (s.is_global or s.function) and is_model(s.target))
     return next((start.typed(start.path) for start in named), None)
 
 

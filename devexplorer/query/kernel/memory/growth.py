@@ -41,13 +41,9 @@ def changed_by(node: ast.AST) -> Iterator[tuple[str, Use]]:
         case ast.Assign(targets=targets, value=value):
             read = {ast.unparse(part) for part in ast.walk(value) if last_name(part)}
             is_joined = isinstance(value, ast.Call) and last_name(value.func) in _JOINING
-            for part in (part for target in targets for part in _unpacked(target)):
+            for part in (part for target in targets for part in getattr(target, "elts", [target])):
                 if ast.unparse(part) in read:
                     yield last_name(part), "collected" if is_joined else "updated"
-
-
-def _unpacked(target: ast.expr) -> list[ast.expr]:
-    return target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
 
 
 def last_name(node: ast.AST) -> str:

@@ -1,4 +1,4 @@
-"""Finds the models that only outputs and tracebacks hold, and saves them in new variables."""
+"""Finds the models that only outputs and tracebacks hold, and picks variable names for them."""
 
 import inspect
 import re
@@ -41,7 +41,7 @@ class KeptModel(NamedTuple):
     bytes: int
 
 
-def hidden_models(found: Found) -> list[HiddenModel]:
+def find_models(found: Found) -> list[HiddenModel]:
     """Search all devices. A layer, wrapper or `state_dict` counts only for its own weights."""
     finder = _Finder(found)
     shown = ~found.hidden_mask()
@@ -110,10 +110,9 @@ class _Finder:
             return not (step is GRAPH_STEP or is_unfinished or is_whole(key))
 
         # Start from the frames and not their locals, since only a frame shows what was being built.
-        hidden = (
-            r for r in self._references.starts if r.kind in HIDDEN_KINDS and r.wording == "{}"
-        )
-        reached = self._references.reached_from((id(start.target) for start in hidden), follows)
+        hidden = (start for start in self._references.starts if start.kind in HIDDEN_KINDS)
+        targets = (id(start.target) for start in hidden if start.wording == "{}")
+        reached = self._references.reached_from(targets, follows)
         frames = (self._references.objects[key] for key in reached)
         given = [id(each) for f in frames if type(f) is FrameType for each in self._given_to(f)]
         return list(filter(is_whole, reached | self._references.reached_from(given, follows)))
@@ -167,12 +166,3 @@ def name_models(found: Found, models: list[HiddenModel]) -> list[KeptModel]:
         kind = native(type, "__name__", type(each.model))
         kept.append(KeptModel(variable, expression, origin, kind, sum(sizes.values())))
     return kept
-
-
-def assign_variables(names: list[KeptModel], models: list[object]) -> None:
-    variables = namespaces()[0]
-    for name, model in zip(names, models, strict=True):
-        if name.expression == name.variable:
-            variables[name.variable] = model
-        else:
-            variables.setdefault(name.variable, []).append(model)

@@ -224,9 +224,8 @@ class References:
         known = self.objects
         if id(type(obj)) in CONTAINER_IDS:  # every step out of one has a name
             return [(way, id(held)) for way, held in steps(obj, only=known) if id(held) in known]
-        onward = known.keys() & (
-            id(held) for held in gc.get_referents(obj) if held is not type(obj)
-        )
+        referents = (held for held in gc.get_referents(obj) if held is not type(obj))
+        onward = known.keys() & map(id, referents)
         found = [*(steps(obj, only=known) if onward else ()), *self._unseen_steps.get(id(obj), ())]
         edges = [(way, id(held)) for way, held in found if id(held) in known]
         return edges + [(UNNAMED_STEP, key) for key in onward - {key for _, key in edges}]

@@ -159,8 +159,7 @@ def _read_pools(place: str | None, unavailable: UnavailableLog) -> tuple[Machine
             return Machine(), 0
         pools = read_allocators(imported_adapters(unavailable), contexts)
     used = contexts.used_bytes.items() if contexts else ()
-    here = Machine(
-        allocators=tuple(pool for pool in pools.allocators if place in (None, pool.device)),
-        segments=tuple(segment for segment in pools.segments if place in (None, segment.device)),
-    )
+    allocators = tuple(pool for pool in pools.allocators if place in (None, pool.device))
+    segments = tuple(segment for segment in pools.segments if place in (None, segment.device))
+    here = Machine(allocators=allocators, segments=segments)
     return here, sum(size for ordinal, size in used if place in (None, cuda_id(ordinal)))

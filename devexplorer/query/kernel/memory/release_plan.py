@@ -7,12 +7,12 @@ from typing import Any
 
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.inert import is_a
-from devexplorer.query.kernel.memory import models as saving
-from devexplorer.query.kernel.memory.models import HiddenModel, KeptModel, hidden_models
+from devexplorer.query.kernel.memory.models import HiddenModel, KeptModel, find_models, name_models
 from devexplorer.query.kernel.memory.ownership import sum_by_owner
 from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.query.kernel.memory.search import Found, Owner
 from devexplorer.query.kernel.memory.storages import Storage
+from devexplorer.query.kernel.namespace import namespaces
 from devexplorer.query.kernel.state import another_thread_may_use_the_gpu
 
 _LEAST_GAIN = 2**20  # for an output, which may hold results as well as a small tensor
@@ -30,9 +30,12 @@ class Plan:
     states: list[dict[Any, Any]]  # of the optimizers that those models hold
 
     def carry_out(self) -> None:
-        saving.assign_variables(
-            self.kept, self.models
-        )  # first, so that an interrupt cannot lose a model
+        variables = namespaces()[0]  # save the models first, so that an interrupt cannot lose one
+        for name, model in zip(self.kept, self.models, strict=True):
+            if name.expression == name.variable:
+                variables[name.variable] = model
+            else:
+                variables.setdefault(name.variable, []).append(model)
         for drop in self.drops:
             drop()
         for adapter in imported_adapters():
@@ -45,7 +48,7 @@ class Plan:
 
 def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Plan, list[Storage]]:
     """The plan, and the storages that it frees."""
-    hidden, models = list(filter(found.hidden_test(), found.storages)), hidden_models(found)
+    hidden, models = list(filter(found.hidden_test(), found.storages)), find_models(found)
     arrays = {view.key for storage in hidden for view in storage.views}
     here = [each for each in models if not each.kept.isdisjoint(arrays)]
     staying = set().union(*(each.kept for each in models if keep_models))
@@ -72,7 +75,7 @@ def plan_release(found: Found, *, keep_models: bool, ran_out: bool) -> tuple[Pla
     kept = [m for m in models if keep_models and (m.owners & dropped or id(m.model) in ids)]
     plan = Plan(
         tuple(dict.fromkeys(start.owner for start in starts)),
-        saving.name_models(found, kept),
+        name_models(found, kept),
         [start.drop for start in starts if start.drop],
         [each.model for each in kept],
         *_training_state(found, kept if strips else []),

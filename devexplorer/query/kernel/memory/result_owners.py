@@ -102,9 +102,7 @@ def _form(found: Found, key: int, *, is_plain: bool, has_views: bool) -> Form:
 
 def _is_held_frozen(found: Found, key: int) -> bool:
     """Whether its path ends in a tuple or a frozen dataclass, and so cannot be assigned to."""
-    if (holder := found.routes[key].previous) is None:
-        return False
-    kind = type(found.references.objects[holder])
+    kind = type(found.references.objects.get(found.routes[key].previous or 0))
     options = class_attribute(kind, "__dataclass_params__")
     return is_a(kind, tuple) or bool(getattr(options, "frozen", False))
 
@@ -127,12 +125,9 @@ def _named(found: Found, key: int, framework: str) -> ResultOwner:
             is_end = parent in references.arrays or parent in references.nodes
             return not is_end and enters(references.objects[parent])
 
-        return {
-            each
-            for each in references.reached_from([key], follows)
-            if each in references.nodes
-            or any(r.keeps_graph for r in references.arrays.get(each, ()))
-        }
+        below, arrays = references.reached_from([key], follows), references.arrays
+        with_graphs = {each for each in below if any(r.keeps_graph for r in arrays.get(each, ()))}
+        return with_graphs | (below & references.nodes)
 
     tensors = tensors_within(lambda obj: not is_model(obj))
     is_plain = tensors <= tensors_within(lambda obj: _is_pytree(type(obj))) - references.nodes

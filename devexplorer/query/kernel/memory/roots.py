@@ -77,9 +77,8 @@ def _users_globals() -> Iterator[PathStart]:
     for name, namespace in _module_namespaces():
         for key, value in list(namespace.items()) if is_users_code(namespace) else ():
             if type(key) is str and not key.startswith("__"):
-                yield PathStart(
-                    "other", f"{name}.{key}", f"{name}.{key}", value, rank=1, module=name
-                )
+                path = f"{name}.{key}"
+                yield PathStart("other", path, path, value, rank=1, module=name)
 
 
 def library_starts() -> Iterator[PathStart]:
@@ -96,8 +95,7 @@ def start_container_ids() -> set[int]:
     stop_ids += [namespace for _, namespace in _module_namespaces()]
     if ipython := shell():
         stop_ids += [ipython, ipython.displayhook, ipython.InteractiveTB]
-        stop_ids += filter(None, [_hidden_history()])
-        stop_ids.append(ipython.last_execution_result)
+        stop_ids += [ipython.last_execution_result, *filter(None, [_hidden_history()])]
     return set(map(id, stop_ids))
 
 

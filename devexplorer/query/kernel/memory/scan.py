@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeVar
 
 from devexplorer import log
 from devexplorer.model.identity import HOST
-from devexplorer.model.memory import ROLES, Holder, LiveArrays, RoleTotal, Share
+from devexplorer.model.memory import ROLES, Holder, LiveArrays, Role, RoleTotal, Share
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.query.kernel.memory.heap import gc_paused
@@ -101,17 +102,13 @@ def _holder(storage: Storage, hidden: bool) -> Holder:
 
 
 def _by_place(storages: list[Storage]) -> dict[str, list[Storage]]:
-    grouped = defaultdict(list)
-    for storage in storages:
-        grouped[storage.place].append(storage)
-    return grouped
+    return {place: list(its) for place, its in groupby(storages, key=lambda s: s.place)}
 
 
 def _shares(found: Found) -> tuple[Share, ...]:
-    shares = (s for item in _by_place(found.storages).items() for s in _shares_on(*item, found))
-    return tuple(
-        sorted(shares, key=lambda s: (-s.alone_bytes - s.shared_bytes, -s.alone_bytes, s.variable))
-    )
+    shares = [s for item in _by_place(found.storages).items() for s in _shares_on(*item, found)]
+    shares.sort(key=lambda s: (-s.alone_bytes - s.shared_bytes, -s.alone_bytes, s.variable))
+    return tuple(shares)
 
 
 def _shares_on(place: str, storages: list[Storage], found: Found) -> Iterator[Share]:
@@ -130,17 +127,15 @@ def _shares_on(place: str, storages: list[Storage], found: Found) -> Iterator[Sh
 
 
 def role_totals(storages: Iterable[Storage]) -> tuple[RoleTotal, ...]:
-    sizes = Counter[tuple[str, str]]()
+    sizes = Counter[tuple[str, Role]]()
     for storage in storages:
         sizes[storage.place, storage.role] += storage.bytes
-    places = sorted({place for place, _ in sizes})
-    return tuple(
-        RoleTotal(p, role, sizes[p, role]) for p in places for role in ROLES if sizes[p, role]
-    )
+    ordered = sorted(sizes, key=lambda key: (key[0], ROLES.index(key[1])))
+    return tuple(RoleTotal(*key, sizes[key]) for key in ordered)
 
 
 def live_arrays(found: Found) -> tuple[LiveArrays, ...]:
-    is_hidden, last_error = found.hidden_test(), found.last_error_mask()
+    is_hidden, error = found.hidden_test(), found.last_error_mask()
     return tuple(
         LiveArrays(
             place,
@@ -148,9 +143,7 @@ def live_arrays(found: Found) -> tuple[LiveArrays, ...]:
             bytes=sum(storage.bytes for storage in storages),
             storages=len(storages),
             hidden_bytes=sum(storage.bytes for storage in storages if is_hidden(storage)),
-            last_error_bytes=sum(
-                s.bytes for s in storages if last_error and s.owners == last_error
-            ),
+            last_error_bytes=sum(s.bytes for s in storages if error and s.owners == error),
         )
         for place, storages in _by_place(found.storages).items()
     )

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks import imported_adapters
-from devexplorer.frameworks.base import ArrayRef
+from devexplorer.frameworks.base import Adapter, ArrayRef
 from devexplorer.model.identity import HOST, is_device_place
 from devexplorer.model.memory import HIDDEN_KINDS, OwnerKind, Role
 from devexplorer.model.records import Machine
@@ -29,18 +29,18 @@ UNREACHED = Route((99, 0, 0), PathStart("other", NO_NAME, "", None), _NO_PATH, i
 # Workspaces and rounding explain this much allocated memory without an owner: bytes, and a share.
 _EXPECTED_BYTES, _EXPECTED_SHARE = 256 * 2**20, 0.02
 # The packages that Jupyter's own threads run in. Watching those threads would slow every search.
-_IDLE = sys.stdlib_module_names | {
-    *("IPython", "decorator", "devexplorer", "ipykernel", "tornado", "zmq", "tqdm"),
-}
+_JUPYTER = ("IPython", "decorator", "devexplorer", "ipykernel", "tornado", "zmq", "tqdm")
+_IDLE = sys.stdlib_module_names.union(_JUPYTER)
 _BUSY = "another thread may be running a backward pass, which frees the graphs as it runs"
 
 Owner = tuple[OwnerKind, str]
+_Places = tuple[str, ...] | None
 
 
 class Found(NamedTuple):
     """The result of a search. It holds the user's objects, so never store it."""
 
-    storages: list[Storage]
+    storages: list[Storage]  # sorted by device and address
     host_results: list[Storage]  # CPU tensors with graphs, which may hold GPU memory
     owners: list[Owner]  # in the order of their bits in a mask
     references: References
@@ -78,23 +78,20 @@ class Found(NamedTuple):
 
 
 def search(
-    places: tuple[str, ...] | None,
-    pools: Machine,
-    budget: float,
-    unavailable: UnavailableLog,
-    *,
-    skims: bool,
+    places: _Places, pools: Machine, budget: float, unavailable: UnavailableLog, *, skims: bool
 ) -> Found:
     """Search these devices, or every GPU if `places` is None. `pools` has their allocators.
 
     With `skims`, long containers are read in full only if the allocators show that memory is
     missing.
     """
+    searcher = _Searcher(places, pools, budget, imported_adapters(unavailable))
     try:
-        return _Searcher(places, pools, budget, unavailable, with_graphs=True).search(skims)
+        return searcher.search(skims)
     except _Busy as busy:
         unavailable.add(f"{busy} {GRAPHS}", _BUSY, topic=GRAPHS)
-    return _Searcher(places, pools, budget, unavailable, with_graphs=False).search(skims)
+    searcher.graph_readers = []
+    return searcher.search(skims)
 
 
 def _has_working_threads() -> bool:
@@ -108,19 +105,10 @@ class _Busy(Exception):
 
 
 class _Searcher:
-    def __init__(
-        self,
-        places: tuple[str, ...] | None,
-        pools: Machine,
-        budget: float,
-        unavailable: UnavailableLog,
-        *,
-        with_graphs: bool,
-    ) -> None:
+    def __init__(self, places: _Places, pools: Machine, budget: float, adapters: list[Adapter]):
         self._places, self._pools, self._budget = places, pools, budget
-        self._adapters = imported_adapters(unavailable)
-        self._graph_readers = self._adapters if with_graphs else []
-        self._watched = self._graph_readers if _has_working_threads() else []
+        self._adapters = self.graph_readers = adapters
+        self._watches_threads = _has_working_threads()
         in_use = {pool.framework for pool in pools.allocators}
         self._caches = [
             PathStart("other", name, path, cache, rank=6)
@@ -139,7 +127,7 @@ class _Searcher:
         return found
 
     def _check_threads(self) -> None:
-        for adapter in self._watched:
+        for adapter in self.graph_readers if self._watches_threads else ():
             if any(map(adapter.may_run_backward, other_threads_frames())):
                 raise _Busy(adapter.name)
 
@@ -149,7 +137,7 @@ class _Searcher:
     def _references(self, skims: bool = False) -> References:
         return References(
             self._adapters,
-            self._graph_readers,
+            self.graph_readers,
             with_host=self._counts(HOST),
             skims=skims,
             before_node=self._check_threads,

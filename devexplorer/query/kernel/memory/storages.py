@@ -74,12 +74,10 @@ def allocated_ones(storages: list[Storage], segments: Iterable[Segment]) -> list
     A CUDA graph keeps tensors that point into its pool but own no memory there.
     """
     by_place = defaultdict(list)
-    for segment in segments:
+    for segment in sorted(segments, key=lambda segment: (segment.address or 0) % 2**64):
         if segment.address is not None:
             edges = list(accumulate(map(abs, segment.runs), initial=segment.address % 2**64))
             by_place[segment.device].append((edges, segment))
-    for placed in by_place.values():
-        placed.sort(key=lambda pair: pair[0])
     kept = []
     for storage in storages:
         placed = by_place[storage.place]

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 
 from devexplorer.frameworks.inert import class_dicts
-from devexplorer.model.failure import Use
+from devexplorer.model.failure import ResultOwner, Use
 from devexplorer.query.kernel.memory.growth import FUNCTIONS, changed_by, in_order, last_name, spans
 from devexplorer.query.kernel.memory.roots import is_users_code
 from devexplorer.query.kernel.namespace import namespaces
@@ -93,11 +93,12 @@ class Usage:
                 self._repeated.update(changed_by(node))
         self._modules.add(file)
 
-    def of(self, variable: str, path: str = "", function: str | None = None) -> Use | None:
-        """How the code uses a variable, or the value at a path from it."""
-        was_set = (function, variable) in self._set_before
-        use = self._first_use(variable, function) or ("assigned" if was_set else None)
-        return self._repeated.get(_last_name(path or variable), use)
+    def of(self, owner: ResultOwner) -> Use | None:
+        if owner.form == "cache":
+            return "collected"
+        was_set = (owner.function, owner.variable) in self._set_before
+        use = self._first_use(owner.variable, owner.function) or ("assigned" if was_set else None)
+        return self._repeated.get(_last_name(owner.path), use)
 
     def is_needed(self, variable: str, function: str | None = None) -> bool:
         """Whether the failing statement, or one after it, seems to use the value."""
