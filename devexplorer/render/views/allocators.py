@@ -17,7 +17,7 @@ _USERS = {
     ledger.THIS_PROCESS: "this process",
     ledger.OTHERS: "other processes",
     ledger.HOST: "the host",
-    ledger.UNLISTED: "unknown owners",
+    ledger.UNLISTED: "unidentified processes",
 }
 
 
@@ -30,10 +30,11 @@ def memory_in_use(devices: list[tuple[Machine, Device]]) -> str:
             totals.append(now.memory_total_bytes)
             parts.update({p: n or 0 for p, n in ledger.ledger(machine, device, split=False)})
     used = sum(parts[part] for part in _USERS)
-    users = [f"{size(parts[p])} by {who}" for p, who in _USERS.items() if parts[p] > used / 100]
+    users = {who: size(parts[part]) for part, who in _USERS.items() if parts[part] > used / 100}
+    shares = " and ".join(f"{held} by {who}" for who, held in users.items())
+    by = f": {shares}" if len(users) > 1 else "".join(f" by {who}" for who in users)
     where = f" on {count(len(totals), 'GPU')}" if len(devices) > 1 else ""
-    sentence = f"{size(used)} of {size(sum(totals))} is in use{where}"
-    return f"{sentence}{': ' if users else ''}{', '.join(users)}." if totals else ""
+    return f"{size(used)} of {size(sum(totals))} is in use{where}{by}." if totals else ""
 
 
 def largest_holder(machine: Machine) -> str:

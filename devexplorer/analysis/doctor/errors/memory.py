@@ -35,12 +35,11 @@ def from_figures(machine: Machine, error: GpuError) -> Finding | None:
 
 
 def _request(figures: ErrorFigures) -> str:
-    name = figures.framework or "The code"
-    text = f"{name} tried to allocate {size(figures.requested_bytes)}"
+    text = f"{figures.framework or 'The code'} tried to allocate {size(figures.requested_bytes)}"
     if figures.total_bytes and figures.free_bytes is not None:
         text += f" when {size(figures.free_bytes)} of {size(figures.total_bytes)} was free"
     if figures.allocated_bytes is not None:
-        text += f". {name} had already allocated {size(figures.allocated_bytes)}"
+        text += f", and had already allocated {size(figures.allocated_bytes)}"
     return f"{text}."
 
 
@@ -78,7 +77,7 @@ def _used_elsewhere(figures: ErrorFigures, listing: Shell) -> Cause | None:
     if beside > others:
         fix = pools.grow_on_demand(*pools.PREALLOCATING)
         what = f"this process holds {size(beside)} outside PyTorch"
-        why = "Another library has that memory. JAX and TensorFlow preallocate most of the GPU."
+        why = "The likely cause is JAX or TensorFlow, which preallocate most of the GPU."
         return Cause("oom-other-framework", what, why, fix, needs_restart=True)
     who = "another process" if figures.process_bytes else "another process or framework"
     why = "PyTorch cannot use that memory until it is freed."
