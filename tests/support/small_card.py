@@ -14,7 +14,7 @@ TOTAL = 8 * 2**30
 _failure_on = last_error.failure_on
 
 
-def _on_the_small_card(machine, error):
+def _on_the_small_gpu(machine, error):
     failure, figures = _failure_on(machine, error), error.figures
     free = TOTAL - figures.allocated_bytes - figures.cached_bytes
     return replace(
@@ -24,10 +24,10 @@ def _on_the_small_card(machine, error):
         free_bytes=TOTAL - sum(pool.reserved_bytes for pool in failure.pools),
         pools=tuple(replace(pool, limit_bytes=None) for pool in failure.pools),
         others_bytes=0,
-        neighbour=None,
+        other_process=None,
     )
 
 
 def plug_in():
-    last_error.failure_on = _on_the_small_card
+    last_error.failure_on = _on_the_small_gpu
     torch.cuda.set_per_process_memory_fraction(TOTAL / torch.cuda.mem_get_info()[1])
