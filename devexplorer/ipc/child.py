@@ -40,7 +40,6 @@ class Child:
     def __init__(self, program: Program, variables: Variables) -> None:
         self._name = program.name
         self._stuck = False
-        self.last_answers: dict[str, Any] = {}  # by request
         module = f"devexplorer.helpers.{program.name}"
         launcher = str(Path(__file__).with_name("launch.py"))
         flags = ["-PS" if program.only_needs else "-P", "-W", "ignore"]

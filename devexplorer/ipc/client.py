@@ -105,14 +105,14 @@ class Helper:
             self._end_child()
         if request.may_retry():
             self.skips.drop_old()
-        name, unexplained = type(request).__name__, 0
+        unexplained = 0
         failures: list[FailedCall] = []
         for _ in range(_MAX_RESTARTS):
             if self._stops != stops:
                 return self._failure("was stopped")
             self._child = self._child or Child(self._program, self._variables)
             envelope = Envelope(
-                request=name,
+                request=type(request).__name__,
                 fields=vars(request),
                 failed_calls=[entry.call for entry in self.skips.entries()],
                 hurried=[call.target for call in failures if call.hung and request.is_urgent()],
@@ -120,7 +120,9 @@ class Helper:
             )
             if (reply := self._child.exchange(envelope)) is not None:
                 self.has_put_off_calls = bool(envelope["put_off_after"])
-                return self._read(reply, name, self._child)
+                if self._one_shot or "error" in reply:
+                    self._end_child()
+                return self._decode(reply)
             failed_call = self._end_child()
             if failed_call and not self._restarts:
                 return failed_call.as_missing()
@@ -130,21 +132,14 @@ class Helper:
                 break
         return self._failure(f"keeps ending without an answer; set {log.VARIABLE} to see why")
 
-    def _read(self, reply: Reply, name: str, child: Child) -> Any:
-        is_in_step = False
-        try:
-            if "error" in reply:
-                return self._failure(f"failed ({reply['error']})")
-            if "machine" in reply:
-                from devexplorer.model.delta import decode_changes  # the records load slowly
+    def _decode(self, reply: Reply) -> Any:
+        if "error" in reply:
+            return self._failure(f"failed ({reply['error']})")
+        if "value" in reply:
+            return reply["value"]
+        from devexplorer.model import codec, records  # slow to import
 
-                previous = child.last_answers.get(name)
-                child.last_answers[name] = decode_changes(reply["machine"], previous)
-            is_in_step = True
-            return reply["value"] if "value" in reply else child.last_answers[name]
-        finally:
-            if self._one_shot or not is_in_step:  # its next changes would be from another answer
-                self._end_child()
+        return codec.decode(records.Machine, reply["machine"])
 
     def _end_child(self) -> FailedCall | None:
         """End the process, and give the call that had ended or hung it, if any."""

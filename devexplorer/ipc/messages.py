@@ -76,7 +76,7 @@ class Envelope(TypedDict):
 class Reply(TypedDict, total=False):
     """An answer as it is sent. It has one of these keys."""
 
-    machine: dict[str, Any]  # as its changes from the last answer to the same request
+    machine: dict[str, Any]
     value: Any
     error: str
 

@@ -5,7 +5,6 @@ import json
 import socket
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
 
 from devexplorer import log
 from devexplorer.ipc.guard import Guard
@@ -27,7 +26,6 @@ class Server:
     def __init__(self, guard: Guard, handlers: Iterable[Handler]) -> None:
         self._guard = guard
         self._handlers = {handler.request.__name__: handler for handler in handlers}
-        self._last_answers: dict[str, Any] = {}
 
     def answer(self, envelope: Envelope) -> Reply:
         self._guard.skip(
@@ -35,16 +33,13 @@ class Server:
             [FailedCall(*call) for call in envelope["put_off_after"]],
             envelope["hurried"],
         )
-        name = envelope["request"]
-        kind, function = self._handlers[name]
+        kind, function = self._handlers[envelope["request"]]
         answer = function(kind(**envelope["fields"]))
-        if answer is None or isinstance(answer, dict):  # which needs no slow import
+        if answer is None or isinstance(answer, dict):
             return {"value": answer}
-        from devexplorer.model.delta import encode_changes
+        from devexplorer.model.codec import encode  # slow to import
 
-        changes = encode_changes(answer, self._last_answers.get(name))
-        self._last_answers[name] = answer
-        return {"machine": changes}
+        return {"machine": encode(answer)}
 
     def between_requests(self) -> float | None:
         """Do any work that is due. Gives the seconds until more is, or None if there is none."""

@@ -1,12 +1,12 @@
 """Brings a machine's changing values up to date."""
 
 from dataclasses import replace
+from typing import Any
 
-from devexplorer.model.memo import remember_last
 from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine, Telemetry
 from devexplorer.model.unavailable import NVML, PROCESSES, WHOLE_DEVICE, Unavailable
 
-_SHARED_POOL = ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes")
+_READ_EACH_TICK = {WHOLE_DEVICE, PROCESSES, *TELEMETRY_FIELDS}
 
 
 def apply_tick(machine: Machine, tick: Machine) -> Machine:
@@ -15,12 +15,17 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
     listed = {device.id for device in machine.devices if device.smi_index is not None}
     samples = tuple(sample for sample in tick.samples if sample.device in listed)
     latest = {sample.device: sample.telemetry for sample in samples}
-    unavailable = _unavailable_after(machine.unavailable, tick.unavailable, listed)
+    unavailable = [
+        *(
+            u
+            for u in machine.unavailable
+            if not (u.device in listed and u.subject in _READ_EACH_TICK)
+        ),
+        *(u for u in tick.unavailable if u.device in listed),
+    ]
     for key in sorted(listed - latest.keys()):
-        unavailable += tuple(
-            Unavailable(field, failure.reason, key, cause=failure.cause)
-            for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS)
-        )
+        for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS):
+            unavailable.append(Unavailable(field, failure.reason, key, cause=failure.cause))
     devices = (
         _with_telemetry(device, latest.get(device.id) or Telemetry())
         if device.id in listed
@@ -34,25 +39,8 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
             devices=tuple(devices),
             processes=tuple(process for process in tick.processes if process.device in listed),
             samples=samples,
-            unavailable=unavailable,
+            unavailable=tuple(unavailable),
         )
-    )
-
-
-@remember_last
-def _unavailable_after(
-    old: tuple[Unavailable, ...], new: tuple[Unavailable, ...], listed: set[str]
-) -> tuple[Unavailable, ...]:
-    lasting = (unknown for unknown in old if not _is_reread(unknown, listed))
-    return *lasting, *(unknown for unknown in new if unknown.device in listed)
-
-
-def _is_reread(unknown: Unavailable, listed: set[str]) -> bool:
-    """Whether each tick finds this out anew."""
-    return unknown.device in listed and unknown.subject in (
-        WHOLE_DEVICE,
-        PROCESSES,
-        *TELEMETRY_FIELDS,
     )
 
 
@@ -70,14 +58,15 @@ def with_shared_pool(machine: Machine) -> Machine:
     import psutil
 
     pool = psutil.virtual_memory()
-    sizes = (pool.total, pool.total - pool.available, pool.available)
-    shared: dict[str, int | None] = dict(zip(_SHARED_POOL, sizes, strict=True))
-    shared["memory_reserved_bytes"] = None
+    shared: dict[str, Any] = {
+        "memory_total_bytes": pool.total,
+        "memory_used_bytes": pool.total - pool.available,
+        "memory_free_bytes": pool.available,
+        "memory_reserved_bytes": None,
+    }
     devices = tuple(
-        replace(device, telemetry=replace(device.telemetry, **shared))  # type: ignore[arg-type]
-        if device.id in unified
-        else device
-        for device in machine.devices
+        replace(d, telemetry=replace(d.telemetry, **shared)) if d.id in unified else d
+        for d in machine.devices
     )
     unavailable = [
         g for g in machine.unavailable if not (g.device in unified and g.subject in shared)
