@@ -31,7 +31,7 @@ class NvmlServer(Server):
             requests.ReadInventory.handled_by(lambda _: self._inventory.read_all()),
             requests.Tick.handled_by(self._tick),
             requests.StopTicks.handled_by(self._stop_ticks),
-            requests.TryCards.handled_by(self._try_cards),
+            requests.TryGpus.handled_by(self._try_gpus),
             requests.ResolveFunction.handled_by(lambda r: self._inventory.resolve(r.name)),
         ]
         super().__init__(guard, handlers)
@@ -59,7 +59,7 @@ class NvmlServer(Server):
         self._buffer.clear()
         return self._inventory.read_telemetry_and_processes(missed)
 
-    def _try_cards(self, request: requests.TryCards) -> "Machine":
+    def _try_gpus(self, request: requests.TryGpus) -> "Machine":
         from devexplorer.query.nvml.inventory import Inventory
 
         return Inventory(self._nvml, only=request.indexes).read_all_after_ticks()

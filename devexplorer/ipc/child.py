@@ -40,6 +40,7 @@ class Child:
     def __init__(self, program: Program, variables: Variables) -> None:
         self._name = program.name
         self._stuck = False
+        self.last_target = ""  # of the call that it was in when it was ended
         module = f"devexplorer.helpers.{program.name}"
         launcher = str(Path(__file__).with_name("launch.py"))
         flags = ["-PS" if program.only_needs else "-P", "-W", "ignore"]
@@ -109,6 +110,7 @@ class Child:
         self.kill()
         self._wait()
         call = read_current_call(self._status)
+        self.last_target = call.target if call else ""
         self.detach()
         log.debug("the %s helper ended with status %s", self._name, self._process.returncode)
         return self._blame(call) if call else None

@@ -1,8 +1,10 @@
 """Runs in the user's process: asks a helper, and restarts it past the calls that kill it."""
 
 import threading
+import time
 import weakref
 from collections import Counter
+from collections.abc import Container
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -10,7 +12,6 @@ from devexplorer import log
 from devexplorer.ipc.child import Child, Program
 from devexplorer.ipc.environment import Variables
 from devexplorer.ipc.messages import Envelope, FailedCall, Reply, Request
-from devexplorer.ipc.skips import SkipEntry, SkipList
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.systems import register_at_fork
 
@@ -18,6 +19,7 @@ A = TypeVar("A")
 
 _MAX_RESTARTS = 40
 _MAX_UNEXPLAINED_DEATHS = 2
+_SKIP_SECONDS = 300.0
 
 
 class Helper:
@@ -42,7 +44,8 @@ class Helper:
         self._child: Child | None = None
         self._ended: list[Child] = []
         self._wants_restart = False
-        self.skips = SkipList()
+        self.skipped: list[FailedCall] = []  # oldest first; replaced, never changed in place
+        self._skip_until = 0.0
         self.has_put_off_calls = False  # in its last answer
         self._stops = 0
         _helpers.add(self)
@@ -74,13 +77,14 @@ class Helper:
     def is_started(self) -> bool:
         return self._child is not None
 
-    def skips_calls(self) -> bool:
-        """Whether its last answer lacked something because a call had hung or crashed."""
-        return bool(self.skips.entries())
+    def skip(self, calls: list[FailedCall], instead_of: Container[FailedCall] = ()) -> None:
+        """Add to the skipped calls. All of them are then skipped for another five minutes."""
+        self.skipped = [call for call in self.skipped if call not in instead_of] + calls
+        self._skip_until = time.monotonic() + _SKIP_SECONDS
 
-    def is_stuck(self) -> bool:
-        """Whether a process that it ended lives on, as one does that hangs in the driver."""
-        return any(child.is_running() for child in self._ended)
+    def stuck_targets(self) -> set[str]:
+        """The targets on which a process that was killed still hangs in the driver."""
+        return {child.last_target for child in self._ended if child.is_running()}
 
     def restart_soon(self) -> None:
         """Have a new process answer the next request. One in progress is left to finish."""
@@ -94,7 +98,7 @@ class Helper:
         if self._lock.acquire(timeout=1):
             try:
                 self._end_child()
-                self.skips = SkipList()
+                self.skipped = []
                 self._stops += 1  # and what was submitted meanwhile
             finally:
                 self._lock.release()
@@ -103,8 +107,8 @@ class Helper:
         if self._wants_restart:
             self._wants_restart = False
             self._end_child()
-        if request.may_retry():
-            self.skips.drop_old()
+        if request.may_retry() and time.monotonic() >= self._skip_until:
+            self.skipped = [call for call in self.skipped if call.target in self.stuck_targets()]
         unexplained = 0
         failures: list[FailedCall] = []
         for _ in range(_MAX_RESTARTS):
@@ -114,7 +118,7 @@ class Helper:
             envelope = Envelope(
                 request=type(request).__name__,
                 fields=vars(request),
-                failed_calls=[entry.call for entry in self.skips.entries()],
+                failed_calls=self.skipped,
                 hurried=[call.target for call in failures if call.hung and request.is_urgent()],
                 put_off_after=_last_straws(failures, request.most_failures_of_a_call()),
             )
@@ -148,10 +152,9 @@ class Helper:
             return None
         failed_call = child.end()
         self._ended = [each for each in (*self._ended, child) if each.is_running()]
-        if failed_call is None:
-            return None
-        log.warning("%s, for %s", failed_call.reason, failed_call.target or "the whole machine")
-        self.skips.add([SkipEntry(failed_call, child)])
+        if failed_call:
+            log.warning("%s, for %s", failed_call.reason, failed_call.target or "the whole machine")
+            self.skip([failed_call])
         return failed_call
 
     def _failure(self, what: str) -> Missing:

@@ -54,14 +54,14 @@ class Guard:
         self._skipped, self._hung, self._hurried = {}, [], hurried
         failed_targets = set()
         for call in failed_calls:
-            self._skipped[call.target, call.function] = call.as_missing()
+            self._skipped[call.key] = call.as_missing()
             if call.target and call.target in failed_targets:
                 self._skipped[call.target, None] = call.as_missing("not asked, since ")
             failed_targets.add(call.target)
             if call.hung and call.target:
                 self._hung.append(call)
         self._put_off_after = {
-            (call.target, call.function): call.as_missing("not asked yet, since on other devices ")
+            call.key: call.as_missing("not asked yet, since on other devices ")
             for call in put_off_after
             if call.function not in self._gateways
         }

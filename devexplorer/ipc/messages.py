@@ -59,6 +59,10 @@ class FailedCall(NamedTuple):
     reason: str
     hung: bool = False
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.target, self.function
+
     def as_missing(self, prefix: str = "") -> Missing:
         return Missing(Cause.HUNG if self.hung else Cause.CRASHED, prefix + self.reason)
 

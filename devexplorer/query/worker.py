@@ -15,18 +15,16 @@ _WAIT_SECONDS = 20.0
 def visible_uuids() -> list[str] | None:
     """The GPUs that this process has, or would get, from `cuda:0` on."""
     kernel = read_ordinals_only()
-    uuids = (
-        [device.uuid or "" for device in kernel.numbered()]
-        if kernel.cuda_initialized()
-        else selected_uuids()
-    )
+    if kernel.cuda_initialized():
+        return [device.uuid or "" for device in kernel.numbered()]
+    uuids = selected_uuids()
     return None if uuids is None else list(uuids)
 
 
 def host_snapshot() -> str:
     """The whole host, whatever share of it this worker was given. Ray may have given none."""
     machine = read_whole_host(with_setup(Machine()), _WAIT_SECONDS)
-    processes = (
+    processes = tuple(
         replace(p, origin="this machine") if p.origin == "this kernel" else p
         for p in machine.processes
     )
@@ -34,12 +32,5 @@ def host_snapshot() -> str:
     setup = machine.setup and replace(
         machine.setup, scheduler=None, terminal_python=None, selectors=others
     )
-    return document.dumps(
-        replace(
-            machine,
-            source=Source("cluster"),
-            processes=tuple(processes),
-            init_states=(),
-            setup=setup,
-        )
-    )
+    machine = replace(machine, processes=processes, init_states=(), setup=setup)
+    return document.dumps(replace(machine, source=Source("cluster")))

@@ -112,6 +112,40 @@ def test_a_saved_snapshot_promises_no_next_try(sim):
             assert "Next try" not in repr(snapshot) + snapshot._repr_html_()
 
 
+def test_a_gpu_comes_back_while_others_still_hang_in_the_same_call(sim):
+    @sim.configure(gpus=5).run
+    def _():
+        from tests.support import views
+
+        explorer = dx.explore()
+
+        def hang_and_wait(gpus):
+            simulated.set_faults(*(f"hang nvmlDeviceGetPowerUsage {gpu}" for gpu in gpus))
+            expected = [gpu in gpus for gpu in range(5)]
+            views.wait_for(
+                lambda: list(explorer.snapshot().devices.power_watts.isna()) == expected, 60
+            )
+
+        hang_and_wait([0, 1, 2, 3, 4])
+        hang_and_wait([0, 1, 2, 4])
+
+
+def test_a_gpu_that_a_helper_is_stuck_on_is_left_alone_and_the_others_come_back(sim):
+    @sim.configure(gpus=3, faults=["15 nvmlDevice* 0", "15 nvmlDevice* 1"]).run
+    def _():
+        from devexplorer.query.machine.helpers import NVML_HELPER
+        from devexplorer.query.machine.trials import NvmlTrial
+        from tests.support import views
+
+        NVML_HELPER.stuck_targets = lambda: {"GPU0"}  # no simulated call survives SIGKILL
+        tried, submit = [], NvmlTrial.helper.submit
+        NvmlTrial.helper.submit = lambda request: tried.append(request.indexes) or submit(request)
+        explorer = dx.explore()
+        simulated.set_faults("15 nvmlDevice* 0")
+        views.wait_for(lambda: explorer.snapshot().devices.power_watts.notna()["GPU1"], 30)
+        assert set(map(tuple, tried)) == {(1, 2)}
+
+
 def test_a_call_for_only_some_pairs_is_not_taken_for_cured(sim):
     fault = "hang nvmlDeviceGetTopologyCommonAncestor 1"
 
@@ -126,7 +160,7 @@ def test_a_call_for_only_some_pairs_is_not_taken_for_cured(sim):
         assert RETRIES.recoveries == 0
 
 
-def test_many_lost_cards_are_tried_a_few_at_a_time_and_all_come_back(sim):
+def test_many_lost_cards_are_tried_by_one_helper_and_all_come_back(sim):
     @sim.configure(gpus=16).run
     def _():
         from tests.support import views
@@ -138,7 +172,7 @@ def test_many_lost_cards_are_tried_a_few_at_a_time_and_all_come_back(sim):
             return explorer.snapshot().devices.power_watts.notna()
 
         simulated.set_faults("15 nvmlDevice* -1")
-        views.wait_for(lambda: not powers().any() and max(counts) > 2)
+        views.wait_for(lambda: not powers().any() and max(counts) > 1)
         simulated.set_faults()
         views.wait_for(lambda: powers().all(), 30)
-        assert max(counts) <= 6  # four tries, NVML's helper and CUDA's
+        assert max(counts) <= 3  # the trial, NVML's helper and CUDA's

@@ -38,10 +38,13 @@ class StopTicks(Request[None]):
     """Stop sampling between ticks, so that the helper can go idle and end."""
 
 
-class TryCards(Request["Machine"]):
+class TryGpus(Request["Machine"]):
     """An inventory of only these cards, after every call that ticks make on them."""
 
     indexes: list[int]
+
+    def most_failures_of_a_call(self) -> int:
+        return len(self.indexes) + 1  # a call that was put off would look as if it had recovered
 
 
 class ResolveFunction(Request["Machine"]):

@@ -27,11 +27,10 @@ class CudaQuery(NamedTuple):
         if not self.answer.done():
             return set()
         answer = self.answer.result()
-        failure = None if isinstance(answer, Missing) else answer.failure_of(CUDA)
-        has_failed = isinstance(answer, Missing) or (failure and failure.may_pass)
-        return {entry.key for entry in self.helper.skips.entries()} | (
-            {CUDA} if has_failed else set()
-        )
+        faults: set[object] = {call.key for call in self.helper.skipped}
+        if isinstance(answer, Missing) or any(u.may_pass for u in answer.unavailable_about(CUDA)):
+            faults.add(CUDA)
+        return faults
 
 
 _queries: dict[frozenset[tuple[str, str | None]], CudaQuery] = {}
@@ -82,9 +81,7 @@ def has_gpus(done: Future[Machine | Missing]) -> bool:
 
 def _worth_retrying(query: CudaQuery) -> bool:
     aged = time.monotonic() - query.asked_at > _RETRY_FAILURE_SECONDS
-    return (
-        aged and query.answer.done() and (query.helper.skips_calls() or not has_gpus(query.answer))
-    )
+    return aged and query.answer.done() and bool(query.helper.skipped or not has_gpus(query.answer))
 
 
 # The threads that would answer are not in a forked child.

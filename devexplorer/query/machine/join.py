@@ -70,10 +70,8 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
                 hidden, reason = True, f"hidden: {rule}"
             else:
                 hidden, reason = True, _why_hidden(device, host, initialized)
-            unavailable += [
-                Unavailable(field, reason, key, cause=cause)
-                for field in ("ordinal", CUDA_ATTRIBUTES)
-            ]
+            for field in ("ordinal", CUDA_ATTRIBUTES):
+                unavailable.append(Unavailable(field, reason, key, cause=cause))
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     unavailable += _beyond_nvml(nvml, devices.values())
 
@@ -189,11 +187,8 @@ def _overlaid(record: D, other: D, origin: Origin) -> D:
 
 
 def _under(host: Host) -> str:
-    return (
-        ""
-        if host.visible_devices is None
-        else f" with CUDA_VISIBLE_DEVICES={host.visible_devices!r}"
-    )
+    value = host.visible_devices
+    return "" if value is None else f" with CUDA_VISIBLE_DEVICES={value!r}"
 
 
 def _why_hidden(device: Device, host: Host, initialized: bool) -> str:

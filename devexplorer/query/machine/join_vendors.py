@@ -6,21 +6,36 @@ from dataclasses import replace
 from typing import Any
 
 from devexplorer.model.fields import Origin, marked
+from devexplorer.model.missing import Cause
 from devexplorer.model.records import TELEMETRY_FIELDS, Device, Machine
-from devexplorer.model.unavailable import PROCESSES, Unavailable, link_field
+from devexplorer.model.setup import Framework
+from devexplorer.model.unavailable import (
+    PROCESSES,
+    SYCL,
+    TORCH,
+    Unavailable,
+    link_field,
+    no_devices_field,
+)
 from devexplorer.model.vendors import AMD, NVIDIA, VENDORS, device_label
 from devexplorer.query.machine.join import filled, joined_links, renamed
 
 _PREFIXES = {"cpu": "CPU", "accelerator": "ACC"}
 _NOT_GIVEN = "neither SYCL nor torch reports it for this device"
+_NONE_LISTED = {
+    TORCH: "the XPU or ROCm build of torch finds no device",
+    SYCL: "SYCL lists no device (each kind of device needs its own SYCL runtime)",
+}
 
 
-def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machine) -> Machine:
-    """The machine with other vendors' devices. `torch` is used unless the kernel has them."""
-    if kernel.other_devices():
-        torch = replace(
-            kernel, devices=tuple(kernel.other_devices()), unavailable=(), frameworks=()
-        )
+def with_vendors(machine: Machine, kernel: Machine, answers: dict[str, Machine]) -> Machine:
+    """The machine with other vendors' devices, from the helpers' `answers` by library.
+
+    If the user's process already uses torch's devices, its own view of them replaces the helper's.
+    """
+    sycl, torch = answers.get(SYCL, Machine()), answers.get(TORCH, Machine())
+    if ours := tuple(kernel.other_devices()):
+        torch = replace(kernel, devices=ours, unavailable=(), frameworks=())
     devices, same_devices = _merged(machine, sycl, torch)
     ids = _labels(devices, has_nvidia=bool(machine.devices))
     ids |= {key: ids[same_device] for key, same_device in same_devices.items()}
@@ -36,35 +51,27 @@ def with_vendors(machine: Machine, kernel: Machine, sycl: Machine, torch: Machin
         for name in marked(Machine, Origin.KERNEL)
         if name != "unavailable" and _on_a_device(getattr(kernel, name))
     }
-    unavailable = [
-        *renamed(
-            (
-                *sycl.unavailable,
-                *torch.unavailable,
-                *(unknown for unknown in kernel.unavailable if unknown.device),
-            ),
-            ids,
-        )
-    ]
-    told = {build.name: build for build in torch.frameworks}
+    reasons = (*sycl.unavailable, *torch.unavailable, *_on_a_device(kernel.unavailable))
+    unavailable = list(_unavailable(added, list(renamed(reasons, ids))))
+    for library, answer in answers.items():
+        if not (machine.devices or added or answer.unavailable):  # it works, but has no device
+            field = no_devices_field(library)
+            unavailable.append(Unavailable(field, _NONE_LISTED[library], cause=Cause.NONE_LISTED))
     return replace(
         machine,
         devices=(*machine.devices, *added),
         properties=(*machine.properties, *renamed((*sycl.properties, *torch.properties), ids)),
         links=(*machine.links, *joined_links(renamed(sycl.links, ids), renamed(torch.links, ids))),
-        frameworks=tuple(
-            replace(
-                b,
-                architectures=told[b.name].architectures,
-                miopen_version=told[b.name].miopen_version,
-            )
-            if b.name in told
-            else b
-            for b in machine.frameworks
-        ),
-        unavailable=(*machine.unavailable, *_unavailable(added, unavailable)),
+        frameworks=tuple(_refined(build, torch) for build in machine.frameworks),
+        unavailable=(*machine.unavailable, *unavailable),
         **tables,
     )
+
+
+def _refined(build: Framework, torch: Machine) -> Framework:
+    """A build with the details that only a started torch knows."""
+    seen = next((other for other in torch.frameworks if other.name == build.name), build)
+    return replace(build, architectures=seen.architectures, miopen_version=seen.miopen_version)
 
 
 def _on_a_device(table: object) -> list[Any]:
@@ -82,10 +89,8 @@ def _merged(machine: Machine, sycl: Machine, torch: Machine) -> tuple[list[Devic
     devices = {d.id: d for d in sycl.devices if d.kind == "cpu" or d.vendor not in covered}
     same_devices = {}
     for ours in torch.devices:
-        same = (
-            d for d in devices.values() if d.places and d.ordinal is None and d.name == ours.name
-        )
-        if (same_device := next(same, None)) is None:
+        unmatched = (d for d in devices.values() if d.places and d.ordinal is None)
+        if (same_device := next((d for d in unmatched if d.name == ours.name), None)) is None:
             devices[ours.id] = ours
             continue
         same_devices[ours.id] = same_device.id
@@ -101,9 +106,7 @@ def _merged(machine: Machine, sycl: Machine, torch: Machine) -> tuple[list[Devic
 
 
 def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
-    present = (
-        {NVIDIA} if has_nvidia else {device.vendor for device in devices if device.kind == "gpu"}
-    )
+    present = {NVIDIA} if has_nvidia else {d.vendor for d in devices if d.kind == "gpu"}
     counts: Counter[str] = Counter()
     labels: dict[str, str] = {}
     for device in devices:
@@ -128,9 +131,6 @@ def _unavailable(devices: tuple[Device, ...], told: list[Unavailable]) -> Iterat
             if value is None:
                 yield unknown
     for unknown in reasons.values():
-        is_link = unknown.peer is not None  # whose field still has the peer's old id
-        yield (
-            replace(unknown, field=link_field(unknown.subject, unknown.peer))
-            if is_link
-            else unknown
-        )
+        # A link's field still has the peer's old id.
+        field = link_field(unknown.subject, unknown.peer) if unknown.peer else unknown.field
+        yield replace(unknown, field=field)

@@ -18,23 +18,10 @@ from devexplorer.model.setup import EntryPoint, Probe
 from devexplorer.model.states import INTEL_SELECTORS
 from devexplorer.model.systems import IS_WINDOWS, SLOW_START_SECONDS, WINDOWS
 from devexplorer.model.text import valid_text
-from devexplorer.model.unavailable import (
-    CUDA,
-    NVML,
-    SYCL,
-    TORCH,
-    WHOLE_DEVICE,
-    Unavailable,
-    no_devices_field,
-)
+from devexplorer.model.unavailable import CUDA, NVML, SYCL, TORCH, WHOLE_DEVICE, Unavailable
 from devexplorer.query.common import requests
-from devexplorer.query.machine.cuda_queries import (
-    ask_cuda,
-    forget_answers,
-    has_gpus,
-    note_overdue,
-    stop_cuda_helpers,
-)
+from devexplorer.query.machine import cuda_queries
+from devexplorer.query.machine.cuda_queries import ask_cuda, has_gpus, stop_cuda_helpers
 from devexplorer.query.machine.helpers import CUDA_PROGRAM, NVML_HELPER, RECORDER
 from devexplorer.query.machine.join import join, join_probes
 from devexplorer.query.machine.join_vendors import with_vendors
@@ -48,11 +35,6 @@ WAIT_SECONDS = 4.0 + SLOW_START_SECONDS
 STILL_STARTING = Missing(
     Cause.STARTING, "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
 )
-# For a machine without devices: these libraries did answer, so it is no failure of theirs.
-_NONE_LISTED = {
-    TORCH: "torch's build for XPU or ROCm finds no device",
-    SYCL: "SYCL lists no device (it needs a runtime for each)",
-}
 SELECTORS = (VISIBLE_DEVICES, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", *INTEL_SELECTORS)
 _SECOND_ANSWER_SECONDS, _QUICK_SECONDS, _LAST_RESORT_SECONDS = 0.25, 1.0, 35.0
 
@@ -120,16 +102,7 @@ def _read(
     machine = join(nvml, cuda, kernel, host)
     if vendors or kernel.other_devices():
         answers = {library: _result(each.best(), library) for library, each in vendors.items()}
-        machine = with_vendors(
-            machine, kernel, *(answers.get(name, Machine()) for name in (SYCL, TORCH))
-        )
-        if not machine.devices:
-            empty = (
-                Unavailable(no_devices_field(name), _NONE_LISTED[name], cause=Cause.NONE_LISTED)
-                for name, told in answers.items()
-                if not told.unavailable
-            )
-            machine = replace(machine, unavailable=(*machine.unavailable, *empty))
+        machine = with_vendors(machine, kernel, answers)
     machine = with_last_measurement(with_shared_pool(machine))
     now = machine.taken_at or time.time()
     samples = tuple(Sample(now, device.id, device.telemetry) for device in machine.devices)
@@ -156,9 +129,9 @@ def reread(kernel: Machine, wait_seconds: float) -> Machine:
 
     An answer that came too late is kept, or a slow driver would never be heard.
     """
-    forget_answers()
+    cuda_queries.forget_answers()
     machine = _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
-    note_overdue()
+    cuda_queries.note_overdue()
     return machine
 
 
@@ -185,10 +158,8 @@ def with_probes(machine: Machine) -> Machine:
     if isinstance(probed, Missing) or not probed.probes:
         reasons = [probed] if isinstance(probed, Missing) else probed.unavailable
         detail = "; ".join(unknown.reason for unknown in reasons)
-        return replace(
-            machine,
-            probes=tuple(Probe(d.id, "context", "failed", "cuInit", detail) for d in usable),
-        )
+        failed = tuple(Probe(d.id, "context", "failed", "cuInit", detail) for d in usable)
+        return replace(machine, probes=failed)
     return join_probes(machine, probed)
 
 
@@ -199,9 +170,8 @@ def read_entry_point(name: str, version: int | None) -> EntryPoint:
         answer = _ask_once(cuda_variables(), requests.ResolveFunction(name=name, version=version))
     if isinstance(answer, Missing):
         raise DevExplorerError(f"Cannot look up {name}: {answer.reason}. Run %gpu doctor.")
-    return next(
-        iter(answer.entry_points), EntryPoint(name, NVML if is_nvml(name) else CUDA, "absent")
-    )
+    absent = EntryPoint(name, NVML if is_nvml(name) else CUDA, "absent")
+    return next(iter(answer.entry_points), absent)
 
 
 def _ask_once(variables: Variables, request: Request[Machine]) -> Machine | Missing:

@@ -1,12 +1,10 @@
-"""One try of something that has failed, in a helper of its own, where a hang holds up nobody."""
+"""Tries a failed GPU or library again in a separate helper, where a hang delays nothing else."""
 
-from concurrent.futures import Future
-from typing import Protocol
+from collections.abc import Collection
 
 from devexplorer.ipc.client import Helper
-from devexplorer.ipc.skips import SkipEntry
+from devexplorer.ipc.messages import FailedCall
 from devexplorer.model.missing import Missing
-from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import NVML, WHOLE_DEVICE
 from devexplorer.query.common import requests
 from devexplorer.query.machine.cuda_queries import has_gpus, keep_query, kept_query, new_query
@@ -14,51 +12,41 @@ from devexplorer.query.machine.helpers import NVML_HELPER, NVML_PROGRAM, RECORDE
 from devexplorer.resolver.variables import cuda_variables
 
 
-class Trial(Protocol):
-    helper: Helper
-    answer: Future[Machine | Missing]
-
-    def conclude(self) -> bool:
-        """Put its answer to use. Gives whether there is now more to read."""
-
-
 class NvmlTrial:
-    """A try of a card, or of `NVML` itself. The long-lived helpers go on skipping what still fails.
+    """Tries the `failing` subjects, which are GPU labels or `NVML` for the library itself.
 
-    A card is tried beside all that work, since some calls are made only for certain pairs.
+    `indexes` includes the healthy GPUs too, because some calls are made only for pairs of GPUs.
     """
 
-    def __init__(self, subject: str, indexes: list[int], *, was_unreachable: bool) -> None:
-        self._subject, self._was_unreachable = subject, was_unreachable
-        self.helper = Helper(NVML_PROGRAM, one_shot=True)
-        self.answer = self.helper.submit(requests.TryCards(indexes=indexes))
+    helper = Helper(NVML_PROGRAM, one_shot=True)
+
+    def __init__(self, failing: set[str], indexes: list[int], unreachable: Collection[str]) -> None:
+        self._failing, self._unreachable = failing, unreachable
+        self.helper.skipped = []
+        self.answer = self.helper.submit(requests.TryGpus(indexes=indexes))
 
     def conclude(self) -> bool:
-        failed, earlier = (skipped_for(self._subject, each) for each in (self.helper, NVML_HELPER))
-        if not skipped_for(self._subject, RECORDER):  # which spares the next recording that hang
-            RECORDER.skips.add(failed)
-        if not self._has_reached():
-            return False
-        if not failed:
-            RECORDER.skips.remove(skipped_for(self._subject, RECORDER))
-        is_same = {entry.key for entry in failed} == {entry.key for entry in earlier}
-        if failed and is_same and not self._was_unreachable:
-            return False
-        NVML_HELPER.skips.remove(earlier)
-        NVML_HELPER.skips.add(failed)
-        NVML_HELPER.restart_soon()  # a handle from before a GPU was lost must not be used again
-        return True
-
-    def _has_reached(self) -> bool:
+        """Update what the long-lived helpers skip. Returns whether anything has recovered."""
         answer = self.answer.result()
-        if isinstance(answer, Missing) or answer.failure_of(NVML):
-            return False
-        unreachable = {unknown.device for unknown in answer.unavailable_about(WHOLE_DEVICE)}
-        return self._subject in {NVML, *(device.id for device in answer.devices)} - unreachable
+        reached: set[str] = set()
+        if not isinstance(answer, Missing) and not answer.failure_of(NVML):
+            lost = {unknown.device for unknown in answer.unavailable_about(WHOLE_DEVICE)}
+            reached = {NVML, *(device.id for device in answer.devices if device.id not in lost)}
+        has_recovered = False
+        for subject in self._failing:
+            now, before = _skipped_on(subject, self.helper), _skipped_on(subject, NVML_HELPER)
+            if now or subject in reached:  # so that the next recording does not hang on them
+                RECORDER.skip(now, instead_of=_skipped_on(subject, RECORDER))
+            is_same = bool(now) and {call.key for call in now} == {call.key for call in before}
+            if subject in reached and (subject in self._unreachable or not is_same):
+                NVML_HELPER.skip(now, instead_of=before)
+                NVML_HELPER.restart_soon()  # a handle from before a GPU was lost must not be reused
+                has_recovered = True
+        return has_recovered
 
 
 class CudaTrial:
-    """A try of CUDA. The answer that is kept stays in use until this one has come."""
+    """Tries CUDA. The cached answer stays in use until this one arrives."""
 
     def __init__(self) -> None:
         self._variables = cuda_variables()
@@ -66,6 +54,7 @@ class CudaTrial:
         self.helper, self.answer = self._query.helper, self._query.answer
 
     def conclude(self) -> bool:
+        """Cache the answer unless it is worse. Returns whether anything has recovered."""
         earlier = kept_query(self._variables)
         if earlier and earlier.answer.done() and has_gpus(earlier.answer) > has_gpus(self.answer):
             return False
@@ -74,9 +63,9 @@ class CudaTrial:
 
 
 def subject_of(target: str | None) -> str:
-    """The card that a call's target or a device belongs to, or `NVML` if there is neither."""
+    """The GPU that a call's target or a MIG slice belongs to, or `NVML` if there is no target."""
     return target.partition("/")[0] if target else NVML
 
 
-def skipped_for(subject: str, helper: Helper) -> list[SkipEntry]:
-    return [entry for entry in helper.skips.entries() if subject_of(entry.call.target) == subject]
+def _skipped_on(subject: str, helper: Helper) -> list[FailedCall]:
+    return [call for call in helper.skipped if subject_of(call.target) == subject]

@@ -41,15 +41,10 @@ _queries: dict[str, VendorQuery] = {}
 
 def ask_vendors(kernel: Machine, overrides: Variables) -> dict[str, VendorQuery]:
     """Ask each installed library. Once the kernel uses torch's back end, it needs no helper."""
-    libraries = []
-    if has_sycl():
-        libraries.append(SYCL)
-    has_build = any(
-        b.name == "torch" and b.backend in ("xpu", "rocm") for b in installed_builds()[0]
-    )
-    if has_build and not kernel.other_devices():
-        libraries.append(TORCH)
-    return {library: _ask(library, overrides) for library in libraries}
+    builds = {(build.name, build.backend) for build in installed_builds()[0]}
+    has_torch = bool(builds & {("torch", "xpu"), ("torch", "rocm")})
+    wanted = {SYCL: has_sycl(), TORCH: has_torch and not kernel.other_devices()}
+    return {library: _ask(library, overrides) for library in wanted if wanted[library]}
 
 
 def _ask(library: str, overrides: Variables) -> VendorQuery:
@@ -64,17 +59,10 @@ def _ask(library: str, overrides: Variables) -> VendorQuery:
         last.helper.stop()
         last = None
     if last is None or (last.answer.done() and now - last.at > _FRESH_SECONDS[library]):
-        free_memory = {"ZES_ENABLE_SYSMAN": environment.get("ZES_ENABLE_SYSMAN", "1")}
-        helper = (
-            last.helper if last else Helper(VENDORS_PROGRAM, as_read | free_memory, one_shot=True)
-        )
-        _queries[library] = VendorQuery(
-            helper,
-            helper.submit(_REQUESTS[library]),
-            now,
-            environment,
-            last.answer if last else None,
-        )
+        as_read["ZES_ENABLE_SYSMAN"] = environment.get("ZES_ENABLE_SYSMAN", "1")  # for free memory
+        helper = last.helper if last else Helper(VENDORS_PROGRAM, as_read, one_shot=True)
+        answer, earlier = helper.submit(_REQUESTS[library]), last.answer if last else None
+        _queries[library] = VendorQuery(helper, answer, now, environment, earlier)
     return _queries[library]
 
 
