@@ -28,11 +28,11 @@ def debug(message: str, *arguments: object) -> None:
         logger.debug(message, *arguments)
 
 
-def failed_call(function: str, card: str, arguments: tuple[object, ...], reason: str) -> None:
-    """Log a driver's refusal, once: most come again on every tick."""
+def failed_call(function: str, gpu: str, arguments: tuple[object, ...], reason: str) -> None:
+    """Log a failed driver call only once, since most of them fail again on every tick."""
     if logger := _logger():
         numbers = (getattr(a, "name", a) for a in arguments if isinstance(a, int | Enum))
-        shown = ", ".join(filter(None, [card, *map(str, numbers)]))
+        shown = ", ".join(filter(None, [gpu, *map(str, numbers)]))
         _once(logger, tuple(logger.handlers), f"{function}({shown}) failed: {reason}")
 
 
@@ -48,7 +48,7 @@ def warning(message: str, *arguments: object) -> None:
 
 
 def caught(error: BaseException, doing: str) -> str:
-    """Log the traceback of an error that must not reach the user, and give it as one line."""
+    """Log the traceback of an error that must not reach the user, and return a one-line summary."""
     from devexplorer.model.errors import describe_error  # `%load_ext` has no need of it
 
     if logger := _logger():
@@ -132,7 +132,7 @@ class _LogFile:
     def close(self) -> None:
         if self.handler:
             _configured_logger().removeHandler(self.handler)
-            with suppress(OSError):  # what a full disk did not take
+            with suppress(OSError):  # the disk is full
                 self.handler.close()
 
 

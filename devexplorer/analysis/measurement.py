@@ -1,4 +1,4 @@
-"""Which devices may be measured, and which of a pair's copies speaks for it."""
+"""Decides which devices may be measured, and which copy represents each pair."""
 
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.unavailable import PROCESSES
@@ -18,29 +18,26 @@ def used_by_another(machine: Machine, device: Device) -> str | None:
     others = [process for process in here if process.origin != "this kernel"]
     has_context = any(c.device == device.id and c.state != "inactive" for c in machine.contexts)
     maybe_ours = has_context and len(here) == 1 and here[0].origin != "this machine"
-    if others and not maybe_ours:  # in a container, the kernel may have the host's PID
+    if others and not maybe_ours:  # in a container, this process may be listed under a host PID
         return f"PID {others[0].pid} is using {device.label}"
     has_desktop = machine.is_windows() and len(here) < len(listed)  # which may hide a job or a game
     if here and not others and not has_desktop:
         return None
     used = None if device.unified_memory else device.telemetry.memory_used_bytes
     if used is None:
-        unlisted = (device.id, PROCESSES) in machine.reasons()
-        return (
-            f"the driver does not report whether someone is using {device.label}"
-            if unlisted
-            else None
-        )
+        if (device.id, PROCESSES) in machine.reasons():
+            return f"the driver does not report whether another process is using {device.label}"
+        return None
     ours = sum(pool.reserved_bytes for pool in machine.allocators if pool.device == device.id)
     desktop = _DESKTOP_BYTES if has_desktop else 0
     if used > desktop + (ours + _CONTEXT_BYTES if has_context else _DISPLAY_BYTES):
-        return f"another process seems to hold memory on {device.label}"
+        return f"another process appears to be using memory on {device.label}"
     load = device.telemetry.utilization_percent or 0
     if has_desktop and load > _DESKTOP_PERCENT:
-        return f"a program keeps {device.label} busy"
+        return f"another program is keeping {device.label} busy"
     busy = load > _IDLE_PERCENT and used > _LEAST_BYTES
     if busy and not (has_context or listed):
-        return f"a process that the driver does not list keeps {device.label} busy"
+        return f"{device.label} is busy with a process that the driver does not list"
     return None
 
 
@@ -60,7 +57,7 @@ def headline_transfers(machine: Machine) -> dict[tuple[str | None, str | None], 
 
 
 def faults(machine: Machine) -> list[Transfer]:
-    """Copies that went wrong, as opposed to those that were never on offer."""
+    """The copies that failed, as opposed to those that the driver never advertised."""
     return [
         transfer
         for transfer in machine.transfers

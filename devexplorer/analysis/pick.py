@@ -1,4 +1,4 @@
-"""Chooses the freest, best connected GPUs."""
+"""Chooses the GPUs with the most free memory and the best links."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from devexplorer.model.records import Device, Host, Machine
 
 _PCIE_RANKS = {"SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
 _MAX_SETS = 20_000
-# Free memory within this share of the freest card's is as good, and lets the links decide.
+# Free memory within this share of the largest counts as equal, so that the links decide.
 _STEP = 0.1
 _BUSY_PERCENT = 50
 _LEAST_FREE_BYTES = 2**30  # a context alone takes about half of that
@@ -46,7 +46,7 @@ def pick(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
 
 
 def taken_by_another(machine: Machine, device: Device) -> str | None:
-    """Why the device's compute mode keeps this kernel out, if it does."""
+    """Why the device's compute mode prevents this process from using it, if it does."""
     mode = machine.value(device.id, "compute_mode")
     here = [
         p for p in machine.processes if p.device == device.id and not machine.is_desktop_program(p)
@@ -55,7 +55,7 @@ def taken_by_another(machine: Machine, device: Device) -> str | None:
     if mode == "prohibited":
         return "has its compute mode set to prohibited"
     if mode == "exclusive process" and here and not shared:
-        return f"is in exclusive mode, and PID {here[0].pid} has it"
+        return f"is in exclusive mode and is being used by PID {here[0].pid}"
     return None
 
 
@@ -78,14 +78,15 @@ def _usable(machine: Machine, count: int, min_free_bytes: int) -> list[Device]:
     host = _host(machine)
     if host.visible_devices is not None and host.selected_uuids == () and not machine.numbered():
         raise DevExplorerError(
-            f"No GPU can be picked, since CUDA_VISIBLE_DEVICES={host.visible_devices!r} hides them"
-            " all. %gpu doctor says why, and what to set."
+            f"Cannot pick a GPU: CUDA_VISIBLE_DEVICES={host.visible_devices!r} hides all GPUs. Run"
+            " %gpu doctor to see what to set instead."
         )
-    advice = "Ask for fewer." if usable else "Run %gpu doctor."
+    advice = "Request fewer GPUs." if usable else "Run %gpu doctor to find the cause."
+    if may_change:
+        advice = "Request fewer GPUs or less memory, or wait until a GPU is free."
+    why = f" {'; '.join(refusals)}." if refusals else ""
     raise DevExplorerError(
-        f"Asked for {units.count(count, 'GPU')}, but only {len(usable)} can be used"
-        + (f" ({'; '.join(refusals)})" if refusals else "")
-        + f". {'Ask for fewer or for less memory, or wait.' if may_change else advice}"
+        f"Cannot pick {units.count(count, 'GPU')}: {len(usable)} can be used.{why} {advice}"
     )
 
 
@@ -98,20 +99,20 @@ def _why_never(machine: Machine, device: Device, count: int) -> str | None:
     if not device.is_cuda:
         return "is not a CUDA device"
     if why_unresponsive(machine, device) or not device.uuid:
-        return "does not answer"
+        return "is not responding"
     if any(other.parent == device.id for other in machine.devices):
         return "is split into MIG slices"
     if device.parent and count > 1 and lists_one_slice(_host(machine)):
-        return "is a MIG slice, which before driver 570 can only be used alone"
+        return "is a MIG slice, which must be used alone with drivers older than 570"
     if device.ordinal is None and not _can_be_named(machine, device):
-        return "is outside this kernel's allocation" if device.hidden else "cannot be used by CUDA"
+        return "is hidden from this process" if device.hidden else "cannot be used by CUDA"
     if machine.value(device.parent or device.id, "ecc_uncorrected_errors"):
-        return "has memory faults"
+        return "has uncorrected ECC errors"
     return None
 
 
 def _can_be_named(machine: Machine, device: Device) -> bool:
-    """Whether a device that MIG's rules keep off CUDA's list is this kernel's to ask for."""
+    """Whether this process may request a device that MIG's rules keep off CUDA's list."""
     host, digits = _host(machine), uuid_digits(device.uuid or "")
     if machine.cuda_initialized() or not device.hidden:
         return False
@@ -129,13 +130,11 @@ def _shares_an_instance(machine: Machine, device: Device, others: list[Device]) 
 
 
 def _why_not_now(machine: Machine, device: Device, min_free_bytes: int) -> str | None:
-    known = device.telemetry.memory_free_bytes is not None
-    if _free_bytes(device) < max(min_free_bytes, _LEAST_FREE_BYTES if known else 0):
-        return (
-            f"has {units.size(_free_bytes(device))} free"
-            if known
-            else "does not report its free memory"
-        )
+    free = device.telemetry.memory_free_bytes
+    if free is None and min_free_bytes:
+        return "does not report its free memory"
+    if free is not None and free < max(min_free_bytes, _LEAST_FREE_BYTES):
+        return f"has only {units.size(free)} free"
     return taken_by_another(machine, device)
 
 

@@ -1,1 +1,1 @@
-"""The public functions and `Snapshot`, where asking the machine meets showing it."""
+"""The public functions and `Snapshot`, which connect querying the machine to rendering it."""

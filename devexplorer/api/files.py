@@ -15,28 +15,28 @@ from devexplorer.model.text import valid_text
 
 DATA = Path(__file__).parent.with_name("data")
 DEFAULT_DEMO = "h100"
-FIRST_DEMO = "h100-x4"  # what an explorer opens at where there is no GPU
-_LONGEST_KEPT = 2**20  # more is a log, which is not worth its memory
+FIRST_DEMO = "h100-x4"  # what the explorer shows on a machine without a GPU
+_LONGEST_KEPT = 2**20  # longer text is a log, which is too large to keep for a later paste
 
 
 def load(*paths: StrPath) -> Snapshot:
-    """One snapshot from saved files, or from other tools' output, recognized by its content.
+    """Load a snapshot from saved files, or from the output of tools such as nvidia-smi.
 
-    Several reports must be of one machine. Several saved snapshots become a cluster.
+    The format is detected from the content. Several reports are merged, and must describe the same
+    machine. Several saved snapshots become a cluster.
 
     >>> dx.load(dx.demo("h100").save("copy.json")).source
     'File copy.json, Demo h100 (recorded)'
     """
     if not paths:
-        raise DevExplorerError("Give one or more files to load.")
+        raise DevExplorerError("dx.load() needs the path of at least one file.")
     files = [as_path(path) for path in paths]
-    return from_contents(
-        [(str(path), read_text(path)) for path in files], [path.name for path in files]
-    )
+    contents = [(str(path), read_text(path)) for path in files]
+    return from_contents(contents, [path.name for path in files])
 
 
 def parse(text: str | bytes) -> Snapshot:
-    """One snapshot from pasted text: a saved snapshot, or other tools' output.
+    """Read a snapshot from text: a saved snapshot, or the output of a tool such as nvidia-smi.
 
     >>> dx.parse('''
     ...         GPU0    GPU1
@@ -47,16 +47,15 @@ def parse(text: str | bytes) -> Snapshot:
     """
     if not isinstance(text, str | bytes):
         raise DevExplorerError(
-            f"Expected text, not {type(text).__name__}. For a file, use dx.load."
+            f"Expected text, not {type(text).__name__}. For files, use dx.load()."
         )
     check_size("The text", len(text))
-    return from_contents(
-        [("The text", valid_text(text) if isinstance(text, str) else decode(text))]
-    )
+    content = valid_text(text) if isinstance(text, str) else decode(text)
+    return from_contents([("The text", content)])
 
 
 def from_contents(contents: Sequence[tuple[str, str]], file_names: Sequence[str] = ()) -> Snapshot:
-    """One snapshot from some texts, each of which comes after the name that messages give it."""
+    """One snapshot from pairs of (name to use in messages, text)."""
     saved = [_opened(content, name) for name, content in contents if document.is_snapshot(content)]
     if not saved:
         from devexplorer.reports import read_reports
@@ -64,22 +63,21 @@ def from_contents(contents: Sequence[tuple[str, str]], file_names: Sequence[str]
         machine = read_reports(contents)
     elif len(saved) < len(contents):
         raise DevExplorerError(
-            "A saved snapshot cannot be loaded together with a report. Load them separately;"
-            " dx.diff compares them."
+            "Cannot load a saved snapshot together with another tool's report. Load them"
+            " separately, and compare them with dx.diff()."
         )
     else:
         machine = saved[0] if len(saved) == 1 else fleet.of_saved(saved)
     named = ", ".join(file_names[:3]) + ", …" * (len(file_names) > 3)
-    snapshot = Snapshot(
-        replace(machine, source=replace(machine.source, file=valid_text(named) or None))
-    )
+    source = replace(machine.source, file=valid_text(named) or None)
+    snapshot = Snapshot(replace(machine, source=source))
     if not saved and sum(len(content) for _, content in contents) <= _LONGEST_KEPT:
         snapshot._reports = tuple(contents)
     return snapshot
 
 
 def demos() -> list[str]:
-    """The names that `demo` takes.
+    """Return the names of the demos that `demo` can open.
 
     >>> "dgx1-v100" in dx.demos()
     True
@@ -88,7 +86,7 @@ def demos() -> list[str]:
 
 
 def demo(name: str = DEFAULT_DEMO) -> Snapshot:
-    """A bundled snapshot, for trying devexplorer without a GPU.
+    """Return a bundled example snapshot, so that you can try devexplorer without a GPU.
 
     >>> dx.demo("dgx1-v100").source
     'Demo dgx1-v100 (modelled)'

@@ -12,11 +12,11 @@ TIMEOUT_SECONDS = 30.0
 
 
 def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snapshot:
-    """One snapshot of every host of a Dask `Client`, or of the Ray cluster if given "ray".
+    """Return a snapshot of every host in a cluster. Pass a Dask `Client`, or "ray".
 
-    It takes no task slot or GPU, and initializes CUDA in no worker. One that is dead, lacks
-    this version of devexplorer or has not answered in `timeout_seconds` is a row of `workers`, with
-    the reason. Labels are "host:GPU0".
+    This uses no task slot or GPU, and does not initialize CUDA in any worker. If a worker is dead,
+    lacks this version of devexplorer or does not answer within `timeout_seconds`, its row in
+    `workers` says so. Devices are labeled "host:GPU0".
 
     >>> from distributed import Client
     >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0") as client:
@@ -25,7 +25,7 @@ def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snap
     """
     if not isinstance(timeout_seconds, int | float) or not 0 < timeout_seconds <= 3600:
         raise DevExplorerError(
-            f"The timeout must be above 0 and up to 3600 seconds, not {timeout_seconds!r}."
+            f"timeout_seconds must be more than 0 and at most 3600, not {timeout_seconds!r}."
         )
     ray, distributed = sys.modules.get("ray"), sys.modules.get("distributed")
     if (isinstance(cluster, str) and cluster.lower() == "ray") or (ray and cluster is ray):
@@ -39,6 +39,6 @@ def gather(cluster: object, *, timeout_seconds: float = TIMEOUT_SECONDS) -> Snap
         )
     if cluster.asynchronous or cluster.status != "running":
         raise DevExplorerError(
-            "Expected a Dask Client that is running, and not asynchronous. Make a new Client."
+            "The Dask Client is closed or asynchronous. Create a new, synchronous Client."
         )
     return Snapshot(assembled(cluster.sync(ask_dask, cluster, timeout_seconds), "Dask"))

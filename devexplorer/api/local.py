@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Snapshot:
-    """This machine and this process, now. Without a GPU the tables have no rows.
+    """Return a snapshot of this machine's GPUs and this process. Without a GPU, tables are empty.
 
-    It changes nothing: CUDA is not initialized, and no context is made. If only one of NVML
-    and CUDA has answered after `wait_seconds`, the other's values are left out, with the reason.
-    `holders=False` skips the search for what holds GPU memory, which is slow beside a framework.
-    `transfers` has what `measure` last found in this process.
+    This does not initialize CUDA or create a context. If only one of NVML and CUDA has answered
+    after `wait_seconds`, the other's values are unknown, and `unavailable` says why.
+    `holders=False` skips the search for the variables that hold GPU memory, which can be slow.
+    `transfers` has the latest results of `measure` in this process.
 
     >>> dx.snapshot().source
     'This machine'
@@ -33,20 +33,20 @@ def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Sna
 
 def checked_wait(seconds: float) -> float:
     if not isinstance(seconds, int | float) or not 0 <= seconds <= 3600:
-        raise DevExplorerError(f"The wait must be from 0 to 3600 seconds, not {seconds!r}.")
+        raise DevExplorerError(f"The wait must be between 0 and 3600 seconds, not {seconds!r}.")
     return seconds
 
 
 def device(ref: object, source: Snapshot | None = None) -> "pd.Series[Any]":
-    """One row of `devices`, from this machine or from the snapshot `source`.
+    """Return one device's row of `devices`, from this machine or from the snapshot `source`.
 
-    `ref` is "cuda:0" (or 0), "GPU0", a UUID or its start, a PCI address, or a device object of
-    torch, CuPy, JAX, Numba or cuda.core.
+    `ref` can be "cuda:0" (or 0), "GPU0", a UUID or a prefix of one, a PCI address, or a device
+    object from torch, CuPy, JAX, Numba or cuda.core.
 
     >>> dx.device("cuda:0", dx.demo("h100"))["name"]
     'NVIDIA H100 80GB HBM3'
     """
-    device_name(ref)  # refuses what names no device, before any helper starts
+    device_name(ref)  # rejects an invalid name before any helper starts
     source = Snapshot(read_machine(read_ordinals_only())) if source is None else source
     machine = flat(machine_of(source))
     label = find_device(machine, device_name(ref, machine)).label

@@ -1,4 +1,4 @@
-"""`dx.measure()`: what copies really achieve, and whether their bytes arrive."""
+"""`dx.measure()`: the real speed of copies, and whether the data arrives intact."""
 
 import threading
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from devexplorer.query.machine.last_measurement import remember
 from devexplorer.query.machine.reader import read_machine
 
 TIME_LIMIT_SECONDS = 120.0
-MEASURE_LOCK = threading.Lock()  # or each would take the other's helper for another user
+MEASURE_LOCK = threading.Lock()  # or one measurement would see the other's helper as a busy GPU
 MAX_BYTES = 256 * 2**20
 _LEAST_BYTES = 2**20
-_LONGEST_SECONDS = 24 * 3600
-_HOW_TO_OVERRIDE = "--include-busy or include_busy=True measures it anyway"
+_DAY = 24 * 3600
+_HOW_TO_OVERRIDE = "to measure it anyway, pass --include-busy or include_busy=True"
 
 
 def measure(
@@ -32,22 +32,19 @@ def measure(
     time_limit_seconds: float = TIME_LIMIT_SECONDS,
     max_bytes: int = MAX_BYTES,
 ) -> Snapshot:
-    """A snapshot with timed and checked copies: to and from the host, on-device and between GPUs.
+    """Time and verify copies between host and GPU, within a GPU and between GPUs.
 
-    This loads the GPUs, from a helper process. `devices` is one or a list, as `device` takes
-    them; by default all that the kernel can use. One that someone else is using is skipped unless
-    `include_busy`. The results are in `transfers`, and in `peers` as "bandwidth", "latency" and
-    "check", as in this recording of them:
+    This puts load on the GPUs, from a helper process. `devices` is one device or a list, named as
+    for `device`; the default is every GPU that this process can use. A GPU that another process is
+    using is skipped unless `include_busy` is true. The returned snapshot has the results in
+    `transfers`, and in `peers` under "bandwidth", "latency" and "check", as this demo does:
 
     >>> dx.demo("h100").peers("check").loc["host", "GPU0"]
     'verified'
     """
-    if (
-        not isinstance(time_limit_seconds, int | float)
-        or not 0 < time_limit_seconds <= _LONGEST_SECONDS
-    ):
+    if not isinstance(time_limit_seconds, int | float) or not 0 < time_limit_seconds <= _DAY:
         raise DevExplorerError(
-            f"The time limit must be above 0 seconds and at most a day, not {time_limit_seconds!r}."
+            f"The time limit must be between 0 seconds and one day, not {time_limit_seconds!r}."
         )
     if not isinstance(max_bytes, int) or max_bytes < _LEAST_BYTES:
         raise DevExplorerError(
@@ -74,20 +71,13 @@ def measured(
     skip_reasons = {key: f"{sign}; {_HOW_TO_OVERRIDE}" for key, sign in signs.items() if sign}
     steps, done = measurement.plan(machine, devices), []
     report(0, len(steps))
-    with closing(
-        measurement.run(steps, devices, skip_reasons, time_limit_seconds, max_bytes)
-    ) as results:
+    results = measurement.run(steps, devices, skip_reasons, time_limit_seconds, max_bytes)
+    with closing(results):
         for transfer in results:
             done.append(transfer)
             report(len(done), len(steps))
     remember(done)
     return replace(machine, transfers=tuple(done))
-
-
-def _kind(device: Device) -> str:
-    """Such as "an Intel GPU"."""
-    noun = {"cpu": "CPU", "accelerator": "accelerator"}.get(device.kind, "GPU")
-    return f"{'an' if device.vendor[:1] in 'AEIOU' else 'a'} {device.vendor} {noun}"
 
 
 def _chosen(machine: Machine, refs: object) -> list[Device]:
@@ -100,19 +90,16 @@ def _chosen(machine: Machine, refs: object) -> list[Device]:
         devices = machine.numbered()
     else:
         listed = refs if isinstance(refs, list | tuple | set | range) else [refs]
-        devices = list(
-            dict.fromkeys(find_device(machine, device_name(ref, machine)) for ref in listed)
-        )
+        found = (find_device(machine, device_name(ref, machine)) for ref in listed)
+        devices = list(dict.fromkeys(found))
     for device in devices or machine.devices[:1] * (refs is None):
         if not device.is_cuda:
-            raise DevExplorerError(
-                f"{device.label} is {_kind(device)}. Only NVIDIA GPUs can be measured."
-            )
+            raise DevExplorerError(f"Cannot measure {device.label}: it is not an NVIDIA GPU.")
         if device.ordinal is None:
             reason = machine.reasons().get((device.id, "ordinal"))
             raise DevExplorerError(
-                f"This kernel cannot use {device.label} ({reason}). Run %gpu doctor."
+                f"This process cannot use {device.label} ({reason}). Run %gpu doctor."
             )
     if not devices:
-        raise DevExplorerError("The list of devices is empty. Name some, or leave it out for all.")
+        raise DevExplorerError("The list of devices is empty. Omit it to measure every GPU.")
     return devices

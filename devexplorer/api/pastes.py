@@ -1,15 +1,15 @@
-"""Whether a pasted report adds to those on show, or replaces them."""
+"""Decides whether a pasted report is added to the reports being shown, or replaces them."""
 
 from devexplorer.api.files import from_contents
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
 
 _MANY_A_MACHINE = {"error", "nvidia-smi topo -p2p"}  # there is one for reads, and one for atomics
-_REPLACES = "This replaces what was on show."
+_REPLACES = "This replaces the previous report."
 
 
 def combined(earlier: Snapshot | None, new: Snapshot) -> tuple[Snapshot, str | None]:
-    """A paste with the reports on show, if it adds to them; and what to say of that."""
+    """The snapshot to show after a paste, and a message that says what happened."""
     if earlier is None or not (earlier._reports and new._reports):
         return new, None
     from devexplorer.reports.errors import read_errors  # slow to import
@@ -26,8 +26,8 @@ def combined(earlier: Snapshot | None, new: Snapshot) -> tuple[Snapshot, str | N
     except DevExplorerError as conflict:
         return new, f"{_REPLACES} {conflict}"
     if not _names(new) <= _names(both):
-        return new, f"{_REPLACES} Its GPUs are others."
-    return both, "This was added to what was on show. To see it alone, paste it again."
+        return new, f"{_REPLACES} It describes different GPUs."
+    return both, "This was added to the previous report. To see it alone, paste it again."
 
 
 def _is_error(snapshot: Snapshot) -> bool:

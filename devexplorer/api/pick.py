@@ -13,14 +13,15 @@ from devexplorer.query.machine.reader import read_machine
 from devexplorer.render.formatting import cuda_name
 from devexplorer.resolver.variables import VISIBLE_DEVICES, cuda_variables
 
-# What `%gpu pick` set, and the allocation before it, so that picking again sees all of that.
+# Maps the value that `%gpu pick` set to the one before it, so that a second pick sees every GPU.
 _allocation_before: dict[str | None, str | None] = {}
 
 
 def pick(n: int = 1, *, min_free_bytes: float = 0) -> list[str]:
-    """The UUIDs of the `n` freest GPUs that this kernel may use, as well linked as can be.
+    """Return the UUIDs of the `n` usable GPUs that have the most free memory.
 
-    It changes nothing. `%gpu pick` also sets `CUDA_VISIBLE_DEVICES`.
+    Among GPUs with similar free memory, those with the fastest links to each other are chosen. This
+    function changes nothing; `%gpu pick` also sets `CUDA_VISIBLE_DEVICES`.
 
     >>> try:
     ...     dx.pick(1000)
@@ -48,13 +49,14 @@ def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
 
 
 def pick_and_set(n: int, min_free_bytes: float) -> str:
-    """Set `CUDA_VISIBLE_DEVICES`, and say what was chosen."""
+    """Set `CUDA_VISIBLE_DEVICES`, and return a message that lists the chosen GPUs."""
     machine, chosen = _choose(n, min_free_bytes)
     if machine.cuda_initialized():
+        when = since(machine, DRIVER_INITIALIZED) or " already"
+        names = ", ".join(map(cuda_name, chosen))
         raise DevExplorerError(
-            f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialized"
-            f"{since(machine, DRIVER_INITIALIZED) or ' already'}. Restart and run %gpu pick first, "
-            f"or use {', '.join(map(cuda_name, chosen))}."
+            f"Too late to set {VISIBLE_DEVICES}: CUDA has been initialized{when}. Restart the"
+            f" kernel and run %gpu pick first, or use {names} in your code."
         )
     value, before = ",".join(device.uuid or "" for device in chosen), _allocation()
     _allocation_before.clear()
@@ -64,4 +66,4 @@ def pick_and_set(n: int, min_free_bytes: float) -> str:
         f"cuda:{ordinal} is {d.label}: {d.name}, {size(d.telemetry.memory_free_bytes)} free"
         for ordinal, d in enumerate(chosen)
     ]
-    return "\n".join([*lines, f"{VISIBLE_DEVICES}={value}"])
+    return "\n".join([*lines, f"Set {VISIBLE_DEVICES}={value}"])

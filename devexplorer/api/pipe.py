@@ -11,24 +11,22 @@ from typing import Any
 
 
 def has_input(seconds: float) -> bool:
-    """Waits for a program whose output is piped here. Any other silent pipe gets only `seconds`.
+    """Wait for a program that is piped into this one, and only `seconds` for any other pipe.
 
-    ssh and schedulers leave such a pipe open, and it must not hang a script. Windows does not tell
-    the two apart.
+    ssh and job schedulers leave a silent pipe open, which must not hang a script. Windows cannot
+    tell the two kinds apart.
     """
     try:
         pipe: Any = sys.stdin.buffer
         details = os.fstat(pipe.fileno())
         if not (stat.S_ISFIFO(details.st_mode) or stat.S_ISREG(details.st_mode)):
             return False
-        if stat.S_ISREG(details.st_mode) or _will_speak(pipe.fileno(), seconds):
+        if stat.S_ISREG(details.st_mode) or _expects_input(pipe.fileno(), seconds):
             return bool(pipe.peek(1))
     except (AttributeError, OSError, ValueError):  # closed or replaced
         return False
     if seconds:
-        print(
-            "No input came, so this machine is shown. To wait for input, give -.", file=sys.stderr
-        )
+        print("No input arrived, so this machine is shown. Pass - to wait longer.", file=sys.stderr)
     return False
 
 
@@ -36,7 +34,7 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-    def _will_speak(pipe: int, seconds: float) -> bool:
+    def _expects_input(pipe: int, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe))[0]:
             if time.monotonic() >= deadline:
@@ -46,7 +44,7 @@ if sys.platform == "win32":
 
 else:
 
-    def _will_speak(pipe: int, seconds: float) -> bool:
+    def _expects_input(pipe: int, seconds: float) -> bool:
         link = f"pipe:[{os.fstat(pipe).st_ino}]"
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):  # it has ended, or is another user's

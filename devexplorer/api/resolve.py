@@ -8,16 +8,16 @@ from devexplorer.query.machine.reader import read_entry_point
 
 
 def resolve(name: str, version: int | str | None = None) -> EntryPoint:
-    """Whether and how the driver offers a function of libcuda or NVML.
+    """Look up a function of libcuda or NVML in the installed driver.
 
-    `version` is a CUDA version, as "12.4" or 12040. The answer has `found`, `status` (found,
-    needs a newer driver, absent) and `via`, the way that found it.
+    `version` is a CUDA version, such as "12.4" or 12040. The result has `found`, `status` (found,
+    needs a newer driver, or absent) and `via`, the lookup method that found the function.
 
     >>> dx.resolve("cuNoSuchFunction").found
     False
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
-        raise DevExplorerError(f'{name!r} is not a function name. Give one such as "cuMemCreate".')
+        raise DevExplorerError(f'{name!r} is not a function name, such as "cuMemCreate".')
     if isinstance(version, str) and (
         match := re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2}))?", version)
     ):

@@ -34,7 +34,7 @@ def read_text(path: Path) -> str:
 
 
 def read_stream(file: BinaryIO, name: str) -> str:
-    """An open file's text. A file past the limit is refused unread; a pipe, once it passes it."""
+    """An open file's text. A file that is too large is not read; a pipe is read up to the limit."""
     details = os.fstat(file.fileno())
     check_size(name, details.st_size)
     if stat.S_ISREG(details.st_mode):
@@ -49,13 +49,13 @@ def read_stream(file: BinaryIO, name: str) -> str:
 def check_size(name: str, size: int) -> None:
     if size > MAX_BYTES:
         raise DevExplorerError(
-            f"{name} is larger than the limit of {MAX_BYTES / 2**30:g} GiB. Split it, or keep"
-            " fewer columns."
+            f"{name} is larger than the limit of {MAX_BYTES / 2**30:g} GiB. Split it into smaller"
+            " files, or log fewer columns."
         )
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Write a file so that it is whole afterwards, old or new, whatever happens meanwhile."""
+    """Write a file so that a failure leaves either the old content or the new, never a mix."""
     try:
         target = Path(os.path.realpath(path))  # write through a link, not over it
         if target.exists() and _is_read_only(target):  # replacing it would need no permission

@@ -1,7 +1,7 @@
-"""One adapter a framework, with all that we read from it. They run in the user's process.
+"""One adapter per framework, with all that we read from it. They run in the user's process.
 
-An adapter is loaded only once it is needed, and is used only if the user has imported its
-framework. `guard.py` keeps one that fails from harming the rest.
+An adapter is loaded only when it is needed, and is used only if the user has imported its
+framework. `guard.py` keeps a failing adapter from affecting the others.
 """
 
 import sys

@@ -8,7 +8,7 @@ from devexplorer.frameworks.base import Adapter, StreamRef
 from devexplorer.frameworks.inert import instance_dict, is_a, native
 from devexplorer.model.identity import cuda_id
 
-_UNPROVEN = "cuda.core does not tell whether it owns a stream or borrows it"
+_UNPROVEN = "cuda.core does not report whether this stream is still alive"
 
 
 class CudaCore(Adapter):
@@ -30,7 +30,7 @@ class CudaCore(Adapter):
     def describe_stream(self, stream: Any) -> StreamRef | None:
         if handle := int(native(self.stream_types()[0], "handle", stream) or 0):
             return StreamRef(handle, unsafe_reason=_UNPROVEN)
-        return StreamRef(None, unsafe_reason="it is closed")
+        return StreamRef(None, unsafe_reason="this stream is closed")
 
     def builtin_streams(self, ordinal: int) -> Iterator[tuple[str, StreamRef]]:
         for kind in self.stream_types():

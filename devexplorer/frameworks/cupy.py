@@ -50,21 +50,16 @@ class CuPy(Adapter):
         if is_a(type(array), self.module.MemoryPointer):
             pointer, size, shape, dtype = array, array.mem.size, (array.mem.size,), "uint8"
         else:
-            names = ("data", "nbytes", "shape", "dtype")
-            pointer, size, shape, kind = (
-                native(sys.modules["cupy"].ndarray, n, array) for n in names
-            )
+            base, names = sys.modules["cupy"].ndarray, ("data", "nbytes", "shape", "dtype")
+            pointer, size, shape, kind = (native(base, name, array) for name in names)
             dtype = kind and kind.name
         if pointer is None:  # it is not initialized yet
             return []
         memory = pointer.mem
         # Borrowed memory may not know its size.
         storage = (memory.ptr, memory.size) if memory.size else (pointer.ptr, size)
-        return [
-            ArrayRef(
-                self.name, cuda_id(pointer.device_id), pointer.ptr, size, *storage, shape, dtype
-            )
-        ]
+        place = cuda_id(pointer.device_id)
+        return [ArrayRef(self.name, place, pointer.ptr, size, *storage, shape, dtype)]
 
     def caches(self) -> list[tuple[str, str, object]]:
         plans = sys.modules["cupy"].fft.config.get_plan_cache()
@@ -80,10 +75,8 @@ class CuPy(Adapter):
         pools = self._pools()
         used = sum(pool.used_bytes() for pool in pools)
         if total := sum(pool.total_bytes() for pool in pools):
-            limit = pools[-1].get_limit() or None
-            yield Allocator(
-                cuda_id(ordinal), self.name, used, total, total - used, limit_bytes=limit
-            )
+            device, limit = cuda_id(ordinal), pools[-1].get_limit() or None
+            yield Allocator(device, self.name, used, total, total - used, limit_bytes=limit)
 
     def actions(self, ordinal: int) -> dict[str, Callable[[], object]]:
         return {

@@ -1,4 +1,4 @@
-"""dpctl: SYCL's queues and USM memory. Whoever has one of those has started the runtime."""
+"""dpctl: SYCL queues and USM memory. If such an object exists, the runtime has started."""
 
 import sys
 from typing import Any, ClassVar
@@ -38,7 +38,7 @@ class Dpctl(Adapter):
         in_order, device = (native(queue, name, stream) for name in ("is_in_order", "sycl_device"))
         return StreamRef(
             queue.addressof_ref(stream),
-            unsafe_reason="SYCL can tell a queue's state only by waiting for it",
+            unsafe_reason="SYCL cannot report a queue's state without waiting for it",
             place=_place(device),
             flags="in order" if in_order else "out of order",
         )

@@ -1,7 +1,7 @@
-"""The one guard round the adapters, which lean on private names that any release may drop.
+"""Guards the adapters, which rely on private names that any framework release may remove.
 
-When an adapter's method fails, its caller gets what a framework without that feature would give,
-and the reason is noted. So that framework's facts are unknown, and the rest works.
+When an adapter's method fails, the caller gets the base class's default, and the reason is
+recorded. That framework's values are then unknown, and everything else still works.
 """
 
 from collections.abc import Callable
@@ -11,41 +11,29 @@ from typing import TYPE_CHECKING, Any, cast
 
 from devexplorer import log
 from devexplorer.frameworks.base import Adapter, StreamRef
+from devexplorer.model import unavailable as subjects
 from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing, StepFailed
-from devexplorer.model.unavailable import (
-    ACTIONS,
-    ALLOCATOR,
-    ARRAYS,
-    BUILD,
-    DEVICES,
-    FAILED_STEP,
-    GRAPHS,
-    HISTORY,
-    INITIALIZATION,
-    PROFILER,
-    STREAMS,
-    UnavailableLog,
-)
+from devexplorer.model.unavailable import UnavailableLog
 
 if TYPE_CHECKING:
     from devexplorer.model.setup import Framework
 
-# Each method that reads the framework, by what is unknown if it fails. `actions` only looks them
-# up. The changes themselves are not guarded: their failure is an error for the user who asked.
+# The methods that read a framework, grouped by what is unknown if they fail. `actions` only looks
+# actions up. Running one is not guarded: its failure is an error for the user who requested it.
 _READS = {
-    ACTIONS: "actions",
-    ALLOCATOR: "own_ordinals changeable_ordinals read_allocator owns_cuda_pools",
-    ARRAYS: "array_types untracked_types describe_array describe_foreign array_steps"
+    subjects.ACTIONS: "actions",
+    subjects.ALLOCATOR: "own_ordinals changeable_ordinals read_allocator owns_cuda_pools",
+    subjects.ARRAYS: "array_types untracked_types describe_array describe_foreign array_steps"
     " place_at caches is_building_a_model is_bare_weights",
-    BUILD: "refine_build",
-    DEVICES: "device_name has_own_devices uses_own_devices read_devices",
-    FAILED_STEP: "progress",
-    GRAPHS: "is_graph_node graph_steps may_run_backward",
-    HISTORY: "start_history",
-    INITIALIZATION: "initialization",
-    PROFILER: "profiler profiler_start",
-    STREAMS: "stream_types describe_stream builtin_streams",
+    subjects.BUILD: "refine_build",
+    subjects.DEVICES: "device_name has_own_devices uses_own_devices read_devices",
+    subjects.FAILED_STEP: "progress",
+    subjects.GRAPHS: "is_graph_node graph_steps may_run_backward",
+    subjects.HISTORY: "start_history",
+    subjects.INITIALIZATION: "initialization",
+    subjects.PROFILER: "profiler profiler_start",
+    subjects.STREAMS: "stream_types describe_stream builtin_streams",
 }
 SUBJECTS = {method: subject for subject, methods in _READS.items() for method in methods.split()}
 
@@ -65,7 +53,7 @@ def guarded_build(
         return kind.read_build(package, site_folders)
     except Exception as error:  # noqa: BLE001 (a new release's files)
         reason = log.caught(error, f"{kind.name}'s read_build")
-        unavailable.add(f"{kind.name} {BUILD}", reason, topic=BUILD)
+        unavailable.add(f"{kind.name} {subjects.BUILD}", reason, topic=subjects.BUILD)
         return Framework(kind.name)
 
 
@@ -99,7 +87,7 @@ def _guard(adapter: Adapter, name: str, unavailable: UnavailableLog) -> Callable
         if name == "describe_stream":  # it keeps its row, which has the reason
             return StreamRef(None, unsafe_reason=f"its handle could not be read ({failure.reason})")
         subject = SUBJECTS[name]
-        if subject == DEVICES:  # as when the framework's helper fails
+        if subject == subjects.DEVICES:  # as when the framework's helper fails
             unavailable.take(failure, adapter.name)
         else:
             place = adapter.place(arguments[0]) if name == "read_allocator" else None

@@ -1,4 +1,4 @@
-"""JAX: its arrays, its pool and its profiler. It keeps its streams to itself."""
+"""JAX: its arrays, its pool and its profiler. It does not expose its streams."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _MEASURES = {"allocated": "bytes_in_use", "reserved": "pool_bytes"}
 class Jax(Adapter):
     name = "jax"
     gpu_packages = ("jax",)
-    # Only a library's types tell. A plain dict of weights is "other".
+    # Roles are known only from a library's types. A plain dict of weights is "other".
     roles: ClassVar = {
         r"flax\.training\.train_state\.TrainState": {
             "params": "parameter",
@@ -50,7 +50,7 @@ class Jax(Adapter):
         return path.rstrip("']").endswith("params")
 
     def _backends(self) -> dict[str, Any]:
-        """The back ends that are up already: `jax.devices()` would start them."""
+        """The backends that are up already: `jax.devices()` would start them."""
         backends: dict[str, Any] = sys.modules["jax._src.xla_bridge"]._backends
         return backends
 
@@ -86,20 +86,12 @@ class Jax(Adapter):
         if not stats.get("pool_bytes"):  # its other allocators keep no pool
             return
         key, used, pool = cuda_id(ordinal), stats["bytes_in_use"], stats["pool_bytes"]
-        # JAX never gives its pool back.
-        yield Allocator(
-            key,
-            self.name,
-            used,
-            pool,
-            0,
-            limit_bytes=stats.get("bytes_limit"),
-            peak_bytes=stats.get("peak_bytes_in_use"),
-        )
+        limit, peak = stats.get("bytes_limit"), stats.get("peak_bytes_in_use")
+        # JAX never releases its pool, so none of it is a cache that can be emptied.
+        yield Allocator(key, self.name, used, pool, 0, limit_bytes=limit, peak_bytes=peak)
         for measure, name in _MEASURES.items() if detailed else ():
-            yield AllocatorStat(
-                key, self.name, measure, "all", stats[name], stats.get(f"peak_{name}")
-            )
+            peak = stats.get(f"peak_{name}")
+            yield AllocatorStat(key, self.name, measure, "all", stats[name], peak)
 
     def profiler(self) -> str | None:
         state = sys.modules["jax._src.profiler"]._profile_state

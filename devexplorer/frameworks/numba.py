@@ -10,6 +10,8 @@ from devexplorer.frameworks.inert import instance_dict, is_a
 from devexplorer.model.identity import cuda_id
 from devexplorer.model.memory import Allocator
 
+_NO_CONTEXT = "the context that created this stream no longer exists, or is not Numba's"
+
 
 class Numba(Adapter):
     name = "numba"
@@ -34,22 +36,14 @@ class Numba(Adapter):
         if state["external"]:
             return StreamRef(int(handle or 0), unsafe_reason=BORROWED)
         ordinal = self._ordinal_of_owner(stream)
-        unsafe_reason = (
-            "the context that made it is gone, or is not Numba's" if ordinal is None else None
-        )
-        return StreamRef(int(handle or 0), ordinal, unsafe_reason)
+        return StreamRef(int(handle or 0), ordinal, _NO_CONTEXT if ordinal is None else None)
 
     def _ordinal_of_owner(self, stream: Any) -> int | None:
-        """The device whose context made a stream, whose finalizer holds that context's frees."""
+        """The device whose context created a stream. Its finalizer refers to that context."""
         finalizers = (reference.__callback__ for reference in weakref.getweakrefs(stream))
         pending = (f.peek() for f in finalizers if isinstance(f, weakref.finalize))
-        cells = [
-            cell
-            for entry in pending
-            if entry
-            for cell in getattr(entry[1], "__closure__", None) or ()
-        ]
-        held = {id(cell.cell_contents) for cell in cells}
+        closures = (getattr(entry[1], "__closure__", None) or () for entry in pending if entry)
+        held = {id(cell.cell_contents) for closure in closures for cell in closure}
         contexts = self._contexts().items()
         return next((n for n, context in contexts if id(context.deallocations) in held), None)
 

@@ -1,10 +1,10 @@
-"""NumPy, whose arrays are the host's."""
+"""NumPy, whose arrays are in host memory."""
 
 import gc
 from typing import Any
 
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
-from devexplorer.frameworks.inert import is_a
+from devexplorer.frameworks.inert import is_a, native
 from devexplorer.model.identity import HOST
 
 
@@ -16,8 +16,7 @@ class NumPy(Adapter):
         return (self.module.ndarray,)
 
     def _get(self, array: Any, name: str) -> Any:
-        """An attribute as ndarray defines it, whatever a subclass put over it."""
-        return getattr(self.module.ndarray, name).__get__(array)
+        return native(self.module.ndarray, name, array)
 
     def _address(self, array: Any) -> int:
         return int(self._get(array, "__array_interface__")["data"][0])

@@ -27,17 +27,17 @@ class TensorFlow(Adapter):
         )
 
     def read_allocator(self, ordinal: int, *, detailed: bool) -> Iterator[object]:
-        """It does not tell the size of its pool, so the unused part of that is unattributed."""
+        """TensorFlow does not report its pool's size, so the unused part is unattributed."""
         context = sys.modules["tensorflow.python.eager.context"].context_safe()
         if context is None or not context._initialized:  # asking would initialize it
             return
-        # It numbers its own devices, and may have split one card into several.
-        cards = [
-            card.name
-            for card in context.get_visible_devices("GPU")
-            for _ in context.get_logical_device_configuration(card) or [card]
+        # It numbers its own devices, and may have split one GPU into several.
+        gpus = [
+            gpu.name
+            for gpu in context.get_visible_devices("GPU")
+            for _ in context.get_logical_device_configuration(gpu) or [gpu]
         ]
-        its = (n for n, card in enumerate(cards) if card.endswith(f":GPU:{ordinal}"))
+        its = (n for n, gpu in enumerate(gpus) if gpu.endswith(f":GPU:{ordinal}"))
         counters = [context.get_memory_info(f"GPU:{number}") for number in its]
         used, peak = (sum(each[name] for each in counters) for name in ("current", "peak"))
         if peak:

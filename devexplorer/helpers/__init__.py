@@ -1,1 +1,1 @@
-"""The programs that run in helper processes, one a file. Each has a `start` function."""
+"""The programs that run in helper processes, one per file. Each has a `start` function."""

@@ -1,4 +1,4 @@
-"""The helper of one `dx.measure()`. It is asked route by route, so a hang costs only that one."""
+"""The helper for one `dx.measure()`. Each route is a request, so a hang costs only that route."""
 
 from functools import cache, partial
 from mmap import mmap
@@ -14,7 +14,7 @@ from devexplorer.resolver.limits import driver_guard
 
 def start(status: mmap) -> Server:
     guard = driver_guard(status)
-    copier = cache(partial(Copier, Cuda(guard)))  # its buffers serve every route
+    copier = cache(partial(Copier, Cuda(guard)))  # every route reuses its buffers
 
     def measure(request: requests.MeasureCopy) -> Machine:
         plan = Transfer(request.route, "skipped")

@@ -1,4 +1,4 @@
-"""The one-shot helper that calls `cuInit`, which would freeze the kernel's devices."""
+"""The one-shot helper that calls `cuInit`, which must not be called in the user's process."""
 
 from mmap import mmap
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _QUICK_FIELDS = named(("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent"))
 _BUFFERED_ROUNDS = 600
-_GRACE_INTERVALS = 1.25  # a kernel that asks on time needs no extra samples
+_GRACE_INTERVALS = 1.25  # a client that asks on time needs no extra samples
 
 
 class NvmlServer(Server):
@@ -48,8 +48,8 @@ class NvmlServer(Server):
 
     def _quick_summary(self, _request: requests.ReadQuickSummary) -> dict[str, dict[str, Any]]:
         return {
-            card.id: {name: known(value) for name, value in card.read(_QUICK_FIELDS).items()}
-            for card in known(find_cards(self._nvml)) or ()
+            gpu.id: {name: known(value) for name, value in gpu.read(_QUICK_FIELDS).items()}
+            for gpu in known(find_cards(self._nvml)) or ()
         }
 
     def _tick(self, request: requests.Tick) -> "Machine":

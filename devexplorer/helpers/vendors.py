@@ -1,4 +1,4 @@
-"""The one-shot helper that starts SYCL, or torch's XPU or ROCm back end: each breaks `fork`."""
+"""The one-shot helper that starts SYCL, or torch's XPU or ROCm backend: each breaks `fork`."""
 
 from dataclasses import replace
 from importlib import import_module

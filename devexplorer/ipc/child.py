@@ -22,14 +22,14 @@ from devexplorer.ipc.system import native
 
 _POLL_SECONDS, _END_SECONDS = 0.05, 0.1
 _SILENCE_SECONDS = 20.0
-# A kernel that restored SIGPIPE's default action would otherwise die with its helper.
+# Otherwise a process that restored SIGPIPE's default action would die with its helper.
 _SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Program(NamedTuple):
     """What a helper runs: a module of `devexplorer.helpers`.
 
-    One that `only_needs` a few packages starts without `site`, which spares it every .pth file.
+    If it `only_needs` a few packages, it starts without `site`, which skips every .pth file.
     """
 
     name: str
@@ -102,7 +102,7 @@ class Child:
         self._process.kill()
 
     def end(self) -> FailedCall | None:
-        """End the process, and name the call that it died in, if any."""
+        """End the process, and return the call that it died in, if any."""
         if not self._stuck:
             with contextlib.suppress(OSError):
                 self._channel.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,4 @@
-"""Runs in the user's process: asks a helper, and restarts it past the calls that kill it."""
+"""Runs in the user's process: sends requests to a helper, and restarts it after a fatal call."""
 
 import threading
 import time
@@ -23,9 +23,10 @@ _SKIP_SECONDS = 300.0
 
 
 class Helper:
-    """A helper program, started when it is first asked. A one-shot one ends after each answer.
+    """A helper program that starts at its first request. A one-shot helper ends after each answer.
 
-    Without `restarts`, a call that kills the helper is the answer, and is not worked around.
+    With `restarts`, a call that kills the helper is skipped in a new one. Without, that failure is
+    the answer.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class Helper:
                 fields=vars(request),
                 failed_calls=self.skipped,
                 hurried=[call.target for call in failures if call.hung and request.is_urgent()],
-                put_off_after=_last_straws(failures, request.most_failures_of_a_call()),
+                put_off_after=_repeated_failures(failures, request.most_failures_of_a_call()),
             )
             if (reply := self._child.exchange(envelope)) is not None:
                 self.has_put_off_calls = bool(envelope["put_off_after"])
@@ -134,7 +135,7 @@ class Helper:
             unexplained += failed_call is None
             if unexplained > _MAX_UNEXPLAINED_DEATHS:
                 break
-        return self._failure(f"keeps ending without an answer; set {log.VARIABLE} to see why")
+        return self._failure(f"keeps exiting without an answer. Set {log.VARIABLE} to see why")
 
     def _decode(self, reply: Reply) -> Any:
         if "error" in reply:
@@ -146,7 +147,7 @@ class Helper:
         return codec.decode(records.Machine, reply["machine"])
 
     def _end_child(self) -> FailedCall | None:
-        """End the process, and give the call that had ended or hung it, if any."""
+        """End the process, and return the call that had ended or hung it, if any."""
         child, self._child = self._child, None
         if child is None:
             return None
@@ -168,8 +169,8 @@ class Helper:
         self._child = None
 
 
-def _last_straws(failures: list[FailedCall], most: int) -> list[FailedCall]:
-    """Of one request's failures, the last of each call that has failed too often."""
+def _repeated_failures(failures: list[FailedCall], most: int) -> list[FailedCall]:
+    """The last failure of each function that has failed `most` times during one request."""
     counts = Counter(call.function for call in failures)
     last = {call.function: call for call in failures}
     return [last[name] for name, count in counts.items() if count >= most]

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-# The loader reads these once, at start-up: setting them in a cell changes nothing for the kernel.
+# The loader reads these only at start-up, so setting them in a cell has no effect on this process.
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 Variables = dict[str, str | None]

@@ -1,8 +1,9 @@
-"""Runs in a helper: lets it get past a call that hangs or crashes, by not repeating that call.
+"""Runs in a helper: gets past a call that hangs or crashes, by not repeating that call.
 
-Before each call the helper writes its name and time limit to memory that the client watches. Where
-the system has an alarm, that ends a hung helper too, even while the client is held up. The client
-turns a dead helper's last status into a `FailedCall`, and hands all of those to the next helper.
+Before each call, the helper writes the call's name and time limit to memory that the client
+watches. Where the system has an alarm, the alarm ends a hung helper even while the client is
+blocked. The client turns a dead helper's last status into a `FailedCall`, and passes all of those
+to the next helper.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,8 +17,8 @@ from devexplorer.model.missing import Missing
 T = TypeVar("T")
 
 CALL_LIMIT_SECONDS = 1.5
-# After one hang on the same target or of the same call, and after two. At the full limit, those and
-# the restarts would outlast a snapshot's wait, and the healthy cards would go unread.
+# The limits after one and after two hangs on the same target or in the same call. With the full
+# limit, a snapshot's wait would end before the healthy GPUs were read.
 _SUSPECT_LIMITS_SECONDS = (0.5, 0.25)
 _BLANK = b" " * STATUS_BYTES
 
@@ -47,7 +48,7 @@ class Guard:
         put_off_after: Iterable[FailedCall],
         hurried: Collection[str],
     ) -> None:
-        """Skip each of these calls; and after two failures on a target, that whole target.
+        """Skip each of these calls, and skip a whole target after two failures on it.
 
         Otherwise a dead device would cost one time limit for each of its fields.
         """
@@ -56,12 +57,12 @@ class Guard:
         for call in failed_calls:
             self._skipped[call.key] = call.as_missing()
             if call.target and call.target in failed_targets:
-                self._skipped[call.target, None] = call.as_missing("not asked, since ")
+                self._skipped[call.target, None] = call.as_missing("skipped, because ")
             failed_targets.add(call.target)
             if call.hung and call.target:
                 self._hung.append(call)
         self._put_off_after = {
-            call.key: call.as_missing("not asked yet, since on other devices ")
+            call.key: call.as_missing("not read yet, because on other GPUs ")
             for call in put_off_after
             if call.function not in self._gateways
         }

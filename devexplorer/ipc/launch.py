@@ -1,4 +1,4 @@
-"""Runs in a helper: its first lines. It is run by path, so the working folder plays no part."""
+"""Runs in a helper: its entry point. It is run by path, so the working folder has no effect."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,7 @@ def main() -> None:
     sys.path[:0] = import_path
     if not all(map(importlib.util.find_spec, only_needs)):
         importlib.import_module("site").main()  # a .pth file may be what finds them
-    # The kernel's own copy of the package, even if the kernel found it in its working folder.
+    # Load the client's copy of the package, even if the client found it in its working folder.
     init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
     spec = importlib.util.spec_from_file_location("devexplorer", init)
     assert spec is not None

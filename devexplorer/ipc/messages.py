@@ -26,14 +26,14 @@ class Request(Generic[A]):
         vars(self).update(fields)
 
     def most_failures_of_a_call(self) -> int:
-        """After so many, a call is put off on the remaining targets until the next request.
+        """After this many failures, a call is put off on the other targets until the next request.
 
-        Otherwise one that hangs everywhere would cost a restart for each, before any answer.
+        Otherwise a call that hangs everywhere would cost one restart per target before any answer.
         """
         return 3
 
     def is_urgent(self) -> bool:
-        """Whether the other targets' answers cannot wait for one that has just hung to wake."""
+        """Whether a target that just hung gets no time to wake, so as not to delay the others."""
         return False
 
     def may_retry(self) -> bool:
@@ -42,7 +42,7 @@ class Request(Generic[A]):
 
     @classmethod
     def handled_by(cls, function: Callable[[Self], A]) -> "Handler":
-        """This request with the helper's function for it, so that mypy holds the two together."""
+        """Pair this request with its handler, so that mypy checks that their types agree."""
         return Handler(cls, function)
 
 

@@ -53,7 +53,7 @@ def start_python(
         stderr=output,
         env=env,
         pass_fds=(channel.fileno(), memory_key),
-        start_new_session=True,  # an interrupt goes to the kernel's whole process group
+        start_new_session=True,  # an interrupt goes to the parent's whole process group
     )
 
 
@@ -70,7 +70,7 @@ def name_of_crash(status: int | None) -> str | None:
 
 
 def become_helper(parent: int, channel: int) -> socket.socket:
-    """Set this process up as a helper, and give its end of the channel."""
+    """Set this process up as a helper, and return its end of the channel."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core file in the user's folder
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
@@ -86,7 +86,7 @@ def _end_with(parent: int) -> None:
 
 
 def set_alarm(seconds: float) -> None:
-    """End this helper after so long, whatever it does then. Zero cancels that."""
+    """End this helper after `seconds`, whatever it is doing then. Zero cancels the alarm."""
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 

@@ -42,7 +42,7 @@ class Server:
         return {"machine": encode(answer)}
 
     def between_requests(self) -> float | None:
-        """Do any work that is due. Gives the seconds until more is, or None if there is none."""
+        """Do any work that is due. Returns the seconds until more is due, or None if none is."""
         return None
 
 

@@ -16,7 +16,7 @@ _STEP_SECONDS = 0.1
 
 
 def as_they_end(asked: Iterable[Future[A]], seconds: float) -> Iterator[Future[A]]:
-    """Those that are done within `seconds`, each as soon as it is."""
+    """Yield the futures that finish within `seconds`, each as soon as it does."""
     deadline, pending = time.monotonic() + seconds, set(asked)
     while pending:
         left = max(deadline - time.monotonic(), 0)
@@ -27,7 +27,7 @@ def as_they_end(asked: Iterable[Future[A]], seconds: float) -> Iterator[Future[A
 
 
 def wait(asked: Iterable[Future[A]], seconds: float) -> list[Future[A]]:
-    """Those that are done, once all are or `seconds` have passed."""
+    """The finished futures, once all have finished or `seconds` have passed."""
     return list(as_they_end(asked, seconds))
 
 

@@ -8,7 +8,7 @@ _LONGEST_CHAIN = 10
 
 
 class DevExplorerError(Exception):
-    """Base of every error meant for users. The message names the cause and the next step.
+    """The base class of devexplorer's errors. The message says what went wrong and what to do.
 
     >>> try:
     ...     dx.demo("dgx")
@@ -24,7 +24,7 @@ class DevExplorerError(Exception):
 
 def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplorerError:
     """The error for a name that is not among `choices`, with the nearest one suggested."""
-    import difflib  # only now, since every helper imports this module
+    import difflib  # imported late, since every helper imports this module
 
     choices = list(choices)
     close = difflib.get_close_matches(str(given), choices, n=1)
@@ -36,7 +36,7 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplo
 
 def describe_error(error: BaseException) -> str:
     """An exception as one line, for a reason that is shown instead of raised."""
-    from devexplorer.model.secrets import without_secrets  # only now, as with difflib above
+    from devexplorer.model.secrets import without_secrets  # imported late, like difflib above
 
     try:
         lines = str(error).strip().splitlines()
@@ -47,7 +47,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def error_chain(error: BaseException | None) -> list[BaseException]:
-    """An error, a group's members, and their causes: libraries wrap the one that tells."""
+    """An error with its causes and a group's members, since libraries often wrap the real error."""
     chain: list[BaseException] = []
     pending = [error]
     while pending and len(chain) < _LONGEST_CHAIN:

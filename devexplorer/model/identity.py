@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-# A place is where the kernel says that memory is: "cpu", or a prefix and a number, as in "cuda:0".
+# A place is where a framework says that memory is: "cpu", or a prefix and a number, as in "cuda:0".
 # torch calls a ROCm device "cuda:N" too, but here the two must differ.
 HOST = "cpu"
 CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX = "cuda", "hip", "xpu", "sycl"
@@ -39,9 +39,8 @@ def sycl_id(filter_string: str) -> str:
 
 
 def is_device_place(place: str) -> bool:
-    return place.startswith(
-        tuple(f"{word}:" for word in (CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX))
-    )
+    prefix, colon, _ = place.partition(":")
+    return bool(colon) and prefix in (CUDA_PREFIX, HIP_PREFIX, XPU_PREFIX, SYCL_PREFIX)
 
 
 def cuda_version(number: int) -> str:

@@ -1,4 +1,4 @@
-"""Keeps an interrupt out of steps that would leave the kernel changed if they were half done.
+"""Delays interrupts during steps that would change the user's process if they were half done.
 
 Half-imported pandas or matplotlib stays broken, and a context that was entered stays current.
 """
@@ -14,7 +14,7 @@ from types import FrameType
 from devexplorer.model.systems import IS_WINDOWS
 
 _sigaction = (lambda *_: 0) if IS_WINDOWS else ctypes.CDLL(None).sigaction
-_Action = ctypes.c_uint64 * 32  # room for any system's `struct sigaction`
+_Action = ctypes.c_uint64 * 32  # large enough for any system's `struct sigaction`
 
 
 @contextmanager

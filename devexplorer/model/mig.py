@@ -2,8 +2,8 @@
 
 from devexplorer.model.records import Device, Host, Machine
 
-ONE_SLICE = "before driver 570, CUDA lists only one MIG slice, and no whole GPU beside it"
-ONE_FOR_EACH_INSTANCE = "CUDA lists only one MIG slice of each GPU instance"
+ONE_SLICE = "with drivers older than 570, CUDA lists only one MIG slice and no other GPU"
+ONE_FOR_EACH_INSTANCE = "CUDA lists only one MIG slice per GPU instance"
 
 
 def lists_one_slice(host: Host) -> bool:

@@ -18,14 +18,14 @@ class Cause(StrEnum):
     HUNG = auto()  # the call hung a helper, now or recently
     CRASHED = auto()  # the call crashed a helper, now or recently
     STARTING = auto()  # the helper has not answered yet
-    TOO_EARLY = auto()  # a counter has not had its second reading
+    TOO_EARLY = auto()  # a counter needs a second sample
     NOT_SEARCHED = auto()
     NONE_LISTED = auto()  # the library works, and has no device
     OTHER = auto()
 
     @classmethod
     def _missing_(cls, value: object) -> "Cause":
-        return cls.OTHER  # a later release's, in a file
+        return cls.OTHER  # a cause from a later release, in a saved file
 
     @property
     def ended_helper(self) -> bool:
@@ -33,7 +33,7 @@ class Cause(StrEnum):
 
 
 class Missing:
-    """What a call gives instead of its answer. `code` is the library's own, if it gave one."""
+    """The result of a call that failed. `code` is the library's own error code, if any."""
 
     # No dataclass: a helper's first answer would wait 10 ms for that module's imports.
     def __init__(self, cause: Cause, reason: str, code: int | None = None) -> None:

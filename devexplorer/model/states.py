@@ -1,4 +1,4 @@
-"""The names of `InitState`s. Each framework's own back ends add theirs, such as "torch.cuda"."""
+"""The names of `InitState`s. Each framework's own backends add theirs, such as "torch.cuda"."""
 
 LIBRARY_MAPPED = "library mapped"
 DRIVER_INITIALIZED = "driver initialised"  # saved files and users' code have this spelling

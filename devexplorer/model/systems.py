@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 WINDOWS = "Windows"  # as `Host.platform`; WSL is Linux
-# Of this process. What judges records asks `Machine.is_windows`, since they may be from elsewhere.
+# About this process. Analysis uses `Machine.is_windows`, since records may come from elsewhere.
 IS_WINDOWS = sys.platform == "win32"
 # Added to the waits for a new helper, whose every file Windows' virus scanner may read first.
 SLOW_START_SECONDS = 8.0 if IS_WINDOWS else 0.0

@@ -44,9 +44,9 @@ class Unavailable:
 
     @property
     def may_pass(self) -> bool:
-        """Whether this is a fault of a card, a call or the driver that another try may escape."""
+        """Whether this is a fault of a GPU, a call or the driver that a retry might not hit."""
         if self.cause.ended_helper or self.cause is Cause.GPU_LOST:
-            return self.topic != PROCESSES  # that is a read of a command
+            return self.topic != PROCESSES  # reading a command line is not a driver fault
         is_unloaded = self.subject == NVML and self.cause is Cause.NO_LIBRARY and bool(self.code)
         is_whole = self.subject in (WHOLE_DEVICE, NVML, CUDA)
         return is_unloaded or (is_whole and self.cause is Cause.OTHER)
@@ -91,7 +91,7 @@ class UnavailableLog:
         }
 
     def take_link(self, answer: Any, kind: str, device: str, peer: str) -> Any:
-        """`take` for one fact about the path from `device` to `peer`."""
+        """`take` for one value about the path from `device` to `peer`."""
         return self.take(answer, link_field(kind, peer), device, topic=kind, peer=peer)
 
     def records(self) -> tuple[Unavailable, ...]:

@@ -35,7 +35,7 @@ def vendor_named(text: str, otherwise: str | None = None) -> str:
 
 
 def device_label(vendor: str, number: int, present: Collection[str]) -> str:
-    """As the vendor's tool numbers it. AMD's gives way where NVIDIA's is `present` too."""
+    """The label as the vendor's tool numbers it. AMD's is "AMD0" if NVIDIA is `present` too."""
     clashes = vendor == AMD and NVIDIA in present
     return f"{AMD if clashes else VENDORS[vendor].prefix}{number}"
 

@@ -1,7 +1,6 @@
 """The group and unit of Intel's and AMD's properties, under the names that torch gives them."""
 
-import re
-
+from devexplorer.model.cuda_attributes import first_rule
 from devexplorer.model.records import Property, Value
 
 # The first pattern that is found in the name wins.
@@ -19,12 +18,7 @@ _UNITS = {
 
 
 def xpu_property(device: str, name: str, value: Value | list[int], source: str) -> Property:
-    group, unit = (
-        next((word for pattern, word in table.items() if re.search(pattern, name)), None)
-        for table in (_GROUPS, _UNITS)
-    )
+    group, unit = first_rule(_GROUPS, name) or "Identity", first_rule(_UNITS, name)
     value = ", ".join(map(str, value)) if isinstance(value, list) else value
-    meaning = (
-        f"{value:#x}" if name in ("device_id", "architecture") and isinstance(value, int) else None
-    )
-    return Property(device, group or "Identity", name, source, value, unit, meaning)
+    is_code = name in ("device_id", "architecture") and isinstance(value, int)
+    return Property(device, group, name, source, value, unit, f"{value:#x}" if is_code else None)

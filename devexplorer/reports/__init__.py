@@ -1,4 +1,4 @@
-"""Other tools' text as records: one format a file, recognised by content."""
+"""Parses other tools' output into records. Each format has a file, and is detected by content."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,12 +27,12 @@ def read_reports(texts: Sequence[tuple[str, str]]) -> Machine:
         except DevExplorerError as problem:
             if not found:
                 raise
-            notes.append(f"{problem} The error beside it was read")
+            notes.append(f"{problem} The error message in the same text was read")
     machine = Machine(Source("report"), hosts=(Host(""),))
     try:
         machine = merge(reports) if reports else machine
     except DevExplorerError as problem:
-        notes.append(f"{problem} Only the error was read")
+        notes.append(f"{problem} Only the error message was read")
     is_windows = any(shows_windows(content) for _, content in texts)
     return _with_errors(machine, [error for found in errors for error in found], notes, is_windows)
 

@@ -1,4 +1,4 @@
-"""Tells the header and the rows of nvidia-smi's CSV from whatever was pasted around them."""
+"""Separates the header and rows of nvidia-smi's CSV from whatever was pasted around them."""
 
 import csv
 import re
@@ -73,7 +73,7 @@ def find_start(text: str, lines: Lines) -> int | None:
 
 
 class Rows:
-    """Those under one header. What is left out or in doubt goes into `notes`."""
+    """The rows under one header. Skipped or doubtful rows are reported in `notes`."""
 
     def __init__(self, lines: Lines, names: list[str], delimiter: str, notes: list[str]) -> None:
         self._lines, self._names, self._delimiter, self._notes = lines, names, delimiter, notes
@@ -82,10 +82,10 @@ class Rows:
         self.round_length: int | None = None  # where a loop repeats its header
 
     def __iter__(self) -> Iterator[Row]:
-        """Lines that are no rows are passed by: a driver's errors, a prompt, the poster's words."""
+        """Skips lines that are not rows, such as driver errors, prompts and comments."""
         lines, width, count = self._lines, len(self._names), 0
         previous: Row = []
-        stray = last_line = 0
+        skipped = last_line = 0
         while lines.text:
             row = _split(_unwrapped(lines.raw) if '"' in lines.raw else lines.raw, self._delimiter)
             while len(row) > width and not row[-1].strip(" ;"):
@@ -97,28 +97,23 @@ class Rows:
                     return
                 self.round_length = self.round_length or count or None
             elif self._is_row(row, previous, adjoins=lines.number == last_line + 1):
-                if stray:
-                    self._notes.append(
-                        f"{lines.place(stray)}: this line is no row, and is left out"
-                    )
+                if skipped:
+                    self._notes.append(lines.note("skipped a line that is not a CSV row", skipped))
                 if self._is_whole(row, previous):
                     yield row
                     previous, count = row, count + 1
-                stray, last_line = 0, lines.number
+                skipped, last_line = 0, lines.number
             elif lines.in_another_format() or find_start(lines.text, lines) is not None:
                 return
             elif lines.text.strip(',;" '):
-                stray = stray or lines.number
+                skipped = skipped or lines.number
             lines.advance()
 
     def _is_row(self, row: Row, previous: Row, *, adjoins: bool) -> bool:
-        """Perhaps a damaged one."""
+        """Whether a line is a row, even a damaged one."""
         first, width = row[0].strip(), len(self._names)
-        if (
-            self._names[0] in ("timestamp", "index")
-            and len(row) == width > 1
-            and first[:1].isdigit()
-        ):
+        starts_with_number = self._names[0] in ("timestamp", "index") and first[:1].isdigit()
+        if starts_with_number and len(row) == width > 1:
             return True
         if not self._lines.text.strip(',;" ') or self._lines.in_another_format():
             return False
@@ -144,16 +139,12 @@ class Rows:
         is_cut = len(row) != width or _lacks_its_end(row, previous, self._last_has_unit)
         is_doubtful = not is_cut and _is_shorter(row, previous)
         if lines.is_open and is_log and (is_cut or is_doubtful):
-            self._notes.append(f"{lines.place()}: the log ends within this row, which is left out")
+            self._notes.append(lines.note("skipped the last row, which is incomplete"))
             return False
         if is_cut:
-            raise lines.cut_short(
-                f"the header has {width} columns, which this row does not fill exactly"
-            )
+            raise lines.cut_short(f"this row does not have {width} complete columns")
         if is_doubtful:
-            self._notes.append(
-                f"{lines.place()}: no line end follows, so its last value may be cut short"
-            )
+            self._notes.append(lines.note("the last value may be cut off, as no newline follows"))
         return True
 
 

@@ -2,9 +2,8 @@
 
 import re
 
+from devexplorer.model.cuda_attributes import attribute_property
 from devexplorer.model.identity import pci_address_of
-from devexplorer.model.records import Property
-from devexplorer.model.unavailable import CUDA
 from devexplorer.reports.lines import Format, Lines, begins_with
 from devexplorer.reports.report import Entry, Report
 
@@ -14,61 +13,26 @@ _PEER = re.compile(
     r"Peer access from .{1,100}\(GPU([0-9]{1,4})\) -> .{1,100}\(GPU([0-9]{1,4})\) : (Yes|No)"
 )
 _N = "([0-9]{1,12})"
-# A line, and for its number or its yes or no: the attribute, group, unit and scale.
+# Each CUDA attribute, and the line that has its value.
 _ATTRIBUTES = {
-    rf"\( ?{_N}\) Multiprocessors": ("MULTIPROCESSOR_COUNT", "Execution", None, 1),
-    rf"GPU (?:Max )?Clock rate: {_N} MHz": ("CLOCK_RATE", "Clocks", "kHz", 1000),
-    rf"Memory Clock rate: {_N} M": ("MEMORY_CLOCK_RATE", "Clocks", "kHz", 1000),
-    rf"Memory Bus Width: {_N}-bit": ("GLOBAL_MEMORY_BUS_WIDTH", "Memory", "bits", 1),
-    rf"L2 Cache Size: {_N} bytes": ("L2_CACHE_SIZE", "Memory", "bytes", 1),
-    rf"Total amount of constant memory: {_N} b": ("TOTAL_CONSTANT_MEMORY", "Memory", "bytes", 1),
-    rf"Total amount of shared memory per block: {_N} b": (
-        "MAX_SHARED_MEMORY_PER_BLOCK",
-        "Memory",
-        "bytes",
-        1,
-    ),
-    rf"Total shared memory per multiprocessor: {_N} b": (
-        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
-        "Memory",
-        "bytes",
-        1,
-    ),
-    rf"Total number of registers available per block: {_N}": (
-        "MAX_REGISTERS_PER_BLOCK",
-        "Execution",
-        "registers",
-        1,
-    ),
-    rf"Warp size: {_N}": ("WARP_SIZE", "Execution", "threads", 1),
-    rf"Maximum number of threads per multiprocessor: {_N}": (
-        "MAX_THREADS_PER_MULTIPROCESSOR",
-        "Execution",
-        "threads",
-        1,
-    ),
-    rf"Maximum number of threads per block: {_N}": (
-        "MAX_THREADS_PER_BLOCK",
-        "Execution",
-        "threads",
-        1,
-    ),
-    rf"Concurrent copy and kernel execution: \w+ with {_N} ": (
-        "ASYNC_ENGINE_COUNT",
-        "Streams",
-        None,
-        1,
-    ),
-    r"Run time limit on kernels: (Yes|No)": ("KERNEL_EXEC_TIMEOUT", "Modes", None, 1),
-    r"Integrated GPU sharing Host Memory: (Yes|No)": ("INTEGRATED", "Identity", None, 1),
-    r"Device has ECC support: (Enabled|Disabled)": ("ECC_ENABLED", "ECC", None, 1),
-    r"Device supports Managed Memory: (Yes|No)": (
-        "MANAGED_MEMORY",
-        "Unified and host memory",
-        None,
-        1,
-    ),
-    r"Supports Cooperative Kernel Launch: (Yes|No)": ("COOPERATIVE_LAUNCH", "Execution", None, 1),
+    "MULTIPROCESSOR_COUNT": rf"\( ?{_N}\) Multiprocessors",
+    "CLOCK_RATE": rf"GPU (?:Max )?Clock rate: {_N} MHz",
+    "MEMORY_CLOCK_RATE": rf"Memory Clock rate: {_N} M",
+    "GLOBAL_MEMORY_BUS_WIDTH": rf"Memory Bus Width: {_N}-bit",
+    "L2_CACHE_SIZE": rf"L2 Cache Size: {_N} bytes",
+    "TOTAL_CONSTANT_MEMORY": rf"Total amount of constant memory: {_N} b",
+    "MAX_SHARED_MEMORY_PER_BLOCK": rf"Total amount of shared memory per block: {_N} b",
+    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": rf"Total shared memory per multiprocessor: {_N} b",
+    "MAX_REGISTERS_PER_BLOCK": rf"Total number of registers available per block: {_N}",
+    "WARP_SIZE": rf"Warp size: {_N}",
+    "MAX_THREADS_PER_MULTIPROCESSOR": rf"Maximum number of threads per multiprocessor: {_N}",
+    "MAX_THREADS_PER_BLOCK": rf"Maximum number of threads per block: {_N}",
+    "ASYNC_ENGINE_COUNT": rf"Concurrent copy and kernel execution: \w+ with {_N} ",
+    "KERNEL_EXEC_TIMEOUT": r"Run time limit on kernels: (Yes|No)",
+    "INTEGRATED": r"Integrated GPU sharing Host Memory: (Yes|No)",
+    "ECC_ENABLED": r"Device has ECC support: (Enabled|Disabled)",
+    "MANAGED_MEMORY": r"Device supports Managed Memory: (Yes|No)",
+    "COOPERATIVE_LAUNCH": r"Supports Cooperative Kernel Launch: (Yes|No)",
 }
 
 
@@ -92,10 +56,10 @@ def _read(lines: Lines) -> Report:
             ended = True
         elif entry and not ended:
             if lines.is_open:
-                raise lines.cut_short("it ends within a device")
+                raise lines.cut_short("it ends in the middle of a device")
             _read_line(text, entry, report)
     if len(report.devices) < (1 if detected is None else detected):
-        raise lines.cut_short(f"it describes {len(report.devices)} of {detected} devices")
+        raise lines.cut_short(f"it describes only {len(report.devices)} of {detected} devices")
     return report
 
 
@@ -118,10 +82,11 @@ def _read_line(text: str, entry: Entry, report: Report) -> None:
         domain, bus, slot = (int(part or 0) for part in match.groups())
         if domain or bus or slot:  # an integrated GPU has none
             entry.values["pci_bus_id"] = pci_address_of(domain, bus, slot)
-    for pattern, (name, group, unit, scale) in _ATTRIBUTES.items():
+    for name, pattern in _ATTRIBUTES.items():
         if match := re.match(pattern, text):
+            scale = 1000 if name.endswith("CLOCK_RATE") else 1  # CUDA's own unit is kHz
             value = int(match[1]) * scale if match[1].isdigit() else match[1] in ("Yes", "Enabled")
-            entry.properties.append(Property("", group, name, CUDA, value, unit))
+            entry.properties.append(attribute_property("", name, value))
             if name == "INTEGRATED":
                 entry.values["unified_memory"] = value
 

@@ -57,7 +57,7 @@ def _read(lines: Lines) -> Report | None:
             _read_models(lines, report, value)
         elif (group := _GROUP.fullmatch(key)) and value and not told:
             if lines.is_open:
-                raise lines.cut_short("it ends within the list of GPUs")
+                raise lines.cut_short("it ends in the middle of the list of GPUs")
             _read_group(report, group, value)
         elif key.lower() in _KEYS and value[:1].isdigit() and not lines.is_open:
             versions.setdefault(_KEYS[key.lower()], value.split()[0])
@@ -92,19 +92,17 @@ def _read_models(lines: Lines, report: Report, value: str) -> None:
         read_list(lines, report, value, with_uuids=False)
         if not lines.text:
             report.complete = False
-            report.notes.append(
-                f"{lines.place()}: it ends with the list of GPUs, so some may be missing"
-            )
+            report.notes.append(lines.note("the text ends here, so some GPUs may be missing"))
     elif match := re.fullmatch(
         r"(.{0,100}?) ?\((gfx\w{1,10})[^)]{0,60}\)|((?:AMD|Radeon) .{1,100})", value
     ):
         report.vendor, report.numbering = vendor_named(value, NVIDIA), "runtime"
         report.device(0).values |= {"name": match[1] or match[3], "compute_capability": match[2]}
-        report.notes.append(f"{lines.place()}: on ROCm, the report names only the first GPU")
+        report.notes.append(lines.note("on ROCm, this report lists only the first GPU"))
 
 
 def _read_group(report: Report, group: re.Match[str], value: str) -> None:
-    """SGLang's, from torch and so in CUDA's order."""
+    """A line of SGLang's report, which comes from torch and so uses CUDA's order."""
     report.numbering, report.complete = "runtime", True
     for number in map(int, group[1].split(",")):
         if not group[2]:

@@ -66,8 +66,8 @@ def refuse(name: str, content: str) -> NoReturn:
     smi_csv.refuse_headless(name, content)
     width = max(len(form.name) for form in FORMATS)
     raise DevExplorerError(
-        f"{name} has no known GPU error, and is not a devexplorer snapshot, nor a report that can"
-        " be read. These can be read:\n"
+        f"{name} is not a devexplorer snapshot, a supported report or a known GPU error. These"
+        " formats are supported:\n"
         + "\n".join(f"  {form.name:<{width}}  {form.command}" for form in FORMATS)
-        + f"\n  {'a GPU error':<{width}}  a known one, in a traceback or a log"
+        + f"\n  {'a GPU error':<{width}}  its message, in a traceback or a log"
     )

@@ -19,22 +19,22 @@ _LONGEST_PREFIX = 300
 _MOST_SHAPES = 2**14
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LINE = re.compile(r"(?!\Z)([^\r\n]*+)(\r\n?|\n|\Z)")
-# A colour code, also where its escape character was lost, spelled out or replaced.
+# A color code, even if its escape character was lost, spelled out or replaced.
 COLOUR = re.compile(
     r"\x1b\[[0-9;?]{0,20}[A-Za-z]|(?:\x1b|\^\[)\(B"
     r"|(?:\^\[|\\(?:033|x1b|u001b|e)|ESC|[␛←\ufffd?])?\[(?:[0-9;]{1,12}m|m(?![a-z]))"
 )
-_COLOUR_SIGN = re.compile(r"\[(?:[0-9;]{0,12}+m|\(B)")  # far quicker to search for
+_COLOR_SIGN = re.compile(r"\[(?:[0-9;]{0,12}+m|\(B)")  # far quicker to search for
 _INVISIBLE = re.compile("[\ufeff\u200b\x00]")
 _WIDE_COLON = re.compile("\uff1a ?")  # as Chinese and Japanese keyboards type it
 _JSON_STRING = re.compile(r'\s*+("(?:[^"\\]++|\\.)*+"),?\s*+')
 
 
 class Lines:
-    """A cursor on the lines that are not blank. At the end, `text` is empty.
+    """A cursor over the lines that are not blank. At the end, `text` is empty.
 
-    `text` has single spaces between its words; `raw` keeps its tabs. Whatever stood before a
-    report's first line (a quoting mark, a log's prefix) is taken off its other lines too.
+    `text` has single spaces between words; `raw` keeps its tabs. Any prefix of a report's first
+    line, such as a quote mark or a log's timestamp, is removed from its other lines too.
     """
 
     format: "Format"
@@ -59,7 +59,7 @@ class Lines:
             self._read += 1
             self.number, self.is_open = self._read, not ending
             if len(line) >= _LONGEST_LINE:
-                raise self.error("it is longer than any report's lines")
+                raise self.error("this line is too long to be part of a report")
             self._whole = self._cleaned(line)
             if self._show():
                 return
@@ -69,7 +69,7 @@ class Lines:
     def _cleaned(self, line: str) -> str:
         if self._in_notebook or '\\n"' in line:
             line = self._unquoted(line)
-        if "\x1b" in line or _COLOUR_SIGN.search(line):
+        if "\x1b" in line or _COLOR_SIGN.search(line):
             line = COLOUR.sub("", line)
         if not line.isascii() or "\0" in line:
             line = _WIDE_COLON.sub(": ", _INVISIBLE.sub("", line))
@@ -144,14 +144,16 @@ class Lines:
             if self.number == number:
                 self.advance()
 
-    def place(self, number: int | None = None) -> str:
-        return f"{self.name}, line {min(number or self.number, self._read)}"
+    def note(self, text: str, number: int | None = None) -> str:
+        """`text` after the file's name and a line number, by default that of the current line."""
+        return f"{self.name}, line {min(number or self.number, self._read)}: {text}"
 
     def error(self, cause: str, number: int | None = None) -> DevExplorerError:
-        return DevExplorerError(f"{self.place(number)}: {cause}.")
+        return DevExplorerError(f"{self.note(cause, number)}.")
 
     def cut_short(self, what: str, number: int | None = None) -> DevExplorerError:
-        return self.error(f"it is cut short or damaged: {what}. Paste it again, whole", number)
+        problem = f"the report is cut short or damaged: {what}. Paste the complete output again"
+        return self.error(problem, number)
 
 
 def _prefix_like(prefix: str) -> re.Pattern[str] | None:
@@ -174,9 +176,9 @@ Finder = Callable[[str, Lines], int | None]
 class Format(NamedTuple):
     """One tool's output, and how to read it.
 
-    `find` gives where in a line such a report begins, whatever the line's digits are. So that a
-    long log passes quickly, it is asked only if the line, in lower case, has one of `signs`.
-    `read` gives None if it was no such report after all.
+    `find` returns where such a report begins in a line, and must not depend on the values of
+    digits. To scan long logs quickly, it is called only if the lowercased line contains one of
+    `signs`. `read` returns None if the text turns out not to be such a report.
     """
 
     name: str

@@ -22,19 +22,17 @@ def read_rows(
     The cursor is on a row while it is given. Rows past the first `needed` may be absent.
     """
     if len(labels) > MAX_DEVICES or len(set(labels)) < len(labels):
-        raise lines.error("the header above names a device twice, or too many")
+        raise lines.error("the header above repeats a device, or has too many devices")
     is_cell = re.compile(cell).fullmatch
     for position, label in enumerate(labels):
         first, *rest = words(lines.text) or [""]
         if first != label:
             if position >= (len(labels) if needed is None else needed):
                 return
-            raise lines.cut_short(f"the row of {excerpt(label)} should be here")
+            raise lines.cut_short(f"the row for {excerpt(label)} is missing")
         cells = rest[: len(labels)]
         if len(cells) < len(labels) or not all(map(is_cell, cells)):
-            raise lines.cut_short(
-                f"the row of {excerpt(label)} should have {len(labels)} whole cells"
-            )
+            raise lines.cut_short(f"the row for {excerpt(label)} should have {len(labels)} cells")
         yield position, cells, rest[len(labels) :]
         lines.advance()
 
@@ -55,5 +53,5 @@ def checked_cpus(lines: Lines, cpus: str, earlier: Sequence[str | None]) -> str:
         raise lines.cut_short(f"{excerpt(cpus)} is not a list of CPUs or NUMA nodes")
     sizes = {size(other) for other in earlier if other}
     if lines.is_open and lines.text.endswith(cpus) and sizes and size(cpus) not in sizes:
-        raise lines.cut_short("its list of CPUs stops half way")
+        raise lines.cut_short("the list of CPUs is incomplete")
     return cpus

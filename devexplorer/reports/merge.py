@@ -1,4 +1,4 @@
-"""Several reports of one machine as one `Machine`."""
+"""Merges several reports of one machine into one `Machine`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,13 +24,14 @@ from devexplorer.model.setup import Framework
 from devexplorer.model.unavailable import PROCESSES, REPORT, Unavailable
 from devexplorer.model.vendors import VENDORS, device_label
 from devexplorer.model.work import Transfer
-from devexplorer.reports.placement import Card, Placement, agree, contradiction, place
+from devexplorer.reports.placement import Gpu, Placement, agree, contradiction, place
 from devexplorer.reports.report import MAX_DEVICES, Entry, Key, Report, Values
 
 _ORDER = {"tool": 0, "none": 1, "runtime": 2}
 _CHANGING = frozenset(TELEMETRY_FIELDS) - {"memory_total_bytes"}
 _MEMORY = {"memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes"}
 _CHECKED = ("uuid", "pci_bus_id", "name", "compute_capability", "memory_total_bytes")
+_INHERITED = ("pci_bus_id", "compute_capability")  # by a GPU's slices or tiles
 _EXPECTED = (
     "name",
     "uuid",
@@ -42,10 +43,14 @@ _EXPECTED = (
     "numa_affinity",
     *TELEMETRY_FIELDS,
 )
-_NOT_GIVEN = "the report does not give it"
+_NOT_GIVEN = "the report does not include this value"
+_UNMATCHED = (
+    "its GPUs were skipped, because they cannot be matched to those in the other reports. Load it"
+    " alone, or add the output of plain nvidia-smi"
+)
 _MAX_NOTES = 10
 
-End = Card | str
+End = Gpu | str
 
 
 @dataclass(slots=True)
@@ -56,7 +61,7 @@ class _Details:
     failures: dict[str, Missing] = field(default_factory=dict)
     processes: list[Values] | None = None
     why_partial: str | None = None  # why `processes` may lack some
-    readings: list[tuple[float, Telemetry]] = field(default_factory=list)
+    samples: list[tuple[float, Telemetry]] = field(default_factory=list)
 
 
 def merge(reports: Sequence[Report]) -> Machine:
@@ -65,22 +70,16 @@ def merge(reports: Sequence[Report]) -> Machine:
         merged.add(report)
     source = Source("report", reports=tuple(dict.fromkeys(report.name for report in reports)))
     times = [report.taken_at for report in reports if report.taken_at]
-    machine = replace(
-        merged.machine({report.file for report in reports}),
-        source=source,
-        taken_at=max(times, default=None),
-    )
+    machine = merged.machine({report.file for report in reports})
     if not (machine.devices or machine.frameworks):
-        raise DevExplorerError(
-            f"{reports[0]} is cut short, or lists no GPU. Paste it again, whole."
-        )
-    return machine
+        raise DevExplorerError(f"{reports[0]} lists no GPU. Paste the complete output again.")
+    return replace(machine, source=source, taken_at=max(times, default=None))
 
 
 class _Merger:
     def __init__(self) -> None:
-        self._cards: defaultdict[str, list[Card]] = defaultdict(list)
-        self._details: defaultdict[Card, _Details] = defaultdict(_Details)
+        self._gpus: defaultdict[str, list[Gpu]] = defaultdict(list)
+        self._details: defaultdict[Gpu, _Details] = defaultdict(_Details)
         self._complete: dict[str, Report] = {}
         self._host: dict[tuple[str, str], tuple[Any, Report]] = {}
         self._links: defaultdict[tuple[End, End], dict[str, tuple[Any, Report]]] = defaultdict(dict)
@@ -91,83 +90,67 @@ class _Merger:
         self._platforms: set[str | None] = set()
 
     def add(self, report: Report) -> None:
-        if len(report.devices) > MAX_DEVICES:
-            raise DevExplorerError(
-                f"{report} lists more than {MAX_DEVICES} devices, which no machine has."
-            )
+        _check_count(report, len(report.devices))
         self._notes |= dict.fromkeys(report.notes)
         self._platforms.add(report.platform)
         for build in report.frameworks:
-            first, teller = self._frameworks.setdefault(build.name, (build, report))
+            first, origin = self._frameworks.setdefault(build.name, (build, report))
             if first.version != build.version:
-                self._note_difference(teller, report, f"versions of {build.name}")
+                self._note_difference(origin, report, f"versions of {build.name}")
         for name, value in report.host.items():
-            earlier, teller = self._host.setdefault((report.vendor, name), (value, report))
+            earlier, origin = self._host.setdefault((report.vendor, name), (value, report))
             # A compatibility package makes libcuda's version differ from nvidia-smi's.
             if name == "driver_version" and _numbers(earlier) != _numbers(value):
-                raise contradiction(teller, report, f"the driver is {earlier} and {value}")
+                raise contradiction(origin, report, "the driver version", earlier, value)
         if not report.devices:
             return
-        placement = place(report, self._cards[report.vendor], self._complete.get(report.vendor))
+        placement = place(report, self._gpus[report.vendor], self._complete.get(report.vendor))
         if placement is None or (not placement.exact and (report.links or report.transfers)):
-            self._notes[
-                f"{report}: its GPUs are left out, since nothing tells which of the other "
-                "reports' they are. Load it alone, or add the plain nvidia-smi table"
-            ] = None
+            self._notes[f"{report}: {_UNMATCHED}"] = None
             return
         if placement.note:
             self._notes[f"{report}: {placement.note}"] = None
         self._add_links(report, self._add_devices(report, placement))
 
     def _note_difference(self, first: Report, second: Report, what: str) -> None:
-        self._notes[f"{first} and {second} give different {what}; the first's are kept"] = None
+        self._notes[f"{first} and {second} have different {what}; the first is used"] = None
 
     def _add_devices(self, report: Report, placement: Placement) -> dict[Key, End]:
-        known, complete = self._cards[report.vendor], self._complete.get(report.vendor)
-        count = len(known) + sum(card is None for card in placement.cards.values())
+        known, complete = self._gpus[report.vendor], self._complete.get(report.vendor)
+        count = len(known) + sum(gpu is None for gpu in placement.gpus.values())
         if report.numbering == "tool":
+            what, listed = "the number of GPUs", len(placement.gpus)
             if complete and count > len(known):
-                raise contradiction(
-                    complete,
-                    report,
-                    f"they list {len(known)} and {max(count, len(placement.cards))} GPUs",
-                )
-            if report.complete and count > len(placement.cards):
-                raise contradiction(
-                    known[-1].first_seen,
-                    report,
-                    f"they list {len(known)} and {len(placement.cards)} GPUs",
-                )
+                raise contradiction(complete, report, what, len(known), max(count, listed))
+            if report.complete and count > listed:
+                raise contradiction(known[-1].first_seen, report, what, len(known), listed)
             if report.complete:
                 self._complete.setdefault(report.vendor, report)
-        if count > MAX_DEVICES:
-            raise DevExplorerError(
-                f"With {report} there are more than {MAX_DEVICES} GPUs, which no machine has."
-            )
+        _check_count(report, count)
         ends: dict[Key, End] = {}
-        cards = {}
-        for number, found in placement.cards.items():
-            card = cards[number] = found or Card(report.vendor, report)
+        gpus = {}
+        for number, found in placement.gpus.items():
+            gpu = gpus[number] = found or Gpu(report.vendor, report)
             if found is None:
-                known.append(card)
+                known.append(gpu)
             taken = any(other.numbers.get(report.numbering) == number for other in known)
             if placement.exact and not taken:
-                card.numbers.setdefault(report.numbering, number)
+                gpu.numbers.setdefault(report.numbering, number)
         for (number, part), entry in report.devices.items():
-            card = cards[number]
+            gpu = gpus[number]
             if part is not None:
-                card = card.parts.setdefault(part, Card(report.vendor, report))
-            ends[number, part] = card
-            self._add_entry(card, entry, report, f"GPU {number}")
+                gpu = gpu.parts.setdefault(part, Gpu(report.vendor, report))
+            ends[number, part] = gpu
+            self._add_entry(gpu, entry, report, f"GPU {number}")
         return ends
 
-    def _add_entry(self, card: Card, entry: Entry, report: Report, title: str) -> None:
-        details = self._details[card]
+    def _add_entry(self, gpu: Gpu, entry: Entry, report: Report, title: str) -> None:
+        details = self._details[gpu]
         changing = {name: value for name, value in entry.values.items() if name in _CHANGING}
         read_at = report.taken_at or 0
         is_latest = read_at > details.read_at and bool(changing or entry.failures)
-        kept = {name: value for name, value in card.values.items() if name in _CHANGING}
-        if is_latest:  # a card that has failed since keeps no earlier reading
+        kept = {name: value for name, value in gpu.values.items() if name in _CHANGING}
+        if is_latest:  # a GPU that has since failed keeps no earlier values
             details.failures = dict(entry.failures)
             kept = {name: value for name, value in kept.items() if name not in entry.failures}
         elif read_at >= details.read_at or not report.taken_at:
@@ -176,68 +159,54 @@ class _Merger:
         older, newer = (kept, changing) if is_latest else (changing, kept)
         if _MEMORY & newer.keys():  # used and free memory of two moments would not add up
             older = {name: value for name, value in older.items() if name not in _MEMORY}
-        card.values = {k: v for k, v in card.values.items() if k not in _CHANGING} | older | newer
+        gpu.values = {k: v for k, v in gpu.values.items() if k not in _CHANGING} | older | newer
         details.read_at = read_at if is_latest else details.read_at
         for name, value in entry.values.items():
             if value is None or name in _CHANGING:
                 continue
-            if (
-                name in card.values
-                and name in _CHECKED
-                and not agree(name, card.values[name], value)
-            ):
-                about = (
-                    f"the {name.replace('_', ' ')} of {title} is {card.values[name]} and {value}"
-                )
-                raise contradiction(card.told_by[name], report, about)
-            if name.endswith("_affinity") and card.values.get(name, value) != value:
-                self._note_difference(card.told_by[name], report, "affinities")
-            if name not in card.values or (name == "name" and "..." in card.values[name]):
-                card.values[name], card.told_by[name] = value, report
-        for fact in entry.properties:
-            if is_latest or (fact.source, fact.name) not in details.properties:
-                details.properties[fact.source, fact.name] = fact
+            earlier = gpu.values.get(name, value)
+            if name in _CHECKED and not agree(name, earlier, value):
+                about = f"the {name.replace('_', ' ')} of {title}"
+                raise contradiction(gpu.sources[name], report, about, earlier, value)
+            if name.endswith("_affinity") and earlier != value:
+                self._note_difference(gpu.sources[name], report, "affinities")
+            if name not in gpu.values or (name == "name" and "..." in gpu.values[name]):
+                gpu.values[name], gpu.sources[name] = value, report
+        for prop in entry.properties:
+            if is_latest or (prop.source, prop.name) not in details.properties:
+                details.properties[prop.source, prop.name] = prop
         details.reasons |= {name: why for name, why in entry.reasons.items() if name != PROCESSES}
         if entry.processes is not None and (is_latest or details.processes is None):
             details.processes, details.why_partial = entry.processes, entry.reasons.get(PROCESSES)
-        details.readings += entry.readings
-        if changing and report.taken_at and not entry.readings:
-            details.readings.append((report.taken_at, _telemetry(entry.values)))
+        details.samples += entry.samples
+        if changing and report.taken_at and not entry.samples:
+            details.samples.append((report.taken_at, _telemetry(entry.values)))
 
     def _add_links(self, report: Report, ends: dict[Key, End]) -> None:
         self._nics |= {label: name or self._nics.get(label) for label, name in report.nics.items()}
         ends |= {label: label for label in report.nics}
-        for (ours, theirs), facts in report.links.items():
-            for name, value in facts.items():
-                if value is not None:
-                    earlier, teller = self._links[ends[ours], ends[theirs]].setdefault(
-                        name, (value, report)
-                    )
-                    if earlier != value and not report.yields:
-                        pair = " to ".join(
-                            key if isinstance(key, str) else f"GPU {key[0]}"
-                            for key in (ours, theirs)
-                        )
-                        raise contradiction(
-                            teller,
-                            report,
-                            f"the {'link' if name == 'kind' else name} from {pair} is {earlier} and"
-                            f" {value}",
-                        )
+        for (ours, theirs), fields in report.links.items():
+            for name, value in fields.items():
+                if value is None:
+                    continue
+                link = self._links[ends[ours], ends[theirs]]
+                earlier, origin = link.setdefault(name, (value, report))
+                if earlier != value and not report.yields:
+                    pair = (k if isinstance(k, str) else f"GPU {k[0]}" for k in (ours, theirs))
+                    about = f"the {'link' if name == 'kind' else name} from {' to '.join(pair)}"
+                    raise contradiction(origin, report, about, earlier, value)
         for source, target, transfer in report.transfers:
             key = ends[source, None], ends[target, None], transfer.route
-            kept, teller = self._transfers.setdefault(key, (transfer, report))
+            kept, origin = self._transfers.setdefault(key, (transfer, report))
             if kept != transfer:
-                self._note_difference(teller, report, "timings")
+                self._note_difference(origin, report, "timings")
 
     def machine(self, files: set[str]) -> Machine:
         devices = dict(self._devices())
-        ids: dict[End, str] = {card: device.id for card, device in devices.items()}
+        ids: dict[End, str] = {gpu: device.id for gpu, device in devices.items()}
         ids |= {label: f"NIC {label}" for label in self._nics}
-        details = [(device, self._details[card]) for card, device in devices.items()]
-        samples = [
-            Sample(time, d.id, reading) for d, its in details for time, reading in its.readings
-        ]
+        details = [(device, self._details[gpu]) for gpu, device in devices.items()]
+        samples = [Sample(time, d.id, values) for d, its in details for time, values in its.samples]
         samples.sort(key=lambda sample: sample.time)
         versions = {name: value for (_, name), (value, _) in reversed(self._host.items())}
         if self._platforms - {None} == {"Windows"}:
@@ -250,13 +219,13 @@ class _Merger:
             devices=tuple(devices.values()),
             nics=tuple(Nic(ids[label], label, name) for label, name in self._nics.items()),
             properties=tuple(
-                replace(fact, device=d.id, value=d.name if fact.name == "name" else fact.value)
+                replace(prop, device=d.id, value=d.name if prop.name == "name" else prop.value)
                 for d, its in details
-                for fact in its.properties.values()
+                for prop in its.properties.values()
             ),
             links=tuple(
-                Link(ids[ours], ids[theirs], **{name: value for name, (value, _) in facts.items()})
-                for (ours, theirs), facts in self._links.items()
+                Link(ids[ours], ids[theirs], **{name: value for name, (value, _) in fields.items()})
+                for (ours, theirs), fields in self._links.items()
                 if ours is not theirs
             ),
             processes=tuple(
@@ -277,40 +246,35 @@ class _Merger:
             ),
         )
 
-    def _devices(self) -> Iterator[tuple[Card, Device]]:
-        vendors = [vendor for vendor in VENDORS if self._cards[vendor]]
+    def _devices(self) -> Iterator[tuple[Gpu, Device]]:
+        vendors = [vendor for vendor in VENDORS if self._gpus[vendor]]
         for vendor in vendors:
-            cards = self._cards[vendor]
-            numbers = {card: position for position, card in enumerate(cards)}
+            gpus = self._gpus[vendor]
+            numbers = {gpu: position for position, gpu in enumerate(gpus)}
             for numbering in ("runtime", "tool"):
-                if all(numbering in card.numbers for card in cards):
-                    numbers = {card: card.numbers[numbering] for card in cards}
-            for card in sorted(cards, key=numbers.__getitem__):
-                label = device_label(vendor, numbers[card], vendors)
-                index = card.numbers.get("tool")
-                device = _device(card, label, smi_index=index, ordinal=card.numbers.get("runtime"))
-                yield card, device
-                for number, part in sorted(card.parts.items()):
-                    inherited = {
-                        name: card.values[name]
-                        for name in ("pci_bus_id", "compute_capability")
-                        if name in card.values
-                    }
+                if all(numbering in gpu.numbers for gpu in gpus):
+                    numbers = {gpu: gpu.numbers[numbering] for gpu in gpus}
+            for gpu in sorted(gpus, key=numbers.__getitem__):
+                label = device_label(vendor, numbers[gpu], vendors)
+                index, ordinal = gpu.numbers.get("tool"), gpu.numbers.get("runtime")
+                yield gpu, _device(gpu, label, smi_index=index, ordinal=ordinal)
+                inherited = {name: gpu.values[name] for name in _INHERITED if name in gpu.values}
+                of_part = {"kind": VENDORS[vendor].part, "parent": label, "smi_index": index}
+                for number, part in sorted(gpu.parts.items()):
                     part.values = inherited | part.values
-                    kind = VENDORS[vendor].part
-                    yield (
-                        part,
-                        _device(
-                            part, f"{label}/{number}", kind=kind, parent=label, smi_index=index
-                        ),
-                    )
+                    yield part, _device(part, f"{label}/{number}", **of_part)
 
 
-def _device(card: Card, label: str, **fields: Any) -> Device:
-    own = {name: value for name, value in card.values.items() if name not in TELEMETRY_FIELDS}
-    backend = VENDORS[card.vendor].backend
+def _check_count(report: Report, count: int) -> None:
+    if count > MAX_DEVICES:
+        raise DevExplorerError(f"{report} exceeds the limit of {MAX_DEVICES} devices per machine.")
+
+
+def _device(gpu: Gpu, label: str, **fields: Any) -> Device:
+    own = {name: value for name, value in gpu.values.items() if name not in TELEMETRY_FIELDS}
+    backend = VENDORS[gpu.vendor].backend
     return Device(
-        label, label, None, card.vendor, backend, telemetry=_telemetry(card.values), **fields, **own
+        label, label, None, gpu.vendor, backend, telemetry=_telemetry(gpu.values), **fields, **own
     )
 
 
@@ -332,7 +296,7 @@ def _unavailable(device: Device, details: _Details) -> Iterator[Unavailable]:
         else:
             yield Unavailable(name, details.reasons.get(name, _NOT_GIVEN), device.id)
     if details.processes is None or details.why_partial:
-        reason = details.why_partial or "the report does not list them"
+        reason = details.why_partial or "the report does not list processes"
         yield Unavailable(PROCESSES, reason, device.id)
 
 

@@ -1,6 +1,7 @@
 """CUDA's `p2pBandwidthLatencyTest` sample."""
 
 import re
+from dataclasses import replace
 
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.identity import pci_address_of
@@ -15,8 +16,9 @@ _DEVICE = (
 )
 _ACCESS = re.compile(r"Device=([0-9]{1,4}) (CAN|CANNOT) Access Peer Device=([0-9]{1,4})")
 _MATRIX = r"(?:(Uni|Bi)directional )?P2P=(Enabled|Disabled) (Bandwidth|Latency)"
+_CORNERS = ("D\\D", "D\\\\D", "DD", "GPU")
 _ROUTES: dict[str, Route] = {"Disabled": "peer access off", "Enabled": "peer access on"}
-_DIAGONAL = "the sample counts these bytes twice, as read and as written"
+_DIAGONAL = "this CUDA sample counts each byte twice, once as read and once as written"
 
 Matrix = dict[tuple[int, int], float]
 
@@ -34,24 +36,21 @@ def _read(lines: Lines) -> Report:
         elif match := _ACCESS.fullmatch(text):
             _set_access(report, int(match[1]), int(match[3]), match[2] == "CAN")
         elif match := re.match(f"{_MATRIX}|P2P Connectivity Matrix", text):
+            cell = r"[0-9]{1,9}\.[0-9]{1,2}" if match[2] else "[01]"
             try:
-                matrix = _read_matrix(
-                    lines, report, r"[0-9]{1,9}\.[0-9]{1,2}" if match[2] else "[01]"
-                )
-            except DevExplorerError as error:
+                matrix = _read_matrix(lines, report, cell)
+            except DevExplorerError:
                 if ("Enabled", "Bandwidth") not in matrices:
                     raise
-                report.notes.append(
-                    f"{str(error).partition('. Paste')[0]}; that matrix is left out"
-                )
+                report.notes.append(lines.note("skipped a matrix that is incomplete or damaged"))
                 continue
             if not match[2]:
                 for (ours, theirs), value in matrix.items():
                     _set_access(report, ours, theirs, bool(value))
-            elif match[1] != "Bi":  # the first of its kind is of writes
+            elif match[1] != "Bi":  # of each kind, the first matrix measures writes
                 matrices.setdefault((match[2], match[3]), matrix)
     if ("Enabled", "Bandwidth") not in matrices:
-        raise lines.cut_short('it has no "Unidirectional P2P=Enabled Bandwidth" matrix')
+        raise lines.cut_short('the "Unidirectional P2P=Enabled Bandwidth" matrix is missing')
     for state, route in _ROUTES.items():
         latencies = matrices.get((state, "Latency"), {})
         for (ours, theirs), bandwidth in matrices.get((state, "Bandwidth"), {}).items():
@@ -61,10 +60,8 @@ def _read(lines: Lines) -> Report:
                 transfer = Transfer(route, "unchecked", None, None, access, *figures)
                 report.transfers.append((ours, theirs, transfer))
             elif state == "Enabled":
-                transfer = Transfer(
-                    "on-device", "unchecked", None, None, None, *figures, note=_DIAGONAL
-                )
-                report.transfers.append((ours, theirs, transfer))
+                transfer = Transfer("on-device", "unchecked", None, None, None, *figures)
+                report.transfers.append((ours, theirs, replace(transfer, note=_DIAGONAL)))
     return report
 
 
@@ -77,15 +74,11 @@ def _read_matrix(lines: Lines, report: Report, cell: str) -> Matrix:
     lines.advance()
     corner, *labels = lines.text.split() or [""]
     numbers = list(range(len(labels)))
-    if (
-        corner not in ("D\\D", "D\\\\D", "DD", "GPU")
-        or not labels
-        or labels != list(map(str, numbers))
-    ):
+    if corner not in _CORNERS or not labels or labels != list(map(str, numbers)):
         raise lines.cut_short("the matrix has no header of device numbers")
-    if report.devices and report.cards() != numbers:
+    if report.devices and report.gpus() != numbers:
         raise lines.cut_short(
-            f"the matrix is for {len(labels)} devices, and {len(report.devices)} are listed above"
+            f"the matrix has {len(labels)} devices, but {len(report.devices)} are listed above"
         )
     for number in numbers:
         report.device(number)
@@ -94,7 +87,7 @@ def _read_matrix(lines: Lines, report: Report, cell: str) -> Matrix:
     for row, cells, rest in read_rows(lines, labels, cell):
         check_further_cells(lines, rest)
         if lines.is_open and len(cells[-1].partition(".")[2]) < len(cells[0].partition(".")[2]):
-            raise lines.cut_short("its last number stops half way")
+            raise lines.cut_short("the last number is incomplete")
         matrix |= {(row, column): float(value) for column, value in enumerate(cells)}
     return matrix
 

@@ -1,4 +1,4 @@
-"""What a reader makes of one report."""
+"""The records that a reader produces from one report."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -20,7 +20,7 @@ Platform = Literal["Windows", "Linux"]  # WSL is Linux, though its driver is Win
 
 @dataclass(slots=True)
 class Entry:
-    """A device. `values` are fields of `Device` and `Telemetry`; `reasons` say why some are not.
+    """One device. `values` are fields of `Device` and `Telemetry`; `reasons` explain missing ones.
 
     `failures` are for the fields that the driver tried and failed to read.
     """
@@ -30,12 +30,12 @@ class Entry:
     reasons: dict[str, str] = field(default_factory=dict)
     failures: dict[str, Missing] = field(default_factory=dict)
     processes: list[Values] | None = None
-    readings: list[tuple[float, Any]] = field(default_factory=list)  # a log's, as `Telemetry`
+    samples: list[tuple[float, Any]] = field(default_factory=list)  # a log's, as `Telemetry`
 
 
 @dataclass(slots=True)
 class Report:
-    """What one report tells. It is `complete` if it lists every device that its numbering has."""
+    """The content of one report. It is `complete` if it lists every device in its numbering."""
 
     vendor: str = NVIDIA
     numbering: Numbering = "tool"
@@ -49,7 +49,7 @@ class Report:
     devices: dict[tuple[int, int | None], Entry] = field(default_factory=dict)
     nics: dict[str, str | None] = field(default_factory=dict)
     links: dict[tuple[Key, Key], Values] = field(default_factory=dict)
-    yields: bool = False  # its links give way to any other report's
+    yields: bool = False  # any other report's links take precedence
     transfers: list[tuple[int, int, Transfer]] = field(default_factory=list)
     frameworks: list[Framework] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Report:
             self.device(number)
         return self.devices.setdefault((number, part), Entry())
 
-    def cards(self) -> list[int]:
+    def gpus(self) -> list[int]:
         return [number for number, part in self.devices if part is None]
 
     def __str__(self) -> str:

@@ -64,14 +64,14 @@ def _read(lines: Lines) -> Report:
     lines.advance()
     while _BETWEEN.match(lines.text) or re.match(r"[0-9]{1,4} ", lines.text):
         if lines.text[0] == "=" and report.devices:
-            report.complete = sorted(report.cards()) == list(range(len(report.devices)))
+            report.complete = sorted(report.gpus()) == list(range(len(report.devices)))
             return report
         if not lines.text[0].isdigit():
             lines.advance()
             continue
         match = row.fullmatch(lines.text[:400])
         if match is None or (lines.is_open and not lines.text.endswith(("%", "N/A"))):
-            raise lines.cut_short("this row does not have the header's columns")
+            raise lines.cut_short("this row does not match the header's columns")
         if (int(match[1]), None) in report.devices:
             raise lines.cut_short(f"GPU {match[1]} has two rows")
         entry = report.device(int(match[1]))
@@ -83,7 +83,7 @@ def _read(lines: Lines) -> Report:
             _read_name(lines, entry)
     if not report.devices:
         raise lines.cut_short("the table of rocm-smi lists no GPU")
-    report.notes.append(f"{lines.place()}: the table ends early, so some GPUs may be missing")
+    report.notes.append(lines.note("the table ends early, so some GPUs may be missing"))
     return report
 
 
@@ -92,10 +92,10 @@ def _read_cell(lines: Lines, entry: Entry, column: _Column, cell: str) -> None:
         rf"([0-9]{{1,6}}(?:\.[0-9]{{1,17}})?){column.printed}", cell, re.IGNORECASE
     )
     if match is None and cell[0].isdigit():
-        raise lines.cut_short(f"{excerpt(cell)} is not in {column.unit}")
+        raise lines.cut_short(f"{excerpt(cell)} is not a value in {column.unit}")
     # The second die of an MI250 has no power limit of its own, and shows 0.
     if match is None or (column.name == "power_limit_watts" and not float(match[1])):
-        entry.reasons[column.name] = f"rocm-smi gives {excerpt(cell)}"
+        entry.reasons[column.name] = f"rocm-smi reports {excerpt(cell)}"
         return
     value = column.convert(float(match[1]))
     if column.name in TELEMETRY_FIELDS:
@@ -104,7 +104,7 @@ def _read_cell(lines: Lines, entry: Entry, column: _Column, cell: str) -> None:
 
 
 def _read_name(lines: Lines, entry: Entry) -> None:
-    """It is on a line of its own, and is a number if the tool does not know the card."""
+    """It is on a line of its own, and is a number if the tool does not know the GPU."""
     name = lines.text
     if not name or len(name) > _NAME_WIDTH or name[0] == "=" or re.match(r"[0-9]+(?: |$)", name):
         return

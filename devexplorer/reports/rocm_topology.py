@@ -28,7 +28,7 @@ def _read(lines: Lines) -> Report:
         elif (match := _NUMA.fullmatch(text)) and (int(match[1]), None) in report.devices:
             report.device(int(match[1])).values["numa_affinity"] = match[2]
     if not report.links and len(report.devices) > 1:
-        raise lines.cut_short('it has no table of "Link Type between two GPUs"')
+        raise lines.cut_short('the "Link Type between two GPUs" table is missing')
     return report
 
 
@@ -36,7 +36,7 @@ def _read_matrix(lines: Lines, report: Report, title: str) -> None:
     lines.advance()
     labels = lines.text.split()
     if not labels or not all(re.fullmatch(r"GPU[0-9]{1,4}", label) for label in labels):
-        raise lines.cut_short("the table has no header of GPUs")
+        raise lines.cut_short("the table's header does not list GPUs")
     keys = [(int(label[3:]), None) for label in labels]
     lines.advance()
     for position, cells, rest in read_rows(lines, labels, _CELLS[title]):
@@ -44,8 +44,8 @@ def _read_matrix(lines: Lines, report: Report, title: str) -> None:
         report.device(*keys[position])
         for peer, cell in zip(keys, cells, strict=True):
             if peer != keys[position] and title.startswith("Link") and cell not in ("N/A", "0"):
-                fact = {"kind": cell} if title == "Link Type" else {"access": cell == "True"}
-                report.links.setdefault((keys[position], peer), {}).update(fact)
+                link = {"kind": cell} if title == "Link Type" else {"access": cell == "True"}
+                report.links.setdefault((keys[position], peer), {}).update(link)
 
 
 FORMAT = Format(

@@ -1,11 +1,11 @@
-"""How many GPUs a log has, when only its times can tell."""
+"""Infers the number of GPUs in a log from its timestamps alone."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
 _MOST = 16
-_BETWEEN_CARDS_SECONDS = 0.05  # nvidia-smi usually takes less for each
+_BETWEEN_GPUS_SECONDS = 0.05  # nvidia-smi usually takes less for each
 _BETWEEN_ROUNDS_SECONDS = 0.45
 
 
@@ -19,7 +19,7 @@ def devices_in_a_round(times: Sequence[float]) -> int | None:
         within = max(max(gaps[start::count]) for start in range(count - 1))
         if min(pauses) > 2 * within and within < _BETWEEN_ROUNDS_SECONDS:
             return count
-    if len(times) <= _MOST and max(gaps) < _BETWEEN_CARDS_SECONDS:
+    if len(times) <= _MOST and max(gaps) < _BETWEEN_GPUS_SECONDS:
         return len(times)
     usual = median(gaps)
     steady = min(gaps) > usual / 2

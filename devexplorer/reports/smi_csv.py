@@ -26,23 +26,20 @@ def refuse_headless(name: str, content: str) -> None:
     while lines.text:
         if re.search(r"[0-9] (?:MiB|%|W)\"? ?[,;] ?\"?[0-9]", lines.text):
             raise lines.error(
-                "this looks like nvidia-smi's CSV, but no header says what the columns are. "
-                "Put the header, or the command with its --query-gpu, above it"
+                "this looks like nvidia-smi's CSV output, but it has no header. Paste the header"
+                " line, or the command with its --query-gpu option, above the rows"
             )
         lines.advance()
 
 
 def _read(lines: Lines) -> Report | None:
     if command := COMMAND.match(lines.text):
-        headless = "noheader" in lines.text or any(
-            "noheader" in line for line in list(lines.earlier)[-1:]
-        )
+        headless = "noheader" in lines.text or "noheader" in lines.earlier[-1]
         lines.advance()
         if not headless or lines.in_another_format() or find_start(lines.text, lines) is not None:
             return None
-        return _Table(lines, command[1].lower().replace(" ", "").split(","), ",").read(
-            expected=False
-        )
+        names = command[1].lower().replace(" ", "").split(",")
+        return _Table(lines, names, ",").read(expected=False)
     header = read_header(lines.raw)
     lines.advance()
     return header and _Table(lines, *header).read(expected=len(header[0]) > 1)
@@ -68,39 +65,43 @@ class _Table:
         clock, telemetry_of = self._places.get("timestamp"), self._telemetry_reader()
         keys: list[str] = []
         times: list[float] = []
-        readings: list[Telemetry] = []
+        samples: list[Telemetry] = []
         rows: dict[Any, tuple[int, Row]] = {}  # each device's last, or the last few if unnamed
         for row in self._rows:
             try:
-                readings.append(telemetry_of(row))
+                samples.append(telemetry_of(row))
                 if clock is not None:
                     times.append(self._time(" ".join(row[clock].split())))
             except ValueError as error:
                 raise self._lines.error(str(error)) from None
             if identity is None:
-                rows[len(readings) - 1] = self._lines.number, row
-                rows.pop(len(readings) - 1 - MAX_DEVICES, None)
+                rows[len(samples) - 1] = self._lines.number, row
+                rows.pop(len(samples) - 1 - MAX_DEVICES, None)
             else:
                 key = row[identity].strip()
                 rows[key] = self._lines.number, row
                 keys.append(sys.intern(key))
                 if len(rows) > MAX_DEVICES:
-                    raise self._lines.error(f"it names more than {MAX_DEVICES} GPUs")
-        if not readings:
+                    raise self._lines.error(f"the CSV lists more than {MAX_DEVICES} GPUs")
+        if not samples:
             if expected:
-                raise self._lines.cut_short("the CSV has no row under its header")
+                raise self._lines.cut_short("the CSV has a header but no rows")
             return None
         if identity is None:
-            count = self._count_unnamed(times, len(readings), [row for _, row in rows.values()])
-            numbers = [position % count for position in range(len(readings))]
+            count = self._count_unnamed(times, len(samples), [row for _, row in rows.values()])
+            numbers = [position % count for position in range(len(samples))]
             last = {position % count: row for position, row in rows.items()}
         else:
             numbering = self._numbering(rows)
-            numbers, last = (
-                [numbering[key] for key in keys],
-                {numbering[key]: row for key, row in rows.items()},
-            )
-        return self._finish(last, numbers, times, readings)
+            numbers = [numbering[key] for key in keys]
+            last = {numbering[key]: row for key, row in rows.items()}
+        return self._finish(last, numbers, times, samples)
+
+    def _cell(self, row: Row, column: str) -> str:
+        return row[self._places[column]].strip() if column in self._places else ""
+
+    def _note(self, text: str) -> None:
+        self._report.notes.append(self._lines.note(text, self._first_line))
 
     def _time(self, text: str) -> float:
         try:
@@ -109,7 +110,7 @@ class _Table:
             raise ValueError(f"{excerpt(text)} {error}") from None
 
     def _telemetry_reader(self) -> Callable[[Row], Telemetry]:
-        """A long log repeats itself, so equal texts and equal readings are converted once."""
+        """A long log repeats itself, so equal texts and equal samples are converted once."""
         columns = [(name, place) for name, place in self._columns if name in TELEMETRY_FIELDS]
         readers = [lru_cache(_CACHED)(BY_NAME[name].read) for name, _ in columns]
         if not columns:
@@ -142,29 +143,23 @@ class _Table:
 
     def _count_unnamed(self, times: list[float], total: int, rows: list[Row]) -> int:
         self._report.numbering = "none"
-        stated = rows[-1][self._places["count"]].strip() if "count" in self._places else ""
+        stated = self._cell(rows[-1], "count")
         named = {name for name, _ in self._columns}
+        changing = named.intersection(TELEMETRY_FIELDS) - {"memory_total_bytes"}
         if self._rows.round_length or total == 1:
             count: int | None = self._rows.round_length or 1
         elif times:
             count = None if self._clock.coarse else devices_in_a_round(times)
-        elif stated == str(total) or not named.intersection(TELEMETRY_FIELDS) - {
-            "memory_total_bytes"
-        }:
+        elif stated == str(total) or not changing:
             count = total
         elif total <= 16 and named & {"name", "memory_total_bytes"}:
             count = total
-            self._report.notes.append(
-                f"{self._lines.place(self._first_line)}: with no index or timestamp, each row is"
-                " taken for a GPU, not for a round of a loop"
-            )
+            self._note("there is no index or timestamp column, so each row is read as one GPU")
         else:
             count = None
         if count is None or count > MAX_DEVICES:
-            raise self._lines.error(
-                "it cannot be told which rows are of which GPU. Add index to --query-gpu",
-                self._first_line,
-            )
+            problem = "the rows do not say which GPU they describe. Add index to --query-gpu"
+            raise self._lines.error(problem, self._first_line)
         return count
 
     def _finish(
@@ -172,7 +167,7 @@ class _Table:
         last: dict[int, tuple[int, Row]],
         numbers: list[int],
         times: list[float],
-        readings: list[Telemetry],
+        samples: list[Telemetry],
     ) -> Report:
         report = self._report
         for number, (line, row) in sorted(last.items()):
@@ -181,25 +176,16 @@ class _Table:
             except ValueError as error:
                 raise self._lines.error(str(error), line) from None
             if "driver_model.current" in self._places:
-                mode = self._places.get("persistence_mode")
-                report.platform = platform_of(
-                    row[self._places["driver_model.current"]].strip(),
-                    "" if mode is None else row[mode].strip(),
-                )
-            if "driver_version" in self._places:
-                version = row[self._places["driver_version"]].strip().replace(",", ".")
-                report.host |= (
-                    {"driver_version": version} if re.fullmatch(r"[0-9.]+", version) else {}
-                )
-        logs = {number: report.device(number).readings for number in last}
-        for number, time, reading in zip(numbers, times, readings, strict=False):
-            logs[number].append((time, reading))
+                model = self._cell(row, "driver_model.current")
+                report.platform = platform_of(model, self._cell(row, "persistence_mode"))
+            if re.fullmatch(r"[0-9.,]+", version := self._cell(row, "driver_version")):
+                report.host["driver_version"] = version.replace(",", ".")
+        logs = {number: report.device(number).samples for number in last}
+        for number, time, sample in zip(numbers, times, samples, strict=False):
+            logs[number].append((time, sample))
         report.taken_at = max(times, default=None)
-        if not times and len(readings) > len(last):
-            report.notes.append(
-                f"{self._lines.place(self._first_line)}: the log has no timestamp column, so only"
-                " its last round is kept"
-            )
+        if not times and len(samples) > len(last):
+            self._note("the log has no timestamp column, so only each GPU's last row is used")
         return report
 
 

@@ -25,8 +25,8 @@ _FAILURES = {
     "gpu is lost": (Cause.GPU_LOST, 15),
     "gpu requires reset": (Cause.GPU_LOST, 16),
 }
-PROCESS_KINDS = {"G": "graphics", "C+G": "compute and graphics", "M": "MPS", "M+C": "MPS"}
-UNDER_WSL = "under WSL, the driver does not list Windows' programs"
+_PROCESS_KINDS = {"G": "graphics", "C+G": "compute and graphics", "M": "MPS", "M+C": "MPS"}
+UNDER_WSL = "under WSL, the driver does not list Windows programs"
 _SWITCHES = {"enabled": True, "on": True, "yes": True, "disabled": False, "off": False, "no": False}
 _COMPUTE_MODES = {"e. process": "exclusive process", "e. thread": "exclusive thread"}
 THROTTLES = {
@@ -96,13 +96,8 @@ def _mask(text: str) -> tuple[str, ...]:
     return tuple(name for bit, name in enumerate(THROTTLES.values(), 1) if int(text, 16) >> bit & 1)
 
 
-_MIB, _WATTS, _MHZ, _PERCENT, _CELSIUS = (
-    _in("MiB", scale=2**20),
-    _in("W", decimal),
-    _in("MHz"),
-    _in("%"),
-    _in("C", lambda text: round(decimal(text))),
-)
+_MIB, _MHZ, _PERCENT = _in("MiB", scale=2**20), _in("MHz"), _in("%")
+_WATTS, _CELSIUS = _in("W", decimal), _in("C", lambda text: round(decimal(text)))
 _LINK, _HEAT = "pci/pci_gpu_link_info", "Power and heat"
 
 # fmt: off
@@ -173,12 +168,12 @@ BY_NAME = {field.name: field for field in FIELDS}
 
 
 def fill(entry: Entry, texts: Iterable[tuple[str, str]]) -> None:
-    """From each field's name and text, of which the first that has a value counts."""
+    """Fill from (field name, text) pairs. For each field, the first text with a value is used."""
     done = set()
     for name, text in texts:
         if name not in done:
             if (value := BY_NAME[name].read(text)) is None:
-                entry.reasons[name] = f"nvidia-smi gives {excerpt(text.strip())}"
+                entry.reasons[name] = f"nvidia-smi reports {excerpt(text.strip())}"
                 if failure := failure_in(text):
                     entry.failures[name] = failure
             else:
@@ -191,7 +186,7 @@ def failure_in(text: str) -> Missing | None:
     text = " ".join(text.split())
     if (found := _FAILURES.get(text.strip("[]").lower())) is None:
         return None
-    return Missing(found[0], f"nvidia-smi gives {excerpt(text)}", found[1])
+    return Missing(found[0], f"nvidia-smi reports {excerpt(text)}", found[1])
 
 
 def platform_of(driver_model: str, persistence_mode: str) -> Platform | None:
@@ -201,6 +196,14 @@ def platform_of(driver_model: str, persistence_mode: str) -> Platform | None:
     if driver_model == "TCC" or (driver_model in ("WDDM", "MCDM") and persistence_mode):
         return "Windows"
     return None
+
+
+def add_process(entry: Entry, pid: str, kind: str, command: str, size: str) -> None:
+    """Add a process from nvidia-smi's texts for it, if the report lists this device's processes."""
+    if entry.processes is not None:
+        row = {"pid": whole(pid), "kind": _PROCESS_KINDS.get(kind, "compute")}
+        memory = BY_NAME["memory_used_bytes"].read(size)
+        entry.processes.append({**row, "command": command or None, "memory_bytes": memory})
 
 
 def put(entry: Entry, name: str, value: Any) -> None:

@@ -8,47 +8,45 @@ from devexplorer.reports.smi_fields import fill
 from devexplorer.reports.smi_nvlink import DETAIL, ELISION, has_links, read_links
 
 _UUID = r"(?: ?\((?:UUID: (?P<uuid>[^)]{0,100})|S/N: [^)]{0,40})\))?"
-_CARD = re.compile(rf"GPU (?P<number>[0-9]{{1,4}}): (?P<name>.{{1,100}}?){_UUID}")
+_GPU = re.compile(rf"GPU (?P<number>[0-9]{{1,4}}): (?P<name>.{{1,100}}?){_UUID}")
 _SLICE = re.compile(rf"MIG (?P<profile>\S{{1,30}}) Device (?P<number>[0-9]{{1,2}}):{_UUID}")
 _SUBCOMMAND = re.compile(r"nvidia-smi(?:\.exe)? ((?:nvlink|c2c)\b.*)")
 
 
 def read_list(lines: Lines, report: Report, text: str, *, with_uuids: bool) -> None:
     """From `text`, which is this line or its end, for as long as the list goes on."""
-    card, name = None, ""
+    gpu, name = None, ""
     while re.match(r"GPU [0-9]{1,4}: |MIG [0-9]", text):
         text = re.sub(r"(\(UUID: [^)]{0,100}\)).*", r"\1", text)  # a remark may follow
-        match = _CARD.fullmatch(text) or _SLICE.fullmatch(text)
-        if (
-            match is None
-            or ("(UUID" in text and match["uuid"] is None)
-            or (lines.is_open and with_uuids and not match["uuid"])
-        ):
+        match = _GPU.fullmatch(text) or _SLICE.fullmatch(text)
+        uuid = match and match["uuid"]
+        is_cut = ("(UUID" in text and uuid is None) or (lines.is_open and with_uuids and not uuid)
+        if match is None or is_cut:
             raise lines.cut_short("this device's line does not end with its UUID")
-        if match.re is _CARD:
+        if match.re is _GPU:
             if (int(match["number"]), None) in report.devices or (
                 with_uuids and not text.endswith(")")
             ):
                 break
             is_whole = match["uuid"] or not lines.is_open or match["name"] == name
-            card, name = int(match["number"]), match["name"]
-            entry = report.device(card)
+            gpu, name = int(match["number"]), match["name"]
+            entry = report.device(gpu)
             if is_whole:
                 fill(entry, [("name", name)])
             else:
-                entry.reasons["name"] = "the text ends within it, or just after it"
-        elif card is None:
+                entry.reasons["name"] = "the text may end in the middle of the name"
+        elif gpu is None:
             break
         else:
-            entry = report.device(card, int(match["number"]))
+            entry = report.device(gpu, int(match["number"]))
             fill(entry, [("name", f"{name} MIG {match['profile']}")])
         if match["uuid"]:
             fill(entry, [("uuid", match["uuid"])])
         lines.advance()
         text = lines.text
     if lines.is_open and text and re.fullmatch(r"GP?U?(?: [0-9]*:?)?|MI?G?", text):
-        raise lines.cut_short("a device's line has only begun")
-    report.complete = report.cards() == list(range(len(report.cards())))
+        raise lines.cut_short("the last line is incomplete")
+    report.complete = report.gpus() == list(range(len(report.gpus())))
 
 
 def _read(lines: Lines) -> Report | None:

@@ -20,7 +20,7 @@ _ACTIVE, _INACTIVE = "nvlinks_active", "nvlinks_inactive"
 
 def read_links(lines: Lines, report: Report) -> bool:
     """Count the links of the report's last GPU. True if there were other options' lines too."""
-    *earlier, entry = (report.devices[number, None] for number in report.cards())
+    *earlier, entry = (report.devices[number, None] for number in report.gpus())
     is_up: dict[int, bool] = {}
     is_other = is_cut = False
     while DETAIL.match(lines.text) or ELISION.fullmatch(lines.text):
@@ -40,7 +40,7 @@ def read_links(lines: Lines, report: Report) -> bool:
         is_cut = len(is_up) < max(alike, default=len(is_up) + is_cut)
     down = list(is_up.values()).count(False)
     if is_cut or list(is_up) != list(range(len(is_up))):
-        entry.reasons[_ACTIVE] = "the report leaves out some of its links"
+        entry.reasons[_ACTIVE] = "the report omits some of this GPU's NVLinks"
     else:
         _put(entry, _ACTIVE, len(is_up) - down)
     _put(entry, _INACTIVE, down)
@@ -48,11 +48,11 @@ def read_links(lines: Lines, report: Report) -> bool:
 
 
 def has_links(report: Report) -> bool:
-    return any(fact.group == "NVLink" for e in report.devices.values() for fact in e.properties)
+    return any(prop.group == "NVLink" for e in report.devices.values() for prop in e.properties)
 
 
 def _total(entry: Entry) -> int:
-    return sum(fact.value for fact in entry.properties if isinstance(fact.value, int))
+    return sum(prop.value for prop in entry.properties if isinstance(prop.value, int))
 
 
 def _put(entry: Entry, name: str, count: int) -> None:

@@ -13,7 +13,7 @@ from devexplorer.reports.smi_tree import read_tree
 
 _BANNER = r"(?<!=)=++ ?NVSMI LOG"
 _ATTACHED = r"Attached GPUs ?: [0-9]"
-_CARD = r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{1,2}:[0-9A-Fa-f]{1,2}\.[0-7])$"
+_GPU = r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{1,2}:[0-9A-Fa-f]{1,2}\.[0-7])$"
 _WHOLE_VALUE = re.compile(r".*[0-9] ?(?:MiB|MHz|W|C|%|x)|N/A|None|.*Active|(?:En|Dis)abled")
 _LINK = "pci/pci_gpu_link_info"
 _THROTTLES = "clocks_event_reasons"
@@ -58,7 +58,7 @@ _PATHS = {
     "processes/name": "processes/process_name",
     "processes/used_gpu_memory": "processes/used_memory",
 }
-# The card's own values, which stand under no heading and so seem to belong to the last one.
+# The GPU's own values, which stand under no heading and so seem to belong to the last one.
 _LOOSE = {
     **{p: p for f in FIELDS for p in f.paths.split() if "/" not in p and "instance" not in p},
     "serial_number": "serial",
@@ -84,12 +84,12 @@ _ENDS = {
 }
 # `-d` leaves out the first. The second follows all that the doctor checks, so a cut would take it.
 _ONLY_IN_FULL = ("product_name", "temperature")
-_MOST_VALUES = 1000  # a card has 300, and the text that follows the last card may have millions
+_MOST_VALUES = 1000  # a GPU has 300, and the text that follows the last GPU may have millions
 
 Texts = dict[str, str]  # by path
 
 
-class _Card:
+class _Gpu:
     def __init__(self) -> None:
         self.texts: Texts = {}
         self.slices: list[Texts] = []
@@ -138,12 +138,12 @@ class _Card:
         listed = [p for p in self.processes if p.keys() >= {"pid", "used_memory"}]
         if is_last and not listed and texts.get("processes") == "":
             del texts["processes"]
-        card = _element(root, "gpu", texts)
-        card.set("id", address)
+        gpu = _element(root, "gpu", texts)
+        gpu.set("id", address)
         for part in self.slices:
-            _element(_at(card, "mig_devices"), "mig_device", part)
+            _element(_at(gpu, "mig_devices"), "mig_device", part)
         for process in listed:
-            _element(_at(card, "processes"), "process_info", process)
+            _element(_at(gpu, "processes"), "process_info", process)
 
 
 def _at(element: Element, path: str) -> Element:
@@ -168,42 +168,42 @@ def _name(text: str) -> str:
 def _read(lines: Lines) -> Report | None:
     first = lines.number
     header: Texts = {}
-    cards: dict[str, _Card] = {}
-    card = None
+    gpus: dict[str, _Gpu] = {}
+    gpu = None
     for text in (*lines.earlier, lines.text):  # a paste may begin under the banner
         if re.match(_BANNER, text):
             header.clear()
         elif match := re.search(r"(Timestamp|(?:Driver|CUDA) Version) ?: (.*)", text[:400]):
             header[_name(match[1])] = match[2]
-    is_announced = not re.match(_CARD, lines.text)
+    is_announced = not re.match(_GPU, lines.text)
     for text in lines.body():
         key, colon, value = text.partition(":")
-        if match := re.match(_CARD, text):
-            if match[1] in cards or len(cards) > MAX_DEVICES:
+        if match := re.match(_GPU, text):
+            if match[1] in gpus or len(gpus) > MAX_DEVICES:
                 break
-            card = cards[match[1]] = _Card()
+            gpu = gpus[match[1]] = _Gpu()
         elif lines.number > first and (
-            re.match(_BANNER, text) or (card and re.match(_ATTACHED, text))
+            re.match(_BANNER, text) or (gpu and re.match(_ATTACHED, text))
         ):
             break  # the next round of a loop
         elif not is_announced and _name(key) not in _FIRST_HEADINGS:
-            return None  # a kernel's message, or `nvidia-smi vgpu -q`
+            return None  # a Linux kernel message, or `nvidia-smi vgpu -q`
         elif lines.is_open and not _WHOLE_VALUE.fullmatch(value.strip()[-40:]):
             continue
-        elif card is None:
+        elif gpu is None:
             if len(header) < _MOST_VALUES:
                 header.setdefault(_name(key), value.strip())
         else:
             is_announced = True
             if colon:
-                card.add_value(_name(key), value.strip())
+                gpu.add_value(_name(key), value.strip())
             else:
-                card.add_heading(_name(key))
+                gpu.add_heading(_name(key))
     if not is_announced:
         return None
     root = _element(Element(""), "nvidia_smi_log", header)
-    for address, one in cards.items():
-        one.add_to(root, address, is_last=one is card)
+    for address, one in gpus.items():
+        one.add_to(root, address, is_last=one is gpu)
     report = read_tree(root, lines, first)
     if any(each.find(tag) is None for each in root.findall("gpu") for tag in _ONLY_IN_FULL):
         report.name = "nvidia-smi -q, in part"
@@ -213,7 +213,7 @@ def _read(lines: Lines) -> Report | None:
 FORMAT = Format(
     "nvidia-smi -q",
     "nvidia-smi -q",
-    begins_with(f"{_BANNER}|{_ATTACHED}|{_CARD}"),
+    begins_with(f"{_BANNER}|{_ATTACHED}|{_GPU}"),
     _read,
     ("nvsmi log", "attached gpus", "gpu "),
 )

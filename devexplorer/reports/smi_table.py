@@ -5,7 +5,7 @@ import re
 from devexplorer.model.unavailable import PROCESSES
 from devexplorer.reports.lines import Format, Lines, begins_with
 from devexplorer.reports.report import Entry, Report
-from devexplorer.reports.smi_fields import BY_NAME, PROCESS_KINDS, UNDER_WSL, fill, platform_of
+from devexplorer.reports.smi_fields import UNDER_WSL, add_process, fill, platform_of
 from devexplorer.reports.values import printed_time
 
 _BANNER = r"\| ?NVIDIA-SMI [0-9]"
@@ -17,10 +17,12 @@ _DEVICE = (
     r"\| ?(?P<number>[0-9]{1,4}) (?P<name>[^|]{1,80}?) (?P<mode>On|Off|TCC|WDDM|MCDM|N/A|ERR!) ?"
     r"\| ?(?P<address>[0-9A-Fa-f:.]{7,16}|N/A|ERR!) [^|]{1,12}\|(?P<ecc>[^|]{0,30})\|"
 )
+# A GPU's second row. Except for `memory`, each group has the name of its field.
 _LOAD = re.compile(
-    r"\| ?(?P<fan>ERR!|[^ |]{1,5} ) ?(?P<heat>\S{1,5}) (?P<state>\S{1,5}) (?P<power>\S{1,8}) / "
-    r"(?P<limit>[^ |]{1,8}) ?\|(?P<memory>[^|]{1,50})\| ?(?P<load>[^ |]{1,5})"
-    r" (?P<mode>[^|]{1,20})\|"
+    r"\| ?(?P<fan_speed_percent>ERR!|[^ |]{1,5} ) ?(?P<temperature_celsius>\S{1,5})"
+    r" (?P<performance_state>\S{1,5}) (?P<power_watts>\S{1,8}) / (?P<power_limit_watts>[^ |]{1,8})"
+    r" ?\|(?P<memory>[^|]{1,50})\| ?(?P<utilization_percent>[^ |]{1,5})"
+    r" (?P<compute_mode>[^|]{1,20})\|"
 )
 _MIG_MODE = re.compile(r"\| ?\| ?\| ?(Enabled|Disabled) ?\|")
 _SLICE = re.compile(r"\| ?([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ([0-9]{1,4}) ?\|([^|]{1,50})\|")
@@ -29,6 +31,7 @@ _PROCESS = re.compile(
     r" )?(?P<pid>[0-9]{1,10}) "
     r"(?:(?P<kind>[CGMO](?:\+[CGM]){0,2}) )?(?P<command>.{0,200}?) ?(?P<size>[0-9]{1,9}MiB|N/A) ?\|"
 )
+_MODE_SIGNS = ("on |", "on|", "off |", "off|", "tcc", "wddm", "mcdm", "n/a", "err!")
 _VERSIONS = {
     "driver_version": re.compile(r"(?:Driver|KMD) Version ?: ([0-9.]{1,20})[ |]"),
     "cuda_version": re.compile(r"CUDA (?:UMD )?Version ?: ([0-9.]{1,20})[ |]"),
@@ -48,7 +51,7 @@ def _read(lines: Lines) -> Report | None:
     ):
         text = _row(lines)
         if text[0] == "|" and not text.endswith("|") and "--" not in text and "==" not in text:
-            raise lines.cut_short("this row has no closing bar")
+            raise lines.cut_short('this row does not end with "|"')
         try:
             if re.match(_BANNER, text):
                 found = {name: pattern.search(text) for name, pattern in _VERSIONS.items()}
@@ -64,14 +67,14 @@ def _read(lines: Lines) -> Report | None:
             elif section == "devices" and entry and (match := _MIG_MODE.fullmatch(text)):
                 fill(entry, [("mig_enabled", match[1])])
             elif section == "devices" and (re.match(r"\| ?[0-9]", text) or _LOAD.fullmatch(text)):
-                raise lines.cut_short("this is not the first row of a GPU")
+                raise lines.cut_short("the first row of this GPU is missing")
             elif section == "slices" and (match := _SLICE.match(text)):
                 instances = [("gpu_instance_id", match[2]), ("compute_instance_id", match[3])]
                 fill(report.device(int(match[1]), int(match[4])), instances + _memory(match[5]))
             elif section == "processes" and (match := _PROCESS.fullmatch(text)):
                 _add_process(report, match)
             elif section == "processes" and re.match(r"\| ?[0-9]", text):
-                why_partial = "a row of the table names no process"
+                why_partial = "a row of the process table has no process ID"
             elif section == "processes" and text[0] == "+":
                 section = "end"
                 break
@@ -87,7 +90,7 @@ def _read(lines: Lines) -> Report | None:
 
 
 def _row(lines: Lines) -> str:
-    """Without the remark that someone wrote beside it."""
+    """The current row, without any comment that someone wrote next to it."""
     row, bar, _ = lines.text.rpartition("|")
     return row + bar if row and not lines.is_open else lines.text
 
@@ -104,20 +107,10 @@ def _read_device(lines: Lines, first: re.Match[str], report: Report) -> Entry:
         fill(entry, [("ecc_enabled", ecc)])
     lines.advance()
     if (second := _LOAD.fullmatch(_row(lines))) is None:
-        raise lines.cut_short(f"GPU {first['number']} lacks its row of temperature and memory")
-    names = {
-        "fan_speed_percent": "fan",
-        "temperature_celsius": "heat",
-        "performance_state": "state",
-        "power_watts": "power",
-        "power_limit_watts": "limit",
-        "utilization_percent": "load",
-        "compute_mode": "mode",
-    }
-    fill(
-        entry,
-        [*((name, second[group]) for name, group in names.items()), *_memory(second["memory"])],
-    )
+        raise lines.cut_short(f"the second row of GPU {first['number']} is missing")
+    texts = second.groupdict()
+    memory = _memory(texts.pop("memory"))
+    fill(entry, [*texts.items(), *memory])
     return entry
 
 
@@ -129,20 +122,12 @@ def _memory(cell: str) -> list[tuple[str, str]]:
 def _add_process(report: Report, row: re.Match[str]) -> None:
     number, place = int(row["number"]), (row["instance"], row["compute"])
     owner = report.devices.get((number, None))
-    for part in range(8):  # no card has more slices
-        if (entry := report.devices.get((number, part))) and place == tuple(
-            str(p.value) for p in entry.properties[:2]
-        ):
+    for part in range(8):  # no GPU has more slices
+        entry = report.devices.get((number, part))
+        if entry and place == tuple(str(p.value) for p in entry.properties[:2]):
             owner = entry
-    if owner and owner.processes is not None:
-        owner.processes.append(
-            {
-                "pid": int(row["pid"]),
-                "kind": PROCESS_KINDS.get(row["kind"] or "", "compute"),
-                "command": row["command"] or None,
-                "memory_bytes": BY_NAME["memory_used_bytes"].read(row["size"]),
-            }
-        )
+    if owner:
+        add_process(owner, row["pid"], row["kind"], row["command"], row["size"])
 
 
 def _checked(report: Report, lines: Lines, section: str) -> Report:
@@ -151,12 +136,10 @@ def _checked(report: Report, lines: Lines, section: str) -> Report:
             report.complete = False
             return report
         raise lines.cut_short("the table ends before its first GPU")
-    report.complete = section != "devices" and report.cards() == list(range(len(report.cards())))
+    report.complete = section != "devices" and report.gpus() == list(range(len(report.gpus())))
     if section != "end":
         lacking = {"devices": "GPUs", "slices": "MIG slices", "processes": "processes"}[section]
-        report.notes.append(
-            f"{lines.place()}: the table ends early, so some {lacking} may be missing"
-        )
+        report.notes.append(lines.note(f"the table ends early, so some {lacking} may be missing"))
     return report
 
 
@@ -165,18 +148,5 @@ FORMAT = Format(
     "nvidia-smi",
     begins_with(f"{_BANNER}|{_HEADING}|{_DEVICE}|{_LOOKALIKE}"),
     _read,
-    (
-        "-smi",
-        "nvitop",
-        "gpu name",
-        "on |",
-        "on|",
-        "off |",
-        "off|",
-        "tcc",
-        "wddm",
-        "mcdm",
-        "n/a",
-        "err!",
-    ),
+    ("-smi", "nvitop", "gpu name", *_MODE_SIGNS),
 )

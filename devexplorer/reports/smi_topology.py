@@ -26,18 +26,12 @@ def _read(lines: Lines) -> Report | None:
     if not trailing and not re.match(r"GPU[0-9]+ ", lines.text) and (lines.text or len(gpus) < 2):
         return None  # a sentence about GPUs
     keys: list[Key] = [(int(label[3:]), None) if label in gpus else label for label in labels]
-    report, rows = (
-        Report(
-            nics={
-                key: None if key.startswith("NIC") else key for key in keys if isinstance(key, str)
-            }
-        ),
-        0,
-    )
+    nics = {key: None if key.startswith("NIC") else key for key in keys if isinstance(key, str)}
+    report, rows = Report(nics=nics), 0
     affinities: list[Values] = []
     for position, cells, rest in read_rows(lines, labels, _CELL, needed=len(gpus)):
         if cells[position] != "X" or cells.count("X") > 1:
-            raise lines.cut_short("the X is not in this device's own column")
+            raise lines.cut_short("the X is not on the diagonal")
         key, rows = keys[position], rows + 1
         if isinstance(key, tuple):
             affinities.append(_affinity(lines, rest, trailing, affinities))
@@ -46,11 +40,10 @@ def _read(lines: Lines) -> Report | None:
             if peer != key:
                 report.links[key, peer] = _link(cell, asked[1] if asked else "r")
     if re.match(r"\w+ (?:X|NV[0-9]+|PIX|PXB|PHB|NODE|SYS|SOC) ", lines.text):
-        raise lines.cut_short(
-            f"the row of {excerpt(lines.text.split()[0])} is out of place, or has no column"
-        )
+        label = excerpt(lines.text.split()[0])
+        raise lines.cut_short(f"the row for {label} is out of order, or has no column")
     if rows < len(labels):
-        report.notes.append(f"{lines.place()}: the rows of some NICs are missing")
+        report.notes.append(lines.note("the rows for some NICs are missing"))
         report.links = {(b, a): link for (a, b), link in report.links.items()} | report.links
     is_p2p = any("kind" not in link for link in report.links.values()) or not (
         trailing or report.links
@@ -75,12 +68,9 @@ def _affinity(lines: Lines, words: list[str], titles: list[str], above: list[Val
     """Empty cells leave no trace once tabs are spaces, so the words must tell which they were."""
     check_further_cells(lines, words, most=len(titles))
     expected = above[-1]["words"] if above else len(titles)
-    if (
-        lines.is_open
-        and words[-1:] != ["N/A"]
-        and (len(words) < expected or words[-1:] in (["N"], ["N/"]))
-    ):
-        raise lines.cut_short("this row stops before its last cell")
+    is_short = len(words) < expected or words[-1:] in (["N"], ["N/"])
+    if lines.is_open and is_short and words[-1:] != ["N/A"]:
+        raise lines.cut_short("this row is missing its last cell")
     cells: list[str] = list(words)
     if len(words) < len(titles):
         has_last = titles[-1] == "GPU NUMA ID" and (len(words) == 2 or words == ["N/A"])
@@ -98,9 +88,7 @@ def _read_nic_legend(lines: Lines, report: Report) -> None:
     while re.match(r"(NIC )?Legend:|\S{1,4} = |NIC[0-9]+: ", lines.text):
         label, _, name = lines.text.partition(": ")
         if label in report.nics and lines.is_open and _may_be_cut(name, report):
-            report.notes.append(
-                f"{lines.place()}: no line end follows, so {label}'s name is left out"
-            )
+            report.notes.append(lines.note(f"skipped the name of {label}, which may be cut off"))
         elif label in report.nics:
             report.nics[label] = name
         lines.advance()

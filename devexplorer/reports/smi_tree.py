@@ -1,4 +1,4 @@
-"""What `nvidia-smi -q` tells, from the tree of its XML, to which its plain form is turned too."""
+"""Reads `nvidia-smi -q` from the tree of its XML form. The plain form is converted to that too."""
 
 import re
 from collections.abc import Iterator
@@ -7,13 +7,12 @@ from xml.etree.ElementTree import Element
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.unavailable import PROCESSES, WHOLE_DEVICE
 from devexplorer.reports.lines import Lines
-from devexplorer.reports.report import Entry, Report
+from devexplorer.reports.report import Report
 from devexplorer.reports.smi_fields import (
-    BY_NAME,
     FIELDS,
-    PROCESS_KINDS,
     THROTTLES,
     UNDER_WSL,
+    add_process,
     failure_in,
     fill,
     platform_of,
@@ -24,30 +23,27 @@ from devexplorer.reports.values import printed_time, whole
 
 def read_tree(root: Element, lines: Lines, first: int) -> Report:
     """`first` is the number of the report's first line, for messages."""
-    cards = root.findall("gpu")
+    gpus = root.findall("gpu")
     versions = {
         "driver_version": ("driver_version", "kmd_version"),
         "cuda_version": ("cuda_version", "cuda_umd_version"),
     }
     report = Report(taken_at=printed_time([_text(root, "timestamp")]))
     for name, tags in versions.items():
-        if match := next(
-            filter(None, (re.fullmatch(r"[0-9.]+", _text(root, tag)) for tag in tags)), None
-        ):
-            report.host[name] = match[0]
-    if (attached := _text(root, "attached_gpus")) != str(len(cards)):
-        # As after `-i`: a card's place in the file is then not its number.
+        texts = (_text(root, tag) for tag in tags)
+        if version := next((text for text in texts if re.fullmatch(r"[0-9.]+", text)), None):
+            report.host[name] = version
+    if (attached := _text(root, "attached_gpus")) != str(len(gpus)):
+        # As after `-i`: a GPU's place in the file is then not its number.
         report.numbering, report.complete = "none", False
         if attached.isdecimal():
-            report.notes.append(
-                f"{lines.place(first)}: it has {len(cards)} of {attached[:9]} GPUs, so their"
-                " numbers are unknown"
-            )
-    for number, card in enumerate(cards):
+            shown = f"only {len(gpus)} of {attached[:9]} GPUs are shown"
+            report.notes.append(lines.note(f"{shown}, so their indexes are unknown", first))
+    for number, gpu in enumerate(gpus):
         try:
-            _read_card(card, report, number)
+            _read_gpu(gpu, report, number)
         except ValueError as error:
-            raise lines.error(f"in the report's GPU {number}, {error}", first) from None
+            raise lines.error(f"in the section for GPU {number}, {error}", first) from None
     return report
 
 
@@ -62,49 +58,44 @@ def _fields(element: Element) -> Iterator[tuple[str, str]]:
                 yield field.name, text
 
 
-def _read_card(card: Element, report: Report, number: int) -> None:
+def _read_gpu(gpu: Element, report: Report, number: int) -> None:
     entry = report.device(number)
-    address = (
-        [("pci_bus_id", card.get("id", ""))]
-        if re.fullmatch(r"\w+:\w+:\w+\.\w", card.get("id", ""))
-        else []
-    )
-    fill(entry, [*_fields(card), *address, *_ecc_totals(card)])
-    if failure := _loss(card):
+    bus_id = gpu.get("id", "")
+    address = [("pci_bus_id", bus_id)] if re.fullmatch(r"\w+:\w+:\w+\.\w", bus_id) else []
+    fill(entry, [*_fields(gpu), *address, *_ecc_totals(gpu)])
+    if failure := _why_lost(gpu):
         entry.failures[WHOLE_DEVICE] = failure
-    driver_model = _text(card, "driver_model/current_dm")
-    report.platform = platform_of(driver_model, _text(card, "persistence_mode")) or report.platform
-    reasons = [*card.findall("clocks_event_reasons/*"), *card.findall("clocks_throttle_reasons/*")]
+    driver_model = _text(gpu, "driver_model/current_dm")
+    report.platform = platform_of(driver_model, _text(gpu, "persistence_mode")) or report.platform
+    reasons = [*gpu.findall("clocks_event_reasons/*"), *gpu.findall("clocks_throttle_reasons/*")]
     states = {
         reason.tag.partition("_reason_")[2]: (reason.text or "").strip() for reason in reasons
     }
     if {"Active", "Not Active"} & set(states.values()):
-        put(
-            entry,
-            "throttle_reasons",
-            tuple(name for tag, name in THROTTLES.items() if states.get(tag) == "Active"),
-        )
+        active = (name for tag, name in THROTTLES.items() if states.get(tag) == "Active")
+        put(entry, "throttle_reasons", tuple(active))
     slices = {}
-    for position, element in enumerate(card.findall("mig_devices/mig_device")):
+    for position, element in enumerate(gpu.findall("mig_devices/mig_device")):
         part = report.device(number, whole(_text(element, "index") or str(position)))
         fill(part, _fields(element))
         slices[_instance(element)] = part
-    if card.find("processes") is not None and _text(card, "processes") in ("", "None"):
+    if gpu.find("processes") is not None and _text(gpu, "processes") in ("", "None"):
         if driver_model == "WDDM" and report.platform == "Linux":
             entry.reasons[PROCESSES] = UNDER_WSL
         for owner in (entry, *slices.values()):
             owner.processes = []
-        for process in card.findall("processes/process_info"):
-            _add_process(slices.get(_instance(process), entry), process)
+        for process in gpu.findall("processes/process_info"):
+            texts = (_text(process, tag) for tag in ("pid", "type", "process_name", "used_memory"))
+            add_process(slices.get(_instance(process), entry), *texts)
 
 
-def _loss(card: Element) -> Missing | None:
-    """A card that needs a reset may say so only in fields that have no use otherwise."""
-    for element in card.iter():
+def _why_lost(gpu: Element) -> Missing | None:
+    """A GPU that needs a reset may say so only in fields that have no use otherwise."""
+    for element in gpu.iter():
         if (failure := failure_in(element.text or "")) and failure.cause is Cause.GPU_LOST:
             return failure
-    if (action := _text(card, "gpu_recovery_action")) in ("Reset", "Reboot"):
-        return Missing(Cause.GPU_LOST, f"nvidia-smi gives the recovery action {action!r}")
+    if (action := _text(gpu, "gpu_recovery_action")) in ("Reset", "Reboot"):
+        return Missing(Cause.GPU_LOST, f"nvidia-smi reports the recovery action {action!r}")
     return None
 
 
@@ -112,26 +103,11 @@ def _instance(element: Element) -> tuple[str, str]:
     return _text(element, "gpu_instance_id"), _text(element, "compute_instance_id")
 
 
-def _ecc_totals(card: Element) -> Iterator[tuple[str, str]]:
+def _ecc_totals(gpu: Element) -> Iterator[tuple[str, str]]:
     """From Turing on there is no total, but a count for each kind of memory."""
     for span, counter in (("", "volatile"), ("lifetime_", "aggregate")):
         for ours, theirs in (("corrected", "_correctable"), ("uncorrected", "_uncorrectable")):
-            texts = [
-                (e.text or "").strip()
-                for e in card.findall(f"ecc_errors/{counter}/*")
-                if theirs in e.tag
-            ]
+            elements = gpu.findall(f"ecc_errors/{counter}/*")
+            texts = [(element.text or "").strip() for element in elements if theirs in element.tag]
             if counts := [whole(text) for text in texts if text.isdecimal()]:
                 yield f"ecc_{span}{ours}_errors", str(sum(counts))
-
-
-def _add_process(owner: Entry, process: Element) -> None:
-    if owner.processes is not None:
-        owner.processes.append(
-            {
-                "pid": whole(_text(process, "pid")),
-                "kind": PROCESS_KINDS.get(_text(process, "type"), "compute"),
-                "command": _text(process, "process_name") or None,
-                "memory_bytes": BY_NAME["memory_used_bytes"].read(_text(process, "used_memory")),
-            }
-        )

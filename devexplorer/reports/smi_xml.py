@@ -40,9 +40,7 @@ def _parse(lines: Lines) -> Element:
     except ParseError as error:
         number = numbers[min(error.position[0], len(numbers)) - 1]
         if error.code == _UNDEFINED_ENTITY:
-            raise lines.error(
-                "it uses an XML entity, and those are never expanded", number
-            ) from None
+            raise lines.error("XML entities are not supported", number) from None
         raise lines.cut_short(ErrorString(error.code), number) from None
     return root
 

@@ -32,18 +32,20 @@ def decimal(text: str) -> float:
     if match := _DECIMAL.fullmatch(text):
         return float(f"{match[1]}.{match[2] or 0}")
     raise ValueError(
-        "could be a fraction or thousands" if _GROUPED.fullmatch(text) else "is not a number"
+        "is ambiguous: its separator could mark decimals or thousands"
+        if _GROUPED.fullmatch(text)
+        else "is not a number"
     )
 
 
 def _seconds(year: int, month: int, day: int, hour: int, minute: int, second: int) -> float:
     """No report names its time zone, so its clock is taken as it stands."""
     if not 1970 <= year < _LATEST_YEAR:
-        raise ValueError("has no plausible year")
+        raise ValueError("has an implausible year")
     try:
         return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
     except ValueError:
-        raise ValueError("is no date") from None
+        raise ValueError("is not a valid date") from None
 
 
 def printed_time(lines: Iterable[str]) -> float | None:
@@ -86,6 +88,8 @@ class LogClock:
         if match[2] == "." or first > 12 or middle > 12:
             self._day_first = middle <= 12
         elif self._day_first is None and first != middle:
-            raise ValueError("could have its day or its month first; save it as year/month/day")
+            raise ValueError(
+                "is ambiguous: the day or the month could be first. Use year/month/day"
+            )
         year = last + 2000 * (len(match[4]) == 2)
         return (year, middle, first) if self._day_first else (year, first, middle)

@@ -24,9 +24,8 @@ def _read(lines: Lines) -> Report:
     try:
         listed, _ = json.JSONDecoder().raw_decode("\n".join(kept).partition(":")[2].lstrip(" "))
     except json.JSONDecodeError as error:
-        raise lines.cut_short(
-            f"its JSON breaks off ({error.msg})", numbers[min(error.lineno, len(numbers)) - 1]
-        ) from None
+        line = numbers[min(error.lineno, len(numbers)) - 1]
+        raise lines.cut_short(f"the JSON is invalid ({error.msg})", line) from None
     except (RecursionError, ValueError):
         listed = None
     report = Report(INTEL)
@@ -34,9 +33,7 @@ def _read(lines: Lines) -> Report:
     for device in devices:
         number = device.get("device_id") if isinstance(device, dict) else None
         if type(number) is not int or not 0 <= number < 10_000 or (number, None) in report.devices:
-            raise lines.error(
-                "device_list should hold devices, each with its own device_id", numbers[0]
-            )
+            raise lines.error("each device in device_list needs a unique device_id", numbers[0])
         _describe(report.device(number), device)
     return report
 

@@ -28,12 +28,12 @@ def _read(lines: Lines) -> Report:
             if (number, None) not in report.devices and not _describe(
                 report.device(number), text, start.end()
             ):
-                raise lines.cut_short("the properties have no closing bracket", first)
+                raise lines.cut_short("the properties have no closing parenthesis", first)
     return report
 
 
 def _describe(entry: Entry, text: str, position: int) -> bool:
-    """Whether they were whole."""
+    """Read the properties into `entry`. Returns whether they were complete."""
     while pair := _PAIR.match(text, position):
         name, value, position = pair[1], _value(pair[1], pair[2]), pair.end()
         entry.properties.append(xpu_property("", name, value, "torch.xpu"))

@@ -19,16 +19,16 @@ def _words(text: str) -> list[str]:
 def _read(lines: Lines) -> Report:
     labels = _words(lines.text.partition("CPU Affinity")[0])
     if not all(re.fullmatch(r"[0-9]{1,4}/[0-9]{1,2}", label) for label in labels):
-        raise lines.cut_short("the header should name only tiles, and then CPU Affinity")
+        raise lines.cut_short("the header should list only tiles, followed by CPU Affinity")
     tiles = [tuple(map(int, label.split("/"))) for label in labels]
-    counts = Counter(card for card, _ in tiles)
-    keys = [(card, tile if counts[card] > 1 else None) for card, tile in tiles]
+    counts = Counter(gpu for gpu, _ in tiles)
+    keys = [(gpu, tile if counts[gpu] > 1 else None) for gpu, tile in tiles]
     report = Report(INTEL)
     affinities: list[str] = []
     lines.advance()
     for position, cells, rest in read_rows(lines, labels, _CELL, words=_words):
         if cells[position] != "S" or len(rest) > 1:
-            raise lines.cut_short("this row's cells do not fit the header's columns")
+            raise lines.cut_short("this row does not match the header's columns")
         entry = report.device(*keys[position])
         if rest:
             affinities.append(checked_cpus(lines, rest[0], affinities))

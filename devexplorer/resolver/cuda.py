@@ -11,7 +11,6 @@ from devexplorer.model.errors import describe_error
 from devexplorer.model.missing import Cause, Missing, StepFailed
 from devexplorer.resolver.kernel_calls import check_allowed
 from devexplorer.resolver.loader import LIBCUDA
-from devexplorer.resolver.older_calls import OLDER_CALLS
 
 if TYPE_CHECKING:
     from devexplorer.ipc.guard import Guard
@@ -27,12 +26,12 @@ _PREFERRED = {"cuDeviceGetUuid": "cuDeviceGetUuid_v2"}
 _ERRORS = {
     2: (Cause.OTHER, "out of memory"),
     1: (Cause.NOT_SUPPORTED, "not supported by this driver"),
-    34: (Cause.NO_LIBRARY, "libcuda is the toolkit's stub, not a driver"),
+    34: (Cause.NO_LIBRARY, "libcuda is the CUDA toolkit's stub library, not a driver"),
     46: (Cause.GPU_LOST, "the GPU is busy or unavailable"),
     NO_DEVICE: (Cause.OTHER, "CUDA sees no device"),
     101: (Cause.OTHER, "CUDA was given an invalid device"),
     700: (Cause.OTHER, "an illegal memory access broke the context; restart the kernel"),
-    702: (Cause.OTHER, "the display's watchdog broke the context; restart the kernel"),
+    702: (Cause.OTHER, "a display watchdog timeout broke the context; restart the kernel"),
     710: (Cause.OTHER, "a device-side assert broke the context; restart the kernel"),
     800: (Cause.NO_PERMISSION, "no permission"),
     801: (Cause.NOT_SUPPORTED, "not supported by this device or driver"),
@@ -45,7 +44,7 @@ _NO_DRIVER = Missing(Cause.NO_DRIVER, f"no NVIDIA driver is installed ({LIBCUDA}
 
 @cache
 def _bindings() -> ModuleType | Missing:
-    # Looking for the library first spares a machine without one the slow import.
+    # Check for the library first, so that a machine without one avoids the slow import.
     try:
         ctypes.CDLL(LIBCUDA)
     except OSError:
@@ -72,7 +71,7 @@ def _bound(bindings: ModuleType, function: str) -> Any:
 
 
 class Cuda:
-    """The driver API. Without a guard it is the kernel's, and is held to `KERNEL_CALLS`."""
+    """The driver API. Without a guard it runs in the user's process, limited to `KERNEL_CALLS`."""
 
     def __init__(self, guard: "Guard | None" = None) -> None:
         self._guard = guard
@@ -89,7 +88,7 @@ class Cuda:
         """Run other work that may hang or crash as a driver call does."""
         return work() if self._guard is None else self._guard.run("", name, work)
 
-    def call(self, function: str, *arguments: object, card: str = "") -> Any:
+    def call(self, function: str, *arguments: object, gpu: str = "") -> Any:
         """A function's result (a tuple if it has several, None if it has none), or `Missing`."""
         if self._guard is None:
             check_allowed(function)
@@ -99,38 +98,39 @@ class Cuda:
         if self._guard is None:
             answer = _invoke(bindings, function, arguments)
         else:
-            answer = self._guard.run(card, function, _invoke, bindings, function, arguments)
+            answer = self._guard.run(gpu, function, _invoke, bindings, function, arguments)
         if isinstance(answer, Missing):
-            log.failed_call(function, card, arguments, answer.reason)
+            log.failed_call(function, gpu, arguments, answer.reason)
         return answer
 
-    def require(self, function: str, *arguments: object, card: str = "") -> Any:
+    def require(self, function: str, *arguments: object, gpu: str = "") -> Any:
         """As `call`, but a failure raises `StepFailed`."""
-        if isinstance(answer := self.call(function, *arguments, card=card), Missing):
+        if isinstance(answer := self.call(function, *arguments, gpu=gpu), Missing):
             raise StepFailed(function, answer)
         return answer
 
 
-def _newest(bindings: ModuleType, bound: Any, function: str, arguments: tuple[object, ...]) -> Any:
+def _newest(bindings: ModuleType, bound: Any, function: str, arguments: tuple[Any, ...]) -> Any:
     """The answer of the newest version of a function that the driver has."""
     try:
         return bound(*arguments)
     except RuntimeError:
-        if function not in OLDER_CALLS:
+        if function != "cuEventElapsedTime":
             raise
-    code, *results = OLDER_CALLS[function](*arguments)
-    return bindings.CUresult(code), *results
+    # Bindings 13 know only its second version, which came with driver 570.
+    milliseconds, events = ctypes.c_float(), (ctypes.c_void_p(int(each)) for each in arguments)
+    code = ctypes.CDLL(LIBCUDA).cuEventElapsedTime(ctypes.byref(milliseconds), *events)
+    return bindings.CUresult(code), milliseconds.value
 
 
 def _invoke(bindings: ModuleType, function: str, arguments: tuple[object, ...]) -> Any:
     if (bound := _bound(bindings, function)) is None:
-        return Missing(Cause.NO_FUNCTION, f"these cuda-bindings have no {function}")
+        return Missing(Cause.NO_FUNCTION, f"the installed cuda-bindings has no {function}")
     try:
         status, *results = _newest(bindings, bound, function, arguments)
     except RuntimeError as error:  # how the bindings report a symbol that they could not find
-        return Missing(
-            Cause.NO_FUNCTION, f"this driver has no {function} ({describe_error(error)})"
-        )
+        reason = f"this driver has no {function} ({describe_error(error)})"
+        return Missing(Cause.NO_FUNCTION, reason)
     except ValueError as error:  # not in an enum: a newer code, or in 12.8 a failed call's output
         return Missing(Cause.OTHER, f"{function} failed ({describe_error(error)})")
     if code := int(status):

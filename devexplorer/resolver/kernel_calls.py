@@ -33,4 +33,4 @@ KERNEL_CALLS = frozenset(
 def check_allowed(function: str) -> None:
     """Refuse a call that could change the user's process. Every call made there passes here."""
     if function not in KERNEL_CALLS:
-        raise ValueError(f"{function} must not be called inside the kernel")
+        raise ValueError(f"{function} must not be called in the user's process")

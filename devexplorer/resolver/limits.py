@@ -4,13 +4,13 @@ from mmap import mmap
 
 from devexplorer.ipc.guard import Guard
 
-# Without persistence mode these wake every card first, which takes seconds on a healthy machine.
+# Without persistence mode these wake every GPU first, which takes seconds on a healthy machine.
 _LIMITS = {"nvmlInit": 30.0, "cuInit": 30.0, "starting SYCL": 30.0, "starting torch": 120.0}
 _LIMITS |= dict.fromkeys(("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "NVRTC"), 20.0)
 _LIMITS |= dict.fromkeys(
     ("cuMemHostAlloc", "cuCtxEnablePeerAccess", "cuCtxDisablePeerAccess"), 20.0
 )
-# This wakes one card, unless something keeps it awake.
+# This wakes one GPU, unless something keeps it awake.
 _LIMITS["nvmlDeviceGetHandleByIndex"] = 8.0
 # These may queue behind others' work.
 _LIMITS |= dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyDtoH", "cuModuleLoadData", "cuMemAlloc"), 10.0)

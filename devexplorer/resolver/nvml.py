@@ -32,8 +32,8 @@ _ERRORS = {
     9: (Cause.NO_LIBRARY, "the NVIDIA kernel driver is not loaded"),
     12: (Cause.NO_DRIVER, f"no NVIDIA driver is installed ({LIBNVML} was not found)"),
     13: (Cause.NO_FUNCTION, "this driver has no {function}"),
-    15: (Cause.GPU_LOST, "the GPU is lost: it fell off the bus or stopped answering"),
-    16: (Cause.GPU_LOST, "the GPU is lost until it is reset"),
+    15: (Cause.GPU_LOST, "the GPU is lost: it fell off the bus or stopped responding"),
+    16: (Cause.GPU_LOST, "the GPU is lost and needs a reset"),
     17: (Cause.NO_PERMISSION, "no permission: the operating system blocks access to the GPU"),
     18: (Cause.OTHER, "the NVIDIA kernel driver and its libraries have different versions"),
 }
@@ -55,7 +55,7 @@ class Nvml:
         return module
 
     def start(self) -> Missing | None:
-        """Initialize NVML unless that is done. Gives the failure, if any."""
+        """Initialize NVML unless that is done. Returns the failure, if any."""
         if not self._started:
             if isinstance(failure := self.call("nvmlInit"), Missing):
                 return failure
@@ -71,25 +71,25 @@ class Nvml:
         """An instance of one of the bindings' structures. Use it only after a call has worked."""
         return getattr(self._bindings, structure)(**members)
 
-    def call(self, function: str, *arguments: object, card: str = "") -> Any:
+    def call(self, function: str, *arguments: object, gpu: str = "") -> Any:
         """The answer of one of nvidia-ml-py's functions, or `Missing`."""
-        answer = self._call(function, arguments, card)
+        answer = self._call(function, arguments, gpu)
         if isinstance(answer, Missing):
-            log.failed_call(function, card, arguments, answer.reason)
+            log.failed_call(function, gpu, arguments, answer.reason)
         return answer
 
-    def _call(self, function: str, arguments: tuple[object, ...], card: str) -> Any:
+    def _call(self, function: str, arguments: tuple[object, ...], gpu: str) -> Any:
         bindings = self._bindings
         if isinstance(bindings, Missing):
             return bindings
         if (bound := getattr(bindings, function, None)) is None:
-            return Missing(Cause.NO_FUNCTION, f"this nvidia-ml-py has no {function}")
+            return Missing(Cause.NO_FUNCTION, f"the installed nvidia-ml-py has no {function}")
         if function in _FILLED:
             bound, arguments = _filled, (bound, _FILLED[function](), *arguments)
-        # Some wrappers' word for a missing function. The oldest bindings do not have it.
+        # Some wrappers raise this for a missing function. The oldest bindings do not define it.
         mismatch: Any = getattr(bindings, "NVMLLibraryMismatchError", ())
         try:
-            return self.guard.run(card, function, bound, *arguments)
+            return self.guard.run(gpu, function, bound, *arguments)
         except bindings.NVMLError as error:
             if error.value not in _ERRORS:
                 return Missing(Cause.OTHER, f"{function} failed: {error}", error.value)

@@ -12,7 +12,7 @@ from devexplorer.model.systems import register_at_fork
 from devexplorer.resolver.kernel_calls import check_allowed
 from devexplorer.resolver.loader import LIBCUDA, if_loaded, loaded_files
 
-# SYCL, and a back end. OpenCL's adapter may be built in, and then only Intel's drivers show.
+# SYCL, and a backend. OpenCL's adapter may be built in, and then only Intel's drivers show.
 _SYCL_SIGNS = (r"\b(lib)?sycl", r"\b(lib)?(ur_adapter_|intelocl|igdrcl)")
 
 _library: ctypes.CDLL | None = None
@@ -36,7 +36,7 @@ def is_loaded() -> bool:
 
 
 def has_sycl_started() -> bool:
-    """Whether SYCL has listed its devices, which loads its back ends and reads its variables."""
+    """Whether SYCL has listed its devices, which loads its backends and reads its variables."""
     global _sycl_started
     if not _sycl_started:
         names = " ".join(map(os.path.basename, loaded_files()))

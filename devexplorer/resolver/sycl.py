@@ -10,10 +10,10 @@ from devexplorer.model.missing import Cause, Missing
 T = TypeVar("T")
 
 
-def attempt(guard: Guard, card: str, name: str, work: Callable[[], T]) -> T | Missing:
+def attempt(guard: Guard, gpu: str, name: str, work: Callable[[], T]) -> T | Missing:
     """The result of a call into dpctl or torch, which report a failure by raising."""
     try:
-        return guard.run(card, name, work)
+        return guard.run(gpu, name, work)
     except (AttributeError, ImportError, OSError, RuntimeError, ValueError) as error:
         return Missing(Cause.NOT_SUPPORTED, f"{name} failed ({log.caught(error, name)})")
 
@@ -30,21 +30,19 @@ class Sycl:
 
         return attempt(self._guard, "", "starting SYCL", enumerate_all)
 
-    def get(self, device: Any, name: str, card: str) -> Any:
-        return attempt(self._guard, card, name, lambda: getattr(device, name))
+    def get(self, device: Any, name: str, gpu: str) -> Any:
+        return attempt(self._guard, gpu, name, lambda: getattr(device, name))
 
-    def intel_details(self, device: Any, card: str) -> dict[str, int] | Missing:
+    def intel_details(self, device: Any, gpu: str) -> dict[str, int] | Missing:
         def read() -> dict[str, int]:
             from dpctl.utils import intel_device_info
 
             return dict(intel_device_info(device))
 
-        return attempt(self._guard, card, "intel_device_info", read)
+        return attempt(self._guard, gpu, "intel_device_info", read)
 
-    def can_access(self, device: Any, peer: Any, what: str, card: str) -> bool | Missing:
-        return attempt(
-            self._guard,
-            card,
-            "can_access_peer",
-            lambda: bool(device.can_access_peer(peer, value=f"{what}_supported")),
-        )
+    def can_access(self, device: Any, peer: Any, what: str, gpu: str) -> bool | Missing:
+        def ask() -> bool:
+            return bool(device.can_access_peer(peer, value=f"{what}_supported"))
+
+        return attempt(self._guard, gpu, "can_access_peer", ask)

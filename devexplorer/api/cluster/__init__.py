@@ -1,1 +1,1 @@
-"""Asking a cluster's workers, one scheduler a file."""
+"""Queries a cluster's workers. Each scheduler has a file."""

@@ -1,4 +1,4 @@
-"""What each worker is asked, and their answers as one cluster."""
+"""The function that runs on each worker, and the merging of their replies into one cluster."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -14,13 +14,13 @@ from devexplorer.model.records import Host, Machine, Source, Worker
 from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import WHOLE_HOST, Unavailable
 
-_LACKS_PACKAGE = f"devexplorer is not installed there: install version {__version__} on the worker"
+_LACKS_PACKAGE = f"devexplorer is not installed on this worker: install version {__version__}"
 _OTHER_VERSION = "the worker has another version of devexplorer"
 
 
 @dataclass(slots=True)
 class WorkerReply:
-    """What one worker answered. Its `address` tells two hosts of one name apart."""
+    """One worker's reply. `address` tells apart two hosts that have the same name."""
 
     name: str
     address: str
@@ -31,7 +31,7 @@ class WorkerReply:
 
 
 def remote_call() -> Callable[[str], Any]:
-    """The function that a worker runs. Being local, it travels by value and needs no package."""
+    """The function that a worker runs. Being local, it is pickled by value and needs no import."""
 
     def call(question: str) -> Any:
         import importlib
@@ -39,12 +39,11 @@ def remote_call() -> Callable[[str], Any]:
 
         if question == "host":
             return socket.gethostname()
-        # A folder of that name, such as a clone, can be imported too, and has no version.
-        if (
-            version := getattr(importlib.import_module("devexplorer"), "__version__", None)
-        ) is None:
+        # A folder named devexplorer, such as a Git clone, can be imported too, but has no version.
+        version = getattr(importlib.import_module("devexplorer"), "__version__", None)
+        if version is None:
             raise ImportError("devexplorer is not installed")
-        if version != __version__:  # the client's, which travels with this function
+        if version != __version__:  # the client's version, pickled with this function
             raise RuntimeError(_OTHER_VERSION, version)
         return getattr(importlib.import_module("devexplorer.query.worker"), question)()
 
@@ -60,9 +59,9 @@ def reason_for(error: BaseException, timeout_seconds: float) -> str:
     if error.args[:1] == (_OTHER_VERSION,):
         return (
             f"the worker has devexplorer {error.args[1]}, and this process has {__version__}:"
-            " install the same version on both, and restart the one that you changed"
+            " install the same version on both, then restart the one that you changed"
         )
-    return valid_text(log.caught(error, "asking a worker"))
+    return valid_text(log.caught(error, "querying a worker"))
 
 
 def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
@@ -70,10 +69,8 @@ def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
     names_at = {worker.address: worker.host for worker in workers if worker.host}
     by_host = defaultdict(list)
     for worker in workers:
-        by_host[
-            valid_text(worker.host or names_at.get(worker.address) or worker.address),
-            worker.address,
-        ].append(worker)
+        host = valid_text(worker.host or names_at.get(worker.address) or worker.address)
+        by_host[host, worker.address].append(worker)
     if not by_host:
         raise DevExplorerError(f"The {scheduler} cluster has no workers. Wait for them to start.")
     members: list[Machine] = []
@@ -81,20 +78,18 @@ def assembled(workers: Iterable[WorkerReply], scheduler: str) -> Machine:
     for (host, address), its in sorted(by_host.items()):
         name = host if sum(other == host for other, _ in by_host) == 1 else f"{host}@{address}"
         members.append(_member(name, its))
-        rows += (
-            Worker(w.name, name, None if w.uuids is None else tuple(w.uuids), w.problem)
-            for w in its
-        )
-    return replace(
-        cluster_of(members, Source("cluster", reports=(scheduler,))), workers=tuple(rows)
-    )
+        for worker in its:
+            uuids = None if worker.uuids is None else tuple(worker.uuids)
+            rows.append(Worker(worker.name, name, uuids, worker.problem))
+    cluster = cluster_of(members, Source("cluster", reports=(scheduler,)))
+    return replace(cluster, workers=tuple(rows))
 
 
 def _member(name: str, workers: list[WorkerReply]) -> Machine:
     for worker in (worker for worker in workers if worker.snapshot):
         try:
             # The worker has cleaned it, unless it runs another build with the same version.
-            machine = cleaned(document.loads(worker.snapshot or "", "Its snapshot"))
+            machine = cleaned(document.loads(worker.snapshot or "", "The worker's snapshot"))
         except DevExplorerError as error:
             worker.problem = str(error)
         else:

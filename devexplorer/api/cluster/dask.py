@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from devexplorer.api.cluster.answers import WorkerReply, reason_for, remote_call
 from devexplorer.model.errors import DevExplorerError
 
-_DIED = "Dask lost it, and no worker has joined in its place"
+_DIED = "Dask lost this worker, and no new worker has replaced it"
 _ON_PURPOSE = ("closing-worker", "retired")
 
 
@@ -33,27 +33,22 @@ async def ask_dask(client: Any, timeout_seconds: float) -> list[WorkerReply]:
             async with asyncio.timeout_at(deadline):
                 worker.host = await ask("host")
                 worker.uuids = await ask("visible_uuids")
-        except Exception as error:  # noqa: BLE001 (whatever befalls a worker is its row's reason)
-            worker.problem = reason_for(error, timeout_seconds)
-            return
-        async with host_locks[
-            key := (worker.host, worker.address)
-        ]:  # the next tries if this one fails
-            try:
+            key = (worker.host, worker.address)
+            async with host_locks[key]:  # if this worker fails, the next one on its host is asked
                 if key not in answered:
                     async with asyncio.timeout_at(deadline):
                         worker.snapshot = await ask("host_snapshot")
                     answered.add(key)
-            except Exception as error:  # noqa: BLE001 (the same)
-                worker.problem = reason_for(error, timeout_seconds)
+        except Exception as error:  # noqa: BLE001 (any failure is shown in the worker's row)
+            worker.problem = reason_for(error, timeout_seconds)
 
     try:
         names = await asyncio.wait_for(client.nthreads(), timeout_seconds)
         dead = await asyncio.wait_for(_dead_workers(client), timeout_seconds)
     except (OSError, TimeoutError) as error:
         raise DevExplorerError(
-            f"Dask's scheduler does not answer ({reason_for(error, timeout_seconds)}). Check the"
-            " client."
+            f"Cannot reach the Dask scheduler ({reason_for(error, timeout_seconds)}). Check that"
+            " the client is connected."
         ) from None
     workers = [WorkerReply(name, _address(name)) for name in sorted(names)]
     await asyncio.gather(*map(ask_worker, workers))
@@ -70,7 +65,7 @@ async def _events(client: Any, topic: str) -> list[dict[str, Any]]:
 
 
 async def _dead_workers(client: Any) -> list[str]:
-    """The workers that left without a word and were not replaced, by the scheduler's events."""
+    """The workers that died and were not replaced, according to the scheduler's events."""
     dead: list[str] = []
     for event in await _events(client, "all"):
         action, name = event.get("action"), event.get("worker", "")

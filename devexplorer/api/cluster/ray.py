@@ -11,19 +11,14 @@ def ask_ray(ray: Any, timeout_seconds: float) -> list[WorkerReply]:
     task = ray.remote(num_cpus=0, num_gpus=0, max_retries=0)(remote_call())
     nodes, asked, covered = [], {}, set()
     for node in ray.nodes():
-        nodes.append(
-            WorkerReply(
-                f"node {node['NodeID'][:8]}",
-                node["NodeManagerAddress"],
-                node["NodeManagerHostname"],
-            )
-        )
+        address, host = node["NodeManagerAddress"], node["NodeManagerHostname"]
+        nodes.append(reply := WorkerReply(f"node {node['NodeID'][:8]}", address, host))
         if not node["Alive"]:
-            nodes[-1].problem = "Ray says that it is dead"
-        elif (key := (nodes[-1].host, nodes[-1].address)) not in covered:
-            covered.add(key)
+            reply.problem = "Ray reports that this node is dead"
+        elif (host, address) not in covered:
+            covered.add((host, address))
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            asked[task.options(scheduling_strategy=there).remote("host_snapshot")] = nodes[-1]
+            asked[task.options(scheduling_strategy=there).remote("host_snapshot")] = reply
     late = list(asked)
     try:
         _, late = ray.wait(late, num_returns=len(late), timeout=timeout_seconds)
@@ -34,7 +29,6 @@ def ask_ray(ray: Any, timeout_seconds: float) -> list[WorkerReply]:
         try:
             answers.snapshot = ray.get(reference, timeout=0 if reference in late else None)
         except ray.exceptions.RayError as error:
-            answers.problem = reason_for(
-                TimeoutError() if reference in late else error, timeout_seconds
-            )
+            failure = TimeoutError() if reference in late else error
+            answers.problem = reason_for(failure, timeout_seconds)
     return nodes

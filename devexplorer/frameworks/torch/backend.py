@@ -70,7 +70,7 @@ class TorchBackend(Adapter):
         return read_torch_devices(self.module, self.device_prefix, in_use)
 
     def own_ordinals(self) -> list[int]:
-        """The devices that it has had memory on. Elsewhere, asking makes a context or queues."""
+        """The devices that torch has allocated on. Asking about others would create a context."""
         if not self.uses_own_devices():
             return []
         everywhere = range(self.module.device_count())

@@ -30,10 +30,8 @@ from devexplorer.model.states import BAD_FORK
 if TYPE_CHECKING:
     from devexplorer.frameworks.history import History
 
-_ROWS, _COLUMNS = (
-    ("values", "crow_indices", "col_indices"),
-    ("values", "ccol_indices", "row_indices"),
-)
+_ROWS = ("values", "crow_indices", "col_indices")
+_COLUMNS = ("values", "ccol_indices", "row_indices")
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_values", "_indices"),
     "torch.sparse_csr": _ROWS,
@@ -76,7 +74,7 @@ class Torch(TorchBackend):
         return read_build(package)
 
     def initialization(self) -> dict[str, bool]:
-        """With the back ends that have no adapter, any of which may lack these flags."""
+        """With the backends that have no adapter, any of which may lack these flags."""
         states = super().initialization()
         private = getattr(self._torch._C, "_get_privateuse1_backend_name", str)()
         for name in ("hpu", "mtia", private):
@@ -139,7 +137,7 @@ class Torch(TorchBackend):
                 return []  # a wrapper: the tensors inside it are found as its attributes
             keeps_graph = not tensor.is_leaf.__get__(array)
             is_parameter = is_a(type(array), self._torch.nn.Parameter)
-            facts = {
+            traits = {
                 "keeps_graph": keeps_graph,
                 "role": "parameter" if is_parameter else "activation" if keeps_graph else None,
                 "is_trainable": not keeps_graph and tensor.requires_grad.__get__(array),
@@ -147,16 +145,15 @@ class Torch(TorchBackend):
             }
             names = _SPARSE_PARTS.get(str(tensor.layout.__get__(array)))
             parts = [getattr(tensor, name)(array) for name in names] if names else [array]
-            return [self._describe_dense(part, facts) for part in parts]
+            return [self._describe_dense(part, traits) for part in parts]
 
     def _has_python_dispatch(self, array: Any) -> bool:
-        hook = "__torch_dispatch__"
-        kind, tensor = type(array), self._torch.Tensor
-        return kind is not tensor and class_attribute(kind, hook) is not class_attribute(
-            tensor, hook
-        )
+        hook, tensor = "__torch_dispatch__", self._torch.Tensor
+        if type(array) is tensor:
+            return False
+        return class_attribute(type(array), hook) is not class_attribute(tensor, hook)
 
-    def _describe_dense(self, array: Any, facts: dict[str, Any]) -> ArrayRef:
+    def _describe_dense(self, array: Any, traits: dict[str, Any]) -> ArrayRef:
         tensor = self._torch.Tensor
         storage, item_bytes = tensor.untyped_storage(array), tensor.element_size(array)
         # `data_ptr` would give a copy-on-write tensor its own copy.
@@ -172,7 +169,7 @@ class Torch(TorchBackend):
             storage_bytes=storage.nbytes(),
             shape=() if tensor.is_nested.__get__(array) else tuple(tensor.size(array)),
             dtype=str(tensor.dtype.__get__(array)).removeprefix("torch."),
-            **facts,
+            **traits,
         )
 
     def array_steps(self, array: Any) -> list[Step]:
@@ -205,11 +202,9 @@ class Torch(TorchBackend):
         return progress(self._torch, frames)
 
     def is_building_a_model(self, frame: FrameType) -> bool:
-        name = frame.f_code.co_name
-        is_constructor = name == "__init__" and is_a(
-            type(locals_of(frame).get("self")), self._torch.nn.Module
-        )
-        return is_constructor or name in ("from_pretrained", "deepcopy")
+        if (name := frame.f_code.co_name) == "__init__":
+            return is_a(type(locals_of(frame).get("self")), self._torch.nn.Module)
+        return name in ("from_pretrained", "deepcopy")
 
     def is_bare_weights(self, obj: Any, path: str) -> bool:
         """A parameter that is no layer's, or a `state_dict` or a copy of one."""

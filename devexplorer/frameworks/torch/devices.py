@@ -1,10 +1,11 @@
-"""The devices of torch's XPU and ROCm builds: in the kernel once in use, else in a helper."""
+"""The devices of torch's XPU and ROCm builds: read in a helper until this process uses them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from itertools import permutations
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from devexplorer.model.errors import describe_error
 from devexplorer.model.identity import XPU_PREFIX, pci_address
@@ -13,52 +14,35 @@ from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.vendors import AMD, INTEL, VENDORS
 from devexplorer.model.xpu import xpu_property
 
-_MEMORY = ("memory_used_bytes", "memory_free_bytes")
-
-
-class _Backend(NamedTuple):
-    module: ModuleType
-    device_prefix: str
-
-    def place(self, ordinal: int) -> str:
-        return f"{self.device_prefix}:{ordinal}"
+_NOT_IN_USE = "asking ROCm would create a context on a GPU that this process does not use"
 
 
 def read_torch_devices(module: ModuleType, prefix: str, used: list[int] | None) -> Machine:
-    """The devices of `torch.xpu` or `torch.cuda`, known by their places. This initializes it.
+    """The devices of `torch.xpu` or `torch.cuda`, with ids such as "xpu:0". This initializes it.
 
-    `used` are the ordinals that the kernel has worked on, and None in a helper.
+    `used` are the ordinals that the user's process has worked on, and None in a helper.
     """
-    unavailable, backend = UnavailableLog(), _Backend(module, prefix)
-    ordinals = range(module.device_count())
-    in_kernel, in_use = used is not None, used or []
-    devices, properties = [], []
-    for ordinal in ordinals:
-        place, values = backend.place(ordinal), _properties(module.get_device_properties, ordinal)
-        devices.append(
-            _device(
-                backend, ordinal, values, _memory(backend, ordinal, values, in_use, unavailable)
-            )
-        )
-        properties += [_property(backend, place, name, value) for name, value in values.items()]
-    links = (
-        Link(
-            backend.place(a),
-            backend.place(b),
-            access=_access(getattr(module, "can_device_access_peer", None), a, b),
-        )
-        for a, b in permutations(ordinals, 2)
-    )
-    current = module.current_device() if in_kernel else None
-    contexts = (
-        Context(backend.place(n), "active" if n in in_use else "inactive", n == current)
-        for n in ordinals
-    )
+    unavailable, is_xpu = UnavailableLog(), prefix == XPU_PREFIX
+    places = {ordinal: f"{prefix}:{ordinal}" for ordinal in range(module.device_count())}
+    current = None if used is None else module.current_device()
+    devices, properties, contexts = [], [], []
+    for ordinal, place in places.items():
+        values = _properties(module.get_device_properties, ordinal)
+        is_used = ordinal in (used or ())
+        memory = _memory(module, ordinal) if is_xpu or is_used else _NOT_IN_USE
+        if isinstance(memory, str):
+            for field in ("memory_used_bytes", "memory_free_bytes"):
+                unavailable.add(field, memory, place)
+            memory = Telemetry(memory_total_bytes=values.get("total_memory"))
+        devices.append(_device(place, ordinal, INTEL if is_xpu else AMD, values, memory))
+        properties += [_property(place, name, value, is_xpu) for name, value in values.items()]
+        contexts.append(Context(place, "active" if is_used else "inactive", ordinal == current))
+    ask, pairs = getattr(module, "can_device_access_peer", None), permutations(places, 2)
     return Machine(
         devices=tuple(devices),
         properties=tuple(properties),
-        links=tuple(links),
-        contexts=tuple(contexts) if in_kernel else (),
+        links=tuple(Link(places[a], places[b], access=_access(ask, a, b)) for a, b in pairs),
+        contexts=() if used is None else tuple(contexts),
         unavailable=unavailable.records(),
     )
 
@@ -85,41 +69,25 @@ def _access(ask: Callable[[int, int], bool] | None, ours: int, theirs: int) -> b
         return None
 
 
-def _property(backend: _Backend, place: str, name: str, value: Any) -> Property:
-    source = "torch.xpu" if backend.device_prefix == XPU_PREFIX else "torch.cuda"
-    fact = xpu_property(place, name, value, source)
-    is_khz = backend.device_prefix != XPU_PREFIX and fact.unit == "MHz"
-    return Property(place, fact.group, name, source, fact.value, "kHz") if is_khz else fact
+def _property(place: str, name: str, value: Any, is_xpu: bool) -> Property:
+    found = xpu_property(place, name, value, "torch.xpu" if is_xpu else "torch.cuda")
+    return replace(found, unit="kHz") if found.unit == "MHz" and not is_xpu else found
 
 
-def _memory(
-    backend: _Backend,
-    ordinal: int,
-    values: dict[str, Any],
-    in_use: Collection[int],
-    unavailable: UnavailableLog,
-) -> Telemetry:
-    total, reason = values.get("total_memory"), None
-    if backend.device_prefix != XPU_PREFIX and ordinal not in in_use:
-        reason = "asking ROCm would make a context on a device that is not in use"
-    else:
-        try:
-            free, total = backend.module.mem_get_info(ordinal)
-        except (AttributeError, RuntimeError) as error:
-            reason = f"this device or release refuses mem_get_info ({describe_error(error)})"
-        else:
-            if total - free >= backend.module.memory_reserved(ordinal):
-                return Telemetry(
-                    memory_total_bytes=total, memory_used_bytes=total - free, memory_free_bytes=free
-                )
-            reason = "mem_get_info reports less in use than torch itself holds"
-    for field in _MEMORY:
-        unavailable.add(field, reason, backend.place(ordinal))
-    return Telemetry(memory_total_bytes=total)
+def _memory(module: ModuleType, ordinal: int) -> Telemetry | str:
+    """The device's memory, or the reason why it is unknown."""
+    try:
+        free, total = module.mem_get_info(ordinal)
+    except (AttributeError, RuntimeError) as error:
+        return f"torch's mem_get_info failed ({describe_error(error)})"
+    if (used := total - free) < module.memory_reserved(ordinal):
+        return "torch's mem_get_info reports less used memory than torch itself has reserved"
+    return Telemetry(memory_total_bytes=total, memory_used_bytes=used, memory_free_bytes=free)
 
 
-def _device(backend: _Backend, ordinal: int, values: dict[str, Any], memory: Telemetry) -> Device:
-    place, vendor = backend.place(ordinal), INTEL if backend.device_prefix == XPU_PREFIX else AMD
+def _device(
+    place: str, ordinal: int, vendor: str, values: dict[str, Any], memory: Telemetry
+) -> Device:
     integrated = values.get("is_integrated_gpu", values.get("is_integrated"))
     address: list[Any] = [values.get(f"pci_{part}_id") for part in ("domain", "bus", "device")]
     return Device(

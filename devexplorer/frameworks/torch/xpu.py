@@ -1,4 +1,4 @@
-"""`torch.xpu`, PyTorch's back end for Intel's GPUs."""
+"""`torch.xpu`, PyTorch's backend for Intel's GPUs."""
 
 from typing import ClassVar
 

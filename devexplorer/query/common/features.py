@@ -13,37 +13,25 @@ class Feature(NamedTuple):
 
 
 _FEATURES = (
-    Feature(
-        "core",
-        12000,
-        "cuInit cuDriverGetVersion cuDeviceGet cuDeviceGetCount cuDeviceGetName",
-        True,
-    ),
-    Feature("core", 12000, "cuDeviceGetUuid cuDeviceGetAttribute cuDevicePrimaryCtxGetState", True),
+    Feature("core", 12000, "cuInit cuDriverGetVersion cuDeviceGet cuDeviceGetCount", True),
+    Feature("core", 12000, "cuDeviceGetName cuDeviceGetUuid cuDeviceGetAttribute", True),
+    Feature("core", 12000, "cuDevicePrimaryCtxGetState", True),
     Feature("streams", 12000, "cuStreamQuery cuStreamGetId cuStreamIsCapturing cuCtxGetId"),
     Feature("peer access", 12000, "cuDeviceCanAccessPeer cuCtxEnablePeerAccess cuMemcpyPeerAsync"),
     Feature("graphs", 12000, "cuStreamBeginCapture cuGraphLaunch"),
     Feature("graphs", 12030, "cuStreamBeginCaptureToGraph"),
     Feature("virtual memory", 10020, "cuMemCreate cuMemAddressReserve cuMemMap cuMemSetAccess"),
     Feature("fabric", 12030, "cuMemExportToShareableHandle cuMemImportFromShareableHandle"),
-    Feature(
-        "stream-ordered pools",
-        11020,
-        "cuMemAllocAsync cuMemFreeAsync cuMemPoolCreate cuMemPoolTrimTo",
-    ),
+    Feature("stream-ordered pools", 11020, "cuMemAllocAsync cuMemFreeAsync"),
+    Feature("stream-ordered pools", 11020, "cuMemPoolCreate cuMemPoolTrimTo"),
     Feature("multicast", 12010, "cuMulticastCreate cuMulticastAddDevice cuMulticastBindMem"),
-    Feature(
-        "green contexts", 12040, "cuGreenCtxCreate cuCtxFromGreenCtx cuDevSmResourceSplitByCount"
-    ),
+    Feature("green contexts", 12040, "cuGreenCtxCreate cuCtxFromGreenCtx"),
+    Feature("green contexts", 12040, "cuDevSmResourceSplitByCount"),
     Feature("tensor maps", 12000, "cuTensorMapEncodeTiled"),
     Feature("batched copies", 12080, "cuMemcpyBatchAsync"),
     Feature("checkpoints", 12080, "cuCheckpointProcessLock"),
-    Feature(
-        "monitoring",
-        0,
-        "nvmlInitWithFlags nvmlDeviceGetCount_v2 nvmlDeviceGetHandleByIndex_v2",
-        True,
-    ),
+    Feature("monitoring", 0, "nvmlInitWithFlags nvmlDeviceGetCount_v2", True),
+    Feature("monitoring", 0, "nvmlDeviceGetHandleByIndex_v2", True),
     Feature("monitoring", 0, "nvmlDeviceGetMemoryInfo_v2 nvmlDeviceGetComputeRunningProcesses_v3"),
     Feature("monitoring", 12020, "nvmlDeviceGetCurrentClocksEventReasons"),
     Feature("NVLink", 0, "nvmlDeviceGetNvLinkState nvmlDeviceGetNvLinkRemoteDeviceType"),

@@ -50,9 +50,8 @@ def mapped_libraries() -> tuple[Library, ...]:
 
 
 def libraries_among(paths: Iterable[str]) -> tuple[Library, ...]:
-    return tuple(
-        sorted(filter(None, map(_describe, paths)), key=lambda lib: (lib.family.lower(), lib.name))
-    )
+    found = filter(None, map(_describe, paths))
+    return tuple(sorted(found, key=lambda library: (library.family.lower(), library.name)))
 
 
 def driver_files() -> tuple[Library, ...]:
@@ -77,9 +76,8 @@ def _describe(entry: str) -> Library | None:
         return None
     origin: Any = "system"
     version = match["version"]
-    if site := next(
-        (p for p in path.parents if p.name in ("site-packages", "dist-packages")), None
-    ):
+    sites = (folder for folder in path.parents if folder.name in ("site-packages", "dist-packages"))
+    if site := next(sites, None):
         origin = "pip"
         version = _wheel_version(site, path) or version
     elif any(os.path.isdir(parent / "conda-meta") for parent in path.parents):

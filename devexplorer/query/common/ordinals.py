@@ -18,15 +18,15 @@ def read_ordinals(cuda: Cuda, count: int, unavailable: UnavailableLog) -> list[t
     """Each device that can be opened, with only what identifies it, and its `CUdevice`."""
     found = []
     for ordinal in range(count):
-        card = cuda_id(ordinal)
-        handle = unavailable.take(cuda.call("cuDeviceGet", ordinal, card=card), card)
+        gpu = cuda_id(ordinal)
+        handle = unavailable.take(cuda.call("cuDeviceGet", ordinal, gpu=gpu), gpu)
         if handle is None:
             continue
-        uuid = unavailable.take(cuda.call("cuDeviceGetUuid", handle, card=card), f"{card} uuid")
-        address = known(cuda.call("cuDeviceGetPCIBusId", 32, handle, card=card))
+        uuid = unavailable.take(cuda.call("cuDeviceGetUuid", handle, gpu=gpu), f"{gpu} uuid")
+        address = known(cuda.call("cuDeviceGetPCIBusId", 32, handle, gpu=gpu))
         device = Device(
-            id=card,
-            label=card,
+            id=gpu,
+            label=gpu,
             ordinal=ordinal,
             uuid=None if uuid is None else f"GPU-{UUID(bytes=bytes(uuid.bytes))}",
             pci_bus_id=address and pci_address(c_text(address)),

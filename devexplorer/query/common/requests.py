@@ -1,6 +1,6 @@
 """Each request that a helper answers, with the type of its answer.
 
-A kernel's first numbers wait for this module on both sides, so it imports nothing slow.
+The first numbers wait for this module on both sides, so it imports nothing slow.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ReadQuickSummary(Request[dict[str, dict[str, Any]]]):
-    """The least that is worth showing of each device: its fields by name, by label."""
+    """A few basic fields of each device, by label and then by field name."""
 
 
 class ReadInventory(Request["Machine"]):
@@ -26,7 +26,7 @@ class ReadInventory(Request["Machine"]):
 
 
 class Tick(Request["Machine"]):
-    """Fresh telemetry and processes, after the samples taken while the kernel was too busy."""
+    """Fresh telemetry and processes, with the samples taken while the client was busy."""
 
     interval_seconds: float
 
@@ -39,7 +39,7 @@ class StopTicks(Request[None]):
 
 
 class TryGpus(Request["Machine"]):
-    """An inventory of only these cards, after every call that ticks make on them."""
+    """An inventory of only these GPUs, after every call that ticks make on them."""
 
     indexes: list[int]
 
@@ -70,7 +70,7 @@ class Record(Request["Machine"]):
 
 
 class ReadKernelBytes(Request[dict[str, int | None]]):
-    """The kernel's memory on each of these devices. The helper then stays until `StopWatching`."""
+    """The client's memory on each of these devices. The helper then stays until `StopWatching`."""
 
     uuids: list[str]
 

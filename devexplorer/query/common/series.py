@@ -20,7 +20,7 @@ _BOTH_EXTREMES = (
     "sm_active_percent",
 )
 _PEAKED = tuple(dict.fromkeys((*_BOTH_EXTREMES, "temperature_celsius", *GPM_FIELDS)))
-_STRETCHES = 150  # each keeps some two dozen samples at worst, so thinning always makes room
+_STRETCHES = 150  # each keeps about two dozen samples at most, so thinning always frees space
 
 
 class Series:
@@ -55,7 +55,7 @@ class Series:
 
 
 def _thin(samples: list[Sample]) -> list[Sample]:
-    """Fewer samples, all of them real, so that a line through them has the whole's outline."""
+    """A subset of the samples that keeps the outline of the full series."""
     step = max(samples[-1].time - samples[0].time, 1e-6) / _STRETCHES
     stretches = groupby(samples, key=lambda sample: (sample.time - samples[0].time) // step)
     return [sample for _, stretch in stretches for sample in _extremes(list(stretch))]

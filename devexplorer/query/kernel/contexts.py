@@ -1,4 +1,4 @@
-"""The kernel's primary contexts, read without making one."""
+"""Reads the primary contexts of this process, without creating one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class Contexts:
         self._handles = {d.ordinal: handle for d, handle in opened if d.ordinal is not None}
         self.current = self._current_ordinal()
         self.active: list[int] = []
-        self.used_bytes: dict[int, int] = {}  # the whole card's, on each that is active and sound
+        self.used_bytes: dict[int, int] = {}  # of the whole GPU, where the context is healthy
         self._ids: dict[int, int] = {}
         self.records = tuple(self._read(ordinal, unavailable) for ordinal in self._handles)
 
@@ -62,7 +62,7 @@ class Contexts:
         with self.entered(ordinal) as context:
             health = context
             if not isinstance(context, Missing):
-                health = self.cuda.call("cuMemGetInfo")  # reports a sticky error, spares captures
+                health = self.cuda.call("cuMemGetInfo")  # reports sticky errors; safe in captures
                 if not isinstance(health, Missing):
                     self.used_bytes[ordinal] = health[1] - health[0]
                 if (context_id := known(self.cuda.call("cuCtxGetId", context))) is not None:
@@ -84,7 +84,7 @@ class Contexts:
     def entered(self, ordinal: int) -> Iterator[Any]:
         """Make an active primary context current for a moment. Yields it, or `Missing`."""
         if ordinal not in self.active:  # retaining it would create it
-            yield Missing(Cause.OTHER, "this kernel has no context on that device")
+            yield Missing(Cause.OTHER, "this process has no CUDA context on that GPU")
             return
         handle = self._handles[ordinal]
         context = self.cuda.call("cuDevicePrimaryCtxRetain", handle)
@@ -100,9 +100,9 @@ class Contexts:
             self.cuda.call("cuDevicePrimaryCtxRelease", handle)
 
     def each_entered(self, work: Callable[[int], Iterable[T]]) -> list[T]:
-        """What `work` gives for each ordinal that has a context, with that context current.
+        """The results of `work` for each ordinal that has a context, with that context current.
 
-        Frameworks make a context of their own accord when asked about a device without one.
+        A framework that is asked about any other device would create a context there.
         """
         results: list[T] = []
         for ordinal in self.active:
@@ -124,7 +124,7 @@ def on_each_device(
     *,
     to_change: bool = False,
 ) -> list[T]:
-    """What `work` gives for each adapter and each device that it may be asked about."""
+    """The results of `work` for each adapter and each device that it may be asked about."""
     adapters = list(adapters)
     cudas = [adapter for adapter in adapters if adapter.device_prefix == CUDA_PREFIX]
     results = (

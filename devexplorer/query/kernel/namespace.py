@@ -4,10 +4,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from types import (
-    FrameType,
-    TracebackType,
-)
+from types import FrameType, TracebackType
 from typing import Any
 
 from devexplorer.frameworks.inert import native

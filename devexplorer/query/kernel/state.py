@@ -27,7 +27,7 @@ SCAN_BUDGET = 5_000_000  # references: a second or two
 
 @contextmanager
 def initialized_driver(unavailable: UnavailableLog) -> Iterator[Contexts | None]:
-    """The kernel's contexts, or None unless the user has initialized CUDA."""
+    """This process's contexts, or None unless the user has initialized CUDA."""
     cuda = Cuda()
     count = cuda.call("cuDeviceGetCount") if is_loaded() else None
     if count is None or isinstance(count, Missing):
@@ -41,7 +41,7 @@ def initialized_driver(unavailable: UnavailableLog) -> Iterator[Contexts | None]
 
 
 def read_ordinals_only() -> Machine:
-    """Just enough of the kernel to tell which device each `cuda:N` is."""
+    """Only what is needed to tell which device each `cuda:N` is."""
     unavailable = UnavailableLog()
     with initialized_driver(unavailable) as contexts:
         return _with_basics(Machine(), contexts, unavailable)
@@ -55,11 +55,12 @@ def read_allocators_only(*, detailed: bool = False) -> Machine:
     return replace(found, unavailable=unavailable.records())
 
 
-@log.timed("reading the kernel")
+@log.timed("reading this process")
 def read_kernel(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
     """Contexts, streams and memory, on devices that are still known only as `cuda:N`.
 
-    A query that is not `explicit`, but comes after a cell, takes no chance with other threads.
+    The automatic read after a cell is not `explicit`, and queries no stream if another thread may
+    be using the GPU.
     """
     unavailable = UnavailableLog()
     with initialized_driver(unavailable) as contexts:
@@ -72,7 +73,7 @@ def read_kernel(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> M
             skip_reason = "with this driver, a query could break a CUDA graph capture"
         elif not explicit and another_thread_may_use_the_gpu():
             # A query breaks a capture that began after our check.
-            skip_reason = "another thread may begin a graph capture; Refresh queries it anyway"
+            skip_reason = "another thread may start a graph capture; click Refresh to query anyway"
         found = find_streams(adapters, contexts, unavailable)
         streams = tuple(read_stream(stream, contexts, skip_reason) for stream in found)
         pools = read_allocators(adapters, contexts)

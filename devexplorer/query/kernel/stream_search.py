@@ -12,13 +12,13 @@ from devexplorer.query.kernel.contexts import Contexts, on_each_device
 
 # This runs after every cell, so it is bounded. docs/explorer.md states the bounds.
 _DEPTH, _WIDTH, _BUDGET = 5, 256, 20_000
-_NOT_CUDA = "only CUDA's streams can be queried without the risk of breaking a graph capture"
+_NOT_CUDA = "only CUDA streams can be queried without the risk of breaking a graph capture"
 _PROTOCOL = "__cuda_stream__"
 
 
 @dataclass(slots=True)
 class FoundStream:
-    """One stream as one framework has it. `keep` holds its owners until it has been queried."""
+    """One stream as one framework sees it. `keep` keeps its objects alive until it is queried."""
 
     framework: str
     ref: StreamRef
@@ -42,12 +42,8 @@ def find_streams(
             current = contexts.current if contexts else None
             ref = StreamRef(ref.handle, current if ref.ordinal is None else ref.ordinal)
         framework = adapter.name if adapter else _PROTOCOL
-        key = (
-            framework,
-            identity if ref.handle is None else ref.handle,
-            ref.ordinal,
-            ref.unsafe_reason,
-        )
+        handle = identity if ref.handle is None else ref.handle
+        key = (framework, handle, ref.ordinal, ref.unsafe_reason)
         return found.setdefault(key, FoundStream(framework, ref))
 
     owners = {}
@@ -66,7 +62,7 @@ def find_streams(
     paths, complete = steps.search(wanted, closed, depth=_DEPTH, width=_WIDTH, budget=_BUDGET)
     if not complete:
         unavailable.add(
-            STREAMS, f"the search ends after {_WIDTH} items of a container or {_BUDGET:,} objects"
+            STREAMS, f"the search stops after {_WIDTH} items per container or {_BUDGET:,} objects"
         )
     for path, obj in paths:
         owner = owner_of(type(obj))
@@ -79,5 +75,5 @@ def find_streams(
 
 def _describe(owner: Adapter | None, obj: Any) -> StreamRef | None:
     if owner is None:  # calling the method would run the user's code, which may create the stream
-        return StreamRef(None, unsafe_reason=f"{_PROTOCOL} does not prove that the stream is alive")
+        return StreamRef(None, unsafe_reason=f"{_PROTOCOL} does not show if the stream is alive")
     return owner.describe_stream(obj)

@@ -13,22 +13,21 @@ from devexplorer.resolver.cuda import NOT_READY
 
 _CAPTURE_IMPLICIT = 906
 _NON_BLOCKING = 0x1
+_FLAGS = {0: "blocking", _NON_BLOCKING: "non-blocking"}
 last_trace: list[StreamTotal] = []  # on devices named `cuda:N`
 
 
-def read_stream(
-    found_stream: FoundStream, contexts: Contexts | None, skip_reason: str | None
-) -> Stream:
+def read_stream(found: FoundStream, contexts: Contexts | None, skip_reason: str | None) -> Stream:
     """A stream's record, with its state if that is safe to ask and there is no `skip_reason`."""
-    handle, ordinal = found_stream.ref.handle, found_stream.ref.ordinal
+    handle, ordinal = found.ref.handle, found.ref.ordinal
     stream = Stream(
-        framework=found_stream.framework,
-        device=found_stream.ref.place or (None if ordinal is None else cuda_id(ordinal)),
-        names=tuple(found_stream.names),
-        roles=tuple(found_stream.roles),
+        framework=found.framework,
+        device=found.ref.place or (None if ordinal is None else cuda_id(ordinal)),
+        names=tuple(found.names),
+        roles=tuple(found.roles),
         handle=handle,
-        flags=found_stream.ref.flags,
-        note=found_stream.ref.unsafe_reason or skip_reason or _why_not(found_stream, contexts),
+        flags=found.ref.flags,
+        note=found.ref.unsafe_reason or skip_reason or _why_not(found, contexts),
     )
     if stream.note or ordinal is None or contexts is None:
         return stream
@@ -38,15 +37,15 @@ def read_stream(
         )
 
 
-def _why_not(found_stream: FoundStream, contexts: Contexts | None) -> str | None:
-    handle, ordinal = found_stream.ref.handle, found_stream.ref.ordinal
+def _why_not(found: FoundStream, contexts: Contexts | None) -> str | None:
+    handle, ordinal = found.ref.handle, found.ref.ordinal
     is_token = handle in (*LEGACY_STREAMS, PER_THREAD_STREAM)
     if contexts is None or ordinal not in contexts.active:
-        return "this kernel has no context for it"
-    if handle == PER_THREAD_STREAM and "current" not in found_stream.roles:
+        return "this process has no CUDA context for this stream"
+    if handle == PER_THREAD_STREAM and "current" not in found.roles:
         return "a query would create this thread's default stream"
     if not is_token and contexts.may_have_been_reset():
-        return "a context may have been reset, which destroys its streams"
+        return "the context may have been reset, which destroys its streams"
     return None
 
 
@@ -59,9 +58,7 @@ def _query(stream: Stream, contexts: Contexts) -> Stream:
             return replace(stream, note="a query would break another stream's graph capture")
         return _failed(stream, capture)
     if int(capture):
-        return replace(
-            stream, state="capturing", note="any further query would break the graph capture"
-        )
+        return replace(stream, state="capturing", note="a query would break its CUDA graph capture")
     progress = cuda.call("cuStreamQuery", handle)
     if progress is not None and progress.code != NOT_READY:
         return _failed(stream, progress)
@@ -73,13 +70,9 @@ def _query(stream: Stream, contexts: Contexts) -> Stream:
         state="idle" if progress is None else "busy",
         id=known(stream_id),
         priority=known(priority),
-        flags=None if known(flags) is None else _flag_words(flags),
+        flags=None if known(flags) is None else _FLAGS[flags & _NON_BLOCKING],
         note=next((answer.reason for answer in answers if isinstance(answer, Missing)), None),
     )
-
-
-def _flag_words(flags: int) -> str:
-    return "non-blocking" if flags & _NON_BLOCKING else "blocking"
 
 
 def _failed(stream: Stream, failure: Missing) -> Stream:

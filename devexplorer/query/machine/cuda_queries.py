@@ -23,7 +23,7 @@ class CudaQuery(NamedTuple):
     asked_at: float
 
     def faults(self) -> set[object]:
-        """What its answer lacks and another try may not, in a form that can be compared."""
+        """The faults in its answer that a retry might not have, as a set for comparison."""
         if not self.answer.done():
             return set()
         answer = self.answer.result()
@@ -38,7 +38,7 @@ _overdue: WeakSet[Future[Machine | Missing]] = WeakSet()
 
 
 def ask_cuda(variables: Variables) -> Future[Machine | Missing]:
-    """The answer that is kept for an environment. An incomplete one is retried later."""
+    """The cached answer for an environment. An incomplete answer is requested again later."""
     query = kept_query(variables)
     if query is None or _worth_retrying(query):
         keep_query(variables, query := new_query(variables, query.helper if query else None))
@@ -59,7 +59,7 @@ def keep_query(variables: Variables, query: CudaQuery) -> None:
 
 
 def forget_answers() -> None:
-    """Drop the answers that are kept, except an overdue one: a slow driver would never be heard."""
+    """Drop the cached answers, except overdue ones, or a slow driver's would never be used."""
     for key, query in list(_queries.items()):
         if query.answer.done() and query.answer not in _overdue:
             _queries.pop(key, None)

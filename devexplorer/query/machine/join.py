@@ -1,4 +1,4 @@
-"""Joins what NVML, the CUDA helper and the kernel each saw into one machine: by UUID, not index."""
+"""Joins the views of NVML, the CUDA helper and this process into one machine, matching by UUID."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -45,7 +45,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         Origin.CUDA: _Part(cuda, cuda_ids),
         Origin.KERNEL: _Part(kernel, kernel_ids),
     }
-    # Once the kernel has initialized CUDA, the environment no longer decides what it sees.
+    # Once this process has initialized CUDA, the environment no longer decides what it sees.
     initialized = kernel.cuda_initialized()
     numbered, ids = (kernel, kernel_ids) if initialized else (cuda, cuda_ids)
     ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
@@ -63,7 +63,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         if key not in ordinals:
             hidden, cause = None, Cause.OTHER
             if key in parents:
-                reason = "CUDA numbers a MIG card's slices, not the card"
+                reason = "CUDA numbers the MIG slices of this GPU, not the GPU itself"
             elif failure := cuda_failure or unreachable.get(key):
                 reason, cause = failure.reason, failure.cause
             elif rule := why_displaced(nvml, host, device, listed):
@@ -75,7 +75,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     unavailable += _beyond_nvml(nvml, devices.values())
 
-    # These need more than their parts' rows one after the other.
+    # These fields need more than a concatenation of their parts' rows.
     joined: dict[str, Any] = {
         "hosts": (host,),
         "devices": tuple(devices.values()),
@@ -164,7 +164,7 @@ def renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
 
 
 def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tuple[Link, ...]:
-    """Each link once. The runtime has the last word on access, since programs go by it."""
+    """Each link once. The runtime's view of peer access wins, since programs depend on it."""
     links = {(link.device, link.peer): link for link in from_tool}
     for link in from_runtime:
         base = links.get((link.device, link.peer), link)
@@ -173,7 +173,7 @@ def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tup
 
 
 def _joined_host(host: Host, nvml: Machine, cuda: Machine) -> Host:
-    """libcuda has the last word on its version, since a compatibility package changes it."""
+    """libcuda's own version wins over NVML's, since a compatibility package changes it."""
     for origin, machine in ((Origin.NVML, nvml), (Origin.CUDA, cuda)):
         for part in machine.hosts:
             host = _overlaid(host, part, origin)
@@ -193,12 +193,12 @@ def _under(host: Host) -> str:
 
 def _why_hidden(device: Device, host: Host, initialized: bool) -> str:
     if initialized:
-        return "hidden: CUDA did not list it when this kernel initialized the driver"
+        return "hidden: CUDA did not list this GPU when it was initialized in this process"
     if host.visible_devices is not None:
-        return f"hidden: CUDA does not list it{_under(host)}"
+        return f"hidden: CUDA does not list this GPU{_under(host)}"
     if device.parent:
-        return "hidden: CUDA lists this slice only if CUDA_VISIBLE_DEVICES names it"
-    return "hidden: CUDA does not list it"
+        return "hidden: CUDA lists this MIG slice only if it is in CUDA_VISIBLE_DEVICES"
+    return "hidden: CUDA does not list this GPU"
 
 
 def _beyond_nvml(nvml: Machine, devices: Iterable[Device]) -> Iterator[Unavailable]:

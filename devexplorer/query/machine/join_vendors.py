@@ -21,7 +21,7 @@ from devexplorer.model.vendors import AMD, NVIDIA, VENDORS, device_label
 from devexplorer.query.machine.join import filled, joined_links, renamed
 
 _PREFIXES = {"cpu": "CPU", "accelerator": "ACC"}
-_NOT_GIVEN = "neither SYCL nor torch reports it for this device"
+_NOT_GIVEN = "neither SYCL nor torch reports this value for this device"
 _NONE_LISTED = {
     TORCH: "the XPU or ROCm build of torch finds no device",
     SYCL: "SYCL lists no device (each kind of device needs its own SYCL runtime)",
@@ -45,7 +45,7 @@ def with_vendors(machine: Machine, kernel: Machine, answers: dict[str, Machine])
         for d in devices
     )
     ids |= {place: device.id for device in added for place in device.places}
-    # Records of the kernel's that `join` did not take, since it knows only CUDA's places.
+    # This process's records that `join` left out, since it knows only CUDA devices.
     tables: dict[str, Any] = {
         name: (*getattr(machine, name), *renamed(_on_a_device(getattr(kernel, name)), ids))
         for name in marked(Machine, Origin.KERNEL)
@@ -121,12 +121,12 @@ def _labels(devices: list[Device], *, has_nvidia: bool) -> dict[str, str]:
     return labels
 
 
-def _unavailable(devices: tuple[Device, ...], told: list[Unavailable]) -> Iterator[Unavailable]:
-    reasons = {(unknown.device, unknown.field): unknown for unknown in told}
+def _unavailable(devices: tuple[Device, ...], reported: list[Unavailable]) -> Iterator[Unavailable]:
+    reasons = {(unknown.device, unknown.field): unknown for unknown in reported}
     for device in devices:
         for field in (*marked(Device, Origin.NVML), *TELEMETRY_FIELDS, "ordinal", PROCESSES):
             value = getattr(device.telemetry if field in TELEMETRY_FIELDS else device, field, None)
-            default = "torch does not number this device" if field == "ordinal" else _NOT_GIVEN
+            default = "torch does not list this device" if field == "ordinal" else _NOT_GIVEN
             unknown = reasons.pop((device.id, field), Unavailable(field, default, device.id))
             if value is None:
                 yield unknown

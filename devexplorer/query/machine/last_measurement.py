@@ -1,4 +1,4 @@
-"""What this kernel has measured so far, which each later reading of the machine includes."""
+"""The results of `dx.measure()` in this process, which every later snapshot includes."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,7 +10,7 @@ _transfers: tuple[Transfer, ...] = ()
 
 
 def remember(results: Iterable[Transfer]) -> None:
-    """Keep each route's latest result. One that was skipped, or not asked for, keeps its last."""
+    """Keep each route's latest result. A route that was skipped keeps its previous result."""
     global _transfers
     ranked = sorted((*_transfers, *results), key=lambda t: t.outcome != "skipped")
     _transfers = tuple({(t.device, t.peer, t.route): t for t in ranked}.values())

@@ -1,4 +1,4 @@
-"""The kernel's side of `dx.measure()`: every route in turn, within a time limit."""
+"""The client side of `dx.measure()`: requests each route in turn, within a time limit."""
 
 import time
 from collections.abc import Generator, Mapping, Sequence
@@ -61,7 +61,7 @@ def run(
             )
             asked = helper.submit(request)
             if not wait([asked], remaining):
-                helper.stop()  # no fault of the link's: the helper itself reports a call that hangs
+                helper.stop()  # not the link's fault: the helper reports real hangs itself
                 yield replace(step, note=_OUT_OF_TIME)
                 continue
             result = _result(step, asked.result())
@@ -69,9 +69,7 @@ def run(
                 helper.stop()  # its contexts may be broken
             if step.route == "pinned" and result.outcome not in ARRIVED:
                 key = step.device or step.peer or ""
-                skip_reasons[key] = (
-                    f"{labels[key]} cannot be checked, since its copies to or from the host failed"
-                )
+                skip_reasons[key] = f"copies between {labels[key]} and the host failed"
             yield result
     finally:  # on an interrupt too
         helper.stop()

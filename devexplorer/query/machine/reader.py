@@ -33,12 +33,12 @@ from devexplorer.resolver.variables import DEVICE_ORDER, VISIBLE_DEVICES, cuda_v
 
 WAIT_SECONDS = 4.0 + SLOW_START_SECONDS
 STILL_STARTING = Missing(
-    Cause.STARTING, "no answer yet: the driver is slow to start, or hangs; ask again in a moment"
+    Cause.STARTING, "no answer yet: the driver is starting slowly or has hung. Try again soon"
 )
 SELECTORS = (VISIBLE_DEVICES, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", *INTEL_SELECTORS)
 _SECOND_ANSWER_SECONDS, _QUICK_SECONDS, _LAST_RESORT_SECONDS = 0.25, 1.0, 35.0
 
-# The cards that did not answer at the last reading, and `NVML` if none did.
+# The GPUs that did not respond at the last read, and `NVML` if the library itself failed.
 _unreachable: set[str] = set()
 
 
@@ -64,7 +64,7 @@ def read_whole_host(kernel: Machine, wait_seconds: float) -> Machine:
 
 
 def ask_ahead() -> None:
-    """Have the helpers do their imports and read what they keep, while the kernel is busy."""
+    """Start the helpers' imports and first reads while the user's process is busy."""
     NVML_HELPER.submit(requests.ReadInventory())
     ask_cuda(cuda_variables())
 
@@ -82,20 +82,20 @@ def _read(
     _wait_for_first_answers(asked, vendors, longest)
     everyone = (*asked, *(each.best() for each in vendors.values()))
     wait(everyone, max(deadline - time.monotonic(), 0.5))
-    if asked[0].done() and NVML_HELPER.has_put_off_calls:  # the other cards may well answer them
+    if asked[0].done() and NVML_HELPER.has_put_off_calls:  # the other GPUs may well answer them
         second = NVML_HELPER.submit(requests.ReadInventory())
         left = min(deadline - time.monotonic(), _SECOND_ANSWER_SECONDS)
         if wait([second], left):
             asked = (second, asked[1])
     nvml, cuda = _result(asked[0], NVML), _result(asked[1], CUDA)
-    if _has_card_returned(nvml, cuda) and asked[1].done():
+    if _has_gpu_returned(nvml, cuda) and asked[1].done():
         stop_cuda_helpers()  # under every environment, their answers are too old
         asked = (asked[0], ask_cuda(variables))
         wait(asked, max(deadline - time.monotonic(), 1.0))
         cuda = _result(asked[1], CUDA)
     host = _host(variables, cuda)
     if asked[1].done() and (wanted := _uncovered(kernel, cuda, nvml)):
-        # The environment changed after the kernel initialized CUDA: ask for the kernel's devices.
+        # The variables changed after this process initialized CUDA, so ask for the GPUs it has.
         again = ask_cuda({**variables, VISIBLE_DEVICES: wanted})
         wait([again], max(deadline - time.monotonic(), 1.0))
         cuda = _result(again, CUDA)
@@ -127,7 +127,7 @@ def _wait_for_first_answers(
 def reread(kernel: Machine, wait_seconds: float) -> Machine:
     """`read_machine` without CUDA's cached answer, since the driver may have broken meanwhile.
 
-    An answer that came too late is kept, or a slow driver would never be heard.
+    An answer that came too late for the last read is kept, or a slow driver's would never be used.
     """
     cuda_queries.forget_answers()
     machine = _read(kernel, cuda_variables(), wait_seconds, wait_seconds)
@@ -149,7 +149,7 @@ def read_tick(interval_seconds: float) -> Machine:
 
 
 def with_probes(machine: Machine) -> Machine:
-    """The machine with the deep checks run on the devices that the kernel can use."""
+    """The machine with the results of the deep checks on the devices that this process can use."""
     usable = machine.numbered()
     if not usable:
         return machine
@@ -195,8 +195,8 @@ def stop_helpers() -> None:
     RETRIES.stop()
 
 
-def _has_card_returned(nvml: Machine, cuda: Machine) -> bool:
-    """Whether a card answers again that `cuda` lacks, perhaps since it was asked too soon."""
+def _has_gpu_returned(nvml: Machine, cuda: Machine) -> bool:
+    """Whether a GPU has recovered that is missing from the cached answer `cuda`."""
     now = {unknown.device or NVML for unknown in nvml.unavailable_about(WHOLE_DEVICE, NVML)}
     if (failure := nvml.failure_of(NVML)) and failure.cause is Cause.STARTING:
         return False
@@ -219,7 +219,7 @@ def as_machine(answer: Machine | Missing, library: str) -> Machine:
 
 
 def _uncovered(kernel: Machine, cuda: Machine, nvml: Machine) -> str | None:
-    """The kernel's devices as a `CUDA_VISIBLE_DEVICES`, if `cuda` lacks any of them."""
+    """This process's devices as a `CUDA_VISIBLE_DEVICES` value, if `cuda` lacks any of them."""
     ours = [device.uuid for device in kernel.numbered() if device.uuid]
     if {device.uuid for device in cuda.devices}.issuperset(ours):
         return None

@@ -16,13 +16,9 @@ def apply_tick(machine: Machine, tick: Machine) -> Machine:
     samples = tuple(sample for sample in tick.samples if sample.device in listed)
     latest = {sample.device: sample.telemetry for sample in samples}
     unavailable = [
-        *(
-            u
-            for u in machine.unavailable
-            if not (u.device in listed and u.subject in _READ_EACH_TICK)
-        ),
-        *(u for u in tick.unavailable if u.device in listed),
+        u for u in machine.unavailable if u.device not in listed or u.subject not in _READ_EACH_TICK
     ]
+    unavailable += (unknown for unknown in tick.unavailable if unknown.device in listed)
     for key in sorted(listed - latest.keys()):
         for field in (WHOLE_DEVICE, *TELEMETRY_FIELDS):
             unavailable.append(Unavailable(field, failure.reason, key, cause=failure.cause))
@@ -71,6 +67,6 @@ def with_shared_pool(machine: Machine) -> Machine:
     unavailable = [
         g for g in machine.unavailable if not (g.device in unified and g.subject in shared)
     ]
-    reason = "the GPU shares the host's memory"
+    reason = "this GPU shares its memory with the CPU"
     unavailable += [Unavailable("memory_reserved_bytes", reason, key) for key in sorted(unified)]
     return replace(machine, devices=devices, unavailable=tuple(unavailable))

@@ -40,7 +40,7 @@ _queries: dict[str, VendorQuery] = {}
 
 
 def ask_vendors(kernel: Machine, overrides: Variables) -> dict[str, VendorQuery]:
-    """Ask each installed library. Once the kernel uses torch's back end, it needs no helper."""
+    """Ask each installed library. torch needs no helper once this process uses its devices."""
     builds = {(build.name, build.backend) for build in installed_builds()[0]}
     has_torch = bool(builds & {("torch", "xpu"), ("torch", "rocm")})
     wanted = {SYCL: has_sycl(), TORCH: has_torch and not kernel.other_devices()}
@@ -48,7 +48,7 @@ def ask_vendors(kernel: Machine, overrides: Variables) -> dict[str, VendorQuery]
 
 
 def _ask(library: str, overrides: Variables) -> VendorQuery:
-    as_read = selectors_as_read() | overrides  # the helper must see the kernel's devices
+    as_read = selectors_as_read() | overrides  # the helper must see the same devices
     environment = {
         name: value
         for name, value in {**os.environ, **as_read}.items()

@@ -7,10 +7,10 @@ from devexplorer.model.missing import Cause, Missing
 from devexplorer.query.nvml.fields import MIG_ENABLED, Call, Field
 from devexplorer.resolver.nvml import Nvml
 
-_ALL_ONES = (2**32 - 1, 2**64 - 1)  # how NVML says "unknown" while reporting success
+_ALL_ONES = (2**32 - 1, 2**64 - 1)  # NVML returns these for "unknown", with a success code
 _EMPTY_SLOT = (2, 6)  # "invalid argument", "not found"
-_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "the driver does not report it")
-_ONLY_FOR_CARD = Missing(Cause.NOT_SUPPORTED, "reported for the whole card, not for a MIG slice")
+_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "the driver does not report this value")
+_ONLY_FOR_GPU = Missing(Cause.NOT_SUPPORTED, "reported only for the whole GPU, not per MIG slice")
 
 
 class Card:
@@ -19,31 +19,26 @@ class Card:
     def __init__(
         self, nvml: Nvml, handle: Any, label: str, index: int, parent: str | None = None
     ) -> None:
-        self.nvml, self.handle, self.id, self.index, self.parent = (
-            nvml,
-            handle,
-            label,
-            index,
-            parent,
-        )
+        self.nvml, self.handle = nvml, handle
+        self.id, self.index, self.parent = label, index, parent
         self.slices_failure: Missing | None = None
 
     def call(self, function: str, *arguments: object) -> Any:
         """`nvmlDeviceGet<function>` on this device."""
         if isinstance(self.handle, Missing):
             return self.handle
-        answer = self.nvml.call(f"nvmlDeviceGet{function}", self.handle, *arguments, card=self.id)
+        answer = self.nvml.call(f"nvmlDeviceGet{function}", self.handle, *arguments, gpu=self.id)
         if isinstance(answer, Missing) and answer.cause is Cause.GPU_LOST:
             self.handle = answer  # using a lost GPU's handle again can crash
         return answer
 
     def call_with(self, function: str, peer: "Card", *arguments: object) -> Any:
         """`call` for a pair of devices. A failure does not tell which of the two is lost."""
-        for card in (self, peer):
-            if isinstance(card.handle, Missing):
-                return card.handle
+        for gpu in (self, peer):
+            if isinstance(gpu.handle, Missing):
+                return gpu.handle
         name = f"nvmlDeviceGet{function}"
-        return self.nvml.call(name, self.handle, peer.handle, *arguments, card=self.id)
+        return self.nvml.call(name, self.handle, peer.handle, *arguments, gpu=self.id)
 
     def read(self, fields: Iterable[Field]) -> dict[str, Any]:
         """Each field's value or `Missing`. Fields that share a call make it once."""
@@ -51,8 +46,8 @@ class Card:
         return {field.name: self._read(field, answers) for field in fields}
 
     def _read(self, field: Field, answers: dict[Call, Any]) -> Any:
-        if self.parent and field.of == "card":
-            return _ONLY_FOR_CARD
+        if self.parent and field.of == "gpu":
+            return _ONLY_FOR_GPU
         if field.call not in answers:
             answer = self.call(*field.call)
             if isinstance(answer, Missing) and field.fallback and not answer.cause.ended_helper:
@@ -70,23 +65,23 @@ def find_cards(nvml: Nvml, only: Container[int] | None = None) -> list[Card] | M
     count = nvml.start() or nvml.call("nvmlDeviceGetCount")
     if isinstance(count, Missing):
         return count
-    cards = []
+    gpus = []
     for index in (index for index in range(count) if only is None or index in only):
         label = f"GPU{index}"
-        card = Card(nvml, nvml.call("nvmlDeviceGetHandleByIndex", index, card=label), label, index)
-        cards += [card, *_slices(card)]
-    return cards
+        gpu = Card(nvml, nvml.call("nvmlDeviceGetHandleByIndex", index, gpu=label), label, index)
+        gpus += [gpu, *_slices(gpu)]
+    return gpus
 
 
-def _slices(card: Card) -> Iterator[Card]:
-    if card.read([MIG_ENABLED])[MIG_ENABLED.name] is not True:
+def _slices(gpu: Card) -> Iterator[Card]:
+    if gpu.read([MIG_ENABLED])[MIG_ENABLED.name] is not True:
         return
-    if isinstance(slots := card.call("MaxMigDeviceCount"), Missing):
-        card.slices_failure = slots
+    if isinstance(slots := gpu.call("MaxMigDeviceCount"), Missing):
+        gpu.slices_failure = slots
         return
     for slot in range(slots):
-        handle = card.call("MigDeviceHandleByIndex", slot)
+        handle = gpu.call("MigDeviceHandleByIndex", slot)
         if not isinstance(handle, Missing):
-            yield Card(card.nvml, handle, f"{card.id}/{slot}", card.index, parent=card.id)
+            yield Card(gpu.nvml, handle, f"{gpu.id}/{slot}", gpu.index, parent=gpu.id)
         elif handle.code not in _EMPTY_SLOT:
-            card.slices_failure = card.slices_failure or handle
+            gpu.slices_failure = gpu.slices_failure or handle

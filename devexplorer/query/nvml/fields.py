@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from devexplorer.model.identity import number_ranges, pci_address
+from devexplorer.model.modes import COMPUTE_MODES
 from devexplorer.model.systems import IS_WINDOWS
-from devexplorer.query.common.modes import COMPUTE_MODES
 
 # A function's name after "nvmlDeviceGet", then its arguments after the handle.
 Call = tuple[Any, ...]
@@ -28,7 +28,7 @@ class Field(NamedTuple):
     convert: Callable[[Any], Any] = lambda answer: answer
     unit: str | None = None
     fallback: Call | None = None
-    of: Literal["card", "slice", "both"] = "card"  # whole cards, MIG slices or both
+    of: Literal["gpu", "slice", "both"] = "gpu"  # whole GPUs, MIG slices or both
 
 
 _THROTTLES = {
@@ -43,7 +43,7 @@ _THROTTLES = {
     0x200: "board limit",
     0x400: "reliability",
 }
-_IDLE = 0x001  # lowers the clocks, but holds nothing back
+_IDLE = 0x001  # lowers the clocks, but is not throttling
 _ARCHITECTURES = {
     2: "Kepler",
     3: "Maxwell",

@@ -1,4 +1,4 @@
-"""NVML's GPM counters, which tell how much of a GPU is at work."""
+"""NVML's GPM counters, which show how much of a GPU is active."""
 
 import math
 import time
@@ -24,12 +24,12 @@ _METRICS = {
 }
 SHORTEST_SECONDS = 0.11  # NVML's own limit is 0.1
 _FRESH_SECONDS = 3.0
-_ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters, which came with Hopper")
+_ABSENT = Missing(Cause.NOT_SUPPORTED, "this GPU has no GPM counters (Hopper or newer is needed)")
 _SLICE = Missing(Cause.NOT_SUPPORTED, "GPM counters are not read for a MIG slice")
-_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include it")
+_NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "this GPU's GPM counters do not include this value")
 _TOO_EARLY = Missing(
     Cause.TOO_EARLY,
-    "how much of the GPU is at work takes a second to measure, which a live explorer or %%gpu does",
+    "GPU activity takes a second to measure; use the live explorer or %%gpu",
 )
 
 Values = dict[str, float | Missing]
@@ -37,7 +37,7 @@ Values = dict[str, float | Missing]
 
 @dataclass(slots=True)
 class _Window:
-    """NVML's two samples of one card: the next reading overwrites the older."""
+    """NVML's two samples of one GPU. The next sample overwrites the older one."""
 
     older: Any
     newer: Any
@@ -49,63 +49,63 @@ class _Window:
 
 
 class Gpm:
-    """Reads the counters. Each value is a mean since this object's last reading of the card."""
+    """Reads the counters. Each value is the mean since this object last read that GPU."""
 
     def __init__(self) -> None:
         self._windows: dict[str, _Window | Missing] = {}
 
-    def latest(self, card: Card) -> Values:
-        """What `read` gave a moment ago, without starting the counters."""
-        window = self._windows.get(card.id)
+    def latest(self, gpu: Card) -> Values:
+        """The values that `read` returned recently, without starting the counters."""
+        window = self._windows.get(gpu.id)
         if isinstance(window, _Window) and window.age() < _FRESH_SECONDS:
             return window.values
-        return _all(_refusal(card) or _TOO_EARLY)
+        return _all(_refusal(gpu) or _TOO_EARLY)
 
-    def read(self, card: Card) -> Values:
-        if isinstance(card.handle, Missing):
-            return _all(card.handle)
-        window = self._windows.get(card.id)
+    def read(self, gpu: Card) -> Values:
+        if isinstance(gpu.handle, Missing):
+            return _all(gpu.handle)
+        window = self._windows.get(gpu.id)
         if window is None or (isinstance(window, Missing) and window.cause.ended_helper):
-            window = self._windows[card.id] = _refusal(card) or _open(card)
+            window = self._windows[gpu.id] = _refusal(gpu) or _open(gpu)
         if isinstance(window, Missing):
             return _all(window)
         if (age := window.age()) < SHORTEST_SECONDS:
             return _all(_TOO_EARLY)
-        sample = card.nvml.call("nvmlGpmSampleGet", card.handle, window.older, card=card.id)
+        sample = gpu.nvml.call("nvmlGpmSampleGet", gpu.handle, window.older, gpu=gpu.id)
         if isinstance(sample, Missing):
             return _all(sample)
         window.older, window.newer, window.closed_at = window.newer, sample, time.monotonic()
-        window.values = _compare(card, window) if age < _FRESH_SECONDS else _all(_TOO_EARLY)
+        window.values = _compare(gpu, window) if age < _FRESH_SECONDS else _all(_TOO_EARLY)
         return window.values
 
-    def close(self, card: Card) -> None:
-        if isinstance(window := self._windows.pop(card.id, None), _Window):
+    def close(self, gpu: Card) -> None:
+        if isinstance(window := self._windows.pop(gpu.id, None), _Window):
             for sample in (window.older, window.newer):
-                card.nvml.call("nvmlGpmSampleFree", sample, card=card.id)
+                gpu.nvml.call("nvmlGpmSampleFree", sample, gpu=gpu.id)
 
 
 def _all(failure: Missing) -> Values:
     return dict.fromkeys(GPM_FIELDS, failure)
 
 
-def _refusal(card: Card) -> Missing | None:
-    if isinstance(card.handle, Missing):
-        return card.handle
-    if card.parent:
+def _refusal(gpu: Card) -> Missing | None:
+    if isinstance(gpu.handle, Missing):
+        return gpu.handle
+    if gpu.parent:
         return _SLICE
-    support = card.nvml.call("nvmlGpmQueryDeviceSupport", card.handle, card=card.id)
+    support = gpu.nvml.call("nvmlGpmQueryDeviceSupport", gpu.handle, gpu=gpu.id)
     if isinstance(support, Missing):
         return _ABSENT if support.cause is Cause.NOT_SUPPORTED else support
     return None if support.isSupportedDevice else _ABSENT
 
 
-def _open(card: Card) -> _Window | Missing:
-    samples = [card.nvml.call("nvmlGpmSampleAlloc", card=card.id) for _ in range(2)]
+def _open(gpu: Card) -> _Window | Missing:
+    samples = [gpu.nvml.call("nvmlGpmSampleAlloc", gpu=gpu.id) for _ in range(2)]
     return next((s for s in samples if isinstance(s, Missing)), None) or _Window(*samples)
 
 
-def _compare(card: Card, window: _Window) -> Values:
-    request = card.nvml.new(
+def _compare(gpu: Card, window: _Window) -> Values:
+    request = gpu.nvml.new(
         "c_nvmlGpmMetricsGet_t",
         version=1,
         numMetrics=len(_METRICS),
@@ -114,7 +114,7 @@ def _compare(card: Card, window: _Window) -> Values:
     )
     for metric, (number, _) in zip(request.metrics, _METRICS.values(), strict=False):
         metric.metricId = number
-    if isinstance(failure := card.nvml.call("nvmlGpmMetricsGet", request, card=card.id), Missing):
+    if isinstance(failure := gpu.nvml.call("nvmlGpmMetricsGet", request, gpu=gpu.id), Missing):
         return _all(failure)
     return {
         name: round(metric.value * scale, 2)

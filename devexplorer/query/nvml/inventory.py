@@ -1,9 +1,8 @@
 """All that NVML knows, as records."""
 
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import replace
-from typing import Any
 
 from devexplorer.model.fields import Origin, marked
 from devexplorer.model.identity import cuda_version
@@ -22,7 +21,7 @@ from devexplorer.model.unavailable import NVML, WHOLE_DEVICE, Unavailable, Unava
 from devexplorer.query.common.libraries import driver_files
 from devexplorer.query.nvml.cards import Card, find_cards
 from devexplorer.query.nvml.entry_points import nvml_entry_points, resolve_nvml
-from devexplorer.query.nvml.fields import FIELDS, Field, named
+from devexplorer.query.nvml.fields import FIELDS, named
 from devexplorer.query.nvml.gpm import SHORTEST_SECONDS, Gpm
 from devexplorer.query.nvml.nics import read_nics
 from devexplorer.query.nvml.processes import read_processes
@@ -32,22 +31,22 @@ from devexplorer.query.nvml.topology import Topology, read_topology
 from devexplorer.resolver.nvml import Nvml
 
 _OF_DEVICE = marked(Device, Origin.NVML)
-_INHERITED = [field.name for field in named(_OF_DEVICE) if field.of == "card"]  # by its slices
-_CARD_FIELDS = tuple(field for field in FIELDS if field.of != "slice")
-# A slice's telemetry is all asked for, so that what only its card has gets that as its reason.
-_SLICE_FIELDS = tuple(f for f in FIELDS if f.of != "card" or f.name in TELEMETRY_FIELDS)
+_INHERITED = [field.name for field in named(_OF_DEVICE) if field.of == "gpu"]  # by its slices
+_GPU_FIELDS = tuple(field for field in FIELDS if field.of != "slice")
+# All telemetry is requested for a slice, so that a value that only its GPU has gets a reason.
+_SLICE_FIELDS = tuple(f for f in FIELDS if f.of != "gpu" or f.name in TELEMETRY_FIELDS)
 
 
 class Inventory:
     def __init__(self, nvml: Nvml, only: Container[int] | None = None) -> None:
         self._nvml, self._only = nvml, only
         self._failure: Machine | None = None
-        self._cards: list[Card] = []
+        self._gpus: list[Card] = []
         self._gpm = Gpm()
         self._topology: dict[tuple[str | None, ...], Topology] = {}
 
     def read_all(self) -> Machine:
-        """Everything. The doctor's facts come even if NVML does not start, when they are needed."""
+        """Everything. The doctor needs the system's data most when NVML fails to start."""
         return replace(
             self._read_devices(),
             system=known(self._nvml.guard.run("", "reading /proc and /dev", read_system)),
@@ -56,7 +55,7 @@ class Inventory:
         )
 
     def read_all_after_ticks(self) -> Machine:
-        """`read_all`, after the two ticks that it takes to make each of their calls."""
+        """`read_all`, after two ticks, which is how many it takes to make every call of a tick."""
         self.read_telemetry_and_processes()
         time.sleep(SHORTEST_SECONDS)
         self.read_telemetry_and_processes()
@@ -70,17 +69,17 @@ class Inventory:
         return known(self._nvml.call("nvmlSystemGetCudaDriverVersion"))
 
     def _read_devices(self) -> Machine:
-        if failure := self._find_cards():
+        if failure := self._find_gpus():
             return failure
         now, unavailable = time.time(), UnavailableLog()
         devices: dict[str, Device] = {}
         properties: list[Property] = []
-        for card in self._cards:
-            parent = devices[card.parent] if card.parent else None
-            devices[card.id], found = _read_device(card, parent, self._gpm, unavailable)
+        for gpu in self._gpus:
+            parent = devices[gpu.parent] if gpu.parent else None
+            devices[gpu.id], found = _read_device(gpu, parent, self._gpm, unavailable)
             properties += found
-            unavailable.take(card.slices_failure, "mig_slices", card.id)
-        processes = read_processes(self._cards, unavailable)
+            unavailable.take(gpu.slices_failure, "mig_slices", gpu.id)
+        processes = read_processes(self._gpus, unavailable)
         topology = self._read_topology(devices)
         nics, nic_links = read_nics(devices.values())
         host = self._read_host(unavailable)
@@ -98,14 +97,14 @@ class Inventory:
 
     def read_telemetry_and_processes(self, earlier: tuple[Sample, ...] = ()) -> Machine:
         """A machine with only the processes, and a sample of each device after the `earlier`."""
-        if not self._cards and (failure := self._failure or self._find_cards()):
+        if not self._gpus and (failure := self._failure or self._find_gpus()):
             return failure
         now, unavailable = time.time(), UnavailableLog()
         samples = tuple(
-            Sample(now, card.id, read_telemetry(card, self._gpm.read(card), unavailable))
-            for card in self._cards
+            Sample(now, gpu.id, read_telemetry(gpu, self._gpm.read(gpu), unavailable))
+            for gpu in self._gpus
         )
-        processes = read_processes(self._cards, unavailable)
+        processes = read_processes(self._gpus, unavailable)
         self._note_unreachable(unavailable)
         return Machine(
             taken_at=now,
@@ -114,12 +113,12 @@ class Inventory:
             unavailable=unavailable.records(),
         )
 
-    def _find_cards(self) -> Machine | None:
+    def _find_gpus(self) -> Machine | None:
         found = find_cards(self._nvml, self._only)
         if isinstance(found, Missing):
-            self._cards, self._failure = [], Machine(unavailable=(Unavailable.of(found, NVML),))
+            self._gpus, self._failure = [], Machine(unavailable=(Unavailable.of(found, NVML),))
         else:
-            self._cards, self._failure = found, None
+            self._gpus, self._failure = found, None
         return self._failure
 
     def _read_host(self, unavailable: UnavailableLog) -> Host:
@@ -128,43 +127,37 @@ class Inventory:
         return Host("", driver_version=driver, cuda_version=cuda and cuda_version(cuda))
 
     def _read_topology(self, devices: dict[str, Device]) -> Topology:
-        """The links, read again only when the devices change: pairs grow with their square."""
+        """The links, cached until the devices change, since the number of pairs is quadratic."""
         key = tuple(device.uuid for device in devices.values())
         if key not in self._topology or not self._topology[key].is_final:
-            whole = [card for card in self._cards if not card.parent]
+            whole = [gpu for gpu in self._gpus if not gpu.parent]
             self._topology = {key: read_topology(whole, devices)}
         return self._topology[key]
 
     def _note_unreachable(self, unavailable: UnavailableLog) -> None:
-        for card in self._cards:
-            unavailable.take(card.handle, WHOLE_DEVICE, card.id)
+        for gpu in self._gpus:
+            unavailable.take(gpu.handle, WHOLE_DEVICE, gpu.id)
 
 
 def _read_device(
-    card: Card, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
+    gpu: Card, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
 ) -> tuple[Device, list[Property]]:
     inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
-    fields = _SLICE_FIELDS if parent else _CARD_FIELDS
-    values = unavailable.take_all(card.read(fields) | gpm.latest(card), card.id)
+    fields = _SLICE_FIELDS if parent else _GPU_FIELDS
+    values = unavailable.take_all(gpu.read(fields) | gpm.latest(gpu), gpu.id)
     if "\ufffd" in (values["name"] or ""):
-        unavailable.add("name", "NVML gave a name that is not UTF-8", card.id)
+        unavailable.add("name", "NVML returned a name that is not UTF-8", gpu.id)
     device = Device(
-        id=card.id,
-        label=card.id,
+        id=gpu.id,
+        label=gpu.id,
         kind="mig" if parent else "gpu",
-        parent=card.parent,
-        smi_index=card.index,
+        parent=gpu.parent,
+        smi_index=gpu.index,
         telemetry=Telemetry(**{name: values[name] for name in TELEMETRY_FIELDS if name in values}),
         **{name: values[name] for name in _OF_DEVICE if name in values},
         **inherited,
     )
-    return device, list(_properties(card, fields, values))
-
-
-def _properties(
-    card: Card, fields: tuple[Field, ...], values: dict[str, Any]
-) -> Iterator[Property]:
-    for field in fields:
-        yield Property(
-            card.id, field.group, field.name, NVML, as_value(values[field.name]), field.unit
-        )
+    return device, [
+        Property(gpu.id, field.group, field.name, NVML, as_value(values[field.name]), field.unit)
+        for field in fields
+    ]

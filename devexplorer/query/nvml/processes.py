@@ -27,17 +27,17 @@ _OWNER_FRESH_SECONDS = 10
 _LONGER_ENTRIES = re.compile(r"535\.[0-9]{1,2}\b")
 _NO_SIZE = Missing(
     Cause.NOT_SUPPORTED,
-    "the driver does not report memory for each process "
-    + ("under WDDM, where Windows manages it" if IS_WINDOWS else "here"),
+    "the driver does not report memory per process "
+    + ("under WDDM, where Windows manages it" if IS_WINDOWS else "on this system"),
 )
 _OUTSIDE = Missing(Cause.OTHER, "the PID is from outside this container")
 _MAYBE_OUTSIDE = Missing(Cause.OTHER, "the PID may be from outside this container")
-_GONE = Missing(Cause.OTHER, "the process ended or is hidden")
+_GONE = Missing(Cause.OTHER, "the process has exited or is hidden")
 _NO_COMMAND = Missing(Cause.NO_PERMISSION, "no permission to read the process's command")
 
 
 class Owner(NamedTuple):
-    """What the system says of a PID."""
+    """What the operating system reports for a PID."""
 
     origin: ProcessOrigin
     user: str | None = None
@@ -46,27 +46,27 @@ class Owner(NamedTuple):
     notebook: str | None = None
 
 
-def read_processes(cards: list[Card], unavailable: UnavailableLog) -> tuple[Process, ...]:
-    sliced = {card.parent for card in cards}  # their processes are listed under the slices
+def read_processes(gpus: list[Card], unavailable: UnavailableLog) -> tuple[Process, ...]:
+    sliced = {gpu.parent for gpu in gpus}  # their processes are listed under the slices
     found: dict[tuple[str, int], Process] = {}
-    for card in (card for card in cards if card.id not in sliced):
+    for gpu in (gpu for gpu in gpus if gpu.id not in sliced):
         for kind, prefix in _LISTS.items():
-            entries = _listed(card, prefix)
+            entries = _listed(gpu, prefix)
             if isinstance(entries, Missing):
                 if kind == "compute" or entries.cause.ended_helper:
-                    unavailable.take(entries, PROCESSES, card.id)
+                    unavailable.take(entries, PROCESSES, gpu.id)
                 continue
             for entry in entries:
-                process = _process(card, entry.pid, kind, entry.usedGpuMemory, unavailable)
-                first = found.setdefault((card.id, entry.pid), process)
+                process = _process(gpu, entry.pid, kind, entry.usedGpuMemory, unavailable)
+                first = found.setdefault((gpu.id, entry.pid), process)
                 if (first.kind, kind) == ("compute", "graphics"):
-                    found[card.id, entry.pid] = replace(first, kind="compute and graphics")
+                    found[gpu.id, entry.pid] = replace(first, kind="compute and graphics")
     return tuple(found.values())
 
 
-def bytes_by_pid(card: Card) -> dict[int, int | Missing] | Missing:
-    """The memory of each process that computes on a card."""
-    entries = _listed(card, _LISTS["compute"])
+def bytes_by_pid(gpu: Card) -> dict[int, int | Missing] | Missing:
+    """The memory of each process that computes on a GPU."""
+    entries = _listed(gpu, _LISTS["compute"])
     if isinstance(entries, Missing):
         return entries
     sizes = {entry.pid: entry.usedGpuMemory for entry in reversed(entries)}
@@ -76,36 +76,34 @@ def bytes_by_pid(card: Card) -> dict[int, int | Missing] | Missing:
     }
 
 
-def desktop_pids(card: Card) -> set[int]:
+def desktop_pids(gpu: Card) -> set[int]:
     """The programs that only draw, among those that compute. Only Windows lists them so."""
-    entries = known(_listed(card, _LISTS["graphics"])) if IS_WINDOWS else None
+    entries = known(_listed(gpu, _LISTS["graphics"])) if IS_WINDOWS else None
     return {entry.pid for entry in entries or ()}
 
 
 def kernel_bytes(sizes: dict[int, int | Missing] | Missing) -> int | Missing:
-    """The kernel's own memory among these: zero if the driver does not list the kernel."""
+    """The memory of the user's process among these, or zero if the driver does not list it."""
     return sizes if isinstance(sizes, Missing) else sizes.get(client_pid(), 0)
 
 
-def _listed(card: Card, prefix: str) -> Any:
-    if not _LONGER_ENTRIES.match(card.nvml.driver_version):
-        entries = card.call(f"{prefix}RunningProcesses")
+def _listed(gpu: Card, prefix: str) -> Any:
+    if not _LONGER_ENTRIES.match(gpu.nvml.driver_version):
+        entries = gpu.call(f"{prefix}RunningProcesses")
         if not (isinstance(entries, Missing) and entries.cause is Cause.NO_FUNCTION):
             return entries
-    return card.call(f"{prefix}RunningProcesses_v2")
+    return gpu.call(f"{prefix}RunningProcesses_v2")
 
 
 def _process(
-    card: Card, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
+    gpu: Card, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
 ) -> Process:
-    owner = _owner(card.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
-    unavailable.take(owner.failure, process_field(pid, "command"), card.id, topic=PROCESSES)
+    owner = _owner(gpu.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
+    unavailable.take(owner.failure, process_field(pid, "command"), gpu.id, topic=PROCESSES)
     if size is None or size >= _IMPLAUSIBLE_BYTES:
-        unavailable.take(_NO_SIZE, process_field(pid, "memory_bytes"), card.id, topic=PROCESSES)
+        unavailable.take(_NO_SIZE, process_field(pid, "memory_bytes"), gpu.id, topic=PROCESSES)
         size = None
-    return Process(
-        card.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook
-    )
+    return Process(gpu.id, pid, kind, owner.origin, owner.user, owner.command, size, owner.notebook)
 
 
 @lru_cache(maxsize=1024)
@@ -114,9 +112,9 @@ def _owner(guard: Guard, pid: int, _period: float) -> Owner:
     return Owner("unknown", failure=owner) if isinstance(owner, Missing) else owner
 
 
-def identify(pid: int, kernel_pid: int) -> Owner:
+def identify(pid: int, user_pid: int) -> Owner:
     """Whose process a PID is. In a container the driver may give the host's PIDs instead."""
-    import psutil  # only now, since the first numbers need none of it
+    import psutil  # imported late, so that the first numbers do not wait for it
 
     contained = in_container()
     outside = Owner("outside this container", failure=_OUTSIDE)
@@ -138,7 +136,7 @@ def identify(pid: int, kernel_pid: int) -> Owner:
         return Owner("unknown", failure=_GONE)
     command = shlex.join(details["cmdline"] or ()) or details["name"]
     return Owner(
-        "this kernel" if pid == kernel_pid else "this machine",
+        "this kernel" if pid == user_pid else "this machine",
         details["username"],
         command and valid_text(command),
         None if command else _NO_COMMAND,
@@ -147,7 +145,7 @@ def identify(pid: int, kernel_pid: int) -> Owner:
 
 
 def _notebook(command: str, environment: dict[str, str]) -> str | None:
-    """The name that Jupyter gave a kernel when it started. Its subprocesses inherit it too."""
+    """The notebook's name when its Jupyter kernel started. Subprocesses inherit the variable."""
     name = os.path.basename(environment.get("JPY_SESSION_NAME", ""))
     return valid_text(name) if "ipykernel" in command and name.endswith(".ipynb") else None
 

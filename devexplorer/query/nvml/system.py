@@ -23,11 +23,8 @@ _CONTAINER_SIGNS = (
 
 def read_system(root: Path = Path("/")) -> System:
     pci = list(root.glob("sys/bus/pci/devices/*"))
-    gpus = [
-        d
-        for d in pci
-        if text_of(d / "vendor") == _NVIDIA and text_of(d / "class").startswith(_DISPLAY_CLASS)
-    ]
+    nvidias = (device for device in pci if text_of(device / "vendor") == _NVIDIA)
+    gpus = [device for device in nvidias if text_of(device / "class").startswith(_DISPLAY_CLASS)]
     module = re.search(r" (\d+\.\d+(?:\.\d+)?) ", text_of(root / "proc/driver/nvidia/version"))
     control = root / "dev/nvidiactl"
     wsl = "microsoft" in text_of(root / "proc/sys/kernel/osrelease").lower()

@@ -1,4 +1,4 @@
-"""One card's `Telemetry`, from the rows of `FIELDS` that it names and from GPM."""
+"""One GPU's `Telemetry`, from the rows of `FIELDS` that it names and from GPM."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,6 @@ from devexplorer.query.nvml.fields import named
 _FIELDS = named(TELEMETRY_FIELDS)
 
 
-def read_telemetry(card: Card, gpm: Mapping[str, Any], unavailable: UnavailableLog) -> Telemetry:
-    """The card's values now, with GPM's, which its caller reads on a schedule of its own."""
-    return Telemetry(**unavailable.take_all({**card.read(_FIELDS), **gpm}, card.id))
+def read_telemetry(gpu: Card, gpm: Mapping[str, Any], unavailable: UnavailableLog) -> Telemetry:
+    """The GPU's values now, with GPM's, which its caller reads on a schedule of its own."""
+    return Telemetry(**unavailable.take_all({**gpu.read(_FIELDS), **gpm}, gpu.id))

@@ -1,4 +1,4 @@
-"""Times copies by CUDA events and checks what arrives. It makes contexts."""
+"""Times copies with CUDA events and verifies the copied data. This creates contexts."""
 
 import ctypes
 import math
@@ -53,10 +53,9 @@ class Copier:
         except StepFailed as stop:
             failure = stop.failure
             lacking = failure.cause in (Cause.NOT_SUPPORTED, Cause.NO_FUNCTION)
-            unsupported = lacking or failure.code in _PEERS_REFUSED
-            return replace(
-                plan, outcome="unsupported" if unsupported else "failed", note=failure.reason
-            )
+            if lacking or failure.code in _PEERS_REFUSED:
+                return replace(plan, outcome="unsupported", note=failure.reason)
+            return replace(plan, outcome="failed", note=failure.reason)
 
     def _gpu(self, ordinal: int) -> _Gpu:
         if ordinal not in self._gpus:
@@ -95,7 +94,7 @@ class Copier:
         if plan.route == "peer access off":
             return self._run(plan, source, target)
         if not plan.advertised:
-            return replace(plan, outcome="unsupported", note="the driver offers no peer access")
+            return replace(plan, outcome="unsupported", note="peer access is not available")
         enabled = []
         try:
             for ours, theirs in ((source, target), (target, source)):
@@ -124,9 +123,7 @@ class Copier:
         best = min(self._seconds(gpus[0], copy, size, repeats) for _ in range(_BATCHES))
         plan = replace(plan, size_bytes=size)
         if not self._arrived(target, destination, size):
-            return replace(
-                plan, outcome="corrupt", note="the bytes that arrived are not those sent"
-            )
+            return replace(plan, outcome="corrupt", note="the copy differs from the original")
         # A pageable copy blocks its caller, so its latency would be Python's.
         latency = None if plan.route == "pageable" else self._latency(gpus[0], copy)
         return replace(
@@ -186,14 +183,14 @@ class Copier:
         return self._elapsed(gpu) / repeats
 
     def _latency(self, gpu: _Gpu, copy: _Copy) -> float | None:
-        """The time of one small copy. They end faster than Python queues them, so they wait."""
+        """The time of one small copy. Large copies block the stream while Python queues these."""
         self._call("cuCtxSetCurrent", gpu.context)
-        hold_up = partial(self._copy, gpu.target, gpu.source)
-        needed = math.ceil(_HEAD_START_SECONDS / self._seconds(gpu, hold_up, gpu.size, 4))
+        block = partial(self._copy, gpu.target, gpu.source)
+        needed = math.ceil(_HEAD_START_SECONDS / self._seconds(gpu, block, gpu.size, 4))
         timings = []
         for _ in range(_BATCHES):
             for _ in range(min(needed, _MAX_COPIES)):
-                hold_up(gpu.size)
+                block(gpu.size)
             self._enqueue(gpu, copy, _SMALL_BYTES, _SMALL_COPIES)
             status = self._cuda.call("cuEventQuery", gpu.began)
             seconds = self._elapsed(gpu)

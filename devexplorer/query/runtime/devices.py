@@ -10,12 +10,11 @@ from devexplorer.model.records import Device, Host, Link, Machine, Property, Tel
 from devexplorer.model.unavailable import CUDA, NOTHING_VISIBLE, UnavailableLog
 from devexplorer.query.common.libraries import driver_files
 from devexplorer.query.common.ordinals import c_text, read_ordinals
-from devexplorer.query.runtime.attributes import attribute_property
+from devexplorer.query.runtime.attributes import read_attributes
 from devexplorer.query.runtime.entry_points import cuda_entry_points
 from devexplorer.resolver.cuda import NO_DEVICE, Cuda
 
 _REFUSED_LIST = (NO_DEVICE, 101)  # 101: a device is named twice
-_PREFIX = "CU_DEVICE_ATTRIBUTE_"
 
 
 def read_cuda_devices(cuda: Cuda) -> Machine:
@@ -28,7 +27,7 @@ def read_cuda_devices(cuda: Cuda) -> Machine:
     opened = read_ordinals(cuda, count, unavailable)
     devices, properties = [], []
     for device, handle in opened:
-        attributes = _read_attributes(cuda, device.id, handle, unavailable)
+        attributes = list(read_attributes(cuda, device.id, handle, unavailable))
         devices.append(_describe(cuda, device, handle, attributes))
         properties += attributes
     return Machine(
@@ -42,22 +41,11 @@ def read_cuda_devices(cuda: Cuda) -> Machine:
     )
 
 
-def _read_attributes(
-    cuda: Cuda, card: str, handle: Any, unavailable: UnavailableLog
-) -> list[Property]:
-    found = []
-    for member_name, member in cuda.members("CUdevice_attribute").items():
-        if (name := member_name.removeprefix(_PREFIX)) != "MAX":  # the enum's end marker
-            answer = cuda.call("cuDeviceGetAttribute", member, handle, card=card)
-            found.append(attribute_property(card, name, unavailable.take(answer, name, card)))
-    return found
-
-
 def _describe(cuda: Cuda, device: Device, handle: Any, attributes: list[Property]) -> Device:
     values = {attribute.name: attribute.value for attribute in attributes}
     major, minor = (values[f"COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
-    name = known(cuda.call("cuDeviceGetName", 256, handle, card=device.id))
-    total = known(cuda.call("cuDeviceTotalMem", handle, card=device.id))
+    name = known(cuda.call("cuDeviceGetName", 256, handle, gpu=device.id))
+    total = known(cuda.call("cuDeviceTotalMem", handle, gpu=device.id))
     return replace(
         device,
         name=name and c_text(name),
@@ -70,8 +58,8 @@ def _describe(cuda: Cuda, device: Device, handle: Any, attributes: list[Property
 def _read_link(cuda: Cuda, device: Device, ours: Any, peer: Device, theirs: Any) -> Link:
     kinds = cuda.members("CUdevice_P2PAttribute")
     atomic = kinds["CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED"]
-    access = cuda.call("cuDeviceCanAccessPeer", ours, theirs, card=device.id)
-    atomics = cuda.call("cuDeviceGetP2PAttribute", atomic, ours, theirs, card=device.id)
+    access = cuda.call("cuDeviceCanAccessPeer", ours, theirs, gpu=device.id)
+    atomics = cuda.call("cuDeviceGetP2PAttribute", atomic, ours, theirs, gpu=device.id)
     return Link(device.id, peer.id, access=_flag(known(access)), atomics=_flag(known(atomics)))
 
 

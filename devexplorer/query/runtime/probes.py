@@ -1,6 +1,6 @@
-"""The deep checks: doing each thing, since an attribute that says "supported" is no proof.
+"""The deep checks, which try each feature, since an attribute that says "supported" can be wrong.
 
-They make a context on each device.
+They create a context on each device.
 """
 
 import ctypes
@@ -20,26 +20,24 @@ from devexplorer.resolver.nvrtc import compile_kernel
 _PATTERN = bytes(range(256)) * 4096
 _ANSWER = 42
 _SOURCE = b'extern "C" __global__ void answer(int *out) { *out = %d; }' % _ANSWER
-# The checks of what a card or driver may lack, each with the attribute that offers it.
+# The checks of optional features, each with the attribute that advertises it.
 _OPTIONAL = {
     "file-descriptor handle": "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED",
     "fabric handle": "HANDLE_TYPE_FABRIC_SUPPORTED",
 }
-_NOT_OFFERED = "this GPU or driver does not offer it"
+_NOT_OFFERED = "not supported by this GPU or driver"
 
 
 def run_probes(cuda: Cuda) -> Machine:
     cuda_view = read_cuda_devices(cuda)
-    probes = tuple(
-        probe for device in cuda_view.devices for probe in _Prober(cuda, device).run(cuda_view)
-    )
+    probes = tuple(p for device in cuda_view.devices for p in _Prober(cuda, device).run(cuda_view))
     return Machine(devices=cuda_view.devices, probes=probes, unavailable=cuda_view.unavailable)
 
 
 class _Prober:
     def __init__(self, cuda: Cuda, device: Device) -> None:
         self._cuda, self._device = cuda, device
-        self._call = partial(cuda.require, card=device.id)
+        self._call = partial(cuda.require, gpu=device.id)
         self._cleanup = ExitStack()
 
     def run(self, cuda_view: Machine) -> Iterator[Probe]:
@@ -58,19 +56,16 @@ class _Prober:
                 try:
                     check()
                 except StepFailed as stop:
-                    failure = stop.failure
-                    absent = failure.cause is Cause.NO_LIBRARY
-                    outcome: Any = "skipped" if absent else "failed"
-                    yield Probe(
-                        self._device.id, name, outcome, stop.step, failure.reason, failure.code
-                    )
+                    failure, gpu = stop.failure, self._device.id
+                    outcome: Any = "skipped" if failure.cause is Cause.NO_LIBRARY else "failed"
+                    yield Probe(gpu, name, outcome, stop.step, failure.reason, failure.code)
                     if name == "context":
                         return
                 else:
                     yield Probe(self._device.id, name, "passed")
 
     def _later(self, function: str, *arguments: object) -> None:
-        self._cleanup.callback(self._cuda.call, function, *arguments, card=self._device.id)
+        self._cleanup.callback(self._cuda.call, function, *arguments, gpu=self._device.id)
 
     def _context(self) -> None:
         handle = self._call("cuDeviceGet", self._device.ordinal)
@@ -82,9 +77,7 @@ class _Prober:
         arrived = bytearray(len(expected))
         self._call("cuMemcpyDtoH", arrived, address, len(arrived))
         if arrived != expected:
-            raise StepFailed(
-                "comparing", Missing(Cause.OTHER, "the bytes that came back are wrong")
-            )
+            raise StepFailed("comparing", Missing(Cause.OTHER, "the copied data is corrupt"))
 
     def _copy(self) -> None:
         address = self._call("cuMemAlloc", len(_PATTERN))
@@ -96,9 +89,8 @@ class _Prober:
         code = self._cuda.guarded("NVRTC", lambda: compile_kernel(_SOURCE, capability))
         if isinstance(code, Missing):
             raise StepFailed("compiling", code)
-        function = self._call(
-            "cuModuleGetFunction", self._call("cuModuleLoadData", code), b"answer"
-        )
+        module = self._call("cuModuleLoadData", code)
+        function = self._call("cuModuleGetFunction", module, b"answer")
         address = self._call("cuMemAlloc", 4)
         parameters = ((int(address),), (ctypes.c_void_p,))
         self._call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, 0, parameters, 0)
@@ -120,6 +112,5 @@ class _Prober:
         if isinstance(exported, int):
             self._cleanup.callback(os.close, exported)
         shareable = exported if isinstance(exported, int) else exported.getPtr()
-        self._later(
-            "cuMemRelease", self._call("cuMemImportFromShareableHandle", shareable, handle_type)
-        )
+        imported = self._call("cuMemImportFromShareableHandle", shareable, handle_type)
+        self._later("cuMemRelease", imported)

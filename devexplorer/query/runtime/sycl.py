@@ -1,4 +1,4 @@
-"""Reads SYCL's devices, and lists each once even if several back ends have it."""
+"""Reads SYCL's devices, and lists each once even if several backends have it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _ATTRIBUTES = {
     "has_fp64": "has_aspect_fp64",
     "has_atomic64": "has_aspect_atomic64",
 }
-_NOT_OFFERED = "this device, or its back end, does not offer it"
+_NOT_OFFERED = "not supported by this device or its SYCL backend"
 
 
 @dataclass(slots=True)
@@ -43,22 +43,17 @@ class _Found:
     values: dict[str, Any]
 
     def model(self) -> tuple[object, ...]:
-        """What identifies its model: dpctl has no UUID, and back ends name one GPU differently."""
+        """What identifies its model: dpctl has no UUID, and backends name one GPU differently."""
         is_gpu = self.device.kind == "gpu"
-        return (
-            self.device.kind,
-            self.device.vendor,
-            (is_gpu and self.values["device_id"]) or self.device.name,
-        )
+        number = self.values["device_id"] if is_gpu else None
+        return self.device.kind, self.device.vendor, number or self.device.name
 
 
 def read_sycl(sycl: Sycl) -> Machine:
     unavailable = UnavailableLog()
     handles = unavailable.take(sycl.devices(), SYCL) or []
-    found = _once_each(
-        [_read(sycl, handle, f"SYCL {n}", unavailable) for n, handle in enumerate(handles)]
-    )
-    found = _with_cards(sycl, found, unavailable)
+    listed = [_read(sycl, handle, f"SYCL {n}", unavailable) for n, handle in enumerate(handles)]
+    found = _with_gpus(sycl, _once_each(listed), unavailable)
     ids = {None, *(each.device.id for each in found)}
     return Machine(
         devices=tuple(each.device for each in found),
@@ -78,10 +73,8 @@ def _read(sycl: Sycl, handle: Any, key: str, unavailable: UnavailableLog) -> _Fo
 
     values = {ours: get(theirs, ours) for ours, theirs in _ATTRIBUTES.items()}
     platform, backend, kind = get("sycl_platform"), get("backend"), get("device_type")
-    values |= {
-        "platform_name": platform and platform.name,
-        "version": platform and platform.version,
-    }
+    values["platform_name"] = platform and platform.name
+    values["version"] = platform and platform.version
     values["type"] = kind and kind.name
     details = known(sycl.intel_details(handle, key)) or {}
     slices, each = details.get("gpu_slices"), details.get("gpu_subslices_per_slice")
@@ -91,7 +84,7 @@ def _read(sycl: Sycl, handle: Any, key: str, unavailable: UnavailableLog) -> _Fo
         unavailable.add(name, _NOT_OFFERED, key)
     total, free = values["total_memory"], details.get("free_memory")
     used = None if total is None or free is None else max(total - free, 0)
-    selector = known(sycl.get(handle, "filter_string", key))  # a card of tiles has none
+    selector = known(sycl.get(handle, "filter_string", key))  # a GPU of tiles has none
     device = Device(
         key,
         key,
@@ -120,19 +113,19 @@ def _once_each(found: list[_Found]) -> list[_Found]:
     return list(kept.values())
 
 
-def _with_cards(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> list[_Found]:
-    """The devices with each tile's card, which Level Zero by default does not list."""
-    cards: list[_Found] = []
+def _with_gpus(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> list[_Found]:
+    """The devices with each tile's GPU, which Level Zero by default does not list."""
+    gpus: list[_Found] = []
     result = []
     for each in found:
         key = each.device.id
         is_tile = known(sycl.get(each.handle, "has_aspect_is_component", key))
         if is_tile and (whole := known(sycl.get(each.handle, "composite_device", key))):
-            card = next((card for card in cards if card.handle == whole), None)
-            if card is None:
-                cards.append(card := _read(sycl, whole, f"card of {key}", unavailable))
-                result.append(card)
-            each.device = replace(each.device, kind="tile", parent=card.device.id)
+            gpu = next((gpu for gpu in gpus if gpu.handle == whole), None)
+            if gpu is None:
+                gpus.append(gpu := _read(sycl, whole, f"gpu of {key}", unavailable))
+                result.append(gpu)
+            each.device = replace(each.device, kind="tile", parent=gpu.device.id)
         result.append(each)
     return result
 
@@ -142,10 +135,8 @@ def _links(sycl: Sycl, found: list[_Found], unavailable: UnavailableLog) -> Iter
     for ours, theirs in permutations(gpus, 2):
         key, peer = ours.device.id, theirs.device.id
         if ours.values["platform_name"] == theirs.values["platform_name"]:
-            access, atomics = (
-                unavailable.take_link(
-                    sycl.can_access(ours.handle, theirs.handle, what, key), what, key, peer
-                )
-                for what in ("access", "atomics")
-            )
-            yield Link(key, peer, access=access, atomics=atomics)
+            link: dict[str, Any] = {}
+            for what in ("access", "atomics"):
+                answer = sycl.can_access(ours.handle, theirs.handle, what, key)
+                link[what] = unavailable.take_link(answer, what, key, peer)
+            yield Link(key, peer, **link)

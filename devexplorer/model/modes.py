@@ -1,3 +1,3 @@
-"""Runs in a helper: the compute modes, which NVML and CUDA number alike."""
+"""The compute modes, which NVML and CUDA number alike."""
 
 COMPUTE_MODES = {0: "default", 1: "exclusive thread", 2: "prohibited", 3: "exclusive process"}
