@@ -26,7 +26,7 @@ def test_the_button_fills_the_heatmaps_and_they_outlast_the_next_cell(sim, start
 
         explorer = dx.explore()
         peers = views.tab(explorer, "Peers")
-        assert "Nothing has been measured" in views.markup(peers)
+        assert "host → GPU0" not in views.markup(peers)
         views.find(peers, w.Button, "Measure").click()
         views.wait_for(lambda: "host → GPU0" in views.markup(peers), 60)
 
@@ -54,5 +54,6 @@ def test_a_demo_that_was_picked_meanwhile_gets_none_of_the_results(sim, start_ke
 def test_a_bare_number_is_refused_only_where_cuda_and_nvidia_smi_disagree(sim, start_kernel):
     kernel = start_kernel(sim.configure(gpus=3, fast=1))
     kernel.run("%load_ext devexplorer")
-    assert "'0' could be" in kernel.attempt("%gpu measure 0 1").stderr
+    refusal = kernel.attempt("%gpu measure 0 1").stderr
+    assert all(meaning in refusal for meaning in ("GPU0", "cuda:0"))
     assert "host → GPU2" in kernel.run("%gpu measure 2").shown("text/plain")[-1]

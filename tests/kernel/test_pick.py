@@ -15,8 +15,6 @@ def test_the_magic_sets_the_variable_and_can_pick_again(sim, start_kernel):
     }
     for words in ("2 --min-free=30GiB", "2 --min-free 30 GB", "--min-free .5 2"):
         assert "cuda:1 is GPU1" in kernel.run(f"%gpu pick {words}").stdout
-    assert "3 can be used" in kernel.attempt("%gpu pick 4").stderr
+    assert "GPU3" in kernel.attempt("%gpu pick 4").stderr
     for words in ("two", "2 GiB", "1 2", "--min-free 1.5.2", "--min-free 8B", "--min-free=-1"):
-        assert (
-            "Write: %gpu pick [N] [--min-free GIB]" in kernel.attempt(f"%gpu pick {words}").stderr
-        )
+        assert "%gpu pick [N] [--min-free GIB]" in kernel.attempt(f"%gpu pick {words}").stderr

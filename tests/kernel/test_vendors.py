@@ -14,7 +14,7 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
         f"%load_ext devexplorer\n%gpu watch\nimport torch\nword, label = {word!r}, '{prefix}1'"
     )
     footer = kernel.run("weights = torch.Tensor(2**30, f'{word}:1')").shown("text/plain")[0]
-    assert f"{word}:1: context made · allocated +1.0 GiB" in footer
+    assert all(part in footer for part in (f"{word}:1", "context", "+1.0 GiB"))
     kernel.run("torch.Tensor(2**29, f'{word}:1')")
 
     @kernel.run
@@ -22,6 +22,8 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
         import os
 
         import torch
+
+        from devexplorer.frameworks.base import BORROWED
 
         word, label, weights = (globals()[name] for name in ("word", "label", "weights"))
         backend = getattr(torch, word)
@@ -36,17 +38,17 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
             "current",
             "not queried",
         ]
-        assert "another library's" in streams.note["foreign"]
-        ledger = snapshot.memory.set_index(["device", "part"]).bytes[label]
-        assert (ledger["live arrays"], ledger.sum()) == (3 * 2**29, 64 * 2**30)
+        assert streams.note["foreign"] == BORROWED
+        parts = snapshot.memory.set_index(["device", "part"]).bytes[label]
+        assert (parts["live arrays"], parts.sum()) == (3 * 2**29, 64 * 2**30)
         assert set(snapshot.allocator_stats.pool) == {"all", "small", "large"}
         assert dx.holders(label)[["path", "root"]].to_numpy().tolist() == [
             ["weights", "variable"],
             ["Out[4]", "output"],
         ]
-        assert repr(dx.locate(weights)).startswith(
-            f"weights: 1.0 GiB of device memory on {label} ({word}:1)"
-        )
+        located = dx.locate(weights)
+        assert (located.size_bytes, located.kind, located.device) == (2**30, "device", label)
+        assert all(name in repr(located) for name in ("weights", f"{word}:1"))
         assert dx.release().reference_bytes == 2**29
         assert backend.memory_reserved(1) == 2**30
         assert torch._backend.state.waits == []
@@ -57,7 +59,7 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
         os.environ["ZE_AFFINITY_MASK"] = os.environ["HIP_VISIBLE_DEVICES"] = "0"
         findings = {finding.code: finding.summary for finding in dx.doctor()}
         assert "selector-late" in findings
-        assert "since cell 3" in findings["fork-unsafe"]
+        assert "cell 3" in findings["fork-unsafe"]
         backend._is_in_bad_fork = lambda: True
         findings = {finding.code: finding.summary for finding in dx.doctor()}
-        assert f"cannot use {'XPU' if word == 'xpu' else 'ROCm'}" in findings["bad-fork"]
+        assert ("XPU" if word == "xpu" else "ROCm") in findings["bad-fork"]

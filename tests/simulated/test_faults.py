@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.snapshot import machine_of
+from devexplorer.model.missing import Cause
 from tests.support import doubles, simulated
 from tests.support.simulated import uuid
 
@@ -22,10 +24,15 @@ def look(sim, *faults, **settings):
     return snapshot
 
 
-def reason(snapshot, field, device=None):
-    gaps = snapshot.unavailable.fillna("")
-    (found,) = gaps[(gaps.field == field) & (gaps.device == (device or ""))].reason
+def unknown(snapshot, field, device=None):
+    (found,) = (
+        u for u in machine_of(snapshot).unavailable if (u.field, u.device) == (field, device)
+    )
     return found
+
+
+def cause(snapshot, field, device=None):
+    return unknown(snapshot, field, device).cause
 
 
 def known(snapshot, column):
@@ -36,19 +43,20 @@ def known(snapshot, column):
 def test_a_lost_gpu_keeps_its_row(sim, pattern):
     snapshot = look(sim, f"15 {pattern} 1", CUDA_VISIBLE_DEVICES="0,2,3")
     assert known(snapshot, "temperature_celsius") == [True, False, True, True]
-    assert "lost" in reason(snapshot, "device", "GPU1")
+    assert cause(snapshot, "device", "GPU1") is Cause.GPU_LOST
     assert snapshot.devices.hidden["GPU1"] is pd.NA
     assert snapshot.peers("link").loc["GPU0"].tolist()[:4] == ["X", pd.NA, "NODE", "NODE"]
 
 
 @pytest.mark.parametrize(
-    ("action", "word"), [("hang", "hung"), ("deaf", "hung"), ("segv", "crashed")]
+    ("action", "expected"), [("hang", Cause.HUNG), ("deaf", Cause.HUNG), ("segv", Cause.CRASHED)]
 )
-def test_one_bad_call_costs_one_value(sim, action, word):
+def test_one_bad_call_costs_one_value(sim, action, expected):
     snapshot = look(sim, f"{action} nvmlDeviceGetPowerUsage 1")
     assert known(snapshot, "power_watts") == [True, False, True, True]
     assert all(known(snapshot, "temperature_celsius"))
-    assert f"nvmlDeviceGetPowerUsage {word}" in reason(snapshot, "power_watts", "GPU1")
+    assert cause(snapshot, "power_watts", "GPU1") is expected
+    assert "nvmlDeviceGetPowerUsage" in unknown(snapshot, "power_watts", "GPU1").reason
 
 
 @pytest.mark.parametrize("action", ["hang", "segv"])
@@ -56,55 +64,57 @@ def test_a_card_on_which_every_call_is_bad(sim, action):
     snapshot = look(sim, f"{action} nvmlDeviceGet[!H]* 2")
     assert known(snapshot, "power_watts") == [True, True, False, True]
     assert snapshot.devices.uuid["GPU2"] == uuid(2)  # from CUDA
-    assert "not asked" in reason(snapshot, "power_watts", "GPU2")
+    skipped = unknown(snapshot, "power_watts", "GPU2")
+    assert skipped.cause.ended_helper
+    assert "PowerUsage" not in skipped.reason  # it names the earlier call that failed
 
 
-def test_a_call_that_hangs_on_every_card(sim):
+def test_a_call_that_hangs_on_every_gpu(sim):
     snapshot = look(sim, "hang nvmlDeviceGetTemperature -1")
     assert all(known(snapshot, "power_watts"))
-    assert "hung" in reason(snapshot, "temperature_celsius", "GPU3")
+    assert cause(snapshot, "temperature_celsius", "GPU3") is Cause.HUNG
 
 
 @pytest.mark.parametrize(
     ("first", "second", "limits"),
     [
-        # A card that is skipped whole gives its last hang as every reason.
+        # A GPU that is skipped whole gives its last hang as every reason.
         ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetTemperature 1", {"0.5"}),
         ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetPowerUsage 2", {"1.5", "0.5"}),
         ("hang nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetTemperature 2", {"1.5"}),
         ("segv nvmlDeviceGetPowerUsage 1", "hang nvmlDeviceGetPowerUsage 2", {"1.5"}),
         ("hang *GetHandleByIndex_v2 1", "hang *GetHandleByIndex_v2 2", {"8"}),
     ],
-    ids=["same card", "same call", "unrelated", "after a crash", "waking a card"],
+    ids=["same gpu", "same call", "unrelated", "after a crash", "waking a gpu"],
 )
-def test_a_hang_shortens_the_wait_only_for_its_card_and_its_call(sim, first, second, limits):
+def test_a_hang_shortens_the_wait_only_for_its_gpu_and_its_call(sim, first, second, limits):
     @sim.configure(gpus=4, faults=[first, second]).run
     def reasons():
         print(*dx.snapshot(wait_seconds=30).unavailable.reason)
 
-    assert set(re.findall(r"no answer in (\S+) s", reasons)) == limits
+    assert set(re.findall(r"([0-9.]+) s\b", reasons)) == limits
 
 
-def test_two_cards_that_cannot_be_opened_spare_the_rest(sim):
+def test_two_gpus_that_cannot_be_opened_spare_the_rest(sim):
     faults = (f"segv nvmlDeviceGetHandleByIndex_v2 {gpu}" for gpu in (0, 1))
     snapshot = look(sim, *faults, CUDA_VISIBLE_DEVICES="2,3")
     assert known(snapshot, "power_watts") == [False, False, True, True]
 
 
-@pytest.mark.parametrize(("action", "word"), [("hang", "hung"), ("segv", "crashed")])
-def test_a_bad_cuda_call(sim, action, word):
+@pytest.mark.parametrize(("action", "expected"), [("hang", Cause.HUNG), ("segv", Cause.CRASHED)])
+def test_a_bad_cuda_call(sim, action, expected):
     snapshot = look(sim, f"{action} cuDeviceGetAttribute 3")
     assert list(snapshot.devices.ordinal) == [0, 1, 2, 3]
     warp_sizes = snapshot.properties.query("name == 'WARP_SIZE'").value
     assert list(warp_sizes.notna()) == [True, True, True, False]
-    assert word in reason(snapshot, "WARP_SIZE", "GPU3")
+    assert cause(snapshot, "WARP_SIZE", "GPU3") is expected
 
 
 @pytest.mark.linux
 def test_a_name_that_is_not_utf8(sim):
     snapshot = look(sim, name="Bad \udcf8 name")
     assert snapshot.devices["name"]["GPU0"] == "Simulated GPU"  # from CUDA
-    assert "not UTF-8" in reason(snapshot, "name", "GPU0")
+    assert "UTF-8" in unknown(snapshot, "name", "GPU0").reason
     assert look(sim, CUDA_VISIBLE_DEVICES="1").devices["name"]["GPU0"] == "Bad \ufffd name"
 
 
@@ -137,12 +147,12 @@ def test_memory_unsupported(sim):
     snapshot = look(sim, "3 nvmlDeviceGetMemoryInfo* 0")
     assert known(snapshot, "memory_used_bytes") == [False, True, True, True]
     assert snapshot.devices.memory_total_bytes["GPU0"] == 40480 * 2**20  # from CUDA
-    assert "not supported" in reason(snapshot, "memory_used_bytes", "GPU0")
+    assert cause(snapshot, "memory_used_bytes", "GPU0") is Cause.NOT_SUPPORTED
 
 
 def test_no_permission(sim):
     snapshot = look(sim, "4 *RunningProcesses* 1")
-    assert reason(snapshot, "processes", "GPU1") == "no permission"
+    assert cause(snapshot, "processes", "GPU1") is Cause.NO_PERMISSION
     assert (
         snapshot.memory.set_index(["device", "part"])["bytes"]["GPU1", "other processes"] is pd.NA
     )
@@ -152,7 +162,7 @@ def test_per_process_memory_of_all_ones(sim):
     (sim.folder / "processes").write_text(f"0 1 {2**64 - 1}\n")
     snapshot = look(sim)
     assert snapshot.processes.memory_bytes.tolist() == [pd.NA]
-    assert "does not report" in reason(snapshot, "processes 1 memory_bytes", "GPU0")
+    assert cause(snapshot, "processes 1 memory_bytes", "GPU0") is Cause.NOT_SUPPORTED
     parts = snapshot.memory.query("device == 'GPU0'").set_index("part")["bytes"]
     assert parts["other processes"] is pd.NA
     assert parts.sum() == 40960 * 2**20
@@ -163,8 +173,8 @@ def test_missing_functions(sim):
     snapshot = look(sim, *(f"missing {name} -1" for name in missing), nvlink="pairs", throttle=4)
     row = snapshot.devices.loc["GPU0"]
     assert (row.memory_used_bytes, row.throttle_reasons) == (480 * 2**20, "power cap")
-    assert "does not report" in reason(snapshot, "memory_reserved_bytes", "GPU0")
-    assert "has no nvmlDeviceGetSerial" in reason(snapshot, "serial_number", "GPU0")
+    assert cause(snapshot, "memory_reserved_bytes", "GPU0") is Cause.NOT_SUPPORTED
+    assert cause(snapshot, "serial_number", "GPU0") is Cause.NO_FUNCTION
     assert snapshot.peers("atomics").loc["GPU0", "GPU1"]  # from NVML
 
 
@@ -172,42 +182,46 @@ def test_a_cuda_12_driver(sim):
     snapshot = look(sim, cuda=12020)
     assert "CUDA 12.2" in repr(snapshot)
     assert list(snapshot.devices.ordinal) == [0, 1, 2, 3]
-    assert "not supported by this driver" in reason(snapshot, "GPU_PCI_DEVICE_ID", "GPU0")
+    assert cause(snapshot, "GPU_PCI_DEVICE_ID", "GPU0") is Cause.NOT_SUPPORTED
 
 
 @pytest.mark.parametrize(
-    ("action", "words"),
-    [("18", "different versions"), ("segv", "crashed"), ("hang", "no answer yet")],
+    ("action", "expected", "code"),
+    [("18", Cause.OTHER, 18), ("segv", Cause.CRASHED, None), ("hang", Cause.STARTING, None)],
 )
-def test_nvml_dead_while_cuda_works(sim, action, words):
+def test_nvml_dead_while_cuda_works(sim, action, expected, code):
     snapshot = look(sim, f"{action} nvmlInit* -1", fast=2)
     assert list(snapshot.devices.uuid) == [uuid(n) for n in range(4)]
     assert list(snapshot.devices.ordinal) == [1, 2, 0, 3]
     assert snapshot.peers("access").loc["GPU0", "GPU1"]
-    assert words in reason(snapshot, "NVML")
-    assert words in reason(snapshot, "temperature_celsius", "GPU0")
+    failure = unknown(snapshot, "NVML")
+    assert (failure.cause, failure.code) == (expected, code)
+    assert unknown(snapshot, "temperature_celsius", "GPU0").reason == failure.reason
 
 
 @pytest.mark.parametrize(
-    ("action", "words"),
-    [("999", "CUDA_ERROR_UNKNOWN"), ("segv", "crashed"), ("hang", "no answer yet")],
+    ("action", "expected", "code"),
+    [("999", Cause.OTHER, 999), ("segv", Cause.CRASHED, None), ("hang", Cause.STARTING, None)],
 )
-def test_cuda_dead_while_nvml_works(sim, action, words):
+def test_cuda_dead_while_nvml_works(sim, action, expected, code):
     snapshot = look(sim, f"{action} cuInit -1")
     assert all(known(snapshot, "power_watts"))
     assert not any(known(snapshot, "ordinal") + known(snapshot, "hidden"))
-    assert words in reason(snapshot, "CUDA")
-    assert words in reason(snapshot, "ordinal", "GPU0")
+    failure = unknown(snapshot, "CUDA")
+    assert (failure.cause, failure.code) == (expected, code)
+    assert unknown(snapshot, "ordinal", "GPU0").reason == failure.reason
 
 
 def test_a_gpu_lost_while_live_shows_no_stale_values(sim):
     @sim.configure(gpus=2).run
     def _():
+        import re
+
         from tests.support import views
 
         explorer = dx.explore()
         simulated.set_faults("15 nvmlDevice* 1", "segv nvmlDeviceGetPowerUsage 0")
-        views.wait_for(lambda: "GPU1 (cuda:1): the GPU is lost" in views.markup(explorer))
+        views.wait_for(lambda: re.search(r"GPU1 \(cuda:1\)[^<]* lost", views.markup(explorer)))
         devices = explorer.snapshot().devices
         assert list(devices.temperature_celsius.notna()) == [True, False]
         assert devices.power_watts.isna().all()
@@ -231,8 +245,8 @@ def test_a_link_to_a_switch_needs_no_far_address(sim):
 
 def test_slices_that_cannot_be_listed_have_a_reason(sim):
     snapshot = sim.configure(mig=0, faults=["segv *MigDeviceHandleByIndex 0"]).snapshot()
-    assert "crashed" in reason(snapshot, "mig_slices", "GPU0")
-    assert "so mig_slices is unknown" in repr(snapshot)
+    assert cause(snapshot, "mig_slices", "GPU0") is Cause.CRASHED
+    assert "mig_slices" in repr(snapshot)
     assert "mig_slices" not in set(sim.configure(faults=[]).snapshot().unavailable.field)
 
 
@@ -265,7 +279,7 @@ def test_an_intel_gpu_does_not_cut_the_wait_for_a_slow_driver(sim):
         assert devices.uuid["GPU0"] == simulated.uuid(0)  # SYCL lists it too, but without one
 
 
-def test_a_card_that_is_slow_to_wake_is_not_lost(sim):
+def test_a_gpu_that_is_slow_to_wake_is_not_lost(sim):
     @sim.configure(gpus=2, faults=["slow nvmlDeviceGetHandleByIndex_v2 1"]).run
     def _():
         assert dx.snapshot(wait_seconds=30).devices.power_watts.notna().all()
@@ -293,4 +307,4 @@ def test_the_flaws_of_older_nvml_bindings(sim):
     path = sim.path_after(site)
     snapshot = look(sim, nvlink="switch", name="Bad \udcf8 name", PYTHONPATH=path)
     assert set(snapshot.properties.query("name == 'fabric_state'").value) == {"ready"}
-    assert "not UTF-8" in reason(snapshot, "name", "GPU0")
+    assert "UTF-8" in unknown(snapshot, "name", "GPU0").reason

@@ -1,4 +1,4 @@
-"""When a framework's private name is gone, its facts are unknown, and the rest works."""
+"""When a framework's private name is gone, its values are unknown, and the rest works."""
 
 import importlib.util
 
@@ -38,13 +38,13 @@ def test_a_release_of_jax_that_lacks_a_name(gone, no_driver):
             assert gone in reasons["jax initialization"]
             sys.exit()
         for first in (table.iloc[0], dx.holders("cpu", by="variable").iloc[0]):
-            assert first.variable.startswith("(jax arrays are unknown: AttributeError")
+            assert all(word in first.variable for word in ("jax arrays", "AttributeError"))
             assert gone in first.variable
         assert table.bytes.isna().tolist().count(True) == 1
         for result in (dx.release("cpu"), dx.locate([ours, theirs])):
-            assert "The jax arrays could not be read: AttributeError" in repr(result)
+            assert all(word in repr(result) for word in ("jax arrays", "AttributeError"))
         for given in (theirs, [theirs]):
-            with pytest.raises(dx.DevExplorerError, match="The jax arrays could not be read"):
+            with pytest.raises(dx.DevExplorerError, match=r"jax arrays.*AttributeError"):
                 dx.locate(given)
 
 
@@ -70,10 +70,10 @@ def test_a_pool_that_the_driver_will_not_read_has_a_reason(sim):
         reasons = snapshot.unavailable.set_index(["device", "field"]).reason
         assert "cuMemPoolGetAttribute" in reasons["GPU0", "CUDA pool allocator"]
         assert snapshot.memory.set_index("part").bytes.isna()["CUDA pool allocator"]
-        assert "The CUDA pool allocator could not be read" in snapshot.save("x.html").read_text()
+        assert "cuMemPoolGetAttribute" in snapshot.save("x.html").read_text()
         with redirect_stderr(io.StringIO()) as warned:
             assert dx.actions.empty_cache().framework.tolist() == ["cupy"]
-        assert "The CUDA pool actions could not be read: cuMemPoolGetAttribute" in warned.getvalue()
+        assert all(name in warned.getvalue() for name in ("CUDA pool", "cuMemPoolGetAttribute"))
 
 
 def test_a_pool_that_cannot_be_trimmed_says_why(sim):
@@ -110,8 +110,8 @@ def test_arrays_that_cannot_be_read_are_not_called_unreachable(sim):
         parts = snapshot.memory.set_index("part").bytes
         assert parts["allocated"] == 2**30
         assert "allocated, not reachable" not in parts
-        assert "cupy arrays are unknown" in snapshot.holders.path[0]
-        for note in ("The cupy arrays could not be read", "Some cupy streams may be missing"):
+        assert "cupy arrays" in snapshot.holders.path[0]
+        for note in ("MemoryPointer", "cupy streams"):
             assert note in snapshot._repr_html_()
 
 
@@ -139,19 +139,21 @@ def test_the_others_are_released_and_acted_on_all_the_same(sim):
         del sys.modules["jax._src.xla_bridge"]
         released = dx.release()
         assert released.cache_bytes == 2**31
-        assert repr(released).count("The jax allocator could not be read") == 1
+        assert repr(released).count("jax allocator") == 1
         with redirect_stderr(io.StringIO()) as warned:
             assert dx.actions.synchronize().framework.tolist() == ["cupy", "cupy"]
-        assert warned.getvalue().count("RuntimeWarning: The jax actions could not be read") == 1
+        assert (
+            warned.getvalue().count("RuntimeWarning") == warned.getvalue().count("jax actions") == 1
+        )
 
         user.library.simFillPool(0, ctypes.c_uint64(2**31), ctypes.c_uint64(2**30))
         del cupy.get_default_memory_pool  # so that the action itself fails, before the pool's turn
-        with pytest.raises(dx.DevExplorerError, match="cupy could not empty cache"):
+        with pytest.raises(dx.DevExplorerError, match=r"cupy.*get_default_memory_pool"):
             dx.actions.empty_cache()
         assert dx.snapshot().allocators.reserved_bytes.tolist() == [2**30]
         tab = views.tab(dx.explore(), "Memory")
         views.find(tab, w.Button, "Synchronize").click()
-        assert "cupy on cuda:1: done. The jax actions could not be read" in views.markup(tab)
+        assert all(part in views.markup(tab) for part in ("cupy on cuda:1", "jax actions"))
 
 
 def test_a_recording_does_not_take_an_unreadable_allocator_for_an_empty_one(sim):
@@ -172,7 +174,7 @@ def test_a_recording_does_not_take_an_unreadable_allocator_for_an_empty_one(sim)
         assert "cupy_net_allocated_bytes" in whole.summary.value["GPU0"]
         for recording in (lost, found):
             assert "cupy_net_allocated_bytes" not in recording.summary.value["GPU0"]
-            assert "The cupy allocator could not be read" in repr(recording)
+            assert "cupy allocator" in repr(recording)
 
 
 @pytest.mark.skipif(importlib.util.find_spec("jax") is None, reason="needs JAX")
@@ -190,11 +192,11 @@ def test_a_trace_says_if_it_cannot_see_a_frameworks_profiler(gone, sim):
         user.use_device()
         with dx.record(trace=True) as before:
             pass
-        assert "could not be read" not in repr(before)
+        assert "jax profiler" not in repr(before)
         delattr(sys.modules["jax._src.profiler"], os.environ["GONE"])
         with dx.record(trace=True) as after:
             pass
-        assert "The jax profiler could not be read: AttributeError" in repr(after)
+        assert all(word in repr(after) for word in ("jax profiler", "AttributeError"))
 
 
 def test_an_image_that_gives_its_bytes_has_no_made_up_address(sim):

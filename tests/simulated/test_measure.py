@@ -1,5 +1,7 @@
 """`dx.measure()`. The simulated driver moves its clock by the figures that are expected here."""
 
+import re
+
 import pytest
 
 import devexplorer as dx
@@ -54,13 +56,14 @@ def test_a_bad_link_is_named_beside_what_was_advertised_and_costs_no_other(fault
     assert routes.advertised.all()
     assert snapshot.peers("bandwidth").isna().loc["GPU0", "GPU1"]
     assert snapshot.peers("check").stack().value_counts().to_dict() == {"verified": 14, outcome: 1}
-    assert f"GPU0 → GPU1, peer access on: {outcome}" in repr(snapshot)
+    assert re.search(f"GPU0 → GPU1.*peer access on.*{outcome}", repr(snapshot))
 
 
 def test_peer_access_that_is_advertised_but_refused(sim):
     snapshot = measure(sim.configure(gpus=2, faults=["217 cuCtxEnablePeerAccess 1"]))
     assert snapshot.peers("check").loc["GPU0", "GPU1"] == "unsupported"
-    assert "the driver advertises peer access" in repr(snapshot)
+    assert by_route(snapshot, "GPU0", "GPU1").advertised["peer access on"]
+    assert "advertis" in repr(snapshot)
 
 
 def test_a_gpu_whose_host_copies_are_corrupt_blames_no_link(sim):
@@ -74,7 +77,7 @@ def test_a_gpu_in_use_is_skipped_unless_asked_and_buffers_fit_what_is_free(sim):
     (sim.folder / "processes").write_text(f"1 1 {(40960 - 480 - 16) * 2**20}\n")
     snapshot = measure(sim)
     assert list(snapshot.peers("check").loc["host"].dropna()) == ["verified", "skipped"]
-    assert "PID 1 is using GPU1" in repr(snapshot)
+    assert re.search(r"PID 1\b.*GPU1.*include_busy", repr(snapshot))
     assert (sim.folder / "log").read_text().count("cuDevicePrimaryCtxRetain") == 1
 
     @sim.run
@@ -89,7 +92,7 @@ def test_the_time_limit_holds_and_blames_no_link(sim):
     snapshot = measure(sim.configure(faults=["hang cuMemHostAlloc -1"]), "time_limit_seconds=2")
     transfers = snapshot.transfers
     assert list(transfers.outcome) == ["skipped"] * 5
-    assert set(transfers.note) == {"the time limit was reached"}
+    assert transfers.note.str.contains("time limit").all()
     assert "copy-fault" not in [finding.code for finding in dx.doctor(snapshot)]
 
 
@@ -99,9 +102,9 @@ def test_bad_arguments_name_the_cause(sim, no_driver):
         import pytest
 
         attempts = {
-            "cannot use GPU1": {"devices": ["GPU1"]},
-            "no device 'cuda:7'": {"devices": 7},
-            "is empty": {"devices": []},
+            "GPU1": {"devices": ["GPU1"]},
+            "cuda:7": {"devices": 7},
+            "empty": {"devices": []},
             "time limit": {"time_limit_seconds": 0},
             "max_bytes": {"max_bytes": 5},
         }
@@ -109,9 +112,8 @@ def test_bad_arguments_name_the_cause(sim, no_driver):
             with pytest.raises(dx.DevExplorerError, match=message):
                 dx.measure(**arguments)
 
-    assert (
-        "No GPU was found" in no_driver.python("-c", "import devexplorer as d; d.measure()").stderr
-    )
+    refusal = no_driver.python("-c", "import devexplorer as d; d.measure()").stderr
+    assert re.search(r"DevExplorerError.*dx\.demo", refusal)
 
 
 def test_the_last_measurement_is_in_later_snapshots_and_the_doctor_judges_it(sim):

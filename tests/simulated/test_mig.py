@@ -3,6 +3,7 @@
 import pytest
 
 import devexplorer as dx
+from devexplorer.model.mig import ONE_FOR_EACH_INSTANCE, ONE_SLICE
 from tests.support import simulated
 from tests.support.simulated import uuid
 
@@ -13,11 +14,11 @@ SLICES = f"{uuid(1, mig=1)},{uuid(1, mig=0)}"
 @pytest.mark.parametrize(
     ("settings", "listed", "left_out", "why"),
     [
-        ({"cuda": R550}, ["GPU1/0"], "GPU0", "no whole GPU beside it"),
-        ({"cuda": R550, "CUDA_VISIBLE_DEVICES": SLICES}, ["GPU1/1"], "GPU1/0", "only one MIG"),
+        ({"cuda": R550}, ["GPU1/0"], "GPU0", ONE_SLICE),
+        ({"cuda": R550, "CUDA_VISIBLE_DEVICES": SLICES}, ["GPU1/1"], "GPU1/0", ONE_SLICE),
         ({"cuda": R550, "CUDA_VISIBLE_DEVICES": "0,2"}, ["GPU0", "GPU2"], "GPU1/0", "'0,2'"),
-        ({"cuda": R570, "CUDA_VISIBLE_DEVICES": SLICES}, ["GPU1/1", "GPU1/0"], "GPU0", "not list"),
-        ({"cuda": R570, "one_gi": 1}, ["GPU0", "GPU1/0", "GPU2"], "GPU1/1", "each GPU instance"),
+        ({"cuda": R570, "CUDA_VISIBLE_DEVICES": SLICES}, ["GPU1/1", "GPU1/0"], "GPU0", SLICES),
+        ({"cuda": R570, "one_gi": 1}, ["GPU0", "GPU1/0", "GPU2"], "GPU1/1", ONE_FOR_EACH_INSTANCE),
     ],
 )
 def test_what_cuda_lists_and_why_not_the_rest(sim, settings, listed, left_out, why):
@@ -36,7 +37,7 @@ def test_before_570_any_slice_of_an_allocation_can_be_picked_but_only_alone(sim)
 
         simulated.set_processes((0, 2**23, 2**33))  # on the first slice, which CUDA lists
         assert dx.pick() == [simulated.uuid(0, mig=1)]
-        with pytest.raises(dx.DevExplorerError, match=r"used alone; GPU1 is outside this kernel"):
+        with pytest.raises(dx.DevExplorerError, match=r"GPU0/1 [^;]*570; GPU1 [^;]*hidden"):
             dx.pick(2)
         user.use_device()
         assert dx.pick() == [simulated.uuid(0, mig=0)]
@@ -49,7 +50,7 @@ def test_from_570_what_is_picked_is_what_cuda_then_lists(sim):
 
         import pytest
 
-        with pytest.raises(dx.DevExplorerError, match="GPU0/1 shares its GPU instance with GPU0/0"):
+        with pytest.raises(dx.DevExplorerError, match=r"GPU0/1 [^;]*instance[^;]* GPU0/0"):
             dx.pick(3)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dx.pick(2))
         assert dx.snapshot().devices.ordinal.dropna().to_dict() == {"GPU1": 0, "GPU0/0": 1}

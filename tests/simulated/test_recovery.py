@@ -21,6 +21,7 @@ def test_a_gpu_comes_back_and_the_others_never_go(sim, fault):
     def _():
         import os
 
+        from devexplorer.render.formatting import clock
         from tests.support import views
 
         explorer = dx.explore()
@@ -32,11 +33,13 @@ def test_a_gpu_comes_back_and_the_others_never_go(sim, fault):
 
         simulated.set_faults(os.environ["FAULT"])
         views.wait_for(lambda: not has_power())
-        views.wait_for(lambda: "Next try at" in views.markup(explorer))
+        source = explorer._controller.data_source
+        views.wait_for(lambda: source.machine.next_try_at is not None)
+        views.wait_for(lambda: clock(source.machine.next_try_at) in views.markup(explorer))
         assert "GPU5 (cuda:0): " in views.markup(explorer)
         simulated.set_faults()
         views.wait_for(has_power, 30)
-        views.wait_for(lambda: "Next try at" not in views.markup(explorer))
+        views.wait_for(lambda: source.machine.next_try_at is None)
         assert explorer.snapshot().devices.ordinal["GPU5"] == 0
 
 
@@ -46,7 +49,7 @@ def test_a_gpu_that_was_lost_from_the_start_gets_its_name_and_number(sim):
         from tests.support import views
 
         explorer = dx.explore()
-        assert "the GPU is lost" in views.markup(explorer)
+        assert explorer.snapshot().devices.power_watts.isna()["GPU1"]
         simulated.set_faults()
         views.wait_for(lambda: explorer.snapshot().devices.power_watts.notna().all(), 30)
         views.wait_for(lambda: explorer.snapshot().devices.ordinal.tolist() == [0, 1])
@@ -85,7 +88,7 @@ def test_the_delay_grows_and_refresh_does_not_wait_for_it(sim):
         views.wait_for(lambda: explorer.snapshot().devices.power_watts.notna().all())
 
 
-def test_a_call_that_hangs_on_hidden_cards_spares_the_kernels_own(sim):
+def test_a_call_that_hangs_on_hidden_gpus_spares_the_kernels_own(sim):
     faults = [f"hang nvmlDeviceGetPowerUsage {gpu}" for gpu in (0, 1)]
 
     @sim.configure(gpus=4, faults=faults, CUDA_VISIBLE_DEVICES="3").run
@@ -94,7 +97,7 @@ def test_a_call_that_hangs_on_hidden_cards_spares_the_kernels_own(sim):
         assert list(devices.power_watts.notna()) == [False, False, True, True]
 
 
-def test_a_call_that_was_put_off_is_made_on_the_other_cards_soon_after(sim):
+def test_a_call_that_was_put_off_is_made_on_the_other_gpus_soon_after(sim):
     @sim.configure(gpus=6, faults=[f"hang nvmlDeviceGetPowerUsage {gpu}" for gpu in range(4)]).run
     def _():
         from tests.support import views
@@ -106,10 +109,13 @@ def test_a_call_that_was_put_off_is_made_on_the_other_cards_soon_after(sim):
 def test_a_saved_snapshot_promises_no_next_try(sim):
     @sim.configure(gpus=2, faults=["15 nvmlDevice* 1"]).run
     def _():
+        from devexplorer.api.snapshot import machine_of
+
         explorer = dx.explore()
+        assert explorer._controller.data_source.machine.next_try_at
         for snapshot in (dx.load(explorer.snapshot().save("lost.json")), explorer.snapshot()):
-            assert "the GPU is lost" in repr(snapshot)
-            assert "Next try" not in repr(snapshot) + snapshot._repr_html_()
+            assert snapshot.devices.power_watts.isna()["GPU1"]
+            assert machine_of(snapshot).next_try_at is None
 
 
 def test_a_gpu_comes_back_while_others_still_hang_in_the_same_call(sim):
@@ -160,7 +166,7 @@ def test_a_call_for_only_some_pairs_is_not_taken_for_cured(sim):
         assert RETRIES.recoveries == 0
 
 
-def test_many_lost_cards_are_tried_by_one_helper_and_all_come_back(sim):
+def test_many_lost_gpus_are_tried_by_one_helper_and_all_come_back(sim):
     @sim.configure(gpus=16).run
     def _():
         from tests.support import views

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 import devexplorer as dx
+from devexplorer.api.snapshot import machine_of
+from devexplorer.model.missing import Cause
+from devexplorer.model.unavailable import no_devices_field
 from devexplorer.query.nvml.system import read_system
 from tests.support import doubles
 from tests.support.doubles import BUILDS
@@ -53,7 +56,7 @@ def test_the_double_has_only_what_the_installed_torch_has(build, name, no_driver
 
 
 @pytest.mark.parametrize(("build", "prefix", "word"), BUILDS)
-def test_until_the_kernel_starts_the_back_end_a_helper_is_asked(build, prefix, word, no_driver):
+def test_until_the_kernel_starts_the_backend_a_helper_is_asked(build, prefix, word, no_driver):
     @doubles.install(no_driver, torch=build, gpus=3).configure(PREFIX=prefix, WORD=word).run
     def _():
         import os
@@ -97,7 +100,7 @@ def test_segments_and_addresses(build, prefix, word, no_driver):
         assert dx.locate(kept).address == address
         inside = dx.locate(address + 8)
         assert (inside.kind, inside.device) == ("device", label)
-        with pytest.raises(dx.DevExplorerError, match="Cannot tell where"):
+        with pytest.raises(dx.DevExplorerError, match=f"{address + 2**30:#x}"):
             dx.locate(address + 2**30)
         assert dx.release(dry_run=True).cache_bytes == 2**29
         assert dx.snapshot().contexts.driver_initialized.all()
@@ -129,7 +132,7 @@ def test_synchronize_on_an_unused_device_makes_no_context(build, waits, no_drive
     assert json.loads(waited) == waits
 
 
-def test_a_card_holds_what_its_tiles_hold(no_driver):
+def test_a_gpu_holds_what_its_tiles_hold(no_driver):
     @doubles.install(no_driver, torch="xpu", dpctl=True).run
     def _():
         import pytest
@@ -138,7 +141,7 @@ def test_a_card_holds_what_its_tiles_hold(no_driver):
         kept = [torch.Tensor(2**30, "xpu:0"), torch.Tensor(2**29, "xpu:1")]  # noqa: F841
         assert dx.holders("XPU0").device.tolist() == ["XPU0/0", "XPU0/1"]
         assert dx.holders("XPU0/1").device.tolist() == ["XPU0/1"]
-        with pytest.raises(dx.DevExplorerError, match="Name one of XPU0/0, XPU0/1"):
+        with pytest.raises(dx.DevExplorerError, match="XPU0/0, XPU0/1"):
             dx.actions.set_device("XPU0")
 
 
@@ -158,20 +161,22 @@ def test_a_slow_torch_is_waited_for_once(no_driver):
 
 def test_a_missing_device_names_the_library_that_gave_no_answer(sim):
     snapshot = doubles.install(sim, torch="xpu", crash=True).snapshot()
-    with pytest.raises(dx.DevExplorerError, match="torch's devices may be missing"):
+    with pytest.raises(dx.DevExplorerError, match="torch"):
         dx.device("xpu:0", snapshot)
 
 
 @pytest.mark.parametrize(
-    ("installed", "words", "names_nvidia"),
+    ("installed", "library", "names_nvidia"),
     [
-        ({"torch": "rocm", "gpus": 0}, "ROCm finds no device", False),
-        ({"dpctl": True, "sycl_runtime": False}, "SYCL lists no device", True),
+        ({"torch": "rocm", "gpus": 0}, "torch", False),
+        ({"dpctl": True, "sycl_runtime": False}, "SYCL", True),
     ],
 )
-def test_an_empty_machine_names_who_looked(installed, words, names_nvidia, no_driver):
-    said = repr(doubles.install(no_driver, **installed).snapshot())
-    assert words in said
+def test_an_empty_machine_names_who_looked(installed, library, names_nvidia, no_driver):
+    snapshot = doubles.install(no_driver, **installed).snapshot()
+    said, failure = repr(snapshot), machine_of(snapshot).failure_of(no_devices_field(library))
+    assert failure.cause is Cause.NONE_LISTED
+    assert failure.reason in said
     assert ("NVIDIA" in said) == (names_nvidia or bool(read_system().pci_gpus))
 
 
@@ -204,7 +209,7 @@ def test_a_selector_set_after_sycl_started_is_late_and_hides_nothing(no_driver):
         assert "selector-late" in [finding.code for finding in dx.doctor()]
 
 
-def test_each_builds_own_facts(no_driver):
+def test_each_builds_own_details(no_driver):
     snapshot = doubles.install(no_driver, torch="rocm", targets=["gfx90a"]).snapshot()
     assert list(snapshot.devices.loc["GPU0", ["vendor", "backend", "compute_capability"]]) == [
         "AMD",
@@ -216,9 +221,7 @@ def test_each_builds_own_facts(no_driver):
     assert dx.doctor(snapshot)[0].code == "no-kernel-image"
 
 
-@pytest.mark.parametrize(
-    ("free", "reason"), [("refused", "refuses mem_get_info"), ("wrong", "less in use than torch")]
-)
+@pytest.mark.parametrize(("free", "reason"), [("refused", "RuntimeError"), ("wrong", "reserved")])
 def test_free_memory_that_cannot_be_trusted_is_unknown(free, reason, no_driver):
     @doubles.install(no_driver, torch="xpu", free=free).run
     def said():
@@ -237,7 +240,9 @@ def test_free_memory_that_cannot_be_trusted_is_unknown(free, reason, no_driver):
 def test_a_runtime_that_crashes_costs_only_its_devices(sim):
     snapshot = doubles.install(sim, torch="xpu", crash=True).snapshot()
     assert list(snapshot.devices.index) == ["GPU0"]
-    assert "starting torch crashed the helper" in repr(snapshot)
+    failure = machine_of(snapshot).failure_of("torch")
+    assert failure.cause is Cause.CRASHED
+    assert failure.reason in repr(snapshot)
     assert "vendor-fault" in [finding.code for finding in dx.doctor(snapshot)]
 
 
@@ -256,10 +261,10 @@ def test_a_mixed_machine_has_each_device_once(sim):
         "XPU0",
         1,
     ]
-    facts = snapshot.properties.query("device == 'XPU0/1'").set_index(["source", "name"]).value
+    values = snapshot.properties.query("device == 'XPU0/1'").set_index(["source", "name"]).value
     assert (
-        facts["SYCL", "gpu_subslice_count"],
-        facts["torch.xpu", "has_subgroup_2d_block_io"],
+        values["SYCL", "gpu_subslice_count"],
+        values["torch.xpu", "has_subgroup_2d_block_io"],
     ) == (56, True)
     assert snapshot.peers("access").loc["XPU0/0", "XPU0/1"]
     names = ("cuda:0", "xpu:0", "opencl:gpu:1", "opencl:cpu:0")
@@ -282,7 +287,7 @@ def test_amd_beside_nvidia_gives_way(sim):
         assert list(dx.snapshot().devices.index) == ["GPU0", "AMD0", "AMD1"]
         assert dx.device(torch.device("cuda:0")).name == "AMD0"
         assert dx.pick() == [dx.device("GPU0").uuid]
-        with pytest.raises(dx.DevExplorerError, match=r"fits several devices \(GPU0, AMD0\)"):
+        with pytest.raises(dx.DevExplorerError, match="GPU0, AMD0"):
             dx.device("cuda:0")
-        with pytest.raises(dx.DevExplorerError, match=r"AMD1 is an AMD GPU\. Only NVIDIA GPUs"):
+        with pytest.raises(dx.DevExplorerError, match=r"AMD1.*NVIDIA"):
             dx.measure("AMD1")

@@ -16,7 +16,7 @@ def prefixed(prefix):
     return add
 
 
-def coloured(start, end):
+def colored(start, end):
     return lambda text: re.sub(r"(?m)^(\s*)(\S.*)$", lambda m: f"{m[1]}{start}{m[2]}{end}", text)
 
 
@@ -25,10 +25,10 @@ CHANGES = {
     "tabs as one space": lambda text: text.replace("\t", " "),
     "spaces collapsed": lambda text: re.sub(r"[ \t]+", " ", text),
     "no-break spaces": lambda text: text.expandtabs().replace(" ", "\xa0"),
-    "colour": coloured("\x1b[4m", "\x1b[0m"),
-    "colour's residue": coloured("[1;32m", "[0m"),
-    "tput": coloured("\x1b[1m", "\x1b(B\x1b[m"),
-    "colour spelled out": coloured("^[[4m", "^[[0m"),
+    "color": colored("\x1b[4m", "\x1b[0m"),
+    "color's residue": colored("[1;32m", "[0m"),
+    "tput": colored("\x1b[1m", "\x1b(B\x1b[m"),
+    "color spelled out": colored("^[[4m", "^[[0m"),
     "prompt": lambda text: f"(base) ada@gpu-1:~/work$ ./report\n{text}\n(base) ada@gpu-1:~/work$ ",
     "fence": lambda text: f"It fails here:\n\n```text\n{text}\n```\nAny idea, please?",
     "tight fence": lambda text: f"```{text.strip()}```",

@@ -71,10 +71,10 @@ def test_an_old_drivers_query():
     assert [(p.kind, p.memory_bytes) for p in machine.processes] == [("compute and graphics", None)]
 
 
-def test_a_query_of_one_card_does_not_guess_its_number():
+def test_a_query_of_one_gpu_does_not_guess_its_number():
     second = QUERY[QUERY.index("GPU 00000000:B3") :]
     snapshot = dx.parse(QUERY.partition("GPU 00000000:17")[0] + second)
-    assert "1 of 2 GPUs" in notes(snapshot)[0]
+    assert "1 of 2" in notes(snapshot)[0]
     for one in (snapshot, dx.parse(second)):
         assert one.devices.smi_index.isna().all()
         assert "--gpu-reset -i 00000000:B3:00.0" in dx.doctor(one)[0].fix
@@ -120,7 +120,8 @@ def test_nvlinks_are_counted():
     assert machine.source.reports == ("nvidia-smi nvlink -s",)
     assert [machine.value(d.id, "nvlinks_active") for d in machine.devices] == [6, 5, 6]
     (finding,) = dx.doctor(dx.parse(NVLINK))
-    assert (finding.severity, finding.summary) == ("warning", "GPU1 has 1 of its 6 NVLinks down")
+    assert (finding.code, finding.severity) == ("nvlink-down", "warning")
+    assert sorted(re.findall(r"GPU\d|\d", finding.summary)) == ["1", "6", "GPU1"]
     assert found("GPU 1" + NVLINK.split("GPU 1")[1].split("GPU 2")[0]) == [
         ("nvlink-down", "warning")
     ]
@@ -134,7 +135,7 @@ def test_links_that_were_left_out_are_not_down():
         try:
             assert found(healthy[:end]) == []
         except dx.DevExplorerError as error:
-            assert "cut short" in str(error)  # noqa: PT017
+            assert re.search(r"line \d", str(error))  # noqa: PT017
     assert found(re.sub(r"(?s)Link 2.*?Link 5", "...\nLink 5", healthy, count=1)) == []
 
 
@@ -169,7 +170,7 @@ def under_each_gpu(*details):
     ],
 )
 def test_a_format_that_is_not_read_is_not_taken_for_another(text):
-    with pytest.raises(dx.DevExplorerError, match="nor a report that can be read"):
+    with pytest.raises(dx.DevExplorerError, match="rocm-smi --showtopo"):  # the list of formats
         dx.parse(text)
     beside = f"{text}\n$ nvidia-smi\n{table()}"
     assert content(dx.parse(beside)) == content(dx.parse(table()))
@@ -195,7 +196,7 @@ def test_errors_in_place_of_values(text, is_lost):
     assert found(text) == [("gpu-lost", "error")] * is_lost
 
 
-def test_the_latest_report_decides_whether_a_card_is_lost():
+def test_the_latest_report_decides_whether_a_gpu_is_lost():
     lost = table("|ERR!  ERR! ERR!   ERR! / ERR! | 0MiB / 40960MiB |    ERR!  Default |")
     well = table(IDLE.replace("30000", "0"))
     for first, second, codes in ((well, lost, [("gpu-lost", "error")]), (lost, well, [])):

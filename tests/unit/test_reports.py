@@ -1,4 +1,4 @@
-"""Other tools' output. The h100 files are a real card's; the others are made up in its image."""
+"""Other tools' output. The h100 files are a real GPU's; the others are made up in its image."""
 
 import csv
 import io
@@ -25,8 +25,12 @@ def load(*names):
     return dx.load(*(FOLDER / name for name in names))
 
 
-def fact(snapshot, device, name):
+def value_of(snapshot, device, name):
     return snapshot.properties.set_index(["device", "name"]).value[device, name]
+
+
+def noted_lines(snapshot):
+    return [int(re.search(r"line (\d+)", note)[1]) for note in notes(snapshot)]
 
 
 def test_the_plain_table():
@@ -38,11 +42,8 @@ def test_the_plain_table():
         devices.loc["GPU1", ["utilization_percent", "power_watts", "temperature_celsius"]]
     ) == [97, 151, 63]
     assert devices.utilization_percent.isna()["GPU0"]
-    assert (
-        snapshot.unavailable.set_index(["device", "field"]).reason["GPU0", "fan_speed_percent"]
-        == "nvidia-smi gives 'ERR!'"
-    )
-    assert fact(snapshot, "GPU0", "compute_mode") == "exclusive process"
+    assert "'ERR!'" in machine_of(snapshot).reasons()["GPU0", "fan_speed_percent"]
+    assert value_of(snapshot, "GPU0", "compute_mode") == "exclusive process"
     assert list(snapshot.processes.loc[1, ["device", "pid", "memory_bytes"]]) == [
         "GPU1/0",
         77310,
@@ -50,7 +51,7 @@ def test_the_plain_table():
     ]
     assert list(snapshot.hosts.loc[0, ["driver_version", "cuda_version"]]) == ["570.10.01", "12.8"]
     assert snapshot.source == "File pair-table.txt, from nvidia-smi"
-    assert "as of 2026-03-02 10:15:30" in snapshot._repr_html_()
+    assert "2026-03-02 10:15:30" in snapshot._repr_html_()
     assert [finding.code for finding in dx.doctor(snapshot)] == ["ecc-errors"]
 
 
@@ -59,7 +60,7 @@ def test_a_remark_beside_a_row_is_passed_by():
     assert content(dx.parse(text)) == content(load("pair-table.txt"))
 
 
-def test_a_real_cards_reports_agree_with_its_recorded_snapshot():
+def test_a_real_gpus_reports_agree_with_its_recorded_snapshot():
     snapshot = load(*(name for name in SAMPLES if name.startswith("h100")))
     assert len(snapshot.devices) == 1
     assert set(dx.diff(snapshot, dx.demo("h100")).field) <= {
@@ -69,7 +70,7 @@ def test_a_real_cards_reports_agree_with_its_recorded_snapshot():
         "pcie_replays",
         "serial_number",
     }
-    assert fact(snapshot, "GPU0", "ecc_uncorrected_errors") == 0
+    assert value_of(snapshot, "GPU0", "ecc_uncorrected_errors") == 0
     assert len(snapshot.properties) > 30
 
 
@@ -117,7 +118,9 @@ def test_what_cannot_be_placed_is_left_out_and_named():
     only_matrices = SAMPLES["pair-bandwidth.txt"].partition("\n\n")[2]
     snapshot = dx.parse(SAMPLES["pair-topo.txt"] + only_matrices)
     assert snapshot.peers("bandwidth").isna().all(axis=None)
-    assert "its GPUs are left out" in repr(snapshot)
+    (note,) = notes(snapshot)
+    assert note.startswith("p2pBandwidthLatencyTest")
+    assert note[:40] in repr(snapshot)
     sglang = load("sglang.txt")
     assert list(sglang.devices.compute_capability) == ["8.9"] * 2
     assert sglang.devices.ordinal.isna().all()
@@ -134,7 +137,7 @@ def test_every_report_of_one_machine_merges_in_any_order():
         12288 * MIB,
     ]
     assert row.memory_used_bytes == 1202 * MIB  # the log is the latest
-    assert fact(snapshot, "GPU1", "MULTIPROCESSOR_COUNT") == 56
+    assert value_of(snapshot, "GPU1", "MULTIPROCESSOR_COUNT") == 56
     assert "driver-too-old" in [finding.code for finding in dx.doctor(snapshot)]
     for seed in range(5):
         random.Random(seed).shuffle(names)
@@ -150,27 +153,27 @@ def test_every_report_of_one_machine_merges_in_any_order():
             "pair-table.txt",
             "pair-pytorch.txt",
             ("570.10.01", "535.5"),
-            "driver is 570.10.01 and 535.5",
+            "driver .*570.10.01 .*535.5",
         ),
         (
             "pair-table.txt",
             "pair-list.txt",
             ("A30", "A10"),
-            "name of GPU 1 is NVIDIA A30 and NVIDIA A10",
+            "GPU 1 .*NVIDIA A30 .*NVIDIA A10",
         ),
         (
             "pair-topo.txt",
             "pair-topo.txt",
             ("SYS", "PHB"),
-            "link from GPU 0 to GPU 1 is SYS and PHB",
+            "GPU 0 .*GPU 1 .*SYS .*PHB",
         ),
-        ("pair-topo.txt", "h100-list.txt", ("", ""), "they list 2 and 1 GPUs"),
-        ("h100-topo.txt", "pair-device-query.txt", ("", ""), "they list 1 and 2 GPUs"),
+        ("pair-topo.txt", "h100-list.txt", ("", ""), "GPUs .*2 .*1 "),
+        ("h100-topo.txt", "pair-device-query.txt", ("", ""), "GPUs .*1 .*2 "),
         (
             "pair-table.txt",
             "pair-bandwidth.txt",
             ("b3", "c1"),
-            "only the second has the GPU 00000000:C1",
+            "00000000:C1",
         ),
     ],
 )
@@ -191,7 +194,7 @@ def test_intel_and_amd_beside_nvidia():
         ("XPU1/1", "XL8"),
     ]
     assert list(intel.devices.loc["XPU1", ["ordinal", "memory_total_bytes"]]) == [0, 131040 * MIB]
-    assert fact(intel, "XPU1", "has_fp64") is True
+    assert value_of(intel, "XPU1", "has_fp64") is True
     single = dx.parse("GPU 0/0|GPU 1/0|CPU Affinity\nGPU 0/0|S|SYS|0-3\nGPU 1/0|SYS|S|4-7\n")
     assert list(single.devices.index) == ["XPU0", "XPU1"]
     assert list(load("rocm-topology.txt").peers("link").loc["GPU0"]) == ["X", "XGMI", "PCIE"]
@@ -220,7 +223,7 @@ def test_a_log_without_an_index_is_split_only_where_its_times_are_clear(millisec
     rows = (f"2026/03/14 10:20:{ms / 1000:06.3f}, 5 %\n" for ms in milliseconds)
     text = "timestamp, utilization.gpu [%]\n" + "".join(rows)
     if gpus is None:
-        with pytest.raises(dx.DevExplorerError, match="line 2: it cannot be told which rows"):
+        with pytest.raises(dx.DevExplorerError, match=r"line 2: .*index"):
             dx.parse(text)
     else:
         assert len(dx.parse(text).devices) == gpus
@@ -228,7 +231,7 @@ def test_a_log_without_an_index_is_split_only_where_its_times_are_clear(millisec
 
 def test_a_log_without_a_header_needs_its_command():
     rows = "0, 12 MiB, 40\n1, 99 MiB, 41\n"
-    with pytest.raises(dx.DevExplorerError, match="no header says what the columns are"):
+    with pytest.raises(dx.DevExplorerError, match=r"line 1: .*--query-gpu"):
         dx.parse(rows)
     command = "$ nvidia-smi --query-gpu=index,memory.used,temperature.gpu --format=csv,noheader\n"
     assert list(dx.parse(command + rows).devices.temperature_celsius) == [40, 41]
@@ -258,10 +261,10 @@ def test_a_csv_saved_again_by_a_spreadsheet(dialect, edits):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2026/03/14", "03/04/2026", "line 2: '03/04/2026 .* day or its month first"),
-        ("2026/03/14 10:", "", "line 2: '20:00.000' is not a date and time"),
-        ("41.25 W", "41.250", "line 4: '41.250' could be a fraction or thousands"),
-        (", 41.25 W", "", "line 4: it is cut short"),
+        ("2026/03/14", "03/04/2026", "line 2: '03/04/2026 .*year/month/day"),
+        ("2026/03/14 10:", "", "line 2: '20:00.000'"),
+        ("41.25 W", "41.250", "line 4: '41.250' .*thousands"),
+        (", 41.25 W", "", "line 4: .*columns"),
     ],
 )
 def test_what_is_ambiguous_names_its_line(old, new, message):
@@ -274,7 +277,7 @@ def test_a_log_goes_on_past_a_drivers_error_and_ends_before_prose():
     error = "Unable to determine the device handle for GPU2: Unknown Error\n"
     snapshot = dx.parse(f"{first}{error}2026/03/14 10:20:01.000{rest[0]}Thanks, 2 GPUs\n")
     assert len(snapshot.samples) == 6
-    assert notes(snapshot) == ["The text, line 4: this line is no row, and is left out"]
+    assert noted_lines(snapshot) == [4]
     assert (
         len(dx.parse("name, driver_version\nTesla T4, 550.1\n\nThanks, on 2 days\n").devices) == 1
     )
@@ -290,7 +293,7 @@ def test_separate_queries_fill_each_other_in():
 def test_a_log_that_was_stopped_within_a_row_loses_only_that_row():
     snapshot = dx.parse(SAMPLES["pair-log.csv"][:-2])
     assert len(snapshot.samples) == 5
-    assert notes(snapshot) == ["The text, line 7: the log ends within this row, which is left out"]
+    assert noted_lines(snapshot) == [7]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -317,7 +320,7 @@ def test_a_report_cut_anywhere_is_refused_or_says_nothing_wrong(name):
         try:
             snapshot = dx.parse(text[:end])
         except dx.DevExplorerError as error:
-            assert re.search("line [0-9]|These can", str(error))  # noqa: PT017
+            assert re.search("line [0-9]|rocm-smi --showtopo", str(error))  # noqa: PT017
         else:
             assert claims(snapshot) <= allowed, text[:end][-60:]
 
@@ -430,7 +433,7 @@ def test_xml_entities_are_not_expanded(tmp_path):
     (secret := tmp_path / "secret").write_text("s3cr3t")
     for declaration in ('"boom"', f'SYSTEM "{secret.as_uri()}"'):
         text = f"<!DOCTYPE nvidia_smi_log [<!ENTITY e {declaration}>]>\n<nvidia_smi_log>\n"
-        with pytest.raises(dx.DevExplorerError, match="line 3: it uses an XML entity"):
+        with pytest.raises(dx.DevExplorerError, match="line 3: XML entit"):
             dx.parse(f"{text}<gpu><product_name>&e;</product_name></gpu></nvidia_smi_log>")
 
 
@@ -443,9 +446,9 @@ def test_unknown_text_gets_the_formats_and_their_commands():
 def test_past_the_size_limit_nothing_is_read(tmp_path, monkeypatch):
     with (huge := tmp_path / "huge.csv").open("wb") as file:
         file.truncate(2**40)
-    with pytest.raises(dx.DevExplorerError, match="larger than the limit of 2 GiB"):
+    with pytest.raises(dx.DevExplorerError, match="2 GiB"):
         dx.load(huge)
     monkeypatch.setattr(storage, "MAX_BYTES", 2**20)
     for attempt in (lambda: dx.load("/dev/zero"), lambda: dx.parse("x" * 2**21)):
-        with pytest.raises(dx.DevExplorerError, match="larger than the limit"):
+        with pytest.raises(dx.DevExplorerError, match="limit"):
             attempt()

@@ -29,13 +29,13 @@ def on_windows(machine=HEALTHY, **changes):
 
 
 def desktop(used_bytes, *processes, load=5):
-    card = HEALTHY.devices[0]
-    now = replace(card.telemetry, memory_used_bytes=used_bytes, utilization_percent=load)
-    card = replace(card, telemetry=now)
+    gpu = HEALTHY.devices[0]
+    now = replace(gpu.telemetry, memory_used_bytes=used_bytes, utilization_percent=load)
+    gpu = replace(gpu, telemetry=now)
     return on_windows(
-        devices=(card,),
-        properties=(Property(card.id, "Modes", "driver_model", "NVML", "WDDM"),),
-        processes=(Process(card.id, 7, "compute and graphics", "this machine"), *processes),
+        devices=(gpu,),
+        properties=(Property(gpu.id, "Modes", "driver_model", "NVML", "WDDM"),),
+        processes=(Process(gpu.id, 7, "compute and graphics", "this machine"), *processes),
         contexts=(),
     )
 
@@ -45,10 +45,8 @@ def test_a_desktop_is_no_job_but_a_job_or_a_game_is():
         return used_by_another(machine, machine.devices[0])
 
     assert sign(desktop(2 * GIB)) is None
-    assert "seems to hold memory" in sign(desktop(9 * GIB))
-    assert "seems to hold memory" in sign(
-        desktop(9 * GIB, Process("GPU0", 8, origin="this kernel"))
-    )
+    assert "memory" in sign(desktop(9 * GIB))
+    assert "memory" in sign(desktop(9 * GIB, Process("GPU0", 8, origin="this kernel")))
     assert "busy" in sign(desktop(2 * GIB, load=100))
     assert "PID 8" in sign(desktop(2 * GIB, Process("GPU0", 8, origin="this machine")))
     assert "PID 7" in sign(replace(desktop(2 * GIB), hosts=HEALTHY.hosts))

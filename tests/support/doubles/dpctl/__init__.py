@@ -1,4 +1,4 @@
-"""A card of two tiles that two back ends expose, a CPU, and an NVIDIA GPU through a plug-in."""
+"""A GPU of two tiles that two back ends expose, a CPU, and an NVIDIA GPU through a plug-in."""
 
 import json
 import os
@@ -16,12 +16,12 @@ class SyclDevice:
     local_mem_size = max_mem_alloc_size = global_mem_cache_size = 2**17
     max_clock_frequency, max_work_group_size, max_num_sub_groups = 1600, 1024, 64
 
-    def __init__(self, selector, name, vendor="Intel(R) Corporation", card=None):
+    def __init__(self, selector, name, vendor="Intel(R) Corporation", gpu=None):
         backend, kind, number = selector.split(":")
-        self.name, self.vendor, self.composite_device = name, vendor, card
+        self.name, self.vendor, self.composite_device = name, vendor, gpu
         self.backend, self.device_type = SimpleNamespace(name=backend), SimpleNamespace(name=kind)
         self.sycl_platform = SimpleNamespace(name=f"{backend} {kind}", version="1.3")
-        self.has_aspect_is_component = card is not None
+        self.has_aspect_is_component = gpu is not None
         if number:
             self.filter_string = selector
 
@@ -32,10 +32,10 @@ class SyclDevice:
 def get_devices():
     if not json.loads(os.environ.get("DOUBLE", "{}")).get("sycl_runtime", True):
         return []
-    card = SyclDevice("level_zero:gpu:", "Intel Max")
+    gpu = SyclDevice("level_zero:gpu:", "Intel Max")
     return [
         SyclDevice("opencl:cpu:0", "Some CPU"),
         *(SyclDevice(f"opencl:gpu:{n}", "Intel Graphics [0x0bd5]") for n in range(2)),
-        *(SyclDevice(f"level_zero:gpu:{n}", "Intel Max", card=card) for n in range(2)),
+        *(SyclDevice(f"level_zero:gpu:{n}", "Intel Max", gpu=gpu) for n in range(2)),
         SyclDevice("cuda:gpu:0", "Simulated GPU", "NVIDIA Corporation"),
     ]

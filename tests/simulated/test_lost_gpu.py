@@ -1,14 +1,18 @@
-"""A card that still opens, but fails its readings."""
+"""A GPU that still opens, but fails every query for its telemetry."""
 
 import devexplorer as dx
 from tests.support import simulated
 
 
-def test_a_card_that_fails_its_readings_is_lost_until_it_answers_again(sim):
+def test_a_gpu_that_fails_its_queries_is_lost_until_it_answers_again(sim):
     @sim.configure(gpus=2, nvlink="pairs").run
     def _():
+        import re
+
         def lost():
-            return [f.summary.split()[0] for f in dx.doctor() if f.code == "gpu-lost"]
+            return re.findall(
+                r"GPU\d", "".join(f.summary for f in dx.doctor() if f.code == "gpu-lost")
+            )
 
         simulated.set_faults("999 nvmlDeviceGetFanSpeed 1")
         assert lost() == []
