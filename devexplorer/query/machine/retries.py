@@ -13,7 +13,8 @@ from devexplorer.query.machine.helpers import NVML_HELPER
 from devexplorer.query.machine.trials import CudaTrial, NvmlTrial, subject_of
 from devexplorer.resolver.variables import cuda_variables
 
-# From the start of one retry to the next. With the last, a GPU is back within 30 s of recovering.
+# From the start of one retry to the next. A retry takes 8 s for each GPU that hangs when it is
+# opened, and none starts while the previous one runs.
 DELAYS_SECONDS = (2.0, 4.0, 8.0, 15.0)
 _HEALTHY_SECONDS = 30.0  # the delays start over after this long without a fault
 
