@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _QUICK_FIELDS = named(("name", "memory_used_bytes", "memory_total_bytes", "utilization_percent"))
 _BUFFERED_ROUNDS = 600
-_GRACE_INTERVALS = 1.25  # a kernel that asks on time needs no extra samples
+_GRACE_INTERVALS = 1.25  # a client that asks on time needs no extra samples
 
 
 class NvmlServer(Server):
@@ -31,7 +31,7 @@ class NvmlServer(Server):
             requests.ReadInventory.handled_by(lambda _: self._inventory.read_all()),
             requests.Tick.handled_by(self._tick),
             requests.StopTicks.handled_by(self._stop_ticks),
-            requests.TryCards.handled_by(self._try_cards),
+            requests.TryGpus.handled_by(self._try_gpus),
             requests.ResolveFunction.handled_by(lambda r: self._inventory.resolve(r.name)),
         ]
         super().__init__(guard, handlers)
@@ -48,8 +48,8 @@ class NvmlServer(Server):
 
     def _quick_summary(self, _request: requests.ReadQuickSummary) -> dict[str, dict[str, Any]]:
         return {
-            card.id: {name: known(value) for name, value in card.read(_QUICK_FIELDS).items()}
-            for card in known(find_cards(self._nvml)) or ()
+            gpu.id: {name: known(value) for name, value in gpu.read(_QUICK_FIELDS).items()}
+            for gpu in known(find_cards(self._nvml)) or ()
         }
 
     def _tick(self, request: requests.Tick) -> "Machine":
@@ -59,7 +59,7 @@ class NvmlServer(Server):
         self._buffer.clear()
         return self._inventory.read_telemetry_and_processes(missed)
 
-    def _try_cards(self, request: requests.TryCards) -> "Machine":
+    def _try_gpus(self, request: requests.TryGpus) -> "Machine":
         from devexplorer.query.nvml.inventory import Inventory
 
         return Inventory(self._nvml, only=request.indexes).read_all_after_ticks()

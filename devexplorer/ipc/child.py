@@ -22,14 +22,14 @@ from devexplorer.ipc.system import native
 
 _POLL_SECONDS, _END_SECONDS = 0.05, 0.1
 _SILENCE_SECONDS = 20.0
-# A kernel that restored SIGPIPE's default action would otherwise die with its helper.
+# Otherwise a process that restored SIGPIPE's default action would die with its helper.
 _SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Program(NamedTuple):
     """What a helper runs: a module of `devexplorer.helpers`.
 
-    One that `only_needs` a few packages starts without `site`, which spares it every .pth file.
+    If it `only_needs` a few packages, it starts without `site`, which skips every .pth file.
     """
 
     name: str
@@ -40,7 +40,7 @@ class Child:
     def __init__(self, program: Program, variables: Variables) -> None:
         self._name = program.name
         self._stuck = False
-        self.last_answers: dict[str, Any] = {}  # by request
+        self.last_target = ""  # of the call that it was in when it was ended
         module = f"devexplorer.helpers.{program.name}"
         launcher = str(Path(__file__).with_name("launch.py"))
         flags = ["-PS" if program.only_needs else "-P", "-W", "ignore"]
@@ -102,7 +102,7 @@ class Child:
         self._process.kill()
 
     def end(self) -> FailedCall | None:
-        """End the process, and name the call that it died in, if any."""
+        """End the process, and return the call that it died in, if any."""
         if not self._stuck:
             with contextlib.suppress(OSError):
                 self._channel.shutdown(socket.SHUT_RDWR)
@@ -110,6 +110,7 @@ class Child:
         self.kill()
         self._wait()
         call = read_current_call(self._status)
+        self.last_target = call.target if call else ""
         self.detach()
         log.debug("the %s helper ended with status %s", self._name, self._process.returncode)
         return self._blame(call) if call else None

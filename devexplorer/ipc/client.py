@@ -1,8 +1,10 @@
-"""Runs in the user's process: asks a helper, and restarts it past the calls that kill it."""
+"""Runs in the user's process: sends requests to a helper, and restarts it after a fatal call."""
 
 import threading
+import time
 import weakref
 from collections import Counter
+from collections.abc import Container
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -10,7 +12,6 @@ from devexplorer import log
 from devexplorer.ipc.child import Child, Program
 from devexplorer.ipc.environment import Variables
 from devexplorer.ipc.messages import Envelope, FailedCall, Reply, Request
-from devexplorer.ipc.skips import SkipEntry, SkipList
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.systems import register_at_fork
 
@@ -18,12 +19,14 @@ A = TypeVar("A")
 
 _MAX_RESTARTS = 40
 _MAX_UNEXPLAINED_DEATHS = 2
+_SKIP_SECONDS = 300.0
 
 
 class Helper:
-    """A helper program, started when it is first asked. A one-shot one ends after each answer.
+    """A helper program that starts at its first request. A one-shot helper ends after each answer.
 
-    Without `restarts`, a call that kills the helper is the answer, and is not worked around.
+    With `restarts`, a call that kills the helper is skipped in a new one. Without, that failure is
+    the answer.
     """
 
     def __init__(
@@ -42,7 +45,8 @@ class Helper:
         self._child: Child | None = None
         self._ended: list[Child] = []
         self._wants_restart = False
-        self.skips = SkipList()
+        self.skipped: list[FailedCall] = []  # oldest first; replaced, never changed in place
+        self._skip_until = 0.0
         self.has_put_off_calls = False  # in its last answer
         self._stops = 0
         _helpers.add(self)
@@ -74,13 +78,14 @@ class Helper:
     def is_started(self) -> bool:
         return self._child is not None
 
-    def skips_calls(self) -> bool:
-        """Whether its last answer lacked something because a call had hung or crashed."""
-        return bool(self.skips.entries())
+    def skip(self, calls: list[FailedCall], instead_of: Container[FailedCall] = ()) -> None:
+        """Add to the skipped calls. All of them are then skipped for another five minutes."""
+        self.skipped = [call for call in self.skipped if call not in instead_of] + calls
+        self._skip_until = time.monotonic() + _SKIP_SECONDS
 
-    def is_stuck(self) -> bool:
-        """Whether a process that it ended lives on, as one does that hangs in the driver."""
-        return any(child.is_running() for child in self._ended)
+    def stuck_targets(self) -> set[str]:
+        """The targets on which a process that was killed still hangs in the driver."""
+        return {child.last_target for child in self._ended if child.is_running()}
 
     def restart_soon(self) -> None:
         """Have a new process answer the next request. One in progress is left to finish."""
@@ -94,7 +99,7 @@ class Helper:
         if self._lock.acquire(timeout=1):
             try:
                 self._end_child()
-                self.skips = SkipList()
+                self.skipped = []
                 self._stops += 1  # and what was submitted meanwhile
             finally:
                 self._lock.release()
@@ -103,24 +108,26 @@ class Helper:
         if self._wants_restart:
             self._wants_restart = False
             self._end_child()
-        if request.may_retry():
-            self.skips.drop_old()
-        name, unexplained = type(request).__name__, 0
+        if request.may_retry() and time.monotonic() >= self._skip_until:
+            self.skipped = [call for call in self.skipped if call.target in self.stuck_targets()]
+        unexplained = 0
         failures: list[FailedCall] = []
         for _ in range(_MAX_RESTARTS):
             if self._stops != stops:
                 return self._failure("was stopped")
             self._child = self._child or Child(self._program, self._variables)
             envelope = Envelope(
-                request=name,
+                request=type(request).__name__,
                 fields=vars(request),
-                failed_calls=[entry.call for entry in self.skips.entries()],
+                failed_calls=self.skipped,
                 hurried=[call.target for call in failures if call.hung and request.is_urgent()],
-                put_off_after=_last_straws(failures, request.most_failures_of_a_call()),
+                put_off_after=_repeated_failures(failures, request.most_failures_of_a_call()),
             )
             if (reply := self._child.exchange(envelope)) is not None:
                 self.has_put_off_calls = bool(envelope["put_off_after"])
-                return self._read(reply, name, self._child)
+                if self._one_shot or "error" in reply:
+                    self._end_child()
+                return self._decode(reply)
             failed_call = self._end_child()
             if failed_call and not self._restarts:
                 return failed_call.as_missing()
@@ -128,35 +135,27 @@ class Helper:
             unexplained += failed_call is None
             if unexplained > _MAX_UNEXPLAINED_DEATHS:
                 break
-        return self._failure(f"keeps ending without an answer; set {log.VARIABLE} to see why")
+        return self._failure(f"keeps exiting without an answer. Set {log.VARIABLE} to see why")
 
-    def _read(self, reply: Reply, name: str, child: Child) -> Any:
-        is_in_step = False
-        try:
-            if "error" in reply:
-                return self._failure(f"failed ({reply['error']})")
-            if "machine" in reply:
-                from devexplorer.model.delta import decode_changes  # the records load slowly
+    def _decode(self, reply: Reply) -> Any:
+        if "error" in reply:
+            return self._failure(f"failed ({reply['error']})")
+        if "value" in reply:
+            return reply["value"]
+        from devexplorer.model import codec, records  # slow to import
 
-                previous = child.last_answers.get(name)
-                child.last_answers[name] = decode_changes(reply["machine"], previous)
-            is_in_step = True
-            return reply["value"] if "value" in reply else child.last_answers[name]
-        finally:
-            if self._one_shot or not is_in_step:  # its next changes would be from another answer
-                self._end_child()
+        return codec.decode(records.Machine, reply["machine"])
 
     def _end_child(self) -> FailedCall | None:
-        """End the process, and give the call that had ended or hung it, if any."""
+        """End the process, and return the call that had ended or hung it, if any."""
         child, self._child = self._child, None
         if child is None:
             return None
         failed_call = child.end()
         self._ended = [each for each in (*self._ended, child) if each.is_running()]
-        if failed_call is None:
-            return None
-        log.warning("%s, for %s", failed_call.reason, failed_call.target or "the whole machine")
-        self.skips.add([SkipEntry(failed_call, child)])
+        if failed_call:
+            log.warning("%s, for %s", failed_call.reason, failed_call.target or "the whole machine")
+            self.skip([failed_call])
         return failed_call
 
     def _failure(self, what: str) -> Missing:
@@ -170,8 +169,8 @@ class Helper:
         self._child = None
 
 
-def _last_straws(failures: list[FailedCall], most: int) -> list[FailedCall]:
-    """Of one request's failures, the last of each call that has failed too often."""
+def _repeated_failures(failures: list[FailedCall], most: int) -> list[FailedCall]:
+    """The last failure of each function that has failed `most` times during one request."""
     counts = Counter(call.function for call in failures)
     last = {call.function: call for call in failures}
     return [last[name] for name, count in counts.items() if count >= most]

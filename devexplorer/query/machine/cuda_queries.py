@@ -23,15 +23,14 @@ class CudaQuery(NamedTuple):
     asked_at: float
 
     def faults(self) -> set[object]:
-        """What its answer lacks and another try may not, in a form that can be compared."""
+        """The faults in its answer that a retry might not have, as a set for comparison."""
         if not self.answer.done():
             return set()
         answer = self.answer.result()
-        failure = None if isinstance(answer, Missing) else answer.failure_of(CUDA)
-        has_failed = isinstance(answer, Missing) or (failure and failure.may_pass)
-        return {entry.key for entry in self.helper.skips.entries()} | (
-            {CUDA} if has_failed else set()
-        )
+        faults: set[object] = {call.key for call in self.helper.skipped}
+        if isinstance(answer, Missing) or any(u.may_pass for u in answer.unavailable_about(CUDA)):
+            faults.add(CUDA)
+        return faults
 
 
 _queries: dict[frozenset[tuple[str, str | None]], CudaQuery] = {}
@@ -39,7 +38,7 @@ _overdue: WeakSet[Future[Machine | Missing]] = WeakSet()
 
 
 def ask_cuda(variables: Variables) -> Future[Machine | Missing]:
-    """The answer that is kept for an environment. An incomplete one is retried later."""
+    """The cached answer for an environment. An incomplete answer is requested again later."""
     query = kept_query(variables)
     if query is None or _worth_retrying(query):
         keep_query(variables, query := new_query(variables, query.helper if query else None))
@@ -60,7 +59,7 @@ def keep_query(variables: Variables, query: CudaQuery) -> None:
 
 
 def forget_answers() -> None:
-    """Drop the answers that are kept, except an overdue one: a slow driver would never be heard."""
+    """Drop the cached answers, except overdue ones, or a slow driver's would never be used."""
     for key, query in list(_queries.items()):
         if query.answer.done() and query.answer not in _overdue:
             _queries.pop(key, None)
@@ -82,9 +81,7 @@ def has_gpus(done: Future[Machine | Missing]) -> bool:
 
 def _worth_retrying(query: CudaQuery) -> bool:
     aged = time.monotonic() - query.asked_at > _RETRY_FAILURE_SECONDS
-    return (
-        aged and query.answer.done() and (query.helper.skips_calls() or not has_gpus(query.answer))
-    )
+    return aged and query.answer.done() and bool(query.helper.skipped or not has_gpus(query.answer))
 
 
 # The threads that would answer are not in a forked child.

@@ -1,4 +1,4 @@
-"""Joins what NVML, the CUDA helper and the kernel each saw into one machine: by UUID, not index."""
+"""Joins the views of NVML, the CUDA helper and this process into one machine, matching by UUID."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from devexplorer.model.fields import Mark, Origin, marked, marks, origins
 from devexplorer.model.identity import uuid_digits
-from devexplorer.model.memo import remember_last
 from devexplorer.model.mig import why_displaced
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import (
@@ -16,7 +15,6 @@ from devexplorer.model.records import (
     Host,
     Link,
     Machine,
-    Property,
     Telemetry,
 )
 from devexplorer.model.unavailable import (
@@ -47,7 +45,7 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         Origin.CUDA: _Part(cuda, cuda_ids),
         Origin.KERNEL: _Part(kernel, kernel_ids),
     }
-    # Once the kernel has initialized CUDA, the environment no longer decides what it sees.
+    # Once this process has initialized CUDA, the environment no longer decides what it sees.
     initialized = kernel.cuda_initialized()
     numbered, ids = (kernel, kernel_ids) if initialized else (cuda, cuda_ids)
     ordinals = {ids[device.id]: device.ordinal for device in numbered.devices}
@@ -65,27 +63,24 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         if key not in ordinals:
             hidden, cause = None, Cause.OTHER
             if key in parents:
-                reason = "CUDA numbers a MIG card's slices, not the card"
+                reason = "CUDA numbers the MIG slices of this GPU, not the GPU itself"
             elif failure := cuda_failure or unreachable.get(key):
                 reason, cause = failure.reason, failure.cause
             elif rule := why_displaced(nvml, host, device, listed):
                 hidden, reason = True, f"hidden: {rule}"
             else:
                 hidden, reason = True, _why_hidden(device, host, initialized)
-            unavailable += [
-                Unavailable(field, reason, key, cause=cause)
-                for field in ("ordinal", CUDA_ATTRIBUTES)
-            ]
+            for field in ("ordinal", CUDA_ATTRIBUTES):
+                unavailable.append(Unavailable(field, reason, key, cause=cause))
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     unavailable += _beyond_nvml(nvml, devices.values())
 
-    cuda_properties, links = _unchanging(nvml.links, cuda.properties, cuda.links, cuda_ids)
-    # These need more than their parts' rows one after the other.
+    # These fields need more than a concatenation of their parts' rows.
     joined: dict[str, Any] = {
         "hosts": (host,),
         "devices": tuple(devices.values()),
-        "properties": (*nvml.properties, *cuda_properties),
-        "links": links,
+        "properties": (*nvml.properties, *renamed(cuda.properties, cuda_ids)),
+        "links": joined_links(nvml.links, renamed(cuda.links, cuda_ids)),
         "driver_files": tuple({f.path: f for f in _gathered("driver_files", parts)}.values()),
         "unavailable": tuple(dict.fromkeys(unavailable)),
     }
@@ -114,17 +109,6 @@ def _gathered(name: str, parts: dict[Origin, _Part]) -> Any:
     for machine, ids in sources:
         rows += getattr(machine, name) if ids is None else renamed(getattr(machine, name), ids)
     return tuple(rows)
-
-
-@remember_last
-def _unchanging(
-    nvml_links: tuple[Link, ...],
-    properties: tuple[Property, ...],
-    links: tuple[Link, ...],
-    ids: dict[str, str],
-) -> tuple[tuple[Property, ...], tuple[Link, ...]]:
-    """CUDA's properties and all links, joined once: pairs grow with the square of the devices."""
-    return tuple(renamed(properties, ids)), joined_links(nvml_links, renamed(links, ids))
 
 
 def join_probes(machine: Machine, probed: Machine) -> Machine:
@@ -180,7 +164,7 @@ def renamed(records: Iterable[R], ids: dict[str, str]) -> Iterator[R]:
 
 
 def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tuple[Link, ...]:
-    """Each link once. The runtime has the last word on access, since programs go by it."""
+    """Each link once. The runtime's view of peer access wins, since programs depend on it."""
     links = {(link.device, link.peer): link for link in from_tool}
     for link in from_runtime:
         base = links.get((link.device, link.peer), link)
@@ -189,7 +173,7 @@ def joined_links(from_tool: Iterable[Link], from_runtime: Iterable[Link]) -> tup
 
 
 def _joined_host(host: Host, nvml: Machine, cuda: Machine) -> Host:
-    """libcuda has the last word on its version, since a compatibility package changes it."""
+    """libcuda's own version wins over NVML's, since a compatibility package changes it."""
     for origin, machine in ((Origin.NVML, nvml), (Origin.CUDA, cuda)):
         for part in machine.hosts:
             host = _overlaid(host, part, origin)
@@ -203,21 +187,18 @@ def _overlaid(record: D, other: D, origin: Origin) -> D:
 
 
 def _under(host: Host) -> str:
-    return (
-        ""
-        if host.visible_devices is None
-        else f" with CUDA_VISIBLE_DEVICES={host.visible_devices!r}"
-    )
+    value = host.visible_devices
+    return "" if value is None else f" with CUDA_VISIBLE_DEVICES={value!r}"
 
 
 def _why_hidden(device: Device, host: Host, initialized: bool) -> str:
     if initialized:
-        return "hidden: CUDA did not list it when this kernel initialized the driver"
+        return "hidden: CUDA did not list this GPU when it was initialized in this process"
     if host.visible_devices is not None:
-        return f"hidden: CUDA does not list it{_under(host)}"
+        return f"hidden: CUDA does not list this GPU{_under(host)}"
     if device.parent:
-        return "hidden: CUDA lists this slice only if CUDA_VISIBLE_DEVICES names it"
-    return "hidden: CUDA does not list it"
+        return "hidden: CUDA lists this MIG slice only if it is in CUDA_VISIBLE_DEVICES"
+    return "hidden: CUDA does not list this GPU"
 
 
 def _beyond_nvml(nvml: Machine, devices: Iterable[Device]) -> Iterator[Unavailable]:
