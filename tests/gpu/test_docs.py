@@ -1,10 +1,10 @@
-"""The examples in docstrings, the README and the notebooks, on a real GPU."""
+"""The examples in docstrings, the docs and the notebooks, on a real GPU."""
 
 import re
 
 import pytest
 
-from tests.support.docs import code_cells, examples
+from tests.support.docs import code_cells, examples, run_cell
 from tests.support.simulated import ROOT
 
 pytestmark = pytest.mark.gpu
@@ -33,10 +33,21 @@ def test_the_examples_that_need_a_gpu_hold(kernel):
         assert runner.tries > len(owners)
 
 
-def test_the_readme_s_examples_run_beside_a_tensor(kernel):
-    kernel.run("import torch; held = torch.ones(2**20, device='cuda')")
-    for example in examples(ROOT / "README.md"):
-        assert kernel.run(example).stderr == ""
+def run_cells(page, kernel):
+    for example in examples(ROOT / page):
+        if example.language.startswith("python"):
+            run_cell(example.code, kernel)
+
+
+@pytest.mark.alone
+def test_the_readme_s_loop_is_input_bound(kernel):
+    run_cells("README.md", kernel)
+    assert "input-bound" in kernel.value("[finding.code for finding in dx.recording().findings]")
+
+
+@pytest.mark.alone
+def test_the_memory_page_s_examples_run(kernel):
+    run_cells("docs/memory.md", kernel)
 
 
 @pytest.mark.parametrize("name", ["01-tour", "04-other-machines"])

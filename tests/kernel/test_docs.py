@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.docs import code_cells, examples
+from tests.support.docs import code_cells, run_page
 from tests.support.samples import PAGES
 from tests.support.simulated import ROOT
 
@@ -19,8 +19,23 @@ def test_notebooks_run(path, machine, request, start_kernel):
             assert kernel.run(cell.source).stderr == ""
 
 
-def test_the_docs_examples_run(sim, start_kernel):
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_examples_run_and_print_what_the_page_quotes(page, request, sim, start_kernel):
+    if "\nimport torch" in page.read_text("utf-8"):
+        request.getfixturevalue("needs_torch")
     kernel = start_kernel(sim.configure(gpus=2))
-    for page in PAGES:
-        for example in examples(page):
-            assert kernel.run(example).stderr == ""
+    kernel.run("del dx, simulated")  # a page must import what it uses
+    for example, output in run_page(page, kernel, sim):
+        if example.quoted and example.quoted.endswith("\n...\n"):
+            start = example.quoted.removesuffix("...\n")
+            assert output[: len(start)] == start
+        elif example.quoted:
+            assert output == example.quoted
+
+
+@pytest.mark.usefixtures("needs_torch")
+def test_the_readme_s_loop_is_profiled_without_a_gpu(no_driver, start_kernel):
+    kernel = start_kernel(no_driver)
+    list(run_page(ROOT / "README.md", kernel, no_driver))
+    hits = kernel.value("dx.recording().lines.set_index('source').hits.to_dict()")
+    assert [count for source, count in hits.items() if "torch.rand" in source] == [320]
