@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from devexplorer.analysis.doctor.checks import Check
     from devexplorer.analysis.doctor.finding import Finding
-    from devexplorer.analysis.profile.load import Reading
+    from devexplorer.analysis.profile.bottleneck import Reading
     from devexplorer.api import actions
     from devexplorer.api.cells import cells
     from devexplorer.api.diff import diff
@@ -80,7 +80,7 @@ _HOMES = {
     "Findings": "api.doctor",
     "Location": "api.locate",
     "MaxBatch": "api.max_batch",
-    "Reading": "analysis.profile.load",
+    "Reading": "analysis.profile.bottleneck",
     "Recording": "api.recording",
     "Released": "api.release",
     "Snapshot": "api.snapshot",

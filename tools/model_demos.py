@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import devexplorer as dx
 from devexplorer.api.files import DATA, bundled
+from devexplorer.model.cuda_attributes import attribute_property
 from devexplorer.model.memory import RoleTotal
 from devexplorer.model.records import (
     GPM_FIELDS,
@@ -32,7 +33,6 @@ from devexplorer.model.unavailable import NVML, Unavailable
 from devexplorer.model.work import Transfer
 from devexplorer.model.xpu import xpu_property
 from devexplorer.query.nvml import fields as nvml_fields
-from devexplorer.query.runtime.attributes import attribute_property
 
 MIB = 2**20
 START, ROUNDS = 1_798_000_000.0, 30
@@ -135,7 +135,7 @@ class Builder:
                 Unavailable("utilization_percent", "not reported under MIG", label)
             )
         if device.ordinal is None:
-            reason = "CUDA numbers a MIG card's slices, not the card"
+            reason = "CUDA numbers the MIG slices of this GPU, not the GPU itself"
             if device.hidden:
                 reason = "hidden: CUDA_VISIBLE_DEVICES does not name it"
             self.unavailable += [
@@ -399,7 +399,7 @@ def max_1550():
         ),
         links=tuple(Link(a, b, kind(a, b), access=True) for a, b in permutations(planes, 2)),
         unavailable=tuple(
-            Unavailable(field, "neither SYCL nor torch gives it for this device", each.id)
+            Unavailable(field, "neither SYCL nor torch reports this value for this device", each.id)
             for each in devices
             for field in ("utilization_percent", "temperature_celsius", "power_watts", "processes")
         ),

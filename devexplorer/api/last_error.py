@@ -16,9 +16,9 @@ from devexplorer.model.records import Machine
 from devexplorer.model.systems import SLOW_START_SECONDS
 from devexplorer.model.training import LAUNCHERS
 from devexplorer.query.kernel.memory.failure import progress_of, with_holders
+from devexplorer.query.kernel.misplaced import find_misplaced
 from devexplorer.query.kernel.namespace import failed_calls
 from devexplorer.query.kernel.state import read_kernel
-from devexplorer.query.kernel.strays import find_strays
 from devexplorer.query.machine.reader import read_machine, reread
 
 DOCTOR_WAIT_SECONDS = 2.0 + SLOW_START_SECONDS
@@ -59,7 +59,9 @@ def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine
     if not errors:
         return Machine()
     if errors[0].symptom == "device mismatch":  # the driver has nothing to add
-        machine = Machine(errors=(replace(errors[0], strays=find_strays(error, errors[0].places)),))
+        machine = Machine(
+            errors=(replace(errors[0], misplaced=find_misplaced(error, errors[0].places)),)
+        )
     elif errors[0].symptom == "partial optimizer state":  # the user's own code may raise that too
         is_in_step = progress_of(error).step.phase == "optimizer"
         machine = Machine(errors=errors[:1] if is_in_step else ())
@@ -104,9 +106,9 @@ def last_failure() -> Failure:
 
 def _have_moved(error: BaseException, errors: tuple[GpuError, ...]) -> bool:
     """Whether the misplaced tensors have since been moved to the right device."""
-    if not (errors and errors[0].strays) or errors[0].strays[0].function:
+    if not (errors and errors[0].misplaced) or errors[0].misplaced[0].function:
         return False
-    return all(stray.function for stray in find_strays(error, errors[0].places))
+    return all(tensor.function for tensor in find_misplaced(error, errors[0].places))
 
 
 def last_error_is_of_memory() -> bool:

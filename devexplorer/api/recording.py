@@ -7,8 +7,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from devexplorer.analysis.doctor.finding import Finding
+from devexplorer.analysis.profile.bottleneck import Reading, recorded_bottleneck
 from devexplorer.analysis.profile.findings import slow_findings
-from devexplorer.analysis.profile.load import Reading, recorded_bottleneck
 from devexplorer.api.files import bundled, bundled_names, load
 from devexplorer.api.guarded_exit import guarded_exit
 from devexplorer.api.recorded_events import with_events

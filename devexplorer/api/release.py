@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from devexplorer.analysis.memory.letting_go import free_magic
-from devexplorer.analysis.memory.remains import what_remains, with_steps
+from devexplorer.analysis.memory.freeing import free_magic
+from devexplorer.analysis.memory.remaining import what_remains, with_steps
 from devexplorer.analysis.steps import Edit, as_cell
 from devexplorer.api.devices import place_of
 from devexplorer.api.last_error import forget_failure, last_error_is_of_memory
@@ -12,8 +12,8 @@ from devexplorer.model.secrets import without_secrets
 from devexplorer.model.text import printable_lines
 from devexplorer.model.units import size, some
 from devexplorer.query.kernel.memory.models import KeptModel
+from devexplorer.query.kernel.memory.path_starts import LAST_ERROR
 from devexplorer.query.kernel.memory.release import release as drop_hidden
-from devexplorer.query.kernel.memory.roots import LAST_ERROR
 from devexplorer.render.formatting import unreadable
 
 _MAX_NAMED = 9

@@ -10,7 +10,7 @@ from devexplorer.model.missing import Missing, known
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import NVML, Unavailable
 from devexplorer.query.common import requests
-from devexplorer.query.nvml.cards import Card, find_cards
+from devexplorer.query.nvml.gpus import Gpu, find_gpus
 from devexplorer.query.nvml.processes import bytes_by_pid, kernel_bytes
 from devexplorer.query.nvml.sampler import Sampler
 from devexplorer.resolver.limits import driver_guard
@@ -29,15 +29,15 @@ class RecorderServer(Server):
         super().__init__(guard, handlers)
         self._nvml = Nvml(guard)
         self._samplers: dict[int, Sampler] = {}
-        self._watched: dict[str, Card] = {}
+        self._watched: dict[str, Gpu] = {}
 
     def _record(self, request: requests.Record) -> Machine:
         key = request.key
         if key not in self._samplers:
-            cards = find_cards(self._nvml)
-            if isinstance(cards, Missing):
-                return Machine(unavailable=(Unavailable.of(cards, NVML),))
-            self._samplers[key] = Sampler(cards, request.interval_seconds)
+            gpus = find_gpus(self._nvml)
+            if isinstance(gpus, Missing):
+                return Machine(unavailable=(Unavailable.of(gpus, NVML),))
+            self._samplers[key] = Sampler(gpus, request.interval_seconds)
             if not request.first:  # a restarted helper takes up any recording
                 self._samplers[key].note_restart()
         sampler = self._samplers.pop(key) if request.last else self._samplers[key]
@@ -47,12 +47,12 @@ class RecorderServer(Server):
         return sampler.take_samples()
 
     def _kernel_bytes(self, request: requests.ReadKernelBytes) -> dict[str, int | None]:
-        is_lost = any(isinstance(card.handle, Missing) for card in self._watched.values())
+        is_lost = any(isinstance(gpu.handle, Missing) for gpu in self._watched.values())
         if is_lost or not self._watched:
-            cards = known(find_cards(self._nvml)) or ()
-            self._watched = {uuid_digits(known(card.call("UUID")) or ""): card for card in cards}
+            gpus = known(find_gpus(self._nvml)) or ()
+            self._watched = {uuid_digits(known(gpu.call("UUID")) or ""): gpu for gpu in gpus}
         asked = ((uuid, self._watched.get(uuid_digits(uuid))) for uuid in request.uuids)
-        return {uuid: known(kernel_bytes(bytes_by_pid(card))) for uuid, card in asked if card}
+        return {uuid: known(kernel_bytes(bytes_by_pid(gpu))) for uuid, gpu in asked if gpu}
 
     def between_requests(self) -> float | None:
         for sampler in self._samplers.values():

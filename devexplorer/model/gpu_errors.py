@@ -53,7 +53,7 @@ Symptom = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Stray:
+class MisplacedTensor:
     """A tensor or layer that the failing line used, and that is on the wrong device.
 
     `path` starts at a variable, which is a local of `function` if there is one.
@@ -85,7 +85,7 @@ class GpuError:
     figures: ErrorFigures | None = None
     # The remaining fields are known only for an error that was raised in this process.
     cell: int | None = None
-    strays: tuple[Stray, ...] = ()
+    misplaced: tuple[MisplacedTensor, ...] = ()
     was_explained: bool = False  # by a finding for the machine; it ends when that finding does
 
     @property

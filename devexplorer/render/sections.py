@@ -91,7 +91,7 @@ PEERS = Section(
 MEMORY = Section(
     "Memory",
     subsections=(
-        Section("Breakdown", (memory.ledger,), ticking=True),
+        Section("Breakdown", (memory.breakdown,), ticking=True),
         Section("Holders", (memory.holders,)),
         Section("Allocators", (memory.allocators,), outputs=_NOT_STATIC),
     ),

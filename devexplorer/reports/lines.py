@@ -20,7 +20,7 @@ _MOST_SHAPES = 2**14
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LINE = re.compile(r"(?!\Z)([^\r\n]*+)(\r\n?|\n|\Z)")
 # A color code, even if its escape character was lost, spelled out or replaced.
-COLOUR = re.compile(
+COLOR = re.compile(
     r"\x1b\[[0-9;?]{0,20}[A-Za-z]|(?:\x1b|\^\[)\(B"
     r"|(?:\^\[|\\(?:033|x1b|u001b|e)|ESC|[␛←\ufffd?])?\[(?:[0-9;]{1,12}m|m(?![a-z]))"
 )
@@ -70,7 +70,7 @@ class Lines:
         if self._in_notebook or '\\n"' in line:
             line = self._unquoted(line)
         if "\x1b" in line or _COLOR_SIGN.search(line):
-            line = COLOUR.sub("", line)
+            line = COLOR.sub("", line)
         if not line.isascii() or "\0" in line:
             line = _WIDE_COLON.sub(": ", _INVISIBLE.sub("", line))
         bare = line.rstrip()

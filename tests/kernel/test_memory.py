@@ -7,7 +7,7 @@ from tests.support import simulated
 from tests.support.notebook import has_line
 
 
-def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
+def test_the_breakdown_adds_up_and_release_empties_the_caches(sim, start_kernel):
     kernel = start_kernel(sim.configure(gpus=2, fast=1))
 
     @kernel.run
@@ -34,7 +34,7 @@ def test_the_ledger_adds_up_and_release_empties_the_caches(sim, start_kernel):
         import re
 
         from devexplorer.api.snapshot import machine_of
-        from devexplorer.render.html.memory import ledger as breakdown
+        from devexplorer.render.html.memory import breakdown as breakdown
 
         snapshot = dx.snapshot()
         parts = snapshot.memory.query("device == 'GPU1'").set_index("part")["bytes"] / 2**30

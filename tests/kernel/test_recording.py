@@ -111,4 +111,4 @@ def test_the_watch_says_when_it_has_nothing_to_show(kernel, no_driver, start_ker
     (empty,) = kernel.run("%gpu cells").shown("text/html")
     assert ("watched cell" in empty, "<img" in empty) == (True, False)
     bare = start_kernel(no_driver)
-    assert "no cell will get a footer" in bare.run("%load_ext devexplorer\n%gpu watch").stdout
+    assert "%gpu cells h100" in bare.run("%load_ext devexplorer\n%gpu watch").stdout

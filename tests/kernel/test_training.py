@@ -56,7 +56,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
             "        for _ in range(count): tasks.create_task(work())"
         )
         (note,) = notebook.kernel.attempt(f"await main({count})").shown("text/plain")
-        assert ": `kept` in work() holds" in note
+        assert ": `kept` in `work()` holds" in note
         notebook.run("%gpu free")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
 
@@ -140,7 +140,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         )
         finding = notebook.fail(cell.format("n"))
         notebook.follow(finding.fix)
-        most = re.search(r"num_return_sequences to at most (\d+)", prose(finding.fix))[1]
+        most = re.search(r"num_return_sequences` to at most (\d+)", prose(finding.fix))[1]
         notebook.run(cell.format(most))
         assert notebook.value("list(out.shape)") == [int(most), 44]
 

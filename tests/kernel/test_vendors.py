@@ -57,7 +57,7 @@ def test_a_kernel_at_work(build, prefix, word, no_driver, start_kernel):
         assert dx.load(snapshot.save("x.json")).devices.equals(snapshot.devices)
 
         os.environ["ZE_AFFINITY_MASK"] = os.environ["HIP_VISIBLE_DEVICES"] = "0"
-        findings = {finding.code: finding.summary for finding in dx.doctor()}
+        findings = {finding.code: finding.evidence for finding in dx.doctor()}
         assert "selector-late" in findings
         assert "cell 3" in findings["fork-unsafe"]
         backend._is_in_bad_fork = lambda: True

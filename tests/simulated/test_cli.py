@@ -71,7 +71,7 @@ def test_a_pipe_that_nobody_writes_to_does_not_hang_the_doctor(sim):
     command = [sys.executable, "-m", "devexplorer", "doctor"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=sim.environment, text=True, **pipes) as process:
-        assert process.stdout.read().startswith("This machine")
+        assert "This machine" in process.stdout.read().splitlines()[1]
         assert re.search(
             r"[ `'\"]-[ `'\".]", process.stderr.read()
         )  # it suggests the file name "-"

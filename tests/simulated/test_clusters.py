@@ -75,12 +75,11 @@ def test_dask(sim):
                 os.kill(pids[2], signal.SIGKILL)
             problems = snapshot.workers.set_index("worker").problem[names].fillna("").tolist()
             lacking = (
-                f"devexplorer is not installed there: install version {dx.__version__} on the"
-                " worker"
+                f"devexplorer is not installed on this worker: install version {dx.__version__}"
             )
             assert problems == [lacking, "", "no answer in 8 s", lacking]
             assert list(snapshot.devices.index) == ["a:GPU0", "a:GPU1"]
-            assert "gave no answer" in snapshot.hosts.set_index("host").problem["c"]
+            assert "did not respond" in snapshot.hosts.set_index("host").problem["c"]
             assert "silent-worker" in [finding.code for finding in dx.doctor(snapshot)]
             assert dx.load(snapshot.save("c.json")).workers.equals(snapshot.workers)
             assert "127.0.0.1" not in snapshot.save("c.json", redact=True).read_text()
@@ -158,7 +157,7 @@ def test_a_dead_dask_worker_keeps_a_row_until_it_is_replaced(sim):
                 finally:
                     doomed.kill()
             cluster.scale(1)  # one that leaves on purpose is no problem
-            assert problems(1) == ["", "Dask lost it, and no worker has joined in its place"]
+            assert problems(1) == ["", "Dask lost this worker, and no new worker has replaced it"]
             findings = dx.doctor(dx.gather(client))
             assert name in next(f.evidence for f in findings if f.code == "silent-worker")
             cluster.scale(2)
@@ -220,7 +219,10 @@ def test_ray(sim, loopback_only):
             snapshot = dx.gather("ray", timeout_seconds=120)
             (host,) = snapshot.hosts.host
             assert snapshot.devices.ordinal.to_dict() == {f"{host}:GPU0": 0, f"{host}:GPU1": 1}
-            assert sorted(snapshot.workers.problem.fillna("")) == ["", "Ray says that it is dead"]
+            assert sorted(snapshot.workers.problem.fillna("")) == [
+                "",
+                "Ray reports that this node is dead",
+            ]
             initialized = {call.pid for call in simulated.calls() if call.function == "cuInit"}
             assert len(initialized) == 1  # a helper, which has ended
             assert not os.path.exists(f"/proc/{initialized.pop()}/fd/0")

@@ -60,7 +60,7 @@ def test_one_bad_call_costs_one_value(sim, action, expected):
 
 
 @pytest.mark.parametrize("action", ["hang", "segv"])
-def test_a_card_on_which_every_call_is_bad(sim, action):
+def test_a_gpu_on_which_every_call_is_bad(sim, action):
     snapshot = look(sim, f"{action} nvmlDeviceGet[!H]* 2")
     assert known(snapshot, "power_watts") == [True, True, False, True]
     assert snapshot.devices.uuid["GPU2"] == uuid(2)  # from CUDA

@@ -37,7 +37,7 @@ class _FakeGpu(TorchDispatchMode):
         return result
 
 
-def _hiding_our_frames(find_strays):
+def _hiding_our_frames(find_misplaced):
     """A real operation raises from C, so its caller is the innermost frame."""
 
     def find(error, places):
@@ -48,7 +48,7 @@ def _hiding_our_frames(find_strays):
                 call.tb_next = None
             else:
                 call = call.tb_next
-        return find_strays(error, places)
+        return find_misplaced(error, places)
 
     return find
 
@@ -70,5 +70,5 @@ def plug_in():
         return [ref._replace(place=place) for ref in describe(adapter, array)]
 
     torch.Tensor.to, Torch._describe = move, placed
-    last_error.find_strays = _hiding_our_frames(last_error.find_strays)
+    last_error.find_misplaced = _hiding_our_frames(last_error.find_misplaced)
     _FakeGpu().__enter__()

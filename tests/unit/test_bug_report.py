@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import devexplorer as dx
-from devexplorer.model.failure import ErrorFigures, MemoryFailure, Neighbour
+from devexplorer.model.failure import ErrorFigures, MemoryFailure, OtherProcess
 from devexplorer.model.records import Process, Worker
 from devexplorer.model.setup import Setup
 from tests.support.machines import GIB, HEALTHY, SECOND, TORCH, change, cudnn, examine, visible
@@ -50,9 +50,11 @@ def test_it_names_no_host_gpu_or_worker_and_keeps_our_words(tmp_path):
 
 @pytest.mark.parametrize("is_own_user", [False, True])
 def test_it_names_neither_the_owner_nor_the_notebook_of_another_process(is_own_user, tmp_path):
-    other = Neighbour(5, 70 * GIB, is_own_user, "grace", "merger.ipynb")
+    other = OtherProcess(5, 70 * GIB, is_own_user, "grace", "merger.ipynb")
     figures = ErrorFigures("torch", requested_bytes=4 * GIB, allocated_bytes=8 * GIB)
-    failure = MemoryFailure("GPU0", figures, 80 * GIB, GIB, others_bytes=70 * GIB, neighbour=other)
+    failure = MemoryFailure(
+        "GPU0", figures, 80 * GIB, GIB, others_bytes=70 * GIB, other_process=other
+    )
     findings = examine({"memory_failure": failure}, tmp_path)
     assert "merger" in repr(findings)
     assert "PID 5" in findings.to_markdown()

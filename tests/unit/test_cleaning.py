@@ -13,7 +13,7 @@ from devexplorer.api.snapshot import machine_of
 from devexplorer.cli import main
 from devexplorer.model.cleaning import cleaned
 from devexplorer.model.fields import Mark, Privacy, marked, privacy
-from devexplorer.model.gpu_errors import GpuError, Stray
+from devexplorer.model.gpu_errors import GpuError, MisplacedTensor
 from devexplorer.model.lines import LineTime
 from devexplorer.model.profile import Profile
 from devexplorer.model.records import Worker
@@ -31,7 +31,7 @@ def old_file(tmp_path):
     def first(**changes):
         return lambda rows: (replace(rows[0], **changes), *rows[1:])
 
-    stray = Stray(f"cache[{HUGGING_FACE!r}]", "cpu", "cuda:0", "array", 1)
+    tensor = MisplacedTensor(f"cache[{HUGGING_FACE!r}]", "cpu", "cuda:0", "array", 1)
     line = LineTime("In[1]", 1, f"%env WANDB_API_KEY={PASSWORD}", 1)
     snapshot = edited(
         dx.demo("h100"),
@@ -42,7 +42,7 @@ def old_file(tmp_path):
         cells=first(source=f"login({PASSWORD!r})"),
         unavailable=first(reason=f"OSError: {WANDB} was refused"),
         profiles=lambda _: (Profile(), Profile(lines=(line,))),
-        errors=lambda _: (GpuError("device mismatch", strays=(stray,)),),
+        errors=lambda _: (GpuError("device mismatch", misplaced=(tensor,)),),
     )
     (path := tmp_path / "old.json").write_text(whole_file(machine_of(snapshot)))
     return path

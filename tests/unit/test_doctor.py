@@ -447,3 +447,10 @@ def test_an_earlier_releases_symptom_is_kept(tmp_path):
     saved = json.loads(dx.Snapshot(HEALTHY).save(tmp_path / "x.json").read_text())
     saved["setup"]["symptom"] = "shared memory"
     assert [finding.code for finding in dx.doctor(dx.parse(json.dumps(saved)))] == ["small-shm"]
+
+
+def test_an_earlier_releases_misplaced_tensors_are_kept(tmp_path):
+    saved = json.loads(dx.Snapshot(HEALTHY).save(tmp_path / "x.json").read_text())
+    tensor = {"path": "batch", "place": "cpu", "target": "cuda:0", "form": "array", "line": 1}
+    saved["errors"] = [{"symptom": "device mismatch", "strays": [tensor]}]
+    assert "batch = batch.to('cuda:0')" in dx.doctor(dx.parse(json.dumps(saved)))[0].fix

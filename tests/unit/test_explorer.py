@@ -98,7 +98,7 @@ def test_the_demos_notes_are_true_and_said_once(explorer):
 
 
 def breakdown_of(explorer, label):
-    blocks = tab(tab(explorer, "Memory"), "Breakdown").value.split('class="dx-ledger')
+    blocks = tab(tab(explorer, "Memory"), "Breakdown").value.split('class="dx-panel')
     return next(block for block in blocks if f"<b>{label}</b>" in block)
 
 

@@ -74,12 +74,12 @@ def test_saving_keeps_a_files_mode_and_links(tmp_path):
 
 def test_bad_arguments_name_the_cause(tmp_path):
     attempts = {
-        "end the file's name in .json": lambda: dx.demo().save(tmp_path / "notebook.ipynb"),
+        "notebook.ipynb.*json or .html": lambda: dx.demo().save(tmp_path / "notebook.ipynb"),
         "Cannot write .*no such file": lambda: dx.demo().save(tmp_path / "absent/x.json"),
         "Cannot read .*no such file": lambda: dx.load(tmp_path / "absent.json"),
         "Cannot read .*is a directory": lambda: dx.load(tmp_path),
         "Expected the path": lambda: dx.load(3),
-        "Give one or more files": dx.load,
+        "at least one file": dx.load,
         "Did you mean 'dgx1-v100'": lambda: dx.demo("dgx-v100"),
         "Choose from: link, access, atomics": lambda: dx.demo().peers("speed"),
         "Expected a Snapshot, not str": lambda: dx.explore("h100"),

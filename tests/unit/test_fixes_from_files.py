@@ -8,7 +8,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import devexplorer as dx
 from devexplorer.model.failure import Group, ResultOwner, SegmentOwner, Step
-from devexplorer.model.gpu_errors import GpuError, Stray
+from devexplorer.model.gpu_errors import GpuError, MisplacedTensor
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Context, Device, Host, Machine
 from devexplorer.model.setup import Framework, Selector, Setup
@@ -52,7 +52,7 @@ CASES = {
     ),
     "mixed-libraries": lambda text: failed("mixed libraries", framework=text),
     "device-mismatch": lambda text: failed(
-        "device mismatch", strays=(Stray(text, "cpu", "cuda:0", "layer", 1),)
+        "device mismatch", misplaced=(MisplacedTensor(text, "cpu", "cuda:0", "layer", 1),)
     ),
     "oom-leak of a list": lambda text: machine(
         2, 1, 78, result_owners=(replace(RESULTS, path=text),)

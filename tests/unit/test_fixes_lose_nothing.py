@@ -8,12 +8,12 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from devexplorer.analysis.doctor import examine
-from devexplorer.analysis.memory.remains import what_remains
+from devexplorer.analysis.memory.remaining import what_remains
 from devexplorer.analysis.profile import fixes as slow_fixes
 from devexplorer.analysis.steps import as_cell
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.failure import Group
-from devexplorer.model.gpu_errors import GpuError, Stray
+from devexplorer.model.gpu_errors import GpuError, MisplacedTensor
 from devexplorer.model.memory import FFT_PLANS, Allocator, LiveArrays, Segment, Share
 from devexplorer.model.records import Machine, Source, Worker
 from devexplorer.render.text.shell import as_script
@@ -53,7 +53,9 @@ def harms(cell):
 
 def device_mismatches():
     for form in ("array", "weight", "layer", "fixed"):
-        error = GpuError("device mismatch", strays=(Stray("x", "cpu", "cuda:0", form, 1),))
+        error = GpuError(
+            "device mismatch", misplaced=(MisplacedTensor("x", "cpu", "cuda:0", form, 1),)
+        )
         yield Machine(errors=(error,))
 
 
@@ -74,8 +76,8 @@ def next_steps_of_a_release():
         allocators=(Allocator("g", "jax", 0, 9 * GIB),),
     )
     group = Group(("model", "opt"), 60 * GIB, "parameter", ("model", "opt"), 20 * GIB, True)
-    for keepers in ([], [GRAPHS], [replace(GRAPHS, form="other")]):
-        yield next_step("\n".join(what_remains(machine, keepers, group, may_delete=True)))
+    for owners in ([], [GRAPHS], [replace(GRAPHS, form="other")]):
+        yield next_step("\n".join(what_remains(machine, owners, group, may_delete=True)))
 
 
 OUT_OF_MEMORY = [state for state, *_ in test_out_of_memory.CASES.values()]

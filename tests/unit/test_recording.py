@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import devexplorer as dx
-from devexplorer.analysis.profile.load import recorded_bottleneck
+from devexplorer.analysis.profile.bottleneck import recorded_bottleneck
 from devexplorer.analysis.profile.summary import summary
 from devexplorer.api.snapshot import machine_of
 from devexplorer.model.profile import Profile

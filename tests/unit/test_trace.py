@@ -29,7 +29,7 @@ def test_a_pixel_has_the_color_of_what_took_most_of_its_time_at_every_zoom():
 
     from devexplorer.api.snapshot import machine_of
     from devexplorer.model.work import Activity, Lane
-    from devexplorer.render.plots.lanes import COLOURS
+    from devexplorer.render.plots.lanes import COLORS
 
     def step(at):
         return Activity("memset", "memset", at, 2e-6), Activity("kernel", "k", at + 2e-6, 198e-6)
@@ -46,8 +46,8 @@ def test_a_pixel_has_the_color_of_what_took_most_of_its_time_at_every_zoom():
         row = numpy.asarray(canvas.buffer_rgba())[-y, left:right]
         return {to_hex(pixel / 255) for pixel in row}
 
-    assert colors(0.01, 0.99) == {COLOURS["kernel"]}
+    assert colors(0.01, 0.99) == {COLORS["kernel"]}
     assert colors(1.05, 1.2) == {"#ffffff"}
     axes.set_xlim(0.1, 0.1 + 4e-6)
-    assert colors(0.1 + 1e-7, 0.1 + 19e-7) == {COLOURS["memset"]}
-    assert colors(0.1 + 21e-7, 0.1 + 39e-7) == {COLOURS["kernel"]}
+    assert colors(0.1 + 1e-7, 0.1 + 19e-7) == {COLORS["memset"]}
+    assert colors(0.1 + 21e-7, 0.1 + 39e-7) == {COLORS["kernel"]}

@@ -8,7 +8,7 @@ import pytest
 from devexplorer.analysis.doctor import examine
 from devexplorer.analysis.doctor.installs import install
 from devexplorer.analysis.measurement import used_by_another
-from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.memory import breakdown
 from devexplorer.analysis.redaction import redacted
 from devexplorer.analysis.steps import Magic, as_cell
 from devexplorer.model.memory import Allocator
@@ -58,9 +58,9 @@ def test_under_wddm_this_process_has_what_its_allocators_hold():
         contexts=(Context("GPU0", "active"),),
         allocators=(Allocator("GPU0", "torch", GIB, 2 * GIB),),
     )
-    parts = dict(ledger.ledger(machine, machine.devices[0], split=False))
-    assert [parts[ledger.OTHERS], parts[ledger.THIS_PROCESS]] == [None, 2 * GIB]
-    assert parts[ledger.UNLISTED] == 3 * GIB
+    parts = dict(breakdown.breakdown(machine, machine.devices[0], split=False))
+    assert [parts[breakdown.OTHERS], parts[breakdown.THIS_PROCESS]] == [None, 2 * GIB]
+    assert parts[breakdown.UNLISTED] == 3 * GIB
 
 
 def test_no_finding_of_a_windows_machine_speaks_of_linux():

@@ -6,7 +6,7 @@ from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.memory.budget import Budget, by_role
 from devexplorer.analysis.memory.causes import find_cause
 from devexplorer.analysis.memory.causes.cause import Setting
-from devexplorer.analysis.memory.letting_go import PLURALS, delete
+from devexplorer.analysis.memory.freeing import PLURALS, delete
 from devexplorer.analysis.steps import Edit, Fix
 from devexplorer.model.failure import MemoryFailure
 from devexplorer.model.records import Machine

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from devexplorer.analysis.doctor import fixes
 from devexplorer.analysis.doctor.finding import Finding, Rule, earlier_launches, since
-from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.memory import breakdown
 from devexplorer.analysis.memory.pools import grow_on_demand
 from devexplorer.analysis.steps import FREE, Edit, Note, Restart, SetVariable
 from devexplorer.model import units
@@ -91,7 +91,7 @@ def idle_context(machine: Machine) -> Iterator[Finding]:
         return
     for device in machine.devices:
         is_active = any(c.device == device.id and c.state == "active" for c in machine.contexts)
-        held = dict(ledger.ledger(machine, device, split=False))[ledger.THIS_PROCESS] or 0
+        held = dict(breakdown.breakdown(machine, device, split=False))[breakdown.THIS_PROCESS] or 0
         if is_active and device.id not in working and held <= _BARE_CONTEXT_BYTES:
             yield Finding(
                 "stray-context",
@@ -113,11 +113,11 @@ def preallocated(machine: Machine) -> Iterator[Finding]:
         build.name for build in machine.frameworks if build.imported and build.backend == "cuda"
     }
     for device in machine.devices:
-        parts = dict(ledger.ledger(machine, device))
+        parts = dict(breakdown.breakdown(machine, device))
         # TensorFlow's counters cannot be read safely, so its pool is the unexplained remainder.
         pools = {
-            "jax": parts.get(ledger.cache_part("jax")),
-            "tensorflow": parts.get(ledger.REMAINDER),
+            "jax": parts.get(breakdown.cache_part("jax")),
+            "tensorflow": parts.get(breakdown.REMAINDER),
         }
         total = device.telemetry.memory_total_bytes or 0
         for name, size in pools.items():

@@ -1,6 +1,6 @@
 """Finds the device that ran out of memory, and records its state just after the error."""
 
-from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.memory import breakdown
 from devexplorer.model.failure import ErrorFigures, MemoryFailure, OtherProcess
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Device, Machine
@@ -31,7 +31,7 @@ def failure_on(machine: Machine, error: GpuError) -> MemoryFailure | None:
         free_bytes=figures.free_bytes if free is None else free,
         pools=pools,
         private_bytes=sum(segment.cached_bytes for segment in private),
-        others_bytes=dict(ledger.ledger(machine, device))[ledger.OTHERS],
+        others_bytes=dict(breakdown.breakdown(machine, device))[breakdown.OTHERS],
         other_process=_largest_other_process(machine, device),
     )
 

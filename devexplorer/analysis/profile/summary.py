@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devexplorer.analysis.profile.load import recorded_means
+from devexplorer.analysis.profile.bottleneck import recorded_means
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import GPM_FIELDS, Device, Machine, Sample
 from devexplorer.model.unavailable import NVML, TORCH, WHOLE_DEVICE

@@ -14,6 +14,9 @@ def migrate(document: Json) -> None:
         for entry in objects(machine, "unavailable"):
             if "cause" not in entry:
                 add_cause(entry)
+        for error in objects(machine, "errors"):
+            if "strays" in error:
+                error["misplaced"] = error.pop("strays")
         setup = machine.get("setup")
         if isinstance(setup, dict) and (symptom := _SYMPTOMS.get(str(setup.get("symptom")))):
             machine.setdefault("errors", [{"symptom": symptom}])  # of the last error

@@ -1,9 +1,6 @@
-"""Each request that a helper answers, with the type of its answer.
+"""Each request that a helper answers, with the type of its answer."""
 
-The first numbers wait for this module on both sides, so it imports nothing slow.
-"""
-
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from devexplorer.ipc.messages import Request
 
@@ -12,10 +9,6 @@ if TYPE_CHECKING:
     from devexplorer.model.work import Route
 
 # helpers/nvml.py
-
-
-class ReadQuickSummary(Request[dict[str, dict[str, Any]]]):
-    """A few basic fields of each device, by label and then by field name."""
 
 
 class ReadInventory(Request["Machine"]):

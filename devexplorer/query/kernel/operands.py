@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks.inert import locals_of
-from devexplorer.query.kernel.memory.roots import has_readable_locals
+from devexplorer.query.kernel.memory.path_starts import has_readable_locals
 from devexplorer.query.kernel.steps import follow, steps
 
 WIDEST = 1000  # the most items that are inspected in one container

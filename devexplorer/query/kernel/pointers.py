@@ -15,8 +15,8 @@ from devexplorer.model.memory import Segment
 from devexplorer.model.missing import Missing
 from devexplorer.model.unavailable import Unavailable, UnavailableLog
 from devexplorer.query.kernel.memory.heap import gc_paused
+from devexplorer.query.kernel.memory.path_starts import PathStart, start_container_ids
 from devexplorer.query.kernel.memory.references import References
-from devexplorer.query.kernel.memory.roots import PathStart, start_container_ids
 from devexplorer.query.kernel.memory.routes import Route, find_routes, is_model
 from devexplorer.query.kernel.state import read_allocators_only
 from devexplorer.query.kernel.steps import registered_in, tables_in

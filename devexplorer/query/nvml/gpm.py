@@ -7,7 +7,7 @@ from typing import Any
 
 from devexplorer.model.missing import Cause, Missing
 from devexplorer.model.records import GPM_FIELDS
-from devexplorer.query.nvml.cards import Card
+from devexplorer.query.nvml.gpus import Gpu
 
 _MIB = 2**20
 # Each field's metric, and what turns NVML's unit into ours.
@@ -54,14 +54,14 @@ class Gpm:
     def __init__(self) -> None:
         self._windows: dict[str, _Window | Missing] = {}
 
-    def latest(self, gpu: Card) -> Values:
+    def latest(self, gpu: Gpu) -> Values:
         """The values that `read` returned recently, without starting the counters."""
         window = self._windows.get(gpu.id)
         if isinstance(window, _Window) and window.age() < _FRESH_SECONDS:
             return window.values
         return _all(_refusal(gpu) or _TOO_EARLY)
 
-    def read(self, gpu: Card) -> Values:
+    def read(self, gpu: Gpu) -> Values:
         if isinstance(gpu.handle, Missing):
             return _all(gpu.handle)
         window = self._windows.get(gpu.id)
@@ -78,7 +78,7 @@ class Gpm:
         window.values = _compare(gpu, window) if age < _FRESH_SECONDS else _all(_TOO_EARLY)
         return window.values
 
-    def close(self, gpu: Card) -> None:
+    def close(self, gpu: Gpu) -> None:
         if isinstance(window := self._windows.pop(gpu.id, None), _Window):
             for sample in (window.older, window.newer):
                 gpu.nvml.call("nvmlGpmSampleFree", sample, gpu=gpu.id)
@@ -88,7 +88,7 @@ def _all(failure: Missing) -> Values:
     return dict.fromkeys(GPM_FIELDS, failure)
 
 
-def _refusal(gpu: Card) -> Missing | None:
+def _refusal(gpu: Gpu) -> Missing | None:
     if isinstance(gpu.handle, Missing):
         return gpu.handle
     if gpu.parent:
@@ -99,12 +99,12 @@ def _refusal(gpu: Card) -> Missing | None:
     return None if support.isSupportedDevice else _ABSENT
 
 
-def _open(gpu: Card) -> _Window | Missing:
+def _open(gpu: Gpu) -> _Window | Missing:
     samples = [gpu.nvml.call("nvmlGpmSampleAlloc", gpu=gpu.id) for _ in range(2)]
     return next((s for s in samples if isinstance(s, Missing)), None) or _Window(*samples)
 
 
-def _compare(gpu: Card, window: _Window) -> Values:
+def _compare(gpu: Gpu, window: _Window) -> Values:
     request = gpu.nvml.new(
         "c_nvmlGpmMetricsGet_t",
         version=1,

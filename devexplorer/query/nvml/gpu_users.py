@@ -7,7 +7,7 @@ from typing import Literal
 from devexplorer.ipc.server import client_pid
 from devexplorer.model.missing import Missing
 from devexplorer.model.work import GpuUser
-from devexplorer.query.nvml.cards import Card
+from devexplorer.query.nvml.gpus import Gpu
 from devexplorer.query.nvml.processes import desktop_pids
 
 _Relation = Literal["self", "child", "other"]
@@ -15,8 +15,8 @@ _NO_SAMPLES = 6  # NVML_ERROR_NOT_FOUND: no process has worked since the time gi
 
 
 class GpuUsers:
-    def __init__(self, card: Card) -> None:
-        self._card, self._since = card, time.time()
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._since = gpu, time.time()
         self._seen: dict[int, _Relation] = {}
 
     def relation(self, pid: int) -> _Relation:
@@ -31,17 +31,17 @@ class GpuUsers:
         since, self._since = self._since, time.time()
         if set(seen.values()) <= {"self"}:
             return
-        samples = self._card.call("ProcessUtilization", int(since * 1e6))
+        samples = self._gpu.call("ProcessUtilization", int(since * 1e6))
         is_known = not isinstance(samples, Missing) or samples.code == _NO_SAMPLES
         # Unless the driver says that they worked, a desktop's programs are taken to be idle.
-        idle = set() if is_known else desktop_pids(self._card)
+        idle = set() if is_known else desktop_pids(self._gpu)
         for pid, relation in seen.items():
             if relation == "other" and pid in idle:
                 continue
             own = () if isinstance(samples, Missing) else (s for s in samples if s.pid == pid)
             percent = max((s.smUtil for s in own if s.smUtil <= 100), default=0)
             busy = percent / 100 * (self._since - since) if is_known else None
-            yield GpuUser(self._card.id, pid, relation, busy)
+            yield GpuUser(self._gpu.id, pid, relation, busy)
 
 
 def _relation(pid: int) -> _Relation:

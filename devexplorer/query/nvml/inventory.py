@@ -19,10 +19,10 @@ from devexplorer.model.records import (
 )
 from devexplorer.model.unavailable import NVML, WHOLE_DEVICE, Unavailable, UnavailableLog
 from devexplorer.query.common.libraries import driver_files
-from devexplorer.query.nvml.cards import Card, find_cards
 from devexplorer.query.nvml.entry_points import nvml_entry_points, resolve_nvml
 from devexplorer.query.nvml.fields import FIELDS, named
 from devexplorer.query.nvml.gpm import SHORTEST_SECONDS, Gpm
+from devexplorer.query.nvml.gpus import Gpu, find_gpus
 from devexplorer.query.nvml.nics import read_nics
 from devexplorer.query.nvml.processes import read_processes
 from devexplorer.query.nvml.system import read_system
@@ -41,7 +41,7 @@ class Inventory:
     def __init__(self, nvml: Nvml, only: Container[int] | None = None) -> None:
         self._nvml, self._only = nvml, only
         self._failure: Machine | None = None
-        self._gpus: list[Card] = []
+        self._gpus: list[Gpu] = []
         self._gpm = Gpm()
         self._topology: dict[tuple[str | None, ...], Topology] = {}
 
@@ -114,7 +114,7 @@ class Inventory:
         )
 
     def _find_gpus(self) -> Machine | None:
-        found = find_cards(self._nvml, self._only)
+        found = find_gpus(self._nvml, self._only)
         if isinstance(found, Missing):
             self._gpus, self._failure = [], Machine(unavailable=(Unavailable.of(found, NVML),))
         else:
@@ -140,7 +140,7 @@ class Inventory:
 
 
 def _read_device(
-    gpu: Card, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
+    gpu: Gpu, parent: Device | None, gpm: Gpm, unavailable: UnavailableLog
 ) -> tuple[Device, list[Property]]:
     inherited = {name: getattr(parent, name) for name in _INHERITED} if parent else {}
     fields = _SLICE_FIELDS if parent else _GPU_FIELDS

@@ -17,7 +17,7 @@ from devexplorer.model.records import Process, ProcessOrigin
 from devexplorer.model.systems import IS_WINDOWS
 from devexplorer.model.text import valid_text
 from devexplorer.model.unavailable import PROCESSES, UnavailableLog, process_field
-from devexplorer.query.nvml.cards import Card
+from devexplorer.query.nvml.gpus import Gpu
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "MPS": "MPSCompute"}
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
@@ -46,7 +46,7 @@ class Owner(NamedTuple):
     notebook: str | None = None
 
 
-def read_processes(gpus: list[Card], unavailable: UnavailableLog) -> tuple[Process, ...]:
+def read_processes(gpus: list[Gpu], unavailable: UnavailableLog) -> tuple[Process, ...]:
     sliced = {gpu.parent for gpu in gpus}  # their processes are listed under the slices
     found: dict[tuple[str, int], Process] = {}
     for gpu in (gpu for gpu in gpus if gpu.id not in sliced):
@@ -64,7 +64,7 @@ def read_processes(gpus: list[Card], unavailable: UnavailableLog) -> tuple[Proce
     return tuple(found.values())
 
 
-def bytes_by_pid(gpu: Card) -> dict[int, int | Missing] | Missing:
+def bytes_by_pid(gpu: Gpu) -> dict[int, int | Missing] | Missing:
     """The memory of each process that computes on a GPU."""
     entries = _listed(gpu, _LISTS["compute"])
     if isinstance(entries, Missing):
@@ -76,7 +76,7 @@ def bytes_by_pid(gpu: Card) -> dict[int, int | Missing] | Missing:
     }
 
 
-def desktop_pids(gpu: Card) -> set[int]:
+def desktop_pids(gpu: Gpu) -> set[int]:
     """The programs that only draw, among those that compute. Only Windows lists them so."""
     entries = known(_listed(gpu, _LISTS["graphics"])) if IS_WINDOWS else None
     return {entry.pid for entry in entries or ()}
@@ -87,7 +87,7 @@ def kernel_bytes(sizes: dict[int, int | Missing] | Missing) -> int | Missing:
     return sizes if isinstance(sizes, Missing) else sizes.get(client_pid(), 0)
 
 
-def _listed(gpu: Card, prefix: str) -> Any:
+def _listed(gpu: Gpu, prefix: str) -> Any:
     if not _LONGER_ENTRIES.match(gpu.nvml.driver_version):
         entries = gpu.call(f"{prefix}RunningProcesses")
         if not (isinstance(entries, Missing) and entries.cause is Cause.NO_FUNCTION):
@@ -96,7 +96,7 @@ def _listed(gpu: Card, prefix: str) -> Any:
 
 
 def _process(
-    gpu: Card, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
+    gpu: Gpu, pid: int, kind: str, size: int | None, unavailable: UnavailableLog
 ) -> Process:
     owner = _owner(gpu.nvml.guard, pid, time.monotonic() // _OWNER_FRESH_SECONDS)
     unavailable.take(owner.failure, process_field(pid, "command"), gpu.id, topic=PROCESSES)
@@ -114,7 +114,7 @@ def _owner(guard: Guard, pid: int, _period: float) -> Owner:
 
 def identify(pid: int, user_pid: int) -> Owner:
     """Whose process a PID is. In a container the driver may give the host's PIDs instead."""
-    import psutil  # imported late, so that the first numbers do not wait for it
+    import psutil  # imported late, since only a listed process needs it
 
     contained = in_container()
     outside = Owner("outside this container", failure=_OUTSIDE)

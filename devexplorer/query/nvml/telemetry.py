@@ -5,12 +5,12 @@ from typing import Any
 
 from devexplorer.model.records import TELEMETRY_FIELDS, Telemetry
 from devexplorer.model.unavailable import UnavailableLog
-from devexplorer.query.nvml.cards import Card
 from devexplorer.query.nvml.fields import named
+from devexplorer.query.nvml.gpus import Gpu
 
 _FIELDS = named(TELEMETRY_FIELDS)
 
 
-def read_telemetry(gpu: Card, gpm: Mapping[str, Any], unavailable: UnavailableLog) -> Telemetry:
+def read_telemetry(gpu: Gpu, gpm: Mapping[str, Any], unavailable: UnavailableLog) -> Telemetry:
     """The GPU's values now, with GPM's, which its caller reads on a schedule of its own."""
     return Telemetry(**unavailable.take_all({**gpu.read(_FIELDS), **gpm}, gpu.id))

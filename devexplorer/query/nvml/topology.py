@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from devexplorer.model.missing import Cause, Missing, known
 from devexplorer.model.records import Device, Link, Property
 from devexplorer.model.unavailable import NVML, Unavailable, UnavailableLog
-from devexplorer.query.nvml.cards import Card
 from devexplorer.query.nvml.fields import bus_id
+from devexplorer.query.nvml.gpus import Gpu
 
 _MAX_NVLINKS = 36
 _NO_SUCH_LINK = 2  # "invalid argument"
@@ -28,7 +28,7 @@ class Topology(NamedTuple):
     is_final: bool  # asking again would give no more
 
 
-def read_topology(gpus: list[Card], devices: dict[str, Device]) -> Topology:
+def read_topology(gpus: list[Gpu], devices: dict[str, Device]) -> Topology:
     unavailable = UnavailableLog()
     by_address = {devices[gpu.id].pci_bus_id: gpu.id for gpu in gpus}
     by_address.pop(None, None)
@@ -54,7 +54,7 @@ def read_topology(gpus: list[Card], devices: dict[str, Device]) -> Topology:
     return Topology(links, tuple(properties), unavailable.records(), is_final)
 
 
-def _nvlink_ends(gpu: Card, by_address: dict[Any, str]) -> Counter[str | None] | Missing:
+def _nvlink_ends(gpu: Gpu, by_address: dict[Any, str]) -> Counter[str | None] | Missing:
     """How many active NVLinks end at each GPU, at switches, and elsewhere (None)."""
     states = [gpu.call("NvLinkState", link) for link in range(_MAX_NVLINKS)]
     failures = [state for state in states if isinstance(state, Missing)]
@@ -80,7 +80,7 @@ def _means_no_link(failure: Missing) -> bool:
     )
 
 
-def _kind(gpu: Card, peer: Card, ends: dict[str, Counter[str | None] | Missing]) -> str | Missing:
+def _kind(gpu: Gpu, peer: Gpu, ends: dict[str, Counter[str | None] | Missing]) -> str | Missing:
     ours, theirs = ends[gpu.id], ends[peer.id]
     for found in (ours, theirs):
         if isinstance(found, Missing) and not _means_no_link(found):
@@ -96,7 +96,7 @@ def _kind(gpu: Card, peer: Card, ends: dict[str, Counter[str | None] | Missing])
     return level if isinstance(level, Missing) else _PCIE_PATHS.get(level, _UNKNOWN)
 
 
-def _can(gpu: Card, peer: Card, capability: int) -> bool | Missing:
+def _can(gpu: Gpu, peer: Gpu, capability: int) -> bool | Missing:
     status = gpu.call_with("P2PStatus", peer, capability)
     if isinstance(status, Missing):
         return status

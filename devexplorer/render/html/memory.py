@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from devexplorer.analysis.memory.ledger import ALLOCATED, cache_part
+from devexplorer.analysis.memory.breakdown import ALLOCATED, cache_part
 from devexplorer.model.identity import HOST
 from devexplorer.model.memory import Allocator
 from devexplorer.model.records import Machine
@@ -14,7 +14,7 @@ from devexplorer.render.views import overview
 from devexplorer.render.views.roles import role_slices
 
 
-def ledger(machine: Machine, last_read: Machine | None = None) -> Markup:
+def breakdown(machine: Machine, last_read: Machine | None = None) -> Markup:
     """Each device's memory in parts. `last_read` is from when this process was last inspected."""
     read = last_read or machine
     # The allocators' parts are from that time, so the rest of the device's breakdown must be too.
@@ -28,7 +28,7 @@ def ledger(machine: Machine, last_read: Machine | None = None) -> Markup:
         explanations = {part: overview.explain_part(source, device, part) for part in shown}
         rows.append((device, overview.ordinal_badge(machine, device), slices, explanations))
     summary = view.memory_in_use(devices)
-    return fill("ledger", machine, summary=summary, rows=rows, order=order)
+    return fill("breakdown", machine, summary=summary, rows=rows, order=order)
 
 
 def holders(machine: Machine, nothing: str | None = None) -> Markup:
@@ -61,7 +61,7 @@ def allocators(machine: Machine) -> Markup:
             "segments": len(segments),
             "picture": view.segment_picture(segments),
             "cache_by_stream": view.cache_by_stream(machine, pool),
-            "legend": {p: overview.colour_of(p) for p in (ALLOCATED, cache_part(pool.framework))},
+            "legend": {p: overview.color_of(p) for p in (ALLOCATED, cache_part(pool.framework))},
         }
 
     pools = [(pool, details(pool)) for pool in machine.allocators]

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from devexplorer.analysis.lookup import why_no_devices
 from devexplorer.analysis.profile import trace
-from devexplorer.analysis.profile.load import recorded_bottleneck
+from devexplorer.analysis.profile.bottleneck import recorded_bottleneck
 from devexplorer.analysis.profile.summary import devices_of_interest
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting

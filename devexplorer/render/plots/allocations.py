@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from devexplorer.analysis.memory.letting_go import PLURALS
+from devexplorer.analysis.memory.freeing import PLURALS
 from devexplorer.model.records import Machine
 from devexplorer.render import formatting
 from devexplorer.render.plots.figures import (
@@ -14,7 +14,7 @@ from devexplorer.render.plots.figures import (
     draw_message,
     style_axes,
 )
-from devexplorer.render.views.roles import COLOURS
+from devexplorer.render.views.roles import COLORS
 
 _PANEL_INCHES = 2.3
 
@@ -34,7 +34,7 @@ def allocations_figure(machine: Machine, *, titled: bool = True) -> Figure:
             timeline.seconds,
             layers,
             labels=[PLURALS[each.role] for each in timeline.series],
-            colors=[COLOURS[each.role] for each in timeline.series],
+            colors=[COLORS[each.role] for each in timeline.series],
             step="post",
             linewidth=0,
         )

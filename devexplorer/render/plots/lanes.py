@@ -25,7 +25,7 @@ from devexplorer.render.plots.figures import (
     style_axes,
 )
 
-COLOURS = {"kernel": "#2a7de1", "copy": "#009e73", "pageable copy": "#d55e00", "memset": "#8b949e"}
+COLORS = {"kernel": "#2a7de1", "copy": "#009e73", "pageable copy": "#d55e00", "memset": "#8b949e"}
 _PALEST = 0.15  # so that a brief kernel in a long trace still shows
 _ROWS = [0, 1, 1, 1, 1, 1, 0]  # of the image, for each lane: a bar and its margins
 
@@ -52,7 +52,7 @@ class _LanesImage(AxesImage):
 
 def _pixels(lane: dict[str, Intervals], edges: Array) -> Array:
     shares = np.array([times.between(edges) for times in lane.values()]) / (edges[1] - edges[0])
-    pixels: Array = to_rgba_array([COLOURS[title] for title in lane])[shares.argmax(axis=0)]
+    pixels: Array = to_rgba_array([COLORS[title] for title in lane])[shares.argmax(axis=0)]
     busy = shares.sum(axis=0)
     pixels[:, 3] = np.where(busy > 1e-9, busy.clip(_PALEST, 1).round(2), 0)
     return pixels
@@ -62,7 +62,7 @@ def _by_title(lane: Lane) -> dict[str, Intervals]:
     titles = np.array(["pageable copy" if a.pageable else a.kind for a in lane.activities])
     starts = np.array([activity.start_seconds for activity in lane.activities])
     ends = np.array([activity.end_seconds for activity in lane.activities])
-    return {t: Intervals(starts[titles == t], ends[titles == t]) for t in COLOURS}
+    return {t: Intervals(starts[titles == t], ends[titles == t]) for t in COLORS}
 
 
 def lanes_figure(machine: Machine, *, titled: bool = True) -> Figure:
@@ -85,6 +85,6 @@ def lanes_figure(machine: Machine, *, titled: bool = True) -> Figure:
     axes.set_xlabel("Milliseconds (paler where the stream was partly idle)", size=8, color=INK)
     style_axes(axes, "")
     axes.grid(False, axis="y")
-    titles = [title for title in COLOURS if title in dict(drawn)]
-    add_legend(axes, [Patch(color=COLOURS[title], label=title) for title in titles])
+    titles = [title for title in COLORS if title in dict(drawn)]
+    add_legend(axes, [Patch(color=COLORS[title], label=title) for title in titles])
     return figure

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from devexplorer.analysis.fleet import Outlier, host_name, outliers, qualified
-from devexplorer.analysis.memory.ledger import ledger
+from devexplorer.analysis.memory.breakdown import breakdown
 from devexplorer.analysis.peers import HOST_LABEL, peer_matrix
 from devexplorer.analysis.support import built_with, support
 from devexplorer.model.fields import leaf_types
@@ -89,7 +89,9 @@ def contexts(machine: Machine) -> pd.DataFrame:
 
 
 def memory(machine: Machine) -> pd.DataFrame:
-    entries = ((device, entry) for device in machine.devices for entry in ledger(machine, device))
+    entries = (
+        (device, entry) for device in machine.devices for entry in breakdown(machine, device)
+    )
     columns = {"device": LABEL, "part": TEXT, "bytes": INTEGER}
     return table(machine, columns, entries, lambda e: {"device": e[0].id, **e[1]._asdict()})
 

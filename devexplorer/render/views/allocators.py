@@ -2,22 +2,22 @@
 
 from collections import Counter
 
-from devexplorer.analysis.memory import ledger
+from devexplorer.analysis.memory import breakdown
 from devexplorer.model.memory import Allocator, Holder, Segment
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.units import count, size
 from devexplorer.model.variable_paths import as_name
 from devexplorer.render.formatting import device_titles
-from devexplorer.render.views.overview import Slice, colour_of
+from devexplorer.render.views.overview import Slice, color_of
 
 MOST_HOLDERS = 20
 _DRAWN_SEGMENTS = 16
 _FINEST_SHARE = 0.002
 _USERS = {
-    ledger.THIS_PROCESS: "this process",
-    ledger.OTHERS: "other processes",
-    ledger.HOST: "the host",
-    ledger.UNLISTED: "unidentified processes",
+    breakdown.THIS_PROCESS: "this process",
+    breakdown.OTHERS: "other processes",
+    breakdown.HOST: "the host",
+    breakdown.UNLISTED: "unidentified processes",
 }
 
 
@@ -28,7 +28,7 @@ def memory_in_use(devices: list[tuple[Machine, Device]]) -> str:
         now = device.telemetry
         if not device.parent and now.memory_total_bytes and now.memory_used_bytes is not None:
             totals.append(now.memory_total_bytes)
-            parts.update({p: n or 0 for p, n in ledger.ledger(machine, device, split=False)})
+            parts.update({p: n or 0 for p, n in breakdown.breakdown(machine, device, split=False)})
     used = sum(parts[part] for part in _USERS)
     users = {who: size(parts[part]) for part, who in _USERS.items() if parts[part] > used / 100}
     shares = " and ".join(f"{held} by {who}" for who, held in users.items())
@@ -65,10 +65,10 @@ def segment_picture(segments: list[Segment]) -> list[tuple[Segment, float, tuple
 def _slices(segment: Segment) -> tuple[Slice, ...]:
     total, slices = segment.size_bytes, []
     for run in segment.runs:
-        part = ledger.cache_part(segment.framework) if run < 0 else ledger.ALLOCATED
+        part = breakdown.cache_part(segment.framework) if run < 0 else breakdown.ALLOCATED
         # Even a tiny block in use prevents the segment's release, so keep it visible.
         share = max(abs(run) / total, 0 if run < 0 else _FINEST_SHARE)
-        slices.append(Slice(part, abs(run), share, colour_of(part)))
+        slices.append(Slice(part, abs(run), share, color_of(part)))
     scale = 100 / sum(piece.percent for piece in slices)
     return tuple(piece._replace(percent=piece.percent * scale) for piece in slices)
 

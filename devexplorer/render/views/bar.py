@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from devexplorer.analysis.lookup import why_no_devices
-from devexplorer.analysis.memory.ledger import THIS_PROCESS
+from devexplorer.analysis.memory.breakdown import THIS_PROCESS
 from devexplorer.model.records import Device, Machine
 from devexplorer.render.formatting import in_order
 from devexplorer.render.views import overview

@@ -4,9 +4,9 @@ from collections import defaultdict
 from itertools import groupby
 from typing import NamedTuple
 
-from devexplorer.analysis.memory import ledger
-from devexplorer.analysis.profile import load
-from devexplorer.analysis.profile.load import Reading
+from devexplorer.analysis.memory import breakdown
+from devexplorer.analysis.profile import bottleneck
+from devexplorer.analysis.profile.bottleneck import Reading
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
 from devexplorer.model.units import size
 from devexplorer.render.formatting import cuda_name, gpm_line, process_name
@@ -15,34 +15,37 @@ SPARK_SAMPLES = 60
 _CACHED = "unused memory that the framework holds for reuse"
 # The color and the explanation of each part of the memory breakdown.
 _PARTS = {
-    ledger.RESERVE: ("#8b949e", "reserved by the driver, and never available"),
-    ledger.OTHERS: ("#e69f00", ""),
-    ledger.THIS_PROCESS: ("#2a7de1", ""),
-    ledger.LIVE: ("#2a7de1", "tensors and autograd graphs that Python holds; see Holders"),
-    ledger.ALLOCATED: ("#2a7de1", "tensors, autograd graphs and library workspaces"),
-    ledger.UNREACHABLE: ("#d55e00", "held by C or C++ code, such as library workspaces"),
-    ledger.REMAINDER: ("#5b5bb0", "the CUDA context, loaded CUDA kernels and other allocators"),
-    ledger.UNLISTED: ("#b58bc4", "the driver does not report which process holds this"),
-    ledger.HOST: ("#b58bc4", "the GPU shares memory with the CPU; the page cache counts as free"),
-    ledger.FREE: ("transparent", ""),
-    ledger.cache_part("torch"): ("#7ccbe8", _CACHED),
-    ledger.cache_part("cupy"): ("#009e73", _CACHED),
-    ledger.cache_part("jax"): ("#d8cb3c", "JAX holds its memory pool until the process exits"),
+    breakdown.RESERVE: ("#8b949e", "reserved by the driver, and never available"),
+    breakdown.OTHERS: ("#e69f00", ""),
+    breakdown.THIS_PROCESS: ("#2a7de1", ""),
+    breakdown.LIVE: ("#2a7de1", "tensors and autograd graphs that Python holds; see Holders"),
+    breakdown.ALLOCATED: ("#2a7de1", "tensors, autograd graphs and library workspaces"),
+    breakdown.UNREACHABLE: ("#d55e00", "held by C or C++ code, such as library workspaces"),
+    breakdown.REMAINDER: ("#5b5bb0", "the CUDA context, loaded CUDA kernels and other allocators"),
+    breakdown.UNLISTED: ("#b58bc4", "the driver does not report which process holds this"),
+    breakdown.HOST: (
+        "#b58bc4",
+        "the GPU shares memory with the CPU; the page cache counts as free",
+    ),
+    breakdown.FREE: ("transparent", ""),
+    breakdown.cache_part("torch"): ("#7ccbe8", _CACHED),
+    breakdown.cache_part("cupy"): ("#009e73", _CACHED),
+    breakdown.cache_part("jax"): ("#d8cb3c", "JAX holds its memory pool until the process exits"),
 }
 _UNDER_WDDM = {
-    ledger.OTHERS: "Windows manages this memory, and does not report it for each process",
-    ledger.THIS_PROCESS: "the memory that the frameworks in this process have reserved",
-    ledger.UNLISTED: "the desktop, other programs and the CUDA context of this process",
+    breakdown.OTHERS: "Windows manages this memory, and does not report it for each process",
+    breakdown.THIS_PROCESS: "the memory that the frameworks in this process have reserved",
+    breakdown.UNLISTED: "the desktop, other programs and the CUDA context of this process",
 }
 _OTHER_CACHE = ("#8fd3b6", _CACHED)
 _MEANINGS = {
-    load.IDLE: "The GPU is running almost no work",
-    load.WAITING: "The GPU is idle for part of the time, waiting for work from the CPU",
-    load.BUSY: "The GPU is running work, but does not report how fully it is used",
-    load.FEW_SMS: "The work is too small to fill the GPU: few of its multiprocessors are active",
-    load.MEMORY_BOUND: "GPU memory bandwidth is the bottleneck",
-    load.TENSOR_BOUND: "The tensor cores are the bottleneck",
-    load.SMS_BUSY: "The GPU's multiprocessors are busy, mostly without using the tensor cores",
+    bottleneck.IDLE: "The GPU is running almost no work",
+    bottleneck.WAITING: "The GPU is idle for part of the time, waiting for work from the CPU",
+    bottleneck.BUSY: "The GPU is running work, but does not report how fully it is used",
+    bottleneck.FEW_SMS: "The work is too small to fill the GPU: few of its multiprocessors are active",
+    bottleneck.MEMORY_BOUND: "GPU memory bandwidth is the bottleneck",
+    bottleneck.TENSOR_BOUND: "The tensor cores are the bottleneck",
+    bottleneck.SMS_BUSY: "The GPU's multiprocessors are busy, mostly without using the tensor cores",
 }
 _NAMED_PROCESSES = 4
 
@@ -51,25 +54,25 @@ class Slice(NamedTuple):
     part: str
     bytes: int | None
     percent: float
-    colour: str
+    color: str
 
 
-def colour_of(part: str) -> str:
+def color_of(part: str) -> str:
     return _PARTS.get(part, _OTHER_CACHE)[0]
 
 
 def memory_slices(machine: Machine, device: Device, *, split: bool = True) -> tuple[Slice, ...]:
     total = device.telemetry.memory_total_bytes
     return tuple(
-        Slice(part, count, 100 * count / total if count and total else 0, colour_of(part))
-        for part, count in ledger.ledger(machine, device, split=split)
+        Slice(part, count, 100 * count / total if count and total else 0, color_of(part))
+        for part, count in breakdown.breakdown(machine, device, split=split)
     )
 
 
 def explain_part(machine: Machine, device: Device, part: str) -> str:
-    if part in _UNDER_WDDM and ledger.is_from_allocators(machine, device):
+    if part in _UNDER_WDDM and breakdown.is_from_allocators(machine, device):
         return _UNDER_WDDM[part]
-    if part == ledger.OTHERS:
+    if part == breakdown.OTHERS:
         family = {device.id, *(d.id for d in machine.devices if d.parent == device.id)}
         others = [p for p in machine.processes if p.device in family and p.origin != "this kernel"]
         others.sort(key=lambda process: process.memory_bytes or 0, reverse=True)
@@ -124,7 +127,7 @@ def _sparkline(percents: list[int | None]) -> list[str]:
 
 def _bottleneck(device: Device) -> Reading | None:
     """What limits a device now. The tooltip has no numbers, so that updates do not close it."""
-    found = load.read_instant(device.telemetry)
+    found = bottleneck.current_bottleneck(device.telemetry)
     return found and Reading(found.verdict, _MEANINGS[found.verdict])
 
 
@@ -145,4 +148,4 @@ def ordinal_badge(machine: Machine, device: Device) -> tuple[str, str, str]:
 
 def legend(rows: list[Row]) -> dict[str, str]:
     """The color of each part that is wide enough to see."""
-    return {part.part: part.colour for row in rows for part in row.slices if part.percent >= 0.1}
+    return {part.part: part.color for row in rows for part in row.slices if part.percent >= 0.1}

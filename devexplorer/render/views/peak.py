@@ -9,7 +9,7 @@ from devexplorer.model.commands import file_name
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import HISTORY
 from devexplorer.render.views.overview import Slice
-from devexplorer.render.views.roles import COLOURS, role_slices
+from devexplorer.render.views.roles import COLORS, role_slices
 
 _MOST_ROWS = 12
 
@@ -58,7 +58,7 @@ def _row(part: PeakPart, timeline: MemoryTimeline, total: int) -> Row:
         place = f"before the {'history' if timeline.lost_allocations else 'recording'}"
     else:
         place = "outside your code"
-    share = Slice(part.role, part.bytes, 100 * part.bytes / (total or 1), COLOURS[part.role])
+    share = Slice(part.role, part.bytes, 100 * part.bytes / (total or 1), COLORS[part.role])
     return Row(part.bytes, part.role, place, part.source or "", (share,))
 
 

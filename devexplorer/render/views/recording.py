@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devexplorer.analysis.profile import load, trace
+from devexplorer.analysis.profile import bottleneck, trace
 from devexplorer.analysis.profile.findings import SMALLEST_SHARE
 from devexplorer.analysis.profile.summary import WHOLE_GPU, devices_of_interest, summary
 from devexplorer.model import units
@@ -32,22 +32,22 @@ _TITLES = {
     "mean_utilization_percent": "Utilization",
 }
 _BOTTLENECKS = {
-    load.IDLE: "Almost nothing ran on {}.",
-    load.WAITING: "{} spent much of the time waiting for input.",
-    load.FEW_SMS: "The kernels were too small to fill {}.",
-    load.MEMORY_BOUND: "Memory bandwidth was the bottleneck on {}.",
-    load.TENSOR_BOUND: "The tensor cores were the bottleneck on {}, which is ideal for matmuls.",
-    load.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
-    load.BUSY: "Kernels kept {} busy.",
-    load.TOO_SHORT: "The work was too short to find the bottleneck on {}.",
+    bottleneck.IDLE: "Almost nothing ran on {}.",
+    bottleneck.WAITING: "{} spent much of the time waiting for input.",
+    bottleneck.FEW_SMS: "The kernels were too small to fill {}.",
+    bottleneck.MEMORY_BOUND: "Memory bandwidth was the bottleneck on {}.",
+    bottleneck.TENSOR_BOUND: "The tensor cores were the bottleneck on {}, which is ideal for matmuls.",
+    bottleneck.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
+    bottleneck.BUSY: "Kernels kept {} busy.",
+    bottleneck.TOO_SHORT: "The work was too short to find the bottleneck on {}.",
     None: "The load on {} could not be measured.",
 }
 _LINES_WOULD_TELL = {
-    load.WAITING: "which line the GPU waits for, and why",
-    load.BUSY: "what kind of work keeps the GPU busy",
-    load.SMS_BUSY: "whether fp32 matmuls could use the tensor cores",
-    load.FEW_SMS: "which line launches the small kernels",
-    load.TOO_SHORT: "where the time went, even in a short cell",
+    bottleneck.WAITING: "which line the GPU waits for, and why",
+    bottleneck.BUSY: "what kind of work keeps the GPU busy",
+    bottleneck.SMS_BUSY: "whether fp32 matmuls could use the tensor cores",
+    bottleneck.FEW_SMS: "which line launches the small kernels",
+    bottleneck.TOO_SHORT: "where the time went, even in a short cell",
 }
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|at::native::|std::")
 
@@ -88,7 +88,7 @@ def headline(machine: Machine, report: Report | None) -> str:
         return " ".join(peak.headline for peak in peaks(machine))
     labels: dict[str | None, list[str]] = {}
     for device in devices_of_interest(machine):
-        found = load.recorded_bottleneck(machine, device.id)
+        found = bottleneck.recorded_bottleneck(machine, device.id)
         labels.setdefault(found.verdict if found else None, []).append(device.label)
     told = (_BOTTLENECKS[verdict].format(units.some(each)) for verdict, each in labels.items())
     return " ".join(told) or "There was no GPU to record."
@@ -119,7 +119,7 @@ def notes(machine: Machine) -> Iterator[str]:
 def hints(machine: Machine) -> Iterator[str]:
     """The options that would tell more, for a recording of a GPU that this process used."""
     used = [device for device in machine.numbered() if device.id in machine.with_context()]
-    found = (load.recorded_bottleneck(machine, device.id) for device in used)
+    found = (bottleneck.recorded_bottleneck(machine, device.id) for device in used)
     verdict = next((r.verdict for r in found if r and r.verdict in _LINES_WOULD_TELL), None)
     if verdict and not (machine.profile.coverage or machine.unavailable_about(LINES)):
         yield f"Run it with %%gpu --lines to see {_LINES_WOULD_TELL[verdict]}."

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from devexplorer.analysis.memory.letting_go import PLURALS
+from devexplorer.analysis.memory.freeing import PLURALS
 from devexplorer.model.allocations import PeakPart
 from devexplorer.model.memory import ROLES, Role, RoleTotal
 from devexplorer.model.units import size
 from devexplorer.render.views.overview import Slice
 
 # From Okabe and Ito's palette, which color-blind readers can tell apart.
-COLOURS: dict[Role, str] = {
+COLORS: dict[Role, str] = {
     "parameter": "#2a7de1",
     "gradient": "#7ccbe8",
     "buffer": "#d8cb3c",
@@ -28,7 +28,7 @@ def role_slices(parts: Iterable[RoleTotal | PeakPart]) -> dict[str, list[Slice]]
         sizes.setdefault(part.device, Counter())[part.role] += part.bytes
     return {
         device: [
-            Slice(PLURALS[role], its[role], 100 * its[role] / its.total(), COLOURS[role])
+            Slice(PLURALS[role], its[role], 100 * its[role] / its.total(), COLORS[role])
             for role in ROLES
             if its[role] > 0
         ]

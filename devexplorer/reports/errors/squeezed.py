@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from itertools import accumulate
 
-from devexplorer.reports.lines import COLOUR
+from devexplorer.reports.lines import COLOR
 
 _LAYOUT = bytes(range(10)) + bytes(range(11, 33)) + b"\"'`*\\|>#\x7f"
 # A traceback quotes source, which may hold the text of errors that were not raised.
@@ -44,7 +44,7 @@ def squeezed_forms(text: str) -> tuple[Squeezed, Squeezed]:
     """The text with its lines joined, in case they were wrapped, and with them kept apart."""
     lines = [
         "" if ('"' in line or "'" in line or "#" in line) and _SOURCE.match(line) else line
-        for line in COLOUR.sub("", text).split("\n")
+        for line in COLOR.sub("", text).split("\n")
     ]
     return Squeezed(_without_prefixes(lines), ""), Squeezed(lines, "\n")
 

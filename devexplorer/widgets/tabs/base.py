@@ -13,7 +13,7 @@ from devexplorer.widgets.pieces import Blocks, LayeredTable
 _IN_PIECES: dict[Pane, Any] = {
     devices.overview: LayeredTable,
     devices.processes: LayeredTable,
-    memory.ledger: Blocks,
+    memory.breakdown: Blocks,
 }
 
 

@@ -14,7 +14,7 @@ from devexplorer.model.units import size
 from devexplorer.query.kernel import actions
 from devexplorer.render.formatting import unreadable
 from devexplorer.render.html import header
-from devexplorer.render.html.memory import ledger
+from devexplorer.render.html.memory import breakdown
 from devexplorer.render.sections import Pane, Section
 from devexplorer.widgets import parts
 from devexplorer.widgets.tabs.base import Tab
@@ -61,8 +61,8 @@ class MemoryTab(Tab):
         super().show(data_source)
 
     def draw(self, pane: Pane, data_source: DataSource) -> None:
-        if pane is ledger:
-            self.panes[pane].value = ledger(data_source.machine, self._last_read)
+        if pane is breakdown:
+            self.panes[pane].value = breakdown(data_source.machine, self._last_read)
         else:
             super().draw(pane, data_source)
 

@@ -67,7 +67,7 @@ def _explains(machine: Machine, finding: Finding, error: GpuError, own_code: str
 
 
 def _own_finding(machine: Machine, error: GpuError) -> Finding:
-    if error.strays:
+    if error.misplaced:
         return device_mismatch(error)
     if error.symptom == "out of memory" and (finding := from_figures(machine, error)):
         return finding

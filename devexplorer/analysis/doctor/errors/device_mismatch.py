@@ -3,7 +3,7 @@
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.doctor.fixes import LOAD_WEIGHTS
 from devexplorer.analysis.steps import Edit, Fix
-from devexplorer.model.gpu_errors import GpuError, Stray
+from devexplorer.model.gpu_errors import GpuError, MisplacedTensor
 from devexplorer.model.units import some
 from devexplorer.model.variable_paths import is_path
 
@@ -15,7 +15,7 @@ _MOVES = {
 
 
 def device_mismatch(error: GpuError) -> Finding:
-    misplaced = error.strays
+    misplaced = error.misplaced
     first, names = misplaced[0], some([f"`{each.path}`" for each in misplaced], 3)
     cell = "the cell" if error.cell is None else f"cell {error.cell}"
     where = f"{first.function}()" if first.function else cell
@@ -30,7 +30,7 @@ def device_mismatch(error: GpuError) -> Finding:
     return Finding("device-mismatch", "error", summary, evidence, _fix(misplaced, where))
 
 
-def _fix(misplaced: tuple[Stray, ...], where: str) -> Fix:
+def _fix(misplaced: tuple[MisplacedTensor, ...], where: str) -> Fix:
     """Each move is only suggested: it rebinds a variable, and the tensor may not fit on the GPU."""
     first = misplaced[0]
     if first.place == "meta":

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from devexplorer.analysis.memory.budget import Budget
-from devexplorer.analysis.memory.letting_go import free_owners
+from devexplorer.analysis.memory.freeing import free_owners
 from devexplorer.analysis.steps import FREE, Fix
 from devexplorer.model.failure import ResultOwner
 from devexplorer.model.units import size

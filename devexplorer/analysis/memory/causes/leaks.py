@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from devexplorer.analysis.memory.budget import Budget
 from devexplorer.analysis.memory.causes.cause import Cause, clean_up
 from devexplorer.analysis.memory.causes.sizes import needed_and_available, smaller_step
-from devexplorer.analysis.memory.letting_go import delete, holds, mostly
+from devexplorer.analysis.memory.freeing import delete, holds, mostly
 from devexplorer.analysis.steps import FREE, Edit, FixStep, Note
 from devexplorer.model.failure import Group, ResultOwner
 from devexplorer.model.memory import MODEL_ROLES

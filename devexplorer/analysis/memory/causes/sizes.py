@@ -4,7 +4,7 @@ import math
 
 from devexplorer.analysis.memory.budget import Budget
 from devexplorer.analysis.memory.causes.cause import Cause, clean_up
-from devexplorer.analysis.memory.letting_go import delete
+from devexplorer.analysis.memory.freeing import delete
 from devexplorer.analysis.steps import Edit, Fix, Note
 from devexplorer.model.failure import Step
 from devexplorer.model.training import CHECKPOINTING_METHOD, edit_for

@@ -15,9 +15,9 @@ from devexplorer.model.training import CHECKPOINTING_METHOD
 from devexplorer.model.unavailable import GRAPHS
 from devexplorer.query.kernel.memory.groups import find_groups
 from devexplorer.query.kernel.memory.moved import Moved
+from devexplorer.query.kernel.memory.path_starts import LAST_ERROR, PathStart, has_readable_locals
 from devexplorer.query.kernel.memory.references import TooLarge
 from devexplorer.query.kernel.memory.result_owners import find_result_owners, find_segment_owners
-from devexplorer.query.kernel.memory.roots import LAST_ERROR, PathStart, has_readable_locals
 from devexplorer.query.kernel.memory.routes import is_model
 from devexplorer.query.kernel.memory.scan import live_arrays, role_totals, scan_for
 from devexplorer.query.kernel.memory.search import Found

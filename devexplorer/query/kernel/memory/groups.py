@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from devexplorer.model.failure import Group
 from devexplorer.model.memory import WEIGHT_ROLES, Role
-from devexplorer.query.kernel.memory.roots import LAST_ERROR, PathStart
+from devexplorer.query.kernel.memory.path_starts import LAST_ERROR, PathStart
 from devexplorer.query.kernel.memory.search import Found
 from devexplorer.query.kernel.memory.storages import Storage
 

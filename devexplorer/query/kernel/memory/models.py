@@ -12,8 +12,8 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import GRADIENT_STEP, ArrayRef
 from devexplorer.frameworks.inert import class_names, locals_of, native
 from devexplorer.model.memory import HIDDEN_KINDS
+from devexplorer.query.kernel.memory.path_starts import has_readable_locals
 from devexplorer.query.kernel.memory.references import GRAPH_STEP
-from devexplorer.query.kernel.memory.roots import has_readable_locals
 from devexplorer.query.kernel.memory.search import Found
 from devexplorer.query.kernel.namespace import namespaces
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks.base import Adapter, ArrayRef, Step
 from devexplorer.frameworks.inert import class_dicts, is_a
 from devexplorer.model.identity import HOST
-from devexplorer.query.kernel.memory.roots import PathStart
+from devexplorer.query.kernel.memory.path_starts import PathStart
 from devexplorer.query.kernel.steps import CONTAINER_IDS, steps
 
 _ATOMS = (str, bytes, int, float, complex, bool, type(None), CodeType, BuiltinFunctionType)

@@ -18,9 +18,9 @@ from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.allocators import read_allocators
 from devexplorer.query.kernel.memory.groups import find_groups
 from devexplorer.query.kernel.memory.models import KeptModel
+from devexplorer.query.kernel.memory.path_starts import HANDLED_ERROR
 from devexplorer.query.kernel.memory.release_plan import Plan, plan_release
 from devexplorer.query.kernel.memory.result_owners import find_result_owners
-from devexplorer.query.kernel.memory.roots import HANDLED_ERROR
 from devexplorer.query.kernel.memory.scan import scan_for
 from devexplorer.query.kernel.memory.search import NO_NAME, Found
 from devexplorer.query.kernel.memory.storages import Storage

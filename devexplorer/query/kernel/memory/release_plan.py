@@ -9,7 +9,7 @@ from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.inert import is_a
 from devexplorer.query.kernel.memory.models import HiddenModel, KeptModel, find_models, name_models
 from devexplorer.query.kernel.memory.ownership import sum_by_owner
-from devexplorer.query.kernel.memory.roots import LAST_ERROR
+from devexplorer.query.kernel.memory.path_starts import LAST_ERROR
 from devexplorer.query.kernel.memory.search import Found, Owner
 from devexplorer.query.kernel.memory.storages import Storage
 from devexplorer.query.kernel.namespace import namespaces

@@ -5,8 +5,8 @@ from itertools import count
 from typing import NamedTuple
 
 from devexplorer.frameworks.inert import instance_dict
+from devexplorer.query.kernel.memory.path_starts import PathStart
 from devexplorer.query.kernel.memory.references import GRAPH_STEP, UNNAMED_STEP, References
-from devexplorer.query.kernel.memory.roots import PathStart
 from devexplorer.query.kernel.steps import CONTAINER_IDS, follow, tables_in
 
 # Steps within a model cost least, so a weight is named by its layer and not by its optimizer.

@@ -13,12 +13,12 @@ from devexplorer.model.identity import HOST, is_device_place
 from devexplorer.model.memory import HIDDEN_KINDS, OwnerKind, Role
 from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import GRAPHS, UnavailableLog
-from devexplorer.query.kernel.memory import roots
+from devexplorer.query.kernel.memory import path_starts
 from devexplorer.query.kernel.memory.heap import instances_of
 from devexplorer.query.kernel.memory.ownership import reached_by
+from devexplorer.query.kernel.memory.path_starts import PathStart
 from devexplorer.query.kernel.memory.references import References, TooLarge
 from devexplorer.query.kernel.memory.roles import find_roles
-from devexplorer.query.kernel.memory.roots import PathStart
 from devexplorer.query.kernel.memory.routes import Route, find_routes
 from devexplorer.query.kernel.memory.storages import Storage, View, allocated_ones, merge
 from devexplorer.query.kernel.namespace import other_threads_frames
@@ -55,7 +55,7 @@ class Found(NamedTuple):
         return self.mask_of(lambda kind, _name: kind in HIDDEN_KINDS)
 
     def last_error_mask(self) -> int:
-        return self.mask_of(lambda *owner: owner == ("traceback", roots.LAST_ERROR))
+        return self.mask_of(lambda *owner: owner == ("traceback", path_starts.LAST_ERROR))
 
     def hidden_test(self) -> Callable[[Storage], bool]:
         """A function that tells whether only outputs and tracebacks hold a storage."""
@@ -120,7 +120,7 @@ class _Searcher:
     def search(self, skims: bool) -> Found:
         if self._counts(HOST):  # the CPU has no allocator to show what is missing
             return self._everywhere()
-        found = self._from(self._references(skims), roots.notebook_starts(()), [])
+        found = self._from(self._references(skims), path_starts.notebook_starts(()), [])
         if self._lacks_much(found):
             with suppress(TooLarge):
                 return self._everywhere()
@@ -148,7 +148,7 @@ class _Searcher:
         tracked = instances_of([TracebackType, *references.tracked_types()])
         tracebacks = [obj for obj in tracked if type(obj) is TracebackType]
         loose = [obj for obj in tracked if type(obj) is not TracebackType]
-        starts = [*roots.notebook_starts(tracebacks), *roots.library_starts()]
+        starts = [*path_starts.notebook_starts(tracebacks), *path_starts.library_starts()]
         return self._from(references, starts, loose)
 
     def _lacks_much(self, found: Found) -> bool:
@@ -166,7 +166,7 @@ class _Searcher:
         )
 
     def _from(self, references: References, starts: list[PathStart], loose: list[Any]) -> Found:
-        references.build([*starts, *self._caches], roots.start_container_ids(), self._budget)
+        references.build([*starts, *self._caches], path_starts.start_container_ids(), self._budget)
         bits: dict[Owner, int] = {}
         direct: dict[int, int] = {}
         for start in references.starts:

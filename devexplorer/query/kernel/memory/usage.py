@@ -14,7 +14,7 @@ from types import CodeType, FrameType, FunctionType
 from devexplorer.frameworks.inert import class_dicts
 from devexplorer.model.failure import ResultOwner, Use
 from devexplorer.query.kernel.memory.growth import FUNCTIONS, changed_by, in_order, last_name, spans
-from devexplorer.query.kernel.memory.roots import is_users_code
+from devexplorer.query.kernel.memory.path_starts import is_users_code
 from devexplorer.query.kernel.namespace import namespaces
 from devexplorer.query.kernel.steps import steps
 

@@ -45,7 +45,7 @@ class Reading(NamedTuple):
         return f"{self.verdict}: {self.evidence}"
 
 
-def read_instant(now: Telemetry) -> Reading | None:
+def current_bottleneck(now: Telemetry) -> Reading | None:
     means = {name: getattr(now, name) for name in ("utilization_percent", *GPM_FIELDS)}
     return _read(means, means[_activity_field(means)])
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from devexplorer.frameworks import imported_adapters
 from devexplorer.frameworks.base import ArrayRef
 from devexplorer.frameworks.inert import is_a
-from devexplorer.model.gpu_errors import Stray
+from devexplorer.model.gpu_errors import MisplacedTensor
 from devexplorer.model.identity import CUDA_PREFIX, HIP_PREFIX, HOST, is_device_place
 from devexplorer.model.variable_paths import ends_in_a_call
 from devexplorer.query.kernel.memory.references import References
@@ -37,7 +37,7 @@ class _Tensor(NamedTuple):
         return self.is_in_model and self.layers[:1] != (self.operand.path,)
 
 
-def find_strays(error: BaseException, places: tuple[str, ...]) -> tuple[Stray, ...]:
+def find_misplaced(error: BaseException, places: tuple[str, ...]) -> tuple[MisplacedTensor, ...]:
     """Names each tensor from the outermost frame. `places` are the devices in the message."""
     calls = failed_calls(error)
     ours = [call for call in calls if call.tb_frame.f_globals is namespaces()[0]]
@@ -102,7 +102,9 @@ def _tensors_of(call: TracebackType) -> list[_Tensor]:
     return [tensor for start in starts for tensor in walk(start, start.operand.value, 0)]
 
 
-def _misplaced(call: TracebackType, tensors: list[_Tensor], target: str) -> tuple[Stray, ...]:
+def _misplaced(
+    call: TracebackType, tensors: list[_Tensor], target: str
+) -> tuple[MisplacedTensor, ...]:
     name = call.tb_frame.f_code.co_name
     function = None if name == "<module>" or name.startswith("<cell line") else name
     groups = defaultdict(list)
@@ -111,7 +113,7 @@ def _misplaced(call: TracebackType, tensors: list[_Tensor], target: str) -> tupl
     by_operand = defaultdict(list)
     for first, *rest in groups.values():
         layers = [path for path in first.layers if all(path in each.layers for each in rest)]
-        found = Stray(
+        found = MisplacedTensor(
             layers[-1] if layers else first.path,
             first.ref.place,
             target,

@@ -28,7 +28,7 @@ def cache_part(framework: str) -> str:
     return f"{framework} cache"
 
 
-def ledger(machine: Machine, device: Device, *, split: bool = True) -> list[Entry]:
+def breakdown(machine: Machine, device: Device, *, split: bool = True) -> list[Entry]:
     """Split a device's memory into parts that add up to its total.
 
     A part of unknown size is None, and its bytes count toward `UNLISTED`. This process is a single

@@ -13,7 +13,7 @@ _NOT_REPORTED = Missing(Cause.NOT_SUPPORTED, "the driver does not report this va
 _ONLY_FOR_GPU = Missing(Cause.NOT_SUPPORTED, "reported only for the whole GPU, not per MIG slice")
 
 
-class Card:
+class Gpu:
     """A device or a MIG slice. `handle` is `Missing` if it could not be opened, or was lost."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Card:
             self.handle = answer  # using a lost GPU's handle again can crash
         return answer
 
-    def call_with(self, function: str, peer: "Card", *arguments: object) -> Any:
+    def call_with(self, function: str, peer: "Gpu", *arguments: object) -> Any:
         """`call` for a pair of devices. A failure does not tell which of the two is lost."""
         for gpu in (self, peer):
             if isinstance(gpu.handle, Missing):
@@ -60,7 +60,7 @@ class Card:
         return _NOT_REPORTED if value is None or value in _ALL_ONES else value
 
 
-def find_cards(nvml: Nvml, only: Container[int] | None = None) -> list[Card] | Missing:
+def find_gpus(nvml: Nvml, only: Container[int] | None = None) -> list[Gpu] | Missing:
     """Every device, or `only` some indexes, in nvidia-smi's order, each followed by its slices."""
     count = nvml.start() or nvml.call("nvmlDeviceGetCount")
     if isinstance(count, Missing):
@@ -68,12 +68,12 @@ def find_cards(nvml: Nvml, only: Container[int] | None = None) -> list[Card] | M
     gpus = []
     for index in (index for index in range(count) if only is None or index in only):
         label = f"GPU{index}"
-        gpu = Card(nvml, nvml.call("nvmlDeviceGetHandleByIndex", index, gpu=label), label, index)
+        gpu = Gpu(nvml, nvml.call("nvmlDeviceGetHandleByIndex", index, gpu=label), label, index)
         gpus += [gpu, *_slices(gpu)]
     return gpus
 
 
-def _slices(gpu: Card) -> Iterator[Card]:
+def _slices(gpu: Gpu) -> Iterator[Gpu]:
     if gpu.read([MIG_ENABLED])[MIG_ENABLED.name] is not True:
         return
     if isinstance(slots := gpu.call("MaxMigDeviceCount"), Missing):
@@ -82,6 +82,6 @@ def _slices(gpu: Card) -> Iterator[Card]:
     for slot in range(slots):
         handle = gpu.call("MigDeviceHandleByIndex", slot)
         if not isinstance(handle, Missing):
-            yield Card(gpu.nvml, handle, f"{gpu.id}/{slot}", gpu.index, parent=gpu.id)
+            yield Gpu(gpu.nvml, handle, f"{gpu.id}/{slot}", gpu.index, parent=gpu.id)
         elif handle.code not in _EMPTY_SLOT:
             gpu.slices_failure = gpu.slices_failure or handle

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from devexplorer.analysis.memory.letting_go import delete, free_magic, free_owners, holds
+from devexplorer.analysis.memory.freeing import delete, free_magic, free_owners, holds
 from devexplorer.analysis.memory.pools import grow_on_demand
 from devexplorer.analysis.steps import FREE, Fix, Run, as_cell
 from devexplorer.model.failure import CONTAINERS, Group, ResultOwner
