@@ -46,25 +46,13 @@ def timed(kernel, statement):
     return kernel.value("took * 1000")
 
 
-def until_shown(kernel, code, sign):
-    """From sending a cell to getting an output with `sign` in it, as the browser would."""
-    start = time.perf_counter()
-    kernel.client.execute(code)
-    while sign not in str(kernel.client.get_iopub_msg(timeout=60)["content"].get("data", "")):
-        pass
-    return (time.perf_counter() - start) * 1000
-
-
 def start_up(libraries=None):
     figures = {}
     for _ in range(RUNS):
         with fresh_kernel(libraries) as kernel:
             now = {"%load_ext devexplorer": timed(kernel, "%load_ext devexplorer")}
             assert not HEAVY.intersection(kernel.value("list(__import__('sys').modules)"))
-            began = time.perf_counter()
-            now["%gpu, to the first numbers"] = until_shown(kernel, "%gpu", "GiB")
-            kernel.run("")
-            now["%gpu, to the whole explorer"] = (time.perf_counter() - began) * 1000
+            now["the first %gpu"] = timed(kernel, "%gpu")
         with fresh_kernel(libraries) as kernel:
             now["import ipywidgets"] = timed(kernel, "import ipywidgets")
             kernel.run("import devexplorer as dx; dx.snapshot();")

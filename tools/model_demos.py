@@ -1,4 +1,4 @@
-"""Writes the modelled demos: `python tools/model_demos.py`.
+"""Writes the modeled demos: `python tools/model_demos.py`.
 
 Wiring and specifications follow the makers' published figures for these systems. Addresses,
 identifiers, processes and load are made up, and each demo says so.
@@ -40,7 +40,7 @@ GPM = tuple(name for name in GPM_FIELDS if name.endswith("_percent"))
 FIELDS = {f.name: f for f in nvml_fields.FIELDS}
 
 
-class Card(NamedTuple):
+class GpuModel(NamedTuple):
     name: str
     architecture: str
     capability: str
@@ -56,16 +56,16 @@ class Card(NamedTuple):
     memory_mhz: int
 
 
-V100 = Card(
+V100 = GpuModel(
     "Tesla V100-SXM2-32GB", "Volta", "7.0", 32768, 300.0, 1530, 80, 6, 4096, 96, 2048, 3, 877
 )
-H100 = Card(
+H100 = GpuModel(
     "NVIDIA H100 80GB HBM3", "Hopper", "9.0", 81559, 700.0, 1980, 132, 50, 5120, 228, 2048, 5, 2619
 )
-A100 = Card(
+A100 = GpuModel(
     "NVIDIA A100-PCIE-40GB", "Ampere", "8.0", 40960, 250.0, 1410, 108, 40, 5120, 164, 2048, 4, 1215
 )
-A40 = Card("NVIDIA A40", "Ampere", "8.6", 46068, 300.0, 1740, 84, 6, 384, 100, 1536, 4, 7251)
+A40 = GpuModel("NVIDIA A40", "Ampere", "8.6", 46068, 300.0, 1740, 84, 6, 384, 100, 1536, 4, 7251)
 
 
 class Builder:
@@ -75,8 +75,8 @@ class Builder:
         self.devices, self.properties, self.processes = [], [], []
         self.samples, self.unavailable = [], []
 
-    def add(self, label, card, socket, ordinal, *, job=None, load=0, used_mib=0, gpm=(), **extra):
-        """`job` is the command that holds `used_mib` and keeps the card `load` percent busy.
+    def add(self, label, gpu, socket, ordinal, *, job=None, load=0, used_mib=0, gpm=(), **extra):
+        """`job` is the command that holds `used_mib` and keeps the GPU `load` percent busy.
 
         `gpm` has a share of that load for each of `GPM`.
         """
@@ -90,15 +90,15 @@ class Builder:
             busy = round(min(max(load + wave, 0), 100)) if load else 0
             board = {
                 "temperature_celsius": 32 + index + round(load * 0.38),
-                "power_watts": round(card.watts * (0.14 + 0.008 * busy), 1),
-                "power_limit_watts": card.watts,
+                "power_watts": round(gpu.watts * (0.14 + 0.008 * busy), 1),
+                "power_limit_watts": gpu.watts,
                 "throttle_reasons": (),
             }
             now = Telemetry(
-                memory_total_bytes=card.mib * MIB,
+                memory_total_bytes=gpu.mib * MIB,
                 memory_reserved_bytes=0 if parent else 480 * MIB,
                 memory_used_bytes=used,
-                memory_free_bytes=(card.mib - (0 if parent else 480)) * MIB - used,
+                memory_free_bytes=(gpu.mib - (0 if parent else 480)) * MIB - used,
                 utilization_percent=None if sliced else busy,
                 **({} if parent else board),
                 **{name: round(busy * share, 1) for name, share in zip(GPM, gpm, strict=False)},
@@ -110,12 +110,12 @@ class Builder:
             label=label,
             host=f"demo-{self.name}",
             kind="mig" if parent else "gpu",
-            name=card.name,
+            name=gpu.name,
             uuid=f"{'MIG' if parent else 'GPU'}-{identifier}",
             pci_bus_id=f"00000000:{0x06 + 0x80 * socket + 0x14 * (index % 4):02X}:00.0",
             smi_index=index,
             ordinal=None if extra.get("hidden") else ordinal,
-            compute_capability=card.capability,
+            compute_capability=gpu.capability,
             cpu_affinity=self.cpus[socket],
             numa_affinity=str(socket),
             unified_memory=False,
@@ -123,7 +123,7 @@ class Builder:
             **{"hidden": None if ordinal is None else False, **extra},
         )
         self.devices.append(device)
-        self._describe(device, card)
+        self._describe(device, gpu)
         if job:
             self.processes.append(
                 Process(
@@ -142,14 +142,14 @@ class Builder:
                 Unavailable(f, reason, label) for f in ("ordinal", "CUDA attributes")
             ]
 
-    def _describe(self, device, card):
+    def _describe(self, device, gpu):
         facts = {name: getattr(device, name) for name in ("name", "uuid", "pci_bus_id")}
         facts |= {
-            "architecture": card.architecture,
-            "compute_capability": card.capability,
-            "max_sm_clock_mhz": card.sm_mhz,
-            "default_power_limit_watts": card.watts,
-            "pcie_max_generation": card.pcie,
+            "architecture": gpu.architecture,
+            "compute_capability": gpu.capability,
+            "max_sm_clock_mhz": gpu.sm_mhz,
+            "default_power_limit_watts": gpu.watts,
+            "pcie_max_generation": gpu.pcie,
             "pcie_max_width": 16,
             "cpu_affinity": device.cpu_affinity,
             "ecc_enabled": True,
@@ -158,15 +158,15 @@ class Builder:
             field = FIELDS[name]
             self.properties.append(Property(device.id, field.group, name, NVML, value, field.unit))
         attributes = {
-            "MULTIPROCESSOR_COUNT": card.multiprocessors,
-            "MAX_THREADS_PER_MULTIPROCESSOR": card.threads,
+            "MULTIPROCESSOR_COUNT": gpu.multiprocessors,
+            "MAX_THREADS_PER_MULTIPROCESSOR": gpu.threads,
             "MAX_THREADS_PER_BLOCK": 1024,
             "WARP_SIZE": 32,
-            "L2_CACHE_SIZE": card.l2_mib * MIB,
-            "GLOBAL_MEMORY_BUS_WIDTH": card.bus_bits,
-            "MEMORY_CLOCK_RATE": card.memory_mhz * 1000,
+            "L2_CACHE_SIZE": gpu.l2_mib * MIB,
+            "GLOBAL_MEMORY_BUS_WIDTH": gpu.bus_bits,
+            "MEMORY_CLOCK_RATE": gpu.memory_mhz * 1000,
             "MAX_SHARED_MEMORY_PER_BLOCK": 48 * 1024,
-            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": card.shared_kib * 1024,
+            "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": gpu.shared_kib * 1024,
         }
         if device.ordinal is not None:
             self.properties += [attribute_property(device.id, *pair) for pair in attributes.items()]
@@ -178,13 +178,13 @@ class Builder:
         self, link_kind, nics=(), *, access=lambda kind, a, b: kind.startswith("NV"), visible=None
     ):
         """`link_kind` takes two labels."""
-        cards = [device.id for device in self.devices if not device.parent]
+        gpus = [device.id for device in self.devices if not device.parent]
         links = []
-        for a, b in permutations([*cards, *(nic.id for nic in nics)], 2):
+        for a, b in permutations([*gpus, *(nic.id for nic in nics)], 2):
             kind = link_kind(a, b)
-            peers = (access(kind, a, b), kind.startswith("NV")) if {a, b} <= set(cards) else ()
+            peers = (access(kind, a, b), kind.startswith("NV")) if {a, b} <= set(gpus) else ()
             links.append(Link(a, b, kind, *peers))
-        note = f"{self.description} Modelled from published facts; the load is made up."
+        note = f"{self.description} Modeled from published facts; the load is made up."
         return Machine(
             source=Source("modelled", self.name, note),
             hosts=(Host(f"demo-{self.name}", "570.133.20", "12.8", visible),),
@@ -224,7 +224,7 @@ def dgx1_v100():
 
 
 def hgx_h100():
-    description = "Eight H100s joined by NVSwitch, each beside its own InfiniBand card."
+    description = "Eight H100s joined by NVSwitch, each beside its own InfiniBand NIC."
     box = Builder("hgx-h100", description, ("0-55,112-167", "56-111,168-223"))
     job = "python pretrain.py"
     for gpu in range(8):
@@ -239,7 +239,7 @@ def hgx_h100():
 
 
 def h100_x4():
-    """The kernel's memory, streams and libraries are those of the recorded demo."""
+    """The notebook process's memory, streams and libraries are those of the recorded demo."""
     description = "Four H100s on NVLink, shared by a notebook and two other jobs."
     box, real = Builder("h100-x4", description, ("0-31", "32-63")), bundled("h100")
     own = next(process for process in real.processes if process.origin == "this kernel")
@@ -289,7 +289,7 @@ def h100_x4():
         machine,
         source=replace(
             machine.source,
-            description=f"{description} Modelled: its load and its measurements are made up.",
+            description=f"{description} Modeled: its load and its measurements are made up.",
         ),
         hosts=(replace(real.hosts[0], name="demo-h100-x4", selected_uuids=None),),
         kernel=replace(real.kernel, pid=box.processes[0].pid),
@@ -303,7 +303,7 @@ def h100_x4():
 
 
 def pcie_mig():
-    description = "A two-socket PCIe server: two A40s, two A100s, and one of those cut up by MIG."
+    description = "A two-socket PCIe server: two A40s, two A100s, and one of those split by MIG."
     box = Builder("pcie-mig", description, ("0-31,64-95", "32-63,96-127"))
     box.add("GPU0", A40, 0, 1, job="python finetune.py", load=74, used_mib=38200)
     box.add("GPU1", A40, 0, 2)
@@ -311,9 +311,9 @@ def pcie_mig():
     box.add("GPU3", A100, 1, None, used_mib=12800)
     slices = (("3g.20gb", 19968, 12800), ("2g.10gb", 9856, 0), ("2g.10gb", 9856, 0))
     for slot, (profile, mib, used) in enumerate(slices):
-        card = A100._replace(name=f"{A100.name} MIG {profile}", mib=mib)
+        gpu = A100._replace(name=f"{A100.name} MIG {profile}", mib=mib)
         job = "python embed.py" if used else None
-        box.add(f"GPU3/{slot}", card, 1, None, job=job, used_mib=used, parent="GPU3", hidden=True)
+        box.add(f"GPU3/{slot}", gpu, 1, None, job=job, used_mib=used, parent="GPU3", hidden=True)
     numbered = sorted((d for d in box.devices if d.ordinal is not None), key=lambda d: d.ordinal)
     box.save(
         lambda a, b: "PIX" if {a, b} == {"GPU0", "GPU1"} else pcie_path(int(a[3]), int(b[3]), 2, 1),
@@ -323,7 +323,7 @@ def pcie_mig():
 
 
 def max_1550():
-    """Each tile is on one of two planes of Xe Links, with a tile of every other card."""
+    """Each tile is on one of two planes of Xe Links, with a tile of every other GPU."""
     host, tile_bytes, chance = "demo-max-1550", 64 * 2**30, random.Random("max-1550")
     name = "Intel(R) Data Center GPU Max 1550"
     facts = {
@@ -347,15 +347,15 @@ def max_1550():
         )
 
     devices, planes = [], {}
-    for card in range(4):
+    for gpu in range(4):
         label, used = (
-            f"XPU{card}",
-            [chance.randrange(30_000, 52_000) * MIB * (card < 3) for _ in range(2)],
+            f"XPU{gpu}",
+            [chance.randrange(30_000, 52_000) * MIB * (gpu < 3) for _ in range(2)],
         )
-        address = f"00000000:{0x29 + 0x11 * (card % 2) + 0x71 * (card // 2):02X}:00.0"
-        devices.append(device(label, card // 2, 2 * tile_bytes, sum(used), pci_bus_id=address))
+        address = f"00000000:{0x29 + 0x11 * (gpu % 2) + 0x71 * (gpu // 2):02X}:00.0"
+        devices.append(device(label, gpu // 2, 2 * tile_bytes, sum(used), pci_bus_id=address))
         for tile in range(2):
-            ordinal, identifier = 2 * card + tile, str(uuid.UUID(int=chance.getrandbits(128)))
+            ordinal, identifier = 2 * gpu + tile, str(uuid.UUID(int=chance.getrandbits(128)))
             own = {
                 "kind": "tile",
                 "parent": label,
@@ -366,7 +366,7 @@ def max_1550():
             devices.append(
                 device(
                     f"{label}/{tile}",
-                    card // 2,
+                    gpu // 2,
                     tile_bytes,
                     used[tile],
                     pci_bus_id=address,
@@ -374,7 +374,7 @@ def max_1550():
                     **own,
                 )
             )
-            planes[devices[-1].id] = label, (card + tile) % 2
+            planes[devices[-1].id] = label, (gpu + tile) % 2
 
     def kind(a, b):
         return (
@@ -386,7 +386,7 @@ def max_1550():
         )
 
     description = (
-        "Four Intel Max 1550s of two tiles each, joined by Xe Links. Modelled from published facts;"
+        "Four Intel Max 1550s of two tiles each, joined by Xe Links. Modeled from published facts;"
         " the load is made up."
     )
     machine = Machine(

@@ -13,7 +13,7 @@ from devexplorer.api.snapshot import machine_of
 from devexplorer.query.profile.cell_watch import WATCH
 
 SECONDS = 48
-NEIGHBOUR = "import torch; x = torch.ones(6 * 2**28, device='cuda'); print(flush=True); input()"
+NEIGHBOR = "import torch; x = torch.ones(6 * 2**28, device='cuda'); print(flush=True); input()"
 CELLS = (
     "x = torch.ones(2**26, device='cuda')",
     "history = []",
@@ -29,10 +29,10 @@ for number, cell in enumerate(CELLS, 1):
     WATCH.after_cell(number, cell)
 WATCH.stop()
 
-neighbour = subprocess.Popen(
-    [sys.executable, "-c", NEIGHBOUR], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+neighbor = subprocess.Popen(
+    [sys.executable, "-c", NEIGHBOR], stdin=subprocess.PIPE, stdout=subprocess.PIPE
 )
-neighbour.stdout.readline()
+neighbor.stdout.readline()
 
 compute = torch.cuda.Stream(priority=-1)
 streams = {"upload": torch.cuda.Stream(), "download": torch.cuda.Stream()}
@@ -74,7 +74,7 @@ with torch.no_grad():
 for _ in range(8):
     train_step(32768)
 last = machine_of(dx.snapshot())
-neighbour.communicate(b"\n")
+neighbor.communicate(b"\n")
 
 machine = replace(
     last, samples=(*samples, *last.samples), transfers=transfers, cells=tuple(WATCH.runs)

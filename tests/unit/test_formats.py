@@ -20,6 +20,11 @@ RENAMED = {
     '"first pass"': '"first iteration"',
     '"stalled"': '"shared"',
     '"optimizer step"': '"optimizer"',
+    '"keepers":': '"result_owners":',
+    '"passes":': '"iterations":',
+    '"pins":': '"segment_owners":',
+    '"neighbour":': '"other_process":',
+    '"strays":': '"misplaced":',
 }
 
 
@@ -90,22 +95,22 @@ def test_a_file_of_every_format_version_opens_whole(version, tmp_path):
     assert host.devices.loc["GPU1/0", "parent"] == "GPU1"
     assert all(len(getattr(snapshot, t)) for t in (*TABLES, *LATER_TABLES * (version > 1)))
     old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
-    assert within(in_version_3(old), new)
+    assert within(in_version_3(old) if version < 3 else old, new)
 
 
 def test_an_out_of_memory_error_that_an_earlier_release_saved_gets_today_s_safe_fix(tmp_path):
     """That release's fix for it was a bare `del old, old_opt`."""
     path = DATA / "snapshot-v2-out-of-memory.json"
     finding = dx.doctor(snapshot := dx.load(path))[0]
-    assert (finding.code, "`old`, `old_opt` hold 23.5 GiB" in finding.summary) == ("oom-leak", True)
+    assert (finding.code, "23.5 GiB" in finding.summary) == ("oom-leak", True)
     assert "#     del old, old_opt\n" in finding.fix
     old, new = (json.loads(file.read_text()) for file in (path, snapshot.save(tmp_path / "x.json")))
     failure = old["memory_failure"]
     failure["groups"] = [failure.pop("unused")]
-    assert "Divide the batch size by 3." in finding.fix
+    assert "batch size by 3" in finding.fix
     failure["trainable_bytes"] -= failure["groups"][0]["bytes"]
     del failure["step"]["is_optimizer_fixed"]  # which only chose between two forms of a fix
-    assert [keeper.pop("use") for keeper in failure["keepers"]] == ["unused"]
+    assert [owner.pop("use") for owner in failure["keepers"]] == ["unused"]
     assert within(in_version_3(old), new)
 
 

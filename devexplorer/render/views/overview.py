@@ -42,10 +42,10 @@ _MEANINGS = {
     bottleneck.IDLE: "The GPU is running almost no work",
     bottleneck.WAITING: "The GPU is idle for part of the time, waiting for work from the CPU",
     bottleneck.BUSY: "The GPU is running work, but does not report how fully it is used",
-    bottleneck.FEW_SMS: "The work is too small to fill the GPU: few of its multiprocessors are active",
+    bottleneck.FEW_SMS: "The work is too small to fill the GPU: few of its SMs are active",
     bottleneck.MEMORY_BOUND: "GPU memory bandwidth is the bottleneck",
     bottleneck.TENSOR_BOUND: "The tensor cores are the bottleneck",
-    bottleneck.SMS_BUSY: "The GPU's multiprocessors are busy, mostly without using the tensor cores",
+    bottleneck.SMS_BUSY: "The GPU is busy, mostly without using the tensor cores",
 }
 _NAMED_PROCESSES = 4
 

@@ -36,7 +36,7 @@ _BOTTLENECKS = {
     bottleneck.WAITING: "{} spent much of the time waiting for input.",
     bottleneck.FEW_SMS: "The kernels were too small to fill {}.",
     bottleneck.MEMORY_BOUND: "Memory bandwidth was the bottleneck on {}.",
-    bottleneck.TENSOR_BOUND: "The tensor cores were the bottleneck on {}, which is ideal for matmuls.",
+    bottleneck.TENSOR_BOUND: "The tensor cores were the bottleneck on {}.",
     bottleneck.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
     bottleneck.BUSY: "Kernels kept {} busy.",
     bottleneck.TOO_SHORT: "The work was too short to find the bottleneck on {}.",
