@@ -22,7 +22,7 @@ def test_it_shows_this_machine(sim):
 
 def test_save_then_show_as_text_and_json(sim):
     assert sim.python("-m", "devexplorer", "save", "m.json").stdout == "Saved m.json (1 device).\n"
-    assert sim.python("-m", "devexplorer", "m.json").stdout.startswith("File m.json")
+    assert "\nFile m.json" in sim.python("-m", "devexplorer", "m.json").stdout
     printed = sim.python("-m", "devexplorer", "--json", "m.json").stdout
     assert json.loads(printed) == json.loads((sim.folder / "m.json").read_text())
 
@@ -30,7 +30,7 @@ def test_save_then_show_as_text_and_json(sim):
 def test_no_gpu_is_no_error(no_driver):
     result = no_driver.configure(PYTHONIOENCODING="ascii").python("-m", "devexplorer")
     assert result.returncode == 0
-    assert result.stdout.splitlines()[1].startswith("No GPU")
+    assert result.stdout.startswith("No GPU")
     assert re.search("--demo NAME.*h100", result.stdout)
 
 

@@ -82,7 +82,7 @@ def test_a_stream_that_was_not_queried_is_not_called_idle():
 def test_a_cluster_counts_its_gpus_its_hosts_and_those_that_differ():
     cluster = fleets.fleet(9)
     assert re.findall(r"\d+", answer(cluster._repr_html_())) == ["9", "72", "0", "4"]
-    assert repr(cluster).splitlines()[1] == answer(cluster._repr_html_())
+    assert repr(cluster).splitlines()[0] == answer(cluster._repr_html_())
 
 
 def test_a_diff_counts_its_differences_or_compares_two_durations():

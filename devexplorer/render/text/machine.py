@@ -25,11 +25,11 @@ def report(machine: Machine) -> str:
     machine = cleaned(machine)
     heading = printable(formatting.heading(machine))
     if machine.members:
-        blocks = [f"{heading}\n{answers.cluster(machine)}", *_cluster(machine)]
+        blocks = [f"{answers.cluster(machine)}\n{heading}", *_cluster(machine)]
     elif formatting.is_pasted_error(machine) and (findings := examine(machine)):
         blocks = [heading, *map(finding_text, findings), *_host(machine)]
     else:
-        blocks = [f"{heading}\n{printable(answers.overview(machine))}", *_host(machine)]
+        blocks = [f"{printable(answers.overview(machine))}\n{heading}", *_host(machine)]
     return "\n\n".join(filter(None, blocks))
 
 
