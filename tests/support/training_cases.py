@@ -340,7 +340,9 @@ class TrainingCases:
             "    with dx.record(memory=True) as r: model(small).mean().backward()\n"
             "model(small); left = events(); model(small); stopped = events() == left"
         )
-        assert "overflow" in notebook.value("repr(r)")
+        lost = notebook.value("r._machine.profile.memory_timelines[0].lost_allocations")
+        assert lost > 0
+        assert f"first {lost:,} of" in notebook.value("repr(r)")
         assert notebook.value("stopped")
         notebook.run("torch.cuda.memory._record_memory_history(stacks='python', max_entries=10**6)")
         try:

@@ -58,7 +58,7 @@ def has_failed(explorer):
 
 def answer(html):
     """The sentence that opens a view, as plain text."""
-    (found,) = re.findall(r'<p class="dx-answer[^>]*>(.*?)</p>', html)
+    found, *_ = re.findall(r'<p class="dx-answer[^>]*>(.*?)</p>', html)
     return unescape(re.sub("<[^>]*>", "", found))
 
 

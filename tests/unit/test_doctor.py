@@ -1,12 +1,10 @@
 """For each finding, a machine that triggers it and a healthy twin that does not."""
 
-import json
 import re
 from dataclasses import replace
 
 import pytest
 
-import devexplorer as dx
 from devexplorer.analysis.doctor.errors.advice import ADVICE
 from devexplorer.model.gpu_errors import GpuError
 from devexplorer.model.records import Context, Device, Host, Process, Property, Source, Worker
@@ -441,16 +439,3 @@ def test_only_the_lowest_broken_layer_is_reported(tmp_path):
     consequences = {**change("frameworks", backend="cpu"), **visible("9"), **NO_CUDA}
     findings = examine({**consequences, **failing(CUDA=803, NVML=18)}, tmp_path)
     assert [finding.code for finding in findings] == ["driver-mismatch"]
-
-
-def test_an_earlier_releases_symptom_is_kept(tmp_path):
-    saved = json.loads(dx.Snapshot(HEALTHY).save(tmp_path / "x.json").read_text())
-    saved["setup"]["symptom"] = "shared memory"
-    assert [finding.code for finding in dx.doctor(dx.parse(json.dumps(saved)))] == ["small-shm"]
-
-
-def test_an_earlier_releases_misplaced_tensors_are_kept(tmp_path):
-    saved = json.loads(dx.Snapshot(HEALTHY).save(tmp_path / "x.json").read_text())
-    tensor = {"path": "batch", "place": "cpu", "target": "cuda:0", "form": "array", "line": 1}
-    saved["errors"] = [{"symptom": "device mismatch", "strays": [tensor]}]
-    assert "batch = batch.to('cuda:0')" in dx.doctor(dx.parse(json.dumps(saved)))[0].fix

@@ -8,6 +8,7 @@ import pytest
 import devexplorer as dx
 from devexplorer.model import document
 from devexplorer.model.records import Machine
+from tests.support.machines import HEALTHY
 from tests.support.samples import DATA
 from tests.support.views import LATER_TABLES, TABLES
 
@@ -164,3 +165,16 @@ def test_a_saved_trace_that_has_only_lanes_gets_its_totals():
     (old,), (new,) = (dx.recording(each)._machine.profile.gpu_times for each in (path, "streams"))
     assert old.launches == new.launches == 33
     assert old.kernel_seconds == pytest.approx(0.0039, rel=0.02)
+
+
+def test_an_earlier_releases_symptom_is_kept():
+    saved = json.loads(document.dumps(HEALTHY)) | {"version": 2}
+    saved["setup"]["symptom"] = "shared memory"
+    assert [finding.code for finding in dx.doctor(dx.parse(json.dumps(saved)))] == ["small-shm"]
+
+
+def test_an_earlier_releases_misplaced_tensors_are_kept():
+    saved = json.loads(document.dumps(HEALTHY)) | {"version": 2}
+    tensor = {"path": "batch", "place": "cpu", "target": "cuda:0", "form": "array", "line": 1}
+    saved["errors"] = [{"symptom": "device mismatch", "strays": [tensor]}]
+    assert "batch = batch.to('cuda:0')" in dx.doctor(dx.parse(json.dumps(saved)))[0].fix
