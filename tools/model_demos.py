@@ -184,7 +184,7 @@ class Builder:
             kind = link_kind(a, b)
             peers = (access(kind, a, b), kind.startswith("NV")) if {a, b} <= set(gpus) else ()
             links.append(Link(a, b, kind, *peers))
-        note = f"{self.description} Modeled from published facts; the load is made up."
+        note = f"{self.description} Based on published facts; the load is made up."
         return Machine(
             source=Source("modelled", self.name, note),
             hosts=(Host(f"demo-{self.name}", "570.133.20", "12.8", visible),),
@@ -289,7 +289,7 @@ def h100_x4():
         machine,
         source=replace(
             machine.source,
-            description=f"{description} Modeled: its load and its measurements are made up.",
+            description=f"{description} Its load and its measurements are made up.",
         ),
         hosts=(replace(real.hosts[0], name="demo-h100-x4", selected_uuids=None),),
         kernel=replace(real.kernel, pid=box.processes[0].pid),
@@ -386,7 +386,7 @@ def max_1550():
         )
 
     description = (
-        "Four Intel Max 1550s of two tiles each, joined by Xe Links. Modeled from published facts;"
+        "Four Intel Max 1550s of two tiles each, joined by Xe Links. Based on published facts;"
         " the load is made up."
     )
     machine = Machine(
