@@ -91,6 +91,8 @@ def demo(name: str = DEFAULT_DEMO) -> Snapshot:
     >>> dx.demo("dgx1-v100").source
     'Demo dgx1-v100 (modelled)'
     """
+    if name in bundled_names("recordings"):
+        raise DevExplorerError(f"{name!r} is a recording. Open it with dx.recording({name!r}).")
     if name not in demos():
         raise unknown_choice("demo", name, demos())
     return Snapshot(bundled(name))

@@ -88,7 +88,7 @@ class Location:
 
     def _sentence(self) -> str:
         amount = "" if self.size_bytes is None else f"{size(self.size_bytes)} of "
-        sentence = f"{self.path}: {amount}{self.kind} memory on {_where(self)}"
+        sentence = f"{self.path} is on {_where(self)}: {amount}{self.kind} memory"
         if self.allocation_address and self.allocation_bytes:
             end = self.allocation_address + self.allocation_bytes
             span = f"{self.allocation_address:#x} to {end:#x}"

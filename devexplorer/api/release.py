@@ -25,7 +25,7 @@ class Released:
     """What `release` freed, or would free in a dry run. `kept` names the models that it saved.
 
     >>> dx.release(dry_run=True)
-    No memory would be freed.
+    No memory would be freed from old outputs, tracebacks or the cache.
     """
 
     reference_bytes: int
@@ -45,7 +45,8 @@ class Released:
         sizes = {"old outputs and tracebacks": self.reference_bytes, "the cache": self.cache_bytes}
         parts = [f"{size(freed)} from {source}" for source, freed in sizes.items() if freed]
         if not parts:
-            return f"No memory {'would be' if self.dry_run else 'was'} freed."
+            verb = "would be" if self.dry_run else "was"
+            return f"No memory {verb} freed from old outputs, tracebacks or the cache."
         total = f"{size(sum(sizes.values()))}: " if len(parts) > 1 else ""
         return f"{'Would free' if self.dry_run else 'Freed'} {total}{' and '.join(parts)}."
 

@@ -343,6 +343,7 @@ def machine_of(source: object) -> Machine:
     if not isinstance(source, Snapshot):
         raise DevExplorerError(
             f"Expected a Snapshot, not {type(source).__name__}. "
-            "Get one from dx.snapshot(), dx.load(path) or dx.demo(name)."
+            "Get one from dx.snapshot(), dx.load(path), dx.demo(name), or dx.parse(text) for an"
+            " error message or a report."
         )
     return source._machine

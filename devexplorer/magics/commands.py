@@ -42,6 +42,8 @@ def run(shell: Any, line: str) -> object:
     if name in ("help", *HELP_FLAGS):  # any words after it are ignored
         name, rest = "help", ""
     with user_errors():
+        if any(name == option.name for option in recorded_cell.OPTIONS):
+            raise dx.DevExplorerError(f"Use two percent signs: start the cell with %%gpu {line}")
         if name not in COMMANDS:
             raise unknown_choice("%gpu command", name, filter(None, COMMANDS))
     # IPython sees `%%gpu` as `%gpu record`.

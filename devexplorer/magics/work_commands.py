@@ -27,7 +27,7 @@ def _watch(_shell: Any, state: str = "on") -> None:
         if (machine := machine_of(dx.snapshot(holders=False))).devices:
             print("Each cell that changes GPU memory now gets a footer. `%gpu cells` plots them.")
         else:
-            print(f"{why_no_devices(machine)} No cell will get a footer. {_EXAMPLE}")
+            print(f"{why_no_devices(machine)} There is no GPU memory to watch. {_EXAMPLE}")
 
 
 def _cells(_shell: Any, demo: str | None = None) -> None:

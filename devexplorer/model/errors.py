@@ -27,7 +27,7 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> DevExplo
     import difflib  # imported late, since every helper imports this module
 
     choices = list(choices)
-    close = difflib.get_close_matches(str(given), choices, n=1)
+    close = difflib.get_close_matches(str(given), choices, n=1, cutoff=0.65)
     hint = f"Did you mean {close[0]!r}? " if close else ""
     return DevExplorerError(
         f"There is no {what} {given!r}. {hint}Choose from: {', '.join(choices)}."

@@ -66,8 +66,7 @@ def refuse(name: str, content: str) -> NoReturn:
     smi_csv.refuse_headless(name, content)
     width = max(len(form.name) for form in FORMATS)
     raise DevExplorerError(
-        f"{name} is not a devexplorer snapshot, a supported report or a known GPU error. These"
-        " formats are supported:\n"
+        f"{name} is not a devexplorer snapshot, a supported report or a known GPU error. If it is"
+        " a GPU error, run `%gpu doctor` where it happened. These reports are supported:\n"
         + "\n".join(f"  {form.name:<{width}}  {form.command}" for form in FORMATS)
-        + f"\n  {'a GPU error':<{width}}  its message, in a traceback or a log"
     )

@@ -169,7 +169,7 @@ def no_driver(machine: Machine) -> Iterator[Finding]:
     other_vendor = any(build.backend in ("rocm", "xpu") for build in machine.frameworks)
     severity: Severity = "info" if other_vendor else "error"
     evidence = (evidence + _reasons(machine)).strip()
-    yield Finding("no-driver", severity, summary, evidence, fix, True, admin)
+    yield Finding("no-driver", severity, summary, evidence, fix, _DEMO not in fix, admin)
 
 
 def fabric_not_ready(machine: Machine) -> Iterator[Finding]:

@@ -120,7 +120,7 @@ def throttled(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "throttled",
                 "warning",
-                f"{device.label} is being slowed down by {'heat' if hot else 'heat or low power'}",
+                f"{device.label} is slowed down by heat{'' if hot else ' or its power supply'}",
                 f"The driver reports throttling: {', '.join(reasons)}."
                 + f" The GPU is at {' and '.join(state)}." * bool(state),
                 [

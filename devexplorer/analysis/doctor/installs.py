@@ -110,8 +110,10 @@ def _torch(machine: Machine, driver: tuple[int, ...], gpus: list[tuple[int, ...]
     if (index := next(fitting, None)) is None:
         return [Note("No torch wheel supports this driver and these GPUs. Build it from source.")]
     notes = [f"Install torch's {index.name} build. Add torchvision and torchaudio if you use them."]
-    if index.last_release:
-        notes.append(f"This may downgrade torch: {index.name} builds end at {index.last_release}.")
+    if driver:
+        notes.append(f"That build works with any CUDA {index.cuda} driver, or a later one.")
+    if last := index.last_release:
+        notes.append(f"The newest torch for {index.name} is {last}, so a later one is downgraded.")
     if index.name == "cu128":
         notes.append(f"With driver {LEAST_DRIVERS[13]} or later, use cu130 for a newer torch.")
     if not gpus and index.oldest == _TURING:

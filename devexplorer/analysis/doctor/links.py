@@ -75,7 +75,9 @@ def pcie_degraded(machine: Machine) -> Iterator[Finding]:
             + " No other GPU of this model has more lanes, so this may be by design."
             * by_design,
             [
-                Note("If the slot should be faster, reseat the GPU and check its riser. Details:"),
+                Note(
+                    "If the link should be faster, have the GPU's slot and cable checked. Details:"
+                ),
                 _link_details(machine, device),
             ],
             needs_admin=True,

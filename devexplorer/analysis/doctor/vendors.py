@@ -83,7 +83,7 @@ def node_permissions(machine: Machine) -> Iterator[Finding]:
                 f"This process has no permission to use the {vendor} GPU",
                 " ".join(f"Opening `{n.path}` needs the group `{n.group}`." for n in closed),
                 [
-                    Note("Join the group. For a container, use `--group-add` instead."),
+                    Note("Add your user to that group. For a container, use `--group-add`."),
                     Terminal(f"sudo usermod -aG {shlex.quote(groups)} $USER"),
                     Restart("Then log in again and restart the Jupyter server."),
                 ],
@@ -108,7 +108,7 @@ def selectors(machine: Machine) -> Iterator[Finding]:
                 "selector-late",
                 "error",
                 f"`{name}` was changed too late to have any effect",
-                f"{reader} reads it only at startup, and has been running{when}. The"
+                f"{reader} reads it only at startup, and it has been running{when}. The"
                 f" new value is {value!r}.",
                 [Restart(f"Restart the kernel, and set {name} before any import.")],
                 needs_restart=True,

@@ -36,12 +36,13 @@ def what_remains(
     sizes = ((share.variable, share.alone_bytes + share.shared_bytes) for share in shares)
     largest = [(name, held) for name, held in sizes if held >= least][:_MOST_NAMED]
     holders = ", ".join(f"{as_name(name)} ({size(held)})" for name, held in largest)
-    holders += ", which share some memory" * (sum(held for _, held in largest) > named)
     parts = [
         *_variables(owners, group if may_delete else None, least, is_host=is_host),
         *_pools(machine, named + hidden),
     ]
     opening = f"{size(total)} is still in use" + (f", held by {holders}." if holders else ".")
+    if sum(held for _, held in largest) > named:
+        opening += " Memory that they share is counted for each."
     return [opening, *(text for held, text in sorted(parts, reverse=True) if held >= least)]
 
 

@@ -68,13 +68,21 @@ def recorded_bottleneck(machine: Machine, device: str) -> Reading | None:
     return Reading(counted.verdict, evidence)
 
 
+def is_copy_bound(time: GpuTime) -> bool:
+    """Whether copies to and from the host fill most of the time between kernels."""
+    return time.busy_seconds - time.kernel_seconds > (time.seconds - time.kernel_seconds) / 2
+
+
 def _read_trace(time: GpuTime, wall_seconds: float) -> Reading:
     if time.seconds < _IDLE / 100 * wall_seconds:
         return Reading(IDLE, f"this process's work took only {units.duration(time.busy_seconds)}")
     ran = f"this process's kernels ran for {units.share(time.kernel_seconds, time.seconds or 1)}"
-    ran += f" of the {units.duration(time.seconds)} that the trace spans"
+    ran += f" of the {units.duration(time.seconds)} that were traced"
     whole = sum(total.seconds for total in time.totals) or 1
     if time.kernel_seconds < _MOSTLY_ACTIVE / 100 * time.seconds:
+        if is_copy_bound(time):
+            copying = units.share(time.busy_seconds - time.kernel_seconds, time.seconds)
+            return Reading(WAITING, f"{ran}, and copies to or from the CPU took another {copying}")
         each = units.duration(whole / (time.launches or 1))
         pieces = units.count(time.launches, "kernel or copy", "kernels and copies")
         return Reading(WAITING, f"{ran} ({pieces}, {each} each on average)")
@@ -167,8 +175,8 @@ def _read(means: Means, share: float | None) -> Reading | None:
         )
     sms, tensor, dram = known
     evidence = (
-        f"kernels used {sms:.0f}% of the SMs, {tensor:.0f}% of the tensor cores and {dram:.0f}% of"
-        " the memory bandwidth"
+        f"kernels used {sms:.0f}% of the compute units (SMs), {tensor:.0f}% of the tensor cores and"
+        f" {dram:.0f}% of the memory bandwidth"
     )
     if tensor >= _TENSOR_BOUND and tensor >= dram:
         return Reading(TENSOR_BOUND, evidence)

@@ -93,7 +93,7 @@ def _allocator_figures(change: AllocatorChange, replayed: int | None) -> Iterato
         elif after == before and after not in (change.before_bytes, change.after_bytes):
             peak, method = replayed, "from the allocation history"
             if replayed is None:
-                method = f"unknown, but at most the earlier peak of {size(after)}"
+                method = f"use --memory to measure it; it is at most {size(after)}"
         yield Figure(
             change.device,
             f"{name}_peak_allocated_bytes",

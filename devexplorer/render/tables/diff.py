@@ -80,12 +80,12 @@ def _title(machine: Machine) -> str:
 def _answer(comparison: Comparison) -> str:
     found, compared = comparison.differences, units.count(comparison.compared, "value")
     if not found:
-        return f"No differences were found in the {compared} that both a and b have."
+        return f"No differences were found in the {compared} that both sides have."
     if found[0].name == "wall_seconds":
         before, after = _before_and_after(found[0].a, found[0].b)
-        return f"Recording a took {before}, and recording b took {after}."
+        return f"The first recording (a) took {before}, and the second (b) took {after}."
     fields = list(dict.fromkeys(_spelled(each.section, each.name) for each in found))
-    return f"a and b differ in {len(found):,} of {compared}: {units.some(fields, 5)}."
+    return f"The two differ in {len(found):,} of {compared}: {units.some(fields, 5)}."
 
 
 def _note(comparison: Comparison) -> str:
@@ -101,6 +101,7 @@ def _texts(a: Property, b: Property) -> tuple[str, str]:
 def _before_and_after(a: Property, b: Property) -> tuple[str, str]:
     before, after = float(a.value or 0), float(b.value or 0)
     change = f" ({after / before - 1:+.0%})" if before > 0 else ""
+    change = change.replace("(-0%)", "(same)").replace("(+0%)", "(same)")
     if 0 < 2 * min(before, after) < max(before, after):
         factor = units.figure(max(before, after) / min(before, after))
         change = f" ({factor}× {'less' if after < before else 'more'})"

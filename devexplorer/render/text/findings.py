@@ -73,6 +73,11 @@ def check_lines(machine: Machine) -> list[str]:
 def as_text(machine: Machine, findings: Sequence[Finding], *, in_a_shell: bool = False) -> str:
     heading = f"{headline(machine, findings)}\nSource: {printable(formatting.source_name(machine))}"
     covered = coverage_lines(machine, in_a_shell=in_a_shell)
+    if not machine.devices and formatting.is_pasted_error(machine):
+        command = "devexplorer doctor" if in_a_shell else "%gpu doctor"
+        covered = [f"No GPU was checked. To check the machine too, run `{command}` on it."]
+    elif not machine.devices and machine.source.kind == "live" and findings:
+        covered = [*covered[:1], "The other checks need a working GPU."]
     texts = (
         finding_text(finding, fix=as_script(finding.steps, machine) if in_a_shell else None)
         for finding in findings

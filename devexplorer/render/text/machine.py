@@ -93,7 +93,9 @@ def holders(machine: Machine) -> str:
     blocks = (
         "\n".join(roles),
         columns(("By variable", "Device", "Alone", "Shared", "Activations"), shares),
-        columns(("Largest storages", "Size", "Role", "Shape", "Type", ""), storages),
+        "Alone: freed if you delete the variable. Shared: held by something else too."
+        * bool(shares),
+        columns(("Largest arrays", "Size", "Role", "Shape", "Type", ""), storages),
     )
     return "\n\n".join(filter(None, blocks))
 

@@ -87,5 +87,7 @@ def _by_line(report: line_view.Report) -> Iterator[str]:
             for row in rows
         ]
         yield columns((*titles, "Hits", "Line", file), cells)
+    if report.has_launches:
+        yield "Idle: the GPU waited for this line. Wait: this line waited for the GPU."
     if report.split:
         yield "GPU time: " + " · ".join(f"{s.part} {s.percent:.0f}%" for s in report.split)

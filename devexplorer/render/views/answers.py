@@ -69,7 +69,7 @@ def _availability(machine: Machine, gpus: list[Device]) -> str:
     states = [_is_free(machine, device) for device in gpus]
     free = [device_title(device) for device, is_free in zip(gpus, states, strict=True) if is_free]
     if set(states) == {None}:
-        return "No usage data is available."
+        return f"It is not known {'whether it is' if len(gpus) == 1 else 'which are'} free."
     if len(gpus) == 1:
         jobs = [job for job in _jobs(machine) if job.device == gpus[0].id]
         return "It is free." if free else f"It is in use{f' by {_who(jobs)}' if jobs else ''}."
@@ -79,7 +79,11 @@ def _availability(machine: Machine, gpus: list[Device]) -> str:
         return f"All {total} are free."
     if free:
         return f"{len(free)} of {total} {_are(len(free))} free: {some(free, 3)}."
-    return f"None of the {total} is {'known to be ' if None in states else ''}free."
+    return (
+        f"None of the {total} is known to be free."
+        if None in states
+        else f"All {total} are in use."
+    )
 
 
 def properties(machine: Machine) -> str:

@@ -92,6 +92,8 @@ def report(machine: Machine) -> Report | None:
     names = list(COLUMNS) if coverage.idle_seconds is not None else ["wall_seconds"]
     rows = _shown(machine.profile.lines)
     notes = list(_notes(machine, coverage, len(machine.profile.lines) - len(rows)))
+    if sum(finding.seconds or 0 for finding, _ in found) > coverage.seconds:
+        notes.append("The savings below overlap, so they do not add up.")
     files = [
         (file, list(_rows(list(group), names, coverage.seconds, [f for f, _ in found])))
         for file, group in groupby(rows, lambda row: row.file)

@@ -40,7 +40,6 @@ _BOTTLENECKS = {
     bottleneck.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
     bottleneck.BUSY: "Kernels kept {} busy.",
     bottleneck.TOO_SHORT: "The work was too short to find the bottleneck on {}.",
-    None: "The load on {} could not be measured.",
 }
 _LINES_WOULD_TELL = {
     bottleneck.WAITING: "which line the GPU waits for, and why",
@@ -86,12 +85,20 @@ def headline(machine: Machine, report: Report | None) -> str:
         return report.headline
     if machine.profile.memory_timelines:
         return " ".join(peak.headline for peak in peaks(machine))
-    labels: dict[str | None, list[str]] = {}
+    labels: dict[str, list[str]] = {}
     for device in devices_of_interest(machine):
-        found = bottleneck.recorded_bottleneck(machine, device.id)
-        labels.setdefault(found.verdict if found else None, []).append(device.label)
-    told = (_BOTTLENECKS[verdict].format(units.some(each)) for verdict, each in labels.items())
+        labels.setdefault(_sentence(machine, device), []).append(device.label)
+    told = (sentence.format(units.some(each)) for sentence, each in labels.items())
     return " ".join(told) or "There was no GPU to record."
+
+
+def _sentence(machine: Machine, device: Device) -> str:
+    if (found := bottleneck.recorded_bottleneck(machine, device.id)) is None:
+        return "The load on {} could not be measured."
+    time = machine.profile.gpu_time(device.id)
+    if found.verdict == bottleneck.WAITING and time and bottleneck.is_copy_bound(time):
+        return "{} spent much of the time copying data to or from the CPU."
+    return _BOTTLENECKS[found.verdict]
 
 
 def wall_time(machine: Machine) -> str:
@@ -171,8 +178,8 @@ def device_shares(machine: Machine) -> Iterator[str]:
         if lanes := [lane for lane in machine.profile.lanes if lane.device == device.id]:
             seconds, busy, overlap = trace.concurrency(lanes)
             yield (
-                f"{device.label} was busy for {units.share(busy, seconds)} of the "
-                f"{units.duration(seconds)} that the trace spans. Two or more streams ran at once"
+                f"{device.label} ran kernels or copies for {units.share(busy, seconds)} of the "
+                f"{units.duration(seconds)} that were traced. Two or more streams ran at once"
                 f" for {units.share(overlap, seconds)}."
             )
 

@@ -73,6 +73,6 @@ def _own_finding(machine: Machine, error: GpuError) -> Finding:
         return finding
     where = "The error" if error.cell is None else f"The error in cell {error.cell}"
     if error.line:
-        where = f"Line {error.line} of the input"
+        where = f"Line {error.line} of the text"
     quote = f'{where} says "{error.words}".' if error.words else ""
     return advice_for(machine, error.symptom).finding(machine, error, quote)

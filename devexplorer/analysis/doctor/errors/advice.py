@@ -292,7 +292,7 @@ ADVICE: dict[Symptom, Advice] = {
     "not available": Advice(
         "no-driver",
         "torch cannot use a GPU on this machine",
-        "There is no GPU or no driver, or this build of torch does not support them.",
+        "There is no GPU or no driver, or this torch was built without CUDA.",
         [
             Edit("To continue without a GPU, load the file on the CPU:", _LOAD_ON_CPU),
             Note("To find the cause, run this on the machine that had the error:"),

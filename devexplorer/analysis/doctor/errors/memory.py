@@ -14,6 +14,7 @@ from devexplorer.model.units import size
 # Shares of the GPU's memory. The error does not say how much more the step needed, so a cause
 # counts only if it is large, or if the request is large and so probably the step's peak.
 _LARGE_SHARE, _FRAGMENTED_SHARE, _LARGE_REQUEST = 0.25, 0.05, 0.01
+_SPELLINGS = {None: "The code", "torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
 
 
 def from_figures(machine: Machine, error: GpuError) -> Finding | None:
@@ -35,7 +36,8 @@ def from_figures(machine: Machine, error: GpuError) -> Finding | None:
 
 
 def _request(figures: ErrorFigures) -> str:
-    text = f"{figures.framework or 'The code'} tried to allocate {size(figures.requested_bytes)}"
+    who = _SPELLINGS.get(figures.framework, figures.framework)
+    text = f"{who} tried to allocate {size(figures.requested_bytes)}"
     if figures.total_bytes and figures.free_bytes is not None:
         text += f" when {size(figures.free_bytes)} of {size(figures.total_bytes)} was free"
     if figures.allocated_bytes is not None:
@@ -113,7 +115,10 @@ def _too_large(figures: ErrorFigures) -> Cause | None:
     fix: Fix = [
         Edit("Use a smaller batch or shorter inputs. If loading failed, use a smaller model."),
         Edit("If the error came after many steps, look for a leak, such as `losses.append(loss)`."),
-        Note("To find the exact cause, run `%load_ext devexplorer` in the notebook that failed."),
+        Note(
+            "To find the exact cause, run `%load_ext devexplorer` in the notebook that failed,"
+            " before you restart it."
+        ),
     ]
     why = "The error shows no sign of another process, a memory limit or fragmentation."
     total, free, process = figures.total_bytes, figures.free_bytes or 0, figures.process_bytes

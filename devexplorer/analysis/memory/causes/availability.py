@@ -76,7 +76,8 @@ def other_process(budget: Budget, setting: Setting) -> Iterator[Cause]:
     name = f"{other.notebook} (PID {other.pid})" if other.notebook else f"PID {other.pid}"
     step: FixStep
     if not other.is_own_user:
-        step = Note(f"Ask {other.user or 'its owner'} to free that memory, or use another GPU.")
+        owner = f"the user `{other.user}`" if other.user else "its owner"
+        step = Note(f"Ask {owner} to free that memory, or use another GPU.")
     elif other.notebook:
         step = Restart(f"Run `%gpu free` in {other.notebook}, or shut it down if you are done.")
     else:

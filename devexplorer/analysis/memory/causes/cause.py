@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from devexplorer.analysis.memory.budget import Budget
 from devexplorer.analysis.memory.freeing import free_owners
-from devexplorer.analysis.steps import FREE, Fix
+from devexplorer.analysis.steps import FREE, Fix, Note
 from devexplorer.model.failure import ResultOwner
 from devexplorer.model.units import size
 
@@ -36,7 +36,8 @@ def clean_up(budget: Budget, *growing: ResultOwner) -> Fix:
         graphs = []
     # Skip small graphs, but not a second name for a large one, which is counted as 0 bytes.
     graphs = [o for o in graphs if not 0 < o.bytes < budget.min_gain / 10 or o.use == "assigned"]
-    return [*free_owners([*growing, *graphs], budget.min_gain), FREE]
+    note = Note("Before you try again, free the memory that the failed cell left behind:")
+    return [*free_owners([*growing, *graphs], budget.min_gain), note, FREE]
 
 
 def fragmented_summary(cached: int) -> str:

@@ -146,10 +146,10 @@ def hidden(budget: Budget) -> Cause:
 
 def hidden_models(budget: Budget) -> Cause:
     held = budget.failure.hidden_weight_bytes
-    note = Note("This saves the model in a new variable, and prints how to delete it:")
+    note = Note("This keeps the model in a new variable, and prints how to delete it:")
     fix: list[FixStep] = [note, FREE]
     if budget.recovered < budget.min_gain:  # or `--all` would delete the failed call's model too
-        text = "If you no longer need that model, run this instead of the last line:"
+        text = "If you no longer need that model, delete it by running only this:"
         fix.insert(0, Edit(text, "%gpu free --all"))
     what = f"an old output or traceback holds the only copy of a model ({size(held)})"
     return Cause("oom-hidden", what, _WHY_HIDDEN, fix, held)

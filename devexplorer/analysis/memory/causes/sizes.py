@@ -36,16 +36,23 @@ def model_too_large(budget: Budget) -> Cause | None:
         f" step needs temporary memory on top of that. Only {size(available)} is available."
     )
     fix = [_leaner_training(budget, available), *_other_savings(budget)]
-    what = "the model is too large to train at any batch size"
+    what = "the model and its optimizer do not fit, whatever the batch size"
+    if _fits_without_foreach(budget, available):
+        what = "the optimizer's temporary copy of the weights does not fit"
     return Cause("oom-model-too-large", what, why, fix)
+
+
+def _fits_without_foreach(budget: Budget, available: int) -> bool:
+    step = budget.failure.step
+    is_copying = step.phase == "optimizer" and step.has_foreach and bool(step.share_done)
+    return is_copying and budget.fixed + 4 * budget.request < available * _NEARLY_ALL
 
 
 def _leaner_training(budget: Budget, available: int) -> Edit:
     step, trainable = budget.failure.step, budget.failure.trainable_bytes
     weights = budget.roles["parameter"] + budget.roles["buffer"]
     is_stepping = step.phase == "optimizer"
-    fits_without_the_copy = budget.fixed + 4 * budget.request < available * _NEARLY_ALL
-    if is_stepping and step.has_foreach and step.share_done and fits_without_the_copy:
+    if _fits_without_foreach(budget, available):
         return _without_foreach(step)
     # The size of the optimizer's state is unknown until its first step has created some.
     is_lean = bool(step.share_done or not is_stepping) and budget.fixed < weights + 1.25 * trainable
@@ -129,14 +136,15 @@ def smaller_step(budget: Budget) -> list[Edit]:
 def _smaller_batch(step: Step, batch: int | None, divisor: int) -> Edit:
     trainer = step.trainer
     if batch and trainer and trainer.is_evaluating:
-        text = f"Divide the evaluation batch size (now {batch:,}) by {divisor}:"
+        text = f"Lower the evaluation batch size from {batch:,} to {batch // divisor:,}:"
         return Edit(text, edit_for("evaluation batch", trainer).format(batch=batch // divisor))
     if batch and trainer:
         # Prefer a slightly larger divisor of the batch, so the effective batch size stays the same.
         divisor = next((n for n in range(divisor, 2 * divisor) if batch % n == 0), divisor)
         steps = round(batch / (batch // divisor)) * (trainer.accumulation_steps or 1)
-        text = f"Divide the batch size (now {batch:,}) by {divisor}, and use gradient accumulation:"
-        return Edit(text, edit_for("batch", trainer).format(batch=batch // divisor, steps=steps))
+        smaller = batch // divisor
+        text = f"Lower the batch size from {batch:,} to {smaller:,}, and use gradient accumulation:"
+        return Edit(text, edit_for("batch", trainer).format(batch=smaller, steps=steps))
     text = f"Divide the batch size by {divisor}."
     if step.phase != "generation":
         return Edit(f"{text} `dx.max_batch(step)` finds the largest batch that fits.")
