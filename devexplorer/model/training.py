@@ -45,6 +45,7 @@ class Library(NamedTuple):
     gathered_local: str | None = None  # the local of that function that collects predictions
     edits: Mapping[Change, str] = {}
     moves_to_cpu: tuple[str, str] | None = None  # after an error: the paths to model and optimizers
+    fit_function: str | None = None  # outside this function, the optimizers were not on the GPU
 
 
 # The edits for a plain training loop, and for a library that has no argument for the change.
@@ -91,6 +92,7 @@ LIBRARIES = {
         settings={"accumulation_steps": "accumulate_grad_batches"},
         evaluation_function="_evaluation_step",
         moves_to_cpu=(f"{_STRATEGY}._lightning_module", f"{_STRATEGY}._optimizers"),
+        fit_function="_fit_impl",
         edits={
             "batch": "DataLoader(batch_size={batch})\nTrainer(accumulate_grad_batches={steps})",
             "evaluation batch": "DataLoader(batch_size={batch})",

@@ -27,7 +27,7 @@ def each(**fields):
     [
         ("pcie-mig", "Overview", r"cuda:0 .*GPU2.* 1 of 3 .*GPU1 \(cuda:2\)"),
         ("dgx1-v100", "Overview", "3 of 8 .*GPU4.*GPU5.*GPU7"),
-        ("hgx-h100", "Overview", "None .*8"),
+        ("hgx-h100", "Overview", "All 8 .*in use"),
         ("h100", "Overview", "cuda:0 .*GPU0.*this process and 1"),
         ("max-1550", "Overview", "xpu:0 .*XPU0/0.* 2 of 8 .*XPU3/0"),
         ("hgx-h100", "Properties", r"8 × NVIDIA H100.*79\.6 GiB.*9\.0"),
@@ -50,7 +50,8 @@ def test_each_tab_opens_with_its_answer(name, title, values):
 
 
 def test_a_gpu_whose_use_is_unknown_is_not_called_free():
-    assert "free" not in answers.overview(machine_of(dx.parse(SAMPLES["pair-list.txt"])))
+    answer = answers.overview(machine_of(dx.parse(SAMPLES["pair-list.txt"])))
+    assert answer.endswith("not known which are free.")
 
 
 def test_memory_in_use_by_an_unlisted_process_makes_a_gpu_busy():

@@ -80,6 +80,7 @@ def test_bad_arguments_name_the_cause(tmp_path):
         "Cannot read .*is a directory": lambda: dx.load(tmp_path),
         "Expected the path": lambda: dx.load(3),
         "at least one file": dx.load,
+        r"dx.recording\('fast'\)": lambda: dx.demo("fast"),
         "Did you mean 'dgx1-v100'": lambda: dx.demo("dgx-v100"),
         "Choose from: link, access, atomics": lambda: dx.demo().peers("speed"),
         "Expected a Snapshot, not str": lambda: dx.explore("h100"),

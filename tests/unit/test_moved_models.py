@@ -39,6 +39,9 @@ def failed_fit(phase):
             fail_in("forward")
             return loss
 
+        def test_step(self, x):
+            fail_in("test")
+
         def configure_optimizers(self):
             return Adam(self.net.parameters(), foreach=True)
 
@@ -46,8 +49,11 @@ def failed_fit(phase):
     model.net = torch.nn.Sequential(*(torch.nn.Linear(512, 512, False) for _ in range(8)))
     quiet = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
     trainer = lightning.Trainer(max_steps=2, accelerator="cpu", **dict.fromkeys(quiet, False))
+    loader = torch.utils.data.DataLoader(torch.ones(32, 512), 16)
+    if phase == "test":
+        trainer.fit(model, loader)
     with pytest.raises(torch.OutOfMemoryError) as caught:
-        trainer.fit(model, torch.utils.data.DataLoader(torch.ones(32, 512), 16))
+        (trainer.test if phase == "test" else trainer.fit)(model, loader)
     return caught.value, trainer
 
 
@@ -105,6 +111,24 @@ def test_what_the_error_still_holds_on_the_gpu_counts_once(diagnose, monkeypatch
     failure = diagnose(error, 4 * WEIGHTS + MIB, now=WEIGHTS)
     assert by_role(failure.roles).total() // MIB == 32
     assert failure.moved_bytes // MIB == 24
+
+
+def test_after_fitting_a_test_run_has_no_optimizer_state_on_the_gpu(diagnose):
+    failure = diagnose(failed_fit("test")[0], 3 * WEIGHTS + MIB)
+    assert "optimizer state" not in by_role(failure.roles)
+    assert by_role(failure.roles)["parameter"] == WEIGHTS
+    assert finding_for(failure).code == "oom-too-large"
+
+
+def test_measuring_the_moved_model_runs_none_of_its_code(diagnose):
+    class Watched(dict):
+        def values(self):
+            raise AssertionError("looking ran the user's code")
+
+    error, trainer = failed_fit("forward")
+    layer = trainer.lightning_module.net[0]
+    layer._parameters = Watched(layer._parameters)
+    assert by_role(diagnose(error, 5 * WEIGHTS).roles)["parameter"] == WEIGHTS
 
 
 def test_a_model_that_cannot_have_been_on_the_gpu_is_not_counted(diagnose):

@@ -247,7 +247,7 @@ CASES = {
     "another's process": (
         machine(4, 1, 18, **other_process(60, is_own_user=False, user="lab")),
         "oom-other-process",
-        " lab ",
+        "`lab`",
     ),
     "cache and free together cover the request": (
         machine(1.96, 1.08, 76, cached=1.83, segment_owners=(SegmentOwner("pieces", GIB, GIB),)),
@@ -364,7 +364,7 @@ def test_the_fixes_for_an_intel_gpu_do_not_use_cuda(version, expands):
 
 def test_a_notebook_s_name_stays_a_comment_and_is_redacted(tmp_path):
     state = dx.Snapshot(machine(4, 1, 18, **other_process(60, notebook="a\n!rm <b>.ipynb")))
-    assert [line[0] for line in dx.doctor(state)[0].fix.splitlines()] == ["#", "%"]
+    assert [line[0] for line in dx.doctor(state)[0].fix.splitlines()] == ["#", "#", "%"]
     assert "<b>.ipynb" not in dx.doctor(state)._repr_html_()
     assert "ipynb" not in state.save(tmp_path / "s.json", redact=True).read_text()
 

@@ -178,3 +178,28 @@ def test_a_script_is_named_as_it_is_spelled(path):
     )
     stalls = tuple(replace(stall, file=path) for stall in machine.profile.stalls)
     assert "line 2 of train.py:" in as_text(with_profile(machine, lines=lines, stalls=stalls))
+
+
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [
+        ("input", "Input-bound"),
+        ("fp32", "Slow fp32"),
+        ("healthy", "GPU-bound"),
+        ("fp32 fixed", "The GPU was idle"),  # each of its findings is small
+        ("sync fixed", "The GPU was idle"),  # it is too short for any
+    ],
+)
+def test_the_report_opens_with_a_bottleneck_only_if_that_is_large(name, opening):
+    assert as_text(analysed(name)).startswith(opening)
+
+
+def test_the_opening_says_whose_work_it_describes():
+    child = (GpuUser("GPU0", 1, "self", 0), GpuUser("GPU0", 2, "child", 1))
+    machine = with_profile(analysed("healthy", gpu_users=child), gpu_times=())
+    assert as_text(machine).startswith("This process")
+    assert "child process" in as_text(machine)
+    other = (child[0], GpuUser("GPU0", 2, "other", 3))
+    for users in (child, other):
+        opening = as_text(replace(dx.recording("matmul")._machine, gpu_users=users)).split("\n")[0]
+        assert ("other processes" in opening) == (users is other)

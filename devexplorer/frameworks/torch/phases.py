@@ -6,14 +6,14 @@ from functools import cache
 from devexplorer.model.phases import Phase
 
 FORWARD_FUNCTIONS = ("_call_impl", "forward", "training_step", "validation_step", "test_step")
+LOADING_FUNCTIONS = ("__init__", "_apply", "load_state_dict")
 # A part of the file's path, the functions (all, if none is named), and their phase.
 _MARKERS: tuple[tuple[str, tuple[str, ...], Phase], ...] = (
     ("/transformers/generation/", (), "generation"),
     ("/torch/autograd/__init__.py", (), "backward"),
     ("/torch/optim/", (), "optimizer"),
-    ("/torch/nn/modules/", ("__init__", "_apply", "load_state_dict"), "loading"),
+    ("/torch/nn/modules/", LOADING_FUNCTIONS, "loading"),
     ("", ("from_pretrained",), "loading"),
-    ("", ("backward",), "backward"),
     ("", FORWARD_FUNCTIONS, "forward"),
 )
 _CLOSURES = ("closure", "<lambda>")  # which an optimizer calls to compute the loss

@@ -7,7 +7,12 @@ from typing import Any
 
 from devexplorer.frameworks.base import Progress
 from devexplorer.frameworks.inert import instance_dict, is_a, locals_of, native
-from devexplorer.frameworks.torch.phases import FORWARD_FUNCTIONS, phase_of, phases_entered
+from devexplorer.frameworks.torch.phases import (
+    FORWARD_FUNCTIONS,
+    LOADING_FUNCTIONS,
+    phase_of,
+    phases_entered,
+)
 from devexplorer.model.failure import Step
 from devexplorer.model.phases import current_phase
 
@@ -22,13 +27,16 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
     stack = [(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
     calls = [(frame.f_code.co_name, locals_of(frame)) for frame in frames]
 
-    def instances(kind: type, function: str | None = None) -> list[Any]:
-        selves = (scope.get("self") for name, scope in calls if function in (None, name))
+    def instances(kind: type, *functions: str) -> list[Any]:
+        selves = (scope.get("self") for name, scope in calls if name in functions or not functions)
         return [each for each in selves if is_a(type(each), kind)]
 
     modules, optimizers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
-    is_building = instances(torch.nn.Module, "__init__")  # a class of the user's own
-    match current_phase(phases_entered(stack)) or ("loading" if is_building else None):
+    phase = current_phase(phases_entered(stack))
+    if phase in (None, "optimizer"):  # `self` tells more than the file, as in a user's own class
+        is_loading = instances(torch.nn.Module, *LOADING_FUNCTIONS)
+        phase = "optimizer" if optimizers else "loading" if is_loading else None
+    match phase:
         case "generation":
             own = (
                 s for (_, s), at in zip(calls, stack, strict=True) if phase_of(*at) == "generation"
@@ -40,7 +48,7 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
             return _forward(torch, modules, calls)
         case "forward" if optimizers:
             return Progress(Step("forward"))
-        case "optimizer" if optimizers:
+        case "optimizer":
             return Progress(_optimizer_step(torch, optimizers[-1]), optimizers[-1])
         case "loading":
             is_moving = instances(torch.nn.Module, "_apply")

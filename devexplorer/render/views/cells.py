@@ -19,15 +19,22 @@ def footer(run: CellRun) -> str:
 def headline(machine: Machine) -> str:
     """How allocated memory changed over the watched cells, and which cell added the most."""
     cells = units.count(len(machine.cells), "watched cell")
-    sizes = (
-        [total(s, "allocated_bytes") for s in (run.before, run.after)] for run in machine.cells
-    )
-    growth = [0 if before is None or after is None else after - before for before, after in sizes]
-    if (most := max(growth, default=0)) <= 0:
+    growth = [
+        (after - before, run.number)
+        for run in machine.cells
+        if (before := total(run.before, "allocated_bytes")) is not None
+        and (after := total(run.after, "allocated_bytes")) is not None
+    ]
+    if len(growth) < len(machine.cells):
+        return (
+            f"Allocated memory could not be read in {len(machine.cells) - len(growth)} of {cells}."
+        )
+    most, number = max(growth, key=lambda pair: pair[0], default=(0, None))
+    if most <= 0:
         return f"Allocated memory did not grow in {cells}."
-    number = machine.cells[growth.index(most)].number
+    change = units.size(sum(size for size, _ in growth), signed=True)
     return (
-        f"Allocated memory changed by {units.size(sum(growth), signed=True)} in {cells};"
+        f"Allocated memory changed by {change} in {cells};"
         f" {f'In[{number}]' if number else 'one cell'} added the most ({units.size(most)})."
     )
 

@@ -145,17 +145,16 @@ def _headline(profile: Profile, coverage: Coverage, found: list[Finding]) -> str
         return f"The slowest line is {line}, which took {share} of {total}."
     if not profile.gpu_times:
         when = f" in its first {total}" * coverage.is_cut_short
-        return f"This code ran nothing on a GPU{when}."
+        return f"This process finished no kernel or copy on a GPU{when}."
     busy = coverage.seconds - coverage.idle_seconds
     is_busy = busy >= _BUSY * coverage.seconds
     state, seconds = ("busy", busy) if is_busy else ("idle", coverage.idle_seconds)
     fact = f"GPU was {state} for {units.share(seconds, coverage.seconds)} of {total}"
-    main = next((finding for finding in found if finding.code in _BOTTLENECKS), None)
-    if is_busy and not (main and (main.seconds or 0) > (1 - _BUSY) * coverage.seconds):
-        return f"GPU-bound: the {fact}. To go faster, reduce its work."
-    if main is None or not (main.file and main.line):
-        return f"The {fact}, with no single large cause."
-    return f"{_BOTTLENECKS[main.code].format(place(main.file, main.line, profile))}: the {fact}."
+    large = (f for f in found if (f.seconds or 0) > (1 - _BUSY) * coverage.seconds)
+    if main := next((finding for finding in large if finding.code in _BOTTLENECKS), None):
+        line = place(main.file or "", main.line or 0, profile)
+        return f"{_BOTTLENECKS[main.code].format(line)}: the {fact}."
+    return f"GPU-bound: the {fact}. To go faster, reduce its work." if is_busy else f"The {fact}."
 
 
 def _notes(machine: Machine, coverage: Coverage, left_out: int) -> Iterator[str]:
@@ -165,6 +164,8 @@ def _notes(machine: Machine, coverage: Coverage, left_out: int) -> Iterator[str]
             f" {units.share(coverage.seconds, machine.span.wall_seconds)} of the recording. Then"
             " the trace buffer filled up, or another tool turned the timing off."
         )
+    if any(user.relation == "child" for user in machine.gpu_users):
+        yield "A child process also used a GPU. Its work is not in the line times."
     if coverage.earlier_seconds:
         yield (
             f"For the first {units.duration(coverage.earlier_seconds)}, the GPU was still running"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from devexplorer.analysis.profile import bottleneck, trace
 from devexplorer.analysis.profile.findings import SMALLEST_SHARE
+from devexplorer.analysis.profile.sharing import sharing
 from devexplorer.analysis.profile.summary import WHOLE_GPU, devices_of_interest, summary
 from devexplorer.model import units
 from devexplorer.model.records import GPM_FIELDS, Device, Machine
@@ -98,7 +99,12 @@ def _sentence(machine: Machine, device: Device) -> str:
     time = machine.profile.gpu_time(device.id)
     if found.verdict == bottleneck.WAITING and time and bottleneck.is_copy_bound(time):
         return "{} spent much of the time copying data to or from the CPU."
-    return _BOTTLENECKS[found.verdict]
+    if time and found.verdict == bottleneck.IDLE:  # a trace sees no other process
+        return "This process ran almost nothing on {}."
+    is_of_others = not time and found.verdict != bottleneck.IDLE and sharing(machine, device.id)
+    return _BOTTLENECKS[found.verdict] + " This may include other processes' work." * bool(
+        is_of_others
+    )
 
 
 def wall_time(machine: Machine) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from devexplorer.frameworks.base import ArrayRef
-from devexplorer.frameworks.inert import instance_dict
+from devexplorer.frameworks.inert import instance_dict, is_a
 from devexplorer.model.identity import HOST
 from devexplorer.model.memory import Role
 from devexplorer.query.kernel.memory.search import Found
@@ -21,7 +21,7 @@ class Moved(NamedTuple):
     copies: list[Storage]  # the originals on the GPU, which graphs or the error's frames still hold
 
 
-def find_moved(found: Found, model: object, optimizers: list[object]) -> Moved:
+def find_moved(found: Found, model: object, optimizers: object) -> Moved:
     """Measure the arrays of a PyTorch model and its optimizers that are on the CPU now."""
     adapter_for = found.references.adapter_for
 
@@ -29,6 +29,7 @@ def find_moved(found: Found, model: object, optimizers: list[object]) -> Moved:
         refs = (r for x in arrays if (a := adapter_for(type(x))) for r in a.describe_array(x))
         return list({ref.storage_address: ref for ref in refs if ref.place == HOST}.values())
 
+    optimizers = _items(optimizers)
     modules = {id(model): model}
     while new := {id(m): m for m in _values(modules.values(), "_modules") if id(m) not in modules}:
         modules |= new
@@ -41,8 +42,8 @@ def find_moved(found: Found, model: object, optimizers: list[object]) -> Moved:
         "buffer": on_cpu(_values(modules.values(), "_buffers")),
         "optimizer state": on_cpu(array for state in states for array in state.values()),
     }
-    groups = (group for each in optimizers for group in instance_dict(each).get("param_groups", ()))
-    trained = on_cpu(weight for group in groups for weight in group["params"])
+    groups = _values(optimizers, "param_groups")
+    trained = on_cpu(w for group in groups if type(group) is dict for w in _items(group["params"]))
     return Moved(
         Counter({role: sum(ref.storage_bytes for ref in refs) for role, refs in moved.items()}),
         sum(ref.storage_bytes for ref in trained if ref.is_trainable),
@@ -51,7 +52,14 @@ def find_moved(found: Found, model: object, optimizers: list[object]) -> Moved:
 
 
 def _values(objects: Iterable[object], table: str) -> list[Any]:
-    return [value for obj in objects for value in instance_dict(obj).get(table, {}).values()]
+    return [value for obj in objects for value in _items(instance_dict(obj).get(table))]
+
+
+def _items(container: Any) -> list[Any]:
+    """A list's items or a dictionary's values, without running a subclass's code."""
+    if is_a(type(container), dict):
+        return list(dict.values(container))
+    return list.copy(container) if is_a(type(container), list) else []
 
 
 def _copies(found: Found, moved: list[ArrayRef]) -> list[Storage]:

@@ -27,7 +27,8 @@ def read_trainer(found: Found, frames: list[FrameType]) -> tuple[Trainer | None,
             if not library.moves_to_cpu:
                 return record, None
             model, optimizers = (_attribute(trainer, path) for path in library.moves_to_cpu)
-            return record, find_moved(found, model, optimizers or [])
+            is_fitting = any(function == library.fit_function for function, _ in calls)
+            return record, find_moved(found, model, optimizers if is_fitting else [])
     return None, None
 
 
