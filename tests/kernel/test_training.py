@@ -15,14 +15,34 @@ from tests.support.training_cases import TrainingCases, WholeCardCases
 pytestmark = pytest.mark.xdist_group("training")  # they share a kernel, for its imports
 
 
+# Without these, glibc returns each freed tensor to the system, and the next one faults it in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**32}
+
+
+def import_the_libraries():
+    import gc
+
+    import lightning  # noqa: F401
+    import pandas  # noqa: F401
+    from transformers import LlamaForCausalLM, ResNetModel, Trainer, pipeline  # noqa: F401
+
+    # Each case collects garbage several times. That now skips the libraries' million objects, and
+    # still covers everything that a case creates.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="module")
 def shared_kernel(driver_libraries):
     for name in ("torch", "transformers", "accelerate", "lightning"):
         if importlib.util.find_spec(name) is None:
             pytest.skip(f"needs {name}")
     with kernel_in_new_folder(
-        lambda at: simulated.Simulation(driver_libraries, at).environment
+        lambda at: (
+            simulated.Simulation(driver_libraries, at).configure(**KEEP_FREED_MEMORY).environment
+        )
     ) as kernel:
+        kernel.run(import_the_libraries)
         kernel.run("from tests.support import host_card; host_card.plug_in()")
         yield kernel
 

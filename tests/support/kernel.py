@@ -30,6 +30,7 @@ class Kernel:
         sockets = {"ip": "127.0.0.1"} if ON_WINDOWS else {"transport": "ipc", "ip": f"{folder}/k"}
         self.manager = KernelManager(**sockets)
         argv = [*prefix, sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        argv.append("--HistoryManager.hist_file=:memory:")  # or each cell waits for the disk
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         environment = environment | {"IPYTHONDIR": str(folder / "ipython")}
         self.manager.start_kernel(env=environment, cwd=str(folder))
