@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# A worker for each core, and no more: the tests of a hung driver wait for real time limits.
+# tests/conftest.py says how many workers `auto` is.
 PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadgroup
 WINDOWS_TESTS ?= @tests/on-windows.txt
+PROFILER_TESTS ?= $(wildcard $(foreach folder,unit simulated kernel,\
+  $(addprefix tests/$(folder)/test_,line*.py recording.py trace.py interrupts.py)))
 FOR_WINDOWS := $(addprefix devexplorer/,ipc/windows.py resolver/loader.py resolver/variables.py api/pipe.py)
 
-.PHONY: lab quick test test-windows lint bench environment
+.PHONY: lab quick test test-newer-python test-windows lint bench
+.PHONY: environment installers newer-python windows-python
 
 environment: $(VENV)/.installed
 
@@ -22,8 +25,11 @@ test: environment
 	$(BIN)/python -m compileall -q devexplorer tests/support
 	$(BIN)/python -m pytest $(PARALLEL) $(PYTEST_OPTIONS)
 
-test-windows: environment
-	$(BIN)/python -m pip install --quiet py-rattler uv
+test-newer-python: newer-python
+	$(VENV)/newer-python/bin/python -m compileall -q devexplorer tests/support
+	$(VENV)/newer-python/bin/python -m pytest $(PARALLEL) $(PROFILER_TESTS) $(PYTEST_OPTIONS)
+
+test-windows: windows-python
 	$(BIN)/python -m tests.wine $(PARALLEL) $(WINDOWS_TESTS) $(PYTEST_OPTIONS)
 
 bench: environment
@@ -36,6 +42,18 @@ lint: environment
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --follow-imports silent $(FOR_WINDOWS)
 	$(BIN)/lint-imports
+
+newer-python: installers
+	$(BIN)/python -m tests.newer_python
+
+windows-python: installers
+	$(BIN)/python -m tests.wine --install
+
+installers: $(VENV)/.installers
+
+$(VENV)/.installers: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet py-rattler uv
+	touch $@
 
 $(VENV)/.installed: pyproject.toml hatch_build.py $(wildcard devexplorer/resolver/cupti/*.c)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'

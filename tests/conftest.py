@@ -9,7 +9,7 @@ import pytest
 
 from tests.gpu import turns
 from tests.support import simulated
-from tests.support.kernel import Kernel
+from tests.support.kernel import ForkedKernel, Kernel, start_kernel_parent
 
 pytest.register_assert_rewrite(
     "tests.support.training_cases",
@@ -21,6 +21,7 @@ pytest.register_assert_rewrite(
     "tests.support.machines",
     "tests.support.mismatch_cases",
 )
+FIRST_CELL = "import devexplorer as dx\nfrom tests.support import simulated"
 
 
 @pytest.fixture(scope="session")
@@ -50,8 +51,7 @@ def sim(driver_libraries, folder):
     return simulated.Simulation(driver_libraries, folder)
 
 
-@pytest.fixture
-def no_driver(folder):
+def without_a_driver(folder):
     """No usable driver: empty files shadow Linux's, and the simulated DLLs refuse to load."""
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
         (folder / name).touch()
@@ -64,6 +64,11 @@ def no_driver(folder):
 
 
 @pytest.fixture
+def no_driver(folder):
+    return without_a_driver(folder)
+
+
+@pytest.fixture
 def start_kernel(folder):
     """Starts a kernel on a simulation, or with none on the real machine."""
     kernels = []
@@ -73,7 +78,7 @@ def start_kernel(folder):
         home = folder / str(len(kernels))
         home.mkdir()
         kernels.append(Kernel(environment | variables, home, prefix))
-        kernels[-1].run("import devexplorer as dx\nfrom tests.support import simulated")
+        kernels[-1].run(FIRST_CELL)
         return kernels[-1]
 
     yield start
@@ -81,7 +86,25 @@ def start_kernel(folder):
         kernel.stop()
 
 
+@pytest.fixture(scope="module")
+def kernel_parent(needs_torch, tmp_path_factory):
+    with start_kernel_parent(without_a_driver(tmp_path_factory.mktemp("parent")).environment) as it:
+        yield it
+
+
 @pytest.fixture
+def torch_kernel(request, folder, start_kernel):
+    """A new kernel without a driver, for tests on host tensors. Only Linux forks it safely."""
+    if sys.platform != "linux":
+        yield start_kernel(request.getfixturevalue("no_driver"))
+        return
+    kernel = ForkedKernel(request.getfixturevalue("kernel_parent"), folder)
+    kernel.run(FIRST_CELL)
+    yield kernel
+    kernel.stop()
+
+
+@pytest.fixture(scope="session")
 def needs_torch():
     if importlib.util.find_spec("torch") is None:
         pytest.skip("needs PyTorch")
@@ -90,6 +113,13 @@ def needs_torch():
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any skip but a GPU test's")
     parser.addoption("--installs", action="store_true", help="also test clean installs")
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Three workers for two cores, since many tests sleep. More would strain real time limits."""
+    cores = yield
+    return cores if simulated.ON_WINDOWS else cores * 3 // 2
 
 
 @pytest.hookimpl(wrapper=True)  # before pytest-xdist reads its options

@@ -3,7 +3,6 @@
 It needs Debian's wine, wine64 and gcc-mingw-w64-x86-64-win32, and keeps all else in the venv.
 """
 
-import asyncio
 import os
 import shutil
 import subprocess
@@ -12,12 +11,13 @@ from pathlib import Path
 
 from tests.support import simulated
 from tests.support.network import loopback_only
+from tests.support.other_pythons import install_from_conda_forge, install_from_pypi
 
 ROOT = Path(__file__).parents[1]
 PREFIX = Path(sys.prefix, "wine")
 PYTHON, VERSION = PREFIX / "drive_c/Python", "3.12"
+SITE = PYTHON / "Lib/site-packages"
 COMPILER = "x86_64-w64-mingw32-gcc"
-FOR_TESTS = ("ipykernel", "pytest", "pytest-timeout", "pytest-xdist", "torch==2.13.0")
 SETTINGS = {
     "WINEPREFIX": str(PREFIX),
     "WINEDEBUG": "-all",
@@ -35,24 +35,18 @@ def make_prefix():
     subprocess.run(["wineserver", "--wait"], check=True)
 
 
-async def install_python():
-    import rattler
-
-    platforms = ["win-64", "noarch"]
-    packages = await rattler.solve(["conda-forge"], [f"python={VERSION}"], platforms=platforms)
-    await rattler.install(
-        packages, PYTHON, platform=rattler.Platform("win-64"), show_progress=False
-    )
-    (PYTHON / "DLLs/_wmi.pyd").unlink()  # Wine's WMI crashes it
-
-
-def install_packages():
+def install():
+    if missing := [name for name in ("wine", COMPILER) if not shutil.which(name)]:
+        return f"{' and '.join(missing)} not found. {__doc__.splitlines()[-1]}"
+    if not (PYTHON / "python.exe").exists():
+        if failure := offline("--make-prefix"):
+            return failure
+        install_from_conda_forge([f"python={VERSION}"], PYTHON, "win-64")
+        (PYTHON / "DLLs/_wmi.pyd").unlink()  # Wine's WMI crashes it
     windows = ["--python-platform", "windows", "--python-version", VERSION, "--no-build"]
-    wanted = ["--requirements", ROOT / "pyproject.toml", *FOR_TESTS]
-    site = PYTHON / "Lib/site-packages"
-    uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--link-mode", "copy"]
-    subprocess.run([*uv, "--target", site, *windows, *wanted], check=True)
-    (site / "devexplorer.pth").write_text("R:\\\n")
+    install_from_pypi("--target", SITE, *windows, "torch==2.13.0")
+    (SITE / "devexplorer.pth").write_text("R:\\\n")
+    return 0
 
 
 def run_tests(options):
@@ -60,6 +54,7 @@ def run_tests(options):
     (PREFIX / "dosdevices/z:").unlink(missing_ok=True)
     (PREFIX / "dosdevices/r:").unlink(missing_ok=True)
     (PREFIX / "dosdevices/r:").symlink_to(ROOT)
+    shutil.copy(ROOT / "tests/support/wine_imports.py", SITE / "sitecustomize.py")
     simulated.build_dlls(COMPILER, PREFIX / "drive_c/windows/system32")
     command = ["wine", "C:/Python/python.exe", "-X", "utf8", "-m", "pytest", *options]
     # Windows' Python cannot take every kind of Linux file as a stream, but it can a pipe.
@@ -88,13 +83,8 @@ def main(arguments):
         return make_prefix()
     if arguments[:1] == ["--run-tests"]:
         return run_tests(arguments[1:])
-    if missing := [name for name in ("wine", COMPILER) if not shutil.which(name)]:
-        return f"{' and '.join(missing)} not found. {__doc__.splitlines()[-1]}"
-    if not (PYTHON / "python.exe").exists():
-        if failure := offline("--make-prefix"):
-            return failure
-        asyncio.run(install_python())
-    install_packages()
+    if arguments == ["--install"]:
+        return install()
     return offline("--run-tests", *arguments)
 
 

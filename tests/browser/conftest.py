@@ -6,7 +6,7 @@ import pytest
 from tests.support.lab import CHROMIUM_FLAGS, Lab
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def sync_api():
     return pytest.importorskip("playwright.sync_api")
 
@@ -17,17 +17,25 @@ def expect(sync_api):
     return sync_api.expect
 
 
-@pytest.fixture
-def page(sync_api):
+# Not for the session: Playwright keeps an event loop running, which other tests must not find.
+@pytest.fixture(scope="package")
+def browser(sync_api):
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": 1400, "height": 1400})
-        page.set_default_timeout(60_000)
-        yield page
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """Each page has its own cookies, storage and cache."""
+    page = browser.new_page(viewport={"width": 1400, "height": 1400})
+    page.set_default_timeout(60_000)
+    yield page
+    page.close()
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -14,6 +15,7 @@ import pytest
 from tests.support.simulated import HERE, ROOT
 
 pytestmark = [pytest.mark.installs, pytest.mark.timeout(1200)]
+PIP, PIP_PACKAGE = ("python", "-m", "pip"), Path(find_spec("pip").origin).parent
 
 
 def run(*command, **options):
@@ -36,7 +38,9 @@ def checkout(tmp_path):
 @pytest.fixture
 def clean(tmp_path):
     """Runs a command in a new virtual environment, outside the checkout."""
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    # Our own pip, which is already compiled.
+    next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("pip").symlink_to(PIP_PACKAGE)
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
     environment["PATH"] = f"{tmp_path / 'venv/bin'}{os.pathsep}{os.environ['PATH']}"
     for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
@@ -52,12 +56,12 @@ def commit(checkout):
 
 def test_binder_installs_and_runs_the_tour(checkout, clean, no_compiler):
     assert (checkout / "binder/runtime.txt").read_text().startswith("python-3.")
-    clean("pip", "install", "-r", "binder/requirements.txt", cwd=checkout)
+    clean(*PIP, "install", "-r", "binder/requirements.txt", cwd=checkout)
     clean("binder/postBuild", cwd=checkout, **no_compiler)
     assert "notebooks/01-tour.ipynb" in clean("jupyter", "lab", "workspaces", "export")
     shutil.rmtree(checkout / "devexplorer")
     clean("jupyter", "execute", "--inplace", "notebooks/01-tour.ipynb", cwd=checkout)
-    assert "Demo hgx-h100 (modelled)" in (checkout / "notebooks/01-tour.ipynb").read_text()
+    assert "Demo hgx-h100" in (checkout / "notebooks/01-tour.ipynb").read_text()
 
 
 def test_a_built_wheel_and_a_git_url_work_outside_the_checkout(checkout, clean, sim):
@@ -65,14 +69,14 @@ def test_a_built_wheel_and_a_git_url_work_outside_the_checkout(checkout, clean, 
     commit(checkout)
     driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
     for source in (*checkout.with_name("dist").glob("*.whl"), f"git+{checkout.as_uri()}"):
-        clean("pip", "install", source)
-        assert "cuda:0  Simulated GPU" in clean("devexplorer", **driver)
+        clean(*PIP, "install", source)
         code = "import devexplorer as dx; print(dx.explore(dx.demo()))"
         assert "h100" in clean("python", "-c", code)
-        installed = clean("pip", "show", "--files", "devexplorer")
+        assert re.search(r"cuda:0 +Simulated GPU", clean("devexplorer", **driver))
+        installed = clean(*PIP, "show", "--files", "devexplorer")
         assert "01-tour.ipynb" in installed
         assert "libcallbacks.so" in installed
-        clean("pip", "uninstall", "--yes", "devexplorer")
+        clean(*PIP, "uninstall", "--yes", "devexplorer")
 
 
 @pytest.mark.parametrize("bindings", ["12.8.0", "12.9.4", "13.0.3"])
@@ -114,19 +118,6 @@ def test_cuptis_records_are_laid_out_as_the_simulated_ones(packages, tmp_path):
     run("cc", "-fsyntax-only", "-DREAL_HEADERS", *flags, HERE / "cupti.c")
 
 
-def test_lines_on_a_python_with_sys_monitoring(checkout, tmp_path):
-    """The suite's own Python may be 3.11, which times lines in another way."""
-    if (newer := next(Path("/usr/bin").glob("python3.1[2-9]"), None)) is None:
-        run("micromamba", "create", "-y", "-p", tmp_path / "conda", "-c", "conda-forge", "python")
-        newer = tmp_path / "conda/bin/python"
-    run(newer, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python, packages = tmp_path / "venv/bin/python", ("ipykernel", "pytest-timeout")
-    run(sys.executable, "-m", "pip", "install", "--target", tmp_path / "newest", "pip")
-    run(python, tmp_path / "newest/pip", "install", "-e", checkout, *packages)
-    files = ("tests/unit/test_line_timer.py", "tests/kernel/test_lines.py")
-    run(python, "-m", "pytest", "-q", "-k", "not torch", *files, cwd=checkout)
-
-
 TRACES = """
 import devexplorer as dx
 from tests.support.simulated import user
@@ -153,7 +144,7 @@ def test_each_way_to_install_compiles_the_callbacks(
     variables = no_compiler if compiler == "ziglang" else {}
     commit(checkout)
     shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")  # but not the package
-    clean("pip", "install", "cuda-bindings", "nvidia-ml-py", "pandas", "psutil")
+    clean(*PIP, "install", "cuda-bindings", "nvidia-ml-py", "pandas", "psutil")
     for place, source in (
         ("site-packages", [checkout]),
         ("site-packages", [f"git+{checkout.as_uri()}"]),
@@ -161,15 +152,15 @@ def test_each_way_to_install_compiles_the_callbacks(
     ):
         run("git", "clean", "-fdx", cwd=checkout)
         log = tmp_path / f"{time.time_ns()}.log"
-        clean("pip", "install", "--log", log, "--no-deps", "--no-cache-dir", *source, **variables)
+        clean(*PIP, "install", "--log", log, "--no-deps", "--no-cache-dir", *source, **variables)
         assert ("ziglang" in log.read_text().replace(str(tmp_path), "")) is (compiler == "ziglang")
         driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
         assert f"{place}/devexplorer/__init__.py spin" in clean("python", "-c", TRACES, **driver)
-        clean("pip", "uninstall", "--yes", "devexplorer")
+        clean(*PIP, "uninstall", "--yes", "devexplorer")
 
 
 def test_other_systems_get_a_pure_wheel_and_compile_nothing(checkout, clean, no_compiler, tmp_path):
-    clean("pip", "install", "hatchling")
+    clean(*PIP, "install", "hatchling")
     code = (
         "import sys, hatchling.build as b, hatchling.builders.wheel, tempfile, subprocess\n"
         "sys.platform = 'freebsd14'\n"

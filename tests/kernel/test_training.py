@@ -1,4 +1,4 @@
-"""Real models run out of memory on a card that the host's tensors stand in for."""
+"""Real models run out of memory on a simulated GPU, whose tensors are on the host."""
 
 import importlib.util
 import re
@@ -47,6 +47,10 @@ def shared_kernel(driver_libraries):
         yield kernel
 
 
+def phases_in(finding):
+    return set(re.findall("forward|backward|optimizer", finding.summary))
+
+
 class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
     @pytest.fixture
     def notebook(self, shared_kernel):
@@ -76,7 +80,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
             "        for _ in range(count): tasks.create_task(work())"
         )
         (note,) = notebook.kernel.attempt(f"await main({count})").shown("text/plain")
-        assert ": `kept` in work() holds" in note
+        assert re.search(r"`kept`.*work\(\).*\[oom-leak", note)
         notebook.run("%gpu free")
         assert notebook.value("torch.cuda.memory_allocated() / CARD") < 0.05
 
@@ -103,7 +107,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         ("name", "holder", "step"),
         [("bert-base", "[]", ""), ("gpt.small", "[]", ""), ("is", "{mlp: []}", "[mlp]")],
     )
-    def test_a_list_made_through_globals_lets_go(self, notebook, name, holder, step):
+    def test_a_list_made_through_globals_is_freed(self, notebook, name, holder, step):
         kept = f"globals()[{name!r}]{step}"
         notebook.run(f"model = mlp(); globals()[{name!r}] = {holder}")
         cell = f"for _ in range(40): {kept}.append(model(inputs(0.04)).mean())"
@@ -116,7 +120,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         finding = notebook.fail(
             "for _ in range(40): globals()[f'outputs_{run}'].append(block(0.04))"
         )
-        assert "`outputs_1` holds" in finding.summary
+        assert (finding.code, "`outputs_1`" in finding.summary) == ("oom-leak", True)
         notebook.follow(finding.fix)
         assert notebook.value("len(outputs_1)") > 0
 
@@ -137,19 +141,19 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         notebook.choose(fix, "for group")
         notebook.run(f"for _ in range(2): {opt}.zero_grad(); {cell}")
 
-    def test_a_lambda_round_the_optimizer_s_step_is_not_its_closure(self, notebook):
+    def test_a_lambda_around_the_optimizer_s_step_is_not_its_closure(self, notebook):
         notebook.run("model = heavy(0.22); x = torch.randn(1, 8 * WIDTH, device=DEVICE)")
         notebook.run("opt = torch.optim.AdamW(model.parameters(), 1e-5, foreach=True)")
         notebook.run("def train(): opt.zero_grad(); model(x).sum().backward(); opt.step()")
         finding = notebook.fail("objective = lambda: train(); objective()")
-        assert "in the optimizer step" in finding.summary
+        assert phases_in(finding) == {"optimizer"}
         notebook.follow(finding.fix)
         notebook.choose(finding.fix, "for group")
         assert notebook.value("learns(lambda: model(x).sum(), objective)")
 
     def test_a_lambda_that_the_optimizer_calls_is_its_closure(self, notebook):
         notebook.run("model = mlp(); opt = torch.optim.SGD(model.parameters())")
-        assert "in the forward pass" in notebook.fail("opt.step(lambda: block(2))").summary
+        assert phases_in(notebook.fail("opt.step(lambda: block(2))")) == {"forward"}
 
     def test_one_prompt_with_too_many_sequences(self, notebook):
         notebook.run("model = llama(vocabulary=256, inner=256, kv_heads=32)")
@@ -160,7 +164,7 @@ class TestOnTheHost(TrainingCases, WholeCardCases, KeepingCases, LibraryCases):
         )
         finding = notebook.fail(cell.format("n"))
         notebook.follow(finding.fix)
-        most = re.search(r"num_return_sequences to at most (\d+)", prose(finding.fix))[1]
+        most = re.search(r"num_return_sequences\D{1,20}(\d+)", prose(finding.fix))[1]
         notebook.run(cell.format(most))
         assert notebook.value("list(out.shape)") == [int(most), 44]
 

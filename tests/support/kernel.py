@@ -1,16 +1,21 @@
 """A real ipykernel, driven as a notebook would."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jupyter_client import KernelManager
+from jupyter_client import BlockingKernelClient, KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 from tests.support.simulated import ON_WINDOWS, body_of
+
+_HISTORY_IN_MEMORY = "--HistoryManager.hist_file=:memory:"  # or each cell waits for the disk
 
 
 @dataclass
@@ -30,8 +35,7 @@ class Kernel:
         sockets = {"ip": "127.0.0.1"} if ON_WINDOWS else {"transport": "ipc", "ip": f"{folder}/k"}
         self.manager = KernelManager(**sockets)
         argv = [*prefix, sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        argv.append("--HistoryManager.hist_file=:memory:")  # or each cell waits for the disk
-        self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
+        self.manager._kernel_spec = KernelSpec(argv=[*argv, _HISTORY_IN_MEMORY], language="python")
         environment = environment | {"IPYTHONDIR": str(folder / "ipython")}
         self.manager.start_kernel(env=environment, cwd=str(folder))
         self.client = self.manager.client()
@@ -83,6 +87,34 @@ class Kernel:
         if self.manager.has_kernel:
             self.client.stop_channels()
             self.manager.shutdown_kernel(now=True)
+
+
+class ForkedKernel(Kernel):
+    """A new kernel process that has PyTorch and pandas imported, which saves several seconds.
+
+    Its environment is its parent's. Tests of start-up, imports or passivity need a plain `Kernel`.
+    """
+
+    def __init__(self, parent, folder):
+        file = f"{folder}/kernel.json"
+        self.client = BlockingKernelClient(connection_file=file, transport="ipc", ip=f"{folder}/k")
+        self.client.write_connection_file()
+        arguments = ["-f", file, f"--ipython-dir={folder}/ipython", _HISTORY_IN_MEMORY]
+        print(json.dumps([str(folder), arguments]), file=parent.stdin, flush=True)
+        self.pid = int(parent.stdout.readline())
+        self.client.start_channels(hb=False)  # a late heartbeat would count as the kernel's death
+        self.client.wait_for_ready(60)
+
+    def stop(self):
+        self.client.stop_channels()
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def start_kernel_parent(environment):
+    command = [sys.executable, "-P", "-m", "tests.support.kernel_parent"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=environment, **pipes)
 
 
 @contextmanager

@@ -128,6 +128,7 @@ class Simulation:
             "LD_LIBRARY_PATH": os.pathsep.join(
                 filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")])
             ),
+            "OMP_NUM_THREADS": "1",  # other tests use the other cores, and waiting threads spin
         }
         for name in ("faults", "processes", "load", "log"):
             (folder / name).touch()
