@@ -99,11 +99,15 @@ class ForkedKernel(Kernel):
         file = f"{folder}/kernel.json"
         self.client = BlockingKernelClient(connection_file=file, transport="ipc", ip=f"{folder}/k")
         self.client.write_connection_file()
-        arguments = ["-f", file, f"--ipython-dir={folder}/ipython", _HISTORY_IN_MEMORY]
+        arguments = ["-f", file, _HISTORY_IN_MEMORY]
         print(json.dumps([str(folder), arguments]), file=parent.stdin, flush=True)
         self.pid = int(parent.stdout.readline())
         self.client.start_channels(hb=False)  # a late heartbeat would count as the kernel's death
-        self.client.wait_for_ready(60)
+        try:
+            self.client.wait_for_ready(60)
+        except BaseException:
+            self.stop()  # or ZeroMQ waits forever to send its messages
+            raise
 
     def stop(self):
         self.client.stop_channels()
@@ -112,7 +116,7 @@ class ForkedKernel(Kernel):
 
 
 def start_kernel_parent(environment):
-    command = [sys.executable, "-P", "-m", "tests.support.kernel_parent"]
+    command = [sys.executable, "-m", "tests.support.kernel_parent"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=environment, **pipes)
 

@@ -25,6 +25,7 @@ def serve():
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         os.chdir(folder)
+        os.environ["IPYTHONDIR"] = f"{folder}/ipython"
         return [*arguments, f"--IPKernelApp.parent_handle={parent}"]
     sys.exit()
 
