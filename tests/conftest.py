@@ -154,6 +154,8 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if any(map(item.get_closest_marker, unwanted))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+    # These mostly sleep, so they run while another worker has the training cases, which never do.
+    items.sort(key=lambda item: item.path.parent.name != "simulated")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,7 +14,7 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 60
     # Debian has Chromium as a package. Ray and Wine need SYS_ADMIN for their network namespaces.
     container:
       image: python:${{ github.event_name == 'schedule' && '3' || '3.11' }}
