@@ -16,7 +16,7 @@ _LONGEST_NAME = 100
 # IPython escapes the quotes and line ends in the cell that a magic gets.
 _IN_ANY_TEXT = (
     r"""[rbfu]{0,2}(?P<quote>\\?(?:(?P<triple>"{3}|'{3})|['"]))"""
-    r"(?P<string>(?:(?!(?P=quote))(?:\\[\s\S]|.|(?(triple)\n|(?!))))*+)(?P=quote)?"
+    r"(?P<string>(?>(?:(?!(?P=quote))(?:\\[\s\S]|.|(?(triple)\n|(?!))))*))(?P=quote)?"
     r"(?P<is_key>(?= ?:))?"
     r"|(?P<word>[\w.]+)(?:'(?=[a-z]{0,2}\s))?"  # an apostrophe opens no string
     r"|(?P<sign>[=!<>:]?=|\\[\s\S]|[^ \t])"
@@ -31,7 +31,7 @@ _NOT_PYTHON = (
     rf"(?:token|[\w-]{{0,60}}?(?:{CERTAIN_NAME}|(?-i:TOKEN|KEY)))(?:=|: )"
     r"""(?!(?:None|True|False|str|bytes)\b|[a-z_]++\.[a-z_])[^\s'"(\[{,]++(?!\S| [=|])"""
 )
-_IN_CODE = rf"(?P<command>(?:{_NOT_PYTHON})(?:\\\n|.)*+)|#(?P<comment>.*)|{_IN_ANY_TEXT}"
+_IN_CODE = rf"(?P<command>(?:{_NOT_PYTHON})(?>(?:\\\n|.)*))|#(?P<comment>.*)|{_IN_ANY_TEXT}"
 _LOGIN = (
     r"(?:login|authenticate|auth|set_password|set_api_key|(?:save|auth|access)_token|secretstr)$"
 )

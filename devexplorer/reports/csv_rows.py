@@ -22,7 +22,7 @@ _COLUMN = re.compile(r"([a-z_][\w.]{0,80})(?: ?\[([^\]]{0,8})\])?", re.IGNORECAS
 _FIRST_COLUMN = re.compile(
     r"""(?<![\w.=/,-])"?[a-z_][\w.]{0,80}+(?: ?\[[^\]]{0,8}\])?"? ?(?:[,;\t]|$)""", re.IGNORECASE
 )
-COMMAND = re.compile(r"--query-gpu[= ]['\"]?((?:[\w.]{1,80}+, ?){0,300}+[\w.]{1,80})")
+COMMAND = re.compile(r"--query-gpu[= ]['\"]?((?>(?:[\w.]{1,80}+, ?){0,300})[\w.]{1,80})")
 _NUMBER = re.compile(r"\s*+[0-9][0-9.,:/x ]{0,30}+(?:MiB|MHz|W|%)?\s*+")
 _A_GPU = re.compile("NVIDIA|GeForce|Tesla|Quadro|GRID|TITAN|RTX|GTX|GPU-")
 _UNITS = ("MiB", "MHz", "W", "%")

@@ -27,7 +27,7 @@ COLOR = re.compile(
 _COLOR_SIGN = re.compile(r"\[(?:[0-9;]{0,12}+m|\(B)")  # far quicker to search for
 _INVISIBLE = re.compile("[\ufeff\u200b\x00]")
 _WIDE_COLON = re.compile("\uff1a ?")  # as Chinese and Japanese keyboards type it
-_JSON_STRING = re.compile(r'\s*+("(?:[^"\\]++|\\.)*+"),?\s*+')
+_JSON_STRING = re.compile(r'\s*+("(?>(?:[^"\\]++|\\.)*)"),?\s*+')
 
 
 class Lines:

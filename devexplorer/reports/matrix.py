@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from devexplorer.reports.lines import Lines, excerpt
 from devexplorer.reports.report import MAX_DEVICES
 
-CPU_LIST = re.compile(r"[0-9]{1,5}(?:-[0-9]{1,5})?+(?:,[0-9]{1,5}(?:-[0-9]{1,5})?+)*+")
+CPU_LIST = re.compile(r"[0-9]{1,5}(?>-[0-9]{1,5}|)(?>(?:,[0-9]{1,5}(?>-[0-9]{1,5}|))*)")
 
 
 def read_rows(

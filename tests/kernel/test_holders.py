@@ -12,8 +12,8 @@ MIB = 2**20
 
 
 @pytest.fixture
-def kernel(no_driver, start_kernel):
-    kernel = start_kernel(no_driver)
+def kernel(torch_kernel):
+    kernel = torch_kernel
     kernel.run("%load_ext devexplorer")
 
     @kernel.run

@@ -9,7 +9,6 @@ import sys
 
 _UNCHANGING = (sys.base_prefix + "\\", "R:\\devexplorer\\")
 _importer = sys.modules["_frozen_importlib_external"]
-_real_get_data = _importer.FileLoader.get_data
 _listings = {}
 
 

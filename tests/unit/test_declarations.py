@@ -72,3 +72,10 @@ def test_the_files_that_contributing_names_exist():
     folders = (ROOT, ROOT / "devexplorer", ROOT / "devexplorer/query", ROOT / "tests")
     assert len(paths) > 40
     assert [p for p in paths if not any(any(f.glob(p.rstrip("/"))) for f in folders)] == []
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5, as on Debian 12, `(?:a|b)*+` matches wrongly. Write `(?>(?:a|b)*)`."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{+[0-9,]+\}+)\+")
+    sources = sorted(ROOT.glob("devexplorer/**/*.py"))
+    assert [file.name for file in sources if possessive.search(file.read_text("utf-8"))] == []

@@ -1,4 +1,4 @@
-"""Wall time by line in a script. tests/installs runs these on `sys.monitoring` too."""
+"""Wall time by line in a script. `make test-newer-python` runs these on `sys.monitoring` too."""
 
 import asyncio
 import contextlib
