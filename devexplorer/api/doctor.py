@@ -11,7 +11,7 @@ from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.cleaning import cleaned
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Machine
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine.reader import reread, with_probes
 from devexplorer.render.text import bug_report, findings
 
@@ -83,5 +83,5 @@ def doctor(source: Snapshot | None = None, *, deep: bool = False) -> Findings:
 
 
 def examine_here(deep: bool, wait_seconds: float) -> Findings:
-    machine = with_failure(reread(read_kernel(scan_budget=0), wait_seconds), last_failure())
+    machine = with_failure(reread(read_this_process(scan_budget=0), wait_seconds), last_failure())
     return Findings(with_probes(machine) if deep else machine)

@@ -18,7 +18,7 @@ from devexplorer.model.training import LAUNCHERS
 from devexplorer.query.kernel.memory.failure import progress_of, with_holders
 from devexplorer.query.kernel.misplaced import find_misplaced
 from devexplorer.query.kernel.namespace import failed_calls
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine.reader import read_machine, reread
 
 DOCTOR_WAIT_SECONDS = 2.0 + SLOW_START_SECONDS
@@ -74,7 +74,7 @@ def examine_error(error: BaseException, errors: tuple[GpuError, ...]) -> Machine
 
 
 def _with_the_machine(error: BaseException, errors: tuple[GpuError, ...]) -> Machine:
-    kernel = read_kernel(explicit=False, scan_budget=0)
+    kernel = read_this_process(explicit=False, scan_budget=0)
     first = errors[0]
     if first.figures is None:
         is_in_process = first.is_sticky or first.symptom in _IN_PROCESS

@@ -8,7 +8,7 @@ from devexplorer.api.devices import device_name
 from devexplorer.api.last_error import last_failure, with_failure
 from devexplorer.api.snapshot import Snapshot, machine_of
 from devexplorer.model.errors import DevExplorerError
-from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel, read_ordinals_only
+from devexplorer.query.kernel.state import SCAN_BUDGET, read_ordinals_only, read_this_process
 from devexplorer.query.machine.reader import WAIT_SECONDS, read_machine
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def snapshot(*, wait_seconds: float = WAIT_SECONDS, holders: bool = True) -> Sna
     >>> dx.snapshot().source
     'This machine'
     """
-    kernel = read_kernel(scan_budget=SCAN_BUDGET if holders else 0)
+    kernel = read_this_process(scan_budget=SCAN_BUDGET if holders else 0)
     machine = read_machine(kernel, checked_wait(wait_seconds))
     return Snapshot(with_failure(machine, last_failure() if holders else None))
 

@@ -12,7 +12,7 @@ from devexplorer.model.unavailable import UnavailableLog
 from devexplorer.model.units import size
 from devexplorer.query.kernel.actions import perform
 from devexplorer.query.kernel.memory.release import release
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine.reader import read_machine
 from devexplorer.reports.errors import memory_figures
 
@@ -107,7 +107,7 @@ def _act(action: str) -> None:
 
 
 def _read() -> Machine:
-    return read_machine(read_kernel(explicit=False, scan_budget=0))
+    return read_machine(read_this_process(explicit=False, scan_budget=0))
 
 
 def _spilled(before: Machine, after: Machine) -> Failed | None:

@@ -12,7 +12,7 @@ from devexplorer.api.progress import Report, progress_bar
 from devexplorer.api.snapshot import Snapshot
 from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine import measurement
 from devexplorer.query.machine.last_measurement import remember
 from devexplorer.query.machine.reader import read_machine
@@ -51,7 +51,7 @@ def measure(
             f"max_bytes must be an integer of at least {_LEAST_BYTES} (1 MiB), not {max_bytes!r}."
         )
     with MEASURE_LOCK, progress_bar("Measuring") as report:
-        machine = read_machine(read_kernel(scan_budget=0))
+        machine = read_machine(read_this_process(scan_budget=0))
         chosen = _chosen(machine, devices)
         return Snapshot(
             measured(machine, chosen, report, include_busy, time_limit_seconds, max_bytes)

@@ -8,7 +8,7 @@ from devexplorer.model.errors import DevExplorerError
 from devexplorer.model.records import Device, Machine
 from devexplorer.model.states import DRIVER_INITIALIZED
 from devexplorer.model.units import size
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine.reader import read_machine
 from devexplorer.render.formatting import cuda_name
 from devexplorer.resolver.variables import VISIBLE_DEVICES, cuda_variables
@@ -42,7 +42,7 @@ def _choose(n: int, min_free_bytes: float) -> tuple[Machine, list[Device]]:
         raise DevExplorerError(f"The number of GPUs must be a positive integer, not {n!r}.")
     if not isinstance(min_free_bytes, int | float) or not 0 <= min_free_bytes < 2**63:
         raise DevExplorerError(f"min_free_bytes must be a number of bytes, not {min_free_bytes!r}.")
-    kernel = read_kernel(scan_budget=0)
+    kernel = read_this_process(scan_budget=0)
     allocation = (kernel.setup and kernel.setup.allocation) or _allocation()
     machine = read_machine(kernel, overrides={VISIBLE_DEVICES: allocation})
     return machine, choose(machine, n, int(min_free_bytes))

@@ -14,7 +14,7 @@ from devexplorer.model.missing import Cause
 from devexplorer.model.records import Machine, Sample
 from devexplorer.model.unavailable import NVML
 from devexplorer.query.kernel.memory.allocators import keep_holders
-from devexplorer.query.kernel.state import SCAN_BUDGET, read_kernel
+from devexplorer.query.kernel.state import SCAN_BUDGET, read_this_process
 from devexplorer.query.machine.helpers import NVML_HELPER
 from devexplorer.query.machine.reader import read_machine, read_quickly, read_tick
 from devexplorer.query.machine.retries import RETRIES, unreachable
@@ -84,11 +84,13 @@ class KernelState:
         started = time.monotonic()
         if scans := explicit or started >= self._next_scan:
             budget = SCAN_BUDGET if explicit else _QUICK_SCAN_BUDGET
-            self.latest = read_kernel(explicit=explicit, scan_budget=budget)
+            self.latest = read_this_process(explicit=explicit, scan_budget=budget)
             if not explicit:
                 self._next_scan = started + (time.monotonic() - started) / _SCAN_SHARE
         else:
-            self.latest = keep_holders(read_kernel(explicit=False, scan_budget=0), self.latest)
+            self.latest = keep_holders(
+                read_this_process(explicit=False, scan_budget=0), self.latest
+            )
         self._took[scans] = time.monotonic() - started
 
 
@@ -107,7 +109,7 @@ class LiveSource(DataSource):
         if not quick:
             KERNEL_STATE.refresh(explicit=True)
         self._shared = KERNEL_STATE.latest
-        self._kernel = read_kernel(explicit=False, scan_budget=0) if quick else self._shared
+        self._kernel = read_this_process(explicit=False, scan_budget=0) if quick else self._shared
         self._lock = threading.Lock()
         self._retry_wanted = False
         self._recoveries = RETRIES.recoveries

@@ -11,7 +11,7 @@ from devexplorer.model.records import Machine
 from devexplorer.model.unavailable import NVML, Unavailable
 from devexplorer.query.common import requests
 from devexplorer.query.nvml.gpus import Gpu, find_gpus
-from devexplorer.query.nvml.processes import bytes_by_pid, kernel_bytes
+from devexplorer.query.nvml.processes import bytes_by_pid, client_bytes
 from devexplorer.query.nvml.sampler import Sampler
 from devexplorer.resolver.limits import driver_guard
 from devexplorer.resolver.nvml import Nvml
@@ -23,7 +23,7 @@ class RecorderServer(Server):
     def __init__(self, guard: Guard) -> None:
         handlers = [
             requests.Record.handled_by(self._record),
-            requests.ReadKernelBytes.handled_by(self._kernel_bytes),
+            requests.ReadClientBytes.handled_by(self._client_bytes),
             requests.StopWatching.handled_by(lambda _: self._watched.clear()),
         ]
         super().__init__(guard, handlers)
@@ -46,13 +46,13 @@ class RecorderServer(Server):
             sampler.sample(last=request.last)
         return sampler.take_samples()
 
-    def _kernel_bytes(self, request: requests.ReadKernelBytes) -> dict[str, int | None]:
+    def _client_bytes(self, request: requests.ReadClientBytes) -> dict[str, int | None]:
         is_lost = any(isinstance(gpu.handle, Missing) for gpu in self._watched.values())
         if is_lost or not self._watched:
             gpus = known(find_gpus(self._nvml)) or ()
             self._watched = {uuid_digits(known(gpu.call("UUID")) or ""): gpu for gpu in gpus}
         asked = ((uuid, self._watched.get(uuid_digits(uuid))) for uuid in request.uuids)
-        return {uuid: known(kernel_bytes(bytes_by_pid(gpu))) for uuid, gpu in asked if gpu}
+        return {uuid: known(client_bytes(bytes_by_pid(gpu))) for uuid, gpu in asked if gpu}
 
     def between_requests(self) -> float | None:
         for sampler in self._samplers.values():

@@ -14,7 +14,7 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
 
         from cuda.bindings import driver
 
-        from devexplorer.query.common.requests import ReadKernelBytes
+        from devexplorer.query.common.requests import ReadClientBytes
         from devexplorer.query.kernel.state import read_allocators_only
         from devexplorer.query.profile.cell_watch import RECORDER, WATCH
         from tests.support.simulated import user
@@ -42,7 +42,7 @@ def test_at_any_line_of_the_watch_it_arrives_and_leaves_the_kernel_and_the_helpe
                 assert arrived, fatal
                 assert user.current_ordinal() == 0, fatal
                 assert driver.cuThreadExchangeStreamCaptureMode(usual)[1] == usual, fatal
-                assert RECORDER.submit(ReadKernelBytes(uuids=[])).result(10) == {}, fatal
+                assert RECORDER.submit(ReadClientBytes(uuids=[])).result(10) == {}, fatal
             assert fatal > 40
         assert RECORDER._child is helper
 

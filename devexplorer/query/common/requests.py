@@ -62,7 +62,7 @@ class Record(Request["Machine"]):
         return self.first  # later, a hang would cost the samples that are not collected yet
 
 
-class ReadKernelBytes(Request[dict[str, int | None]]):
+class ReadClientBytes(Request[dict[str, int | None]]):
     """The client's memory on each of these devices. The helper then stays until `StopWatching`."""
 
     uuids: list[str]

@@ -56,7 +56,7 @@ def read_allocators_only(*, detailed: bool = False) -> Machine:
 
 
 @log.timed("reading this process")
-def read_kernel(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
+def read_this_process(*, explicit: bool = True, scan_budget: float = SCAN_BUDGET) -> Machine:
     """Contexts, streams and memory, on devices that are still known only as `cuda:N`.
 
     The automatic read after a cell is not `explicit`, and queries no stream if another thread may

@@ -45,7 +45,7 @@ _unreachable: set[str] = set()
 def read_machine(
     kernel: Machine, wait_seconds: float = WAIT_SECONDS, overrides: Variables | None = None
 ) -> Machine:
-    """This machine, joined to what `read_kernel` found.
+    """This machine, joined to what `read_this_process` found.
 
     Once NVML or CUDA has shown a device, the other gets no more than `wait_seconds` in all.
     """

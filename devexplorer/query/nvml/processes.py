@@ -82,7 +82,7 @@ def desktop_pids(gpu: Gpu) -> set[int]:
     return {entry.pid for entry in entries or ()}
 
 
-def kernel_bytes(sizes: dict[int, int | Missing] | Missing) -> int | Missing:
+def client_bytes(sizes: dict[int, int | Missing] | Missing) -> int | Missing:
     """The memory of the user's process among these, or zero if the driver does not list it."""
     return sizes if isinstance(sizes, Missing) else sizes.get(client_pid(), 0)
 

@@ -11,7 +11,7 @@ from devexplorer.query.nvml.fields import Field
 from devexplorer.query.nvml.gpm import Gpm
 from devexplorer.query.nvml.gpu_users import GpuUsers
 from devexplorer.query.nvml.gpus import Gpu
-from devexplorer.query.nvml.processes import bytes_by_pid, kernel_bytes
+from devexplorer.query.nvml.processes import bytes_by_pid, client_bytes
 from devexplorer.query.nvml.telemetry import read_telemetry
 
 _GPM_SECONDS = 0.2
@@ -44,7 +44,7 @@ class Sampler:
         sizes, users = bytes_by_pid(gpu), self._users[gpu.id]
         listed = known(sizes) or {}
         children = [known(size) for pid, size in listed.items() if users.relation(pid) == "child"]
-        ours = self._unavailable.take(kernel_bytes(sizes), PROCESS_MEMORY, gpu.id)
+        ours = self._unavailable.take(client_bytes(sizes), PROCESS_MEMORY, gpu.id)
         return ours, sum(filter(None, children)) or None
 
     def note_restart(self) -> None:

@@ -33,7 +33,7 @@ class CellWatch:
 
     def start(self) -> None:
         if not self.is_on:
-            wait([RECORDER.submit(requests.ReadKernelBytes(uuids=[]))], WAIT_SECONDS)
+            wait([RECORDER.submit(requests.ReadClientBytes(uuids=[]))], WAIT_SECONDS)
             self._usage = self._read()
             self.is_on = True
 
@@ -122,7 +122,7 @@ def _process_bytes(uuids: list[str]) -> dict[str, int | None]:
     if not uuids:
         return {}
     try:
-        asked = RECORDER.submit(requests.ReadKernelBytes(uuids=uuids))
+        asked = RECORDER.submit(requests.ReadClientBytes(uuids=uuids))
         sizes = known(asked.result(_CELL_WAIT_SECONDS)) or {}
     except TimeoutError:
         return {}

@@ -37,7 +37,7 @@ from devexplorer.model.work import (
 )
 from devexplorer.query.common import requests
 from devexplorer.query.common.series import Series
-from devexplorer.query.kernel.state import read_allocators_only, read_kernel
+from devexplorer.query.kernel.state import read_allocators_only, read_this_process
 from devexplorer.query.machine.helpers import RECORDER
 from devexplorer.query.machine.join import renamed
 from devexplorer.query.machine.reader import STILL_STARTING, WAIT_SECONDS, as_machine, read_machine
@@ -184,7 +184,7 @@ class Recorder:
         finally:
             self.end()
         self._thread.join(WAIT_SECONDS)
-        process = read_kernel(explicit=self._tracer is not None, scan_budget=0)
+        process = read_this_process(explicit=self._tracer is not None, scan_budget=0)
         profile, gpu = Profile(self._pid, tuple(_changes(self._before, process))), None
         if self._allocations:
             profile = self._allocations.with_peaks(

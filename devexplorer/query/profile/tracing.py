@@ -17,7 +17,7 @@ from devexplorer.model.profile import Profile
 from devexplorer.model.records import Machine, Stream
 from devexplorer.model.unavailable import GPU_TIME, UnavailableLog
 from devexplorer.model.work import Activity, Lane, Trace
-from devexplorer.query.kernel.state import read_kernel
+from devexplorer.query.kernel.state import read_this_process
 from devexplorer.query.machine.reader import read_machine
 from devexplorer.query.profile import other_profilers
 from devexplorer.resolver.cupti import library as cupti
@@ -225,7 +225,7 @@ def _taken_by(other: str) -> CannotTrace:
 
 def tracer_for(max_records: int, *, lanes: bool = True, calls: bool = False) -> Tracer | None:
     """A tracer, or None without a GPU. It raises if it cannot trace safely."""
-    process = read_kernel(scan_budget=0)
+    process = read_this_process(scan_budget=0)
     if not (process.numbered() or read_machine(process).nvidia_only().devices):
         return None
     return Tracer(_usable_cupti(process), max_records, process, lanes=lanes, calls=calls)
