@@ -308,5 +308,5 @@ def test_a_retry_reaches_a_real_gpu(kernel):
     def _():
         from devexplorer.query.machine.trials import NvmlTrial
 
-        assert NvmlTrial({"GPU0"}, [0], unreachable={"GPU0"}).conclude()
+        assert NvmlTrial("GPU0", [0], was_unreachable=True).conclude()
         assert dx.snapshot().devices.power_watts.notna().all()

@@ -37,6 +37,8 @@ def test_a_gpu_comes_back_and_the_others_never_go(sim, fault):
         views.wait_for(lambda: source.machine.next_try_at is not None)
         views.wait_for(lambda: clock(source.machine.next_try_at) in views.markup(explorer))
         assert "GPU5 (cuda:0): " in views.markup(explorer)
+        faults = (u for u in source.machine.unavailable if u.device == "GPU5" and u.may_pass)
+        assert any(fault.reason in views.markup(explorer) for fault in faults)
         simulated.set_faults()
         views.wait_for(has_power, 30)
         views.wait_for(lambda: source.machine.next_try_at is None)
@@ -140,16 +142,46 @@ def test_a_gpu_that_a_helper_is_stuck_on_is_left_alone_and_the_others_come_back(
     @sim.configure(gpus=3, faults=["15 nvmlDevice* 0", "15 nvmlDevice* 1"]).run
     def _():
         from devexplorer.query.machine.helpers import NVML_HELPER
-        from devexplorer.query.machine.trials import NvmlTrial
+        from devexplorer.query.machine.retries import RETRIES
         from tests.support import views
 
         NVML_HELPER.stuck_targets = lambda: {"GPU0"}  # no simulated call survives SIGKILL
-        tried, submit = [], NvmlTrial.helper.submit
-        NvmlTrial.helper.submit = lambda request: tried.append(request.indexes) or submit(request)
         explorer = dx.explore()
         simulated.set_faults("15 nvmlDevice* 0")
         views.wait_for(lambda: explorer.snapshot().devices.power_watts.notna()["GPU1"], 30)
-        assert set(map(tuple, tried)) == {(1, 2)}
+        assert "GPU1" in RETRIES._trials
+        assert "GPU0" not in RETRIES._trials
+
+
+def test_a_gpu_comes_back_without_waiting_for_the_trial_of_a_dead_one(sim):
+    @sim.configure(gpus=3).run
+    def _():
+        from devexplorer.query.machine.retries import RETRIES
+        from tests.support import views
+
+        explorer, dead = dx.explore(), "hang nvmlDevice* 0"
+
+        def powers():
+            return explorer.snapshot().devices.power_watts.notna().tolist()
+
+        simulated.set_faults(dead, "15 nvmlDevice* 2")
+        views.wait_for(lambda: powers() == [False, True, False], 60)
+        simulated.set_faults(dead)
+        views.wait_for(lambda: powers() == [False, True, True], 30)
+        assert RETRIES._trials["GPU0"].helper is not RETRIES._trials["GPU2"].helper
+        assert "GPU0" not in {call.target for call in RETRIES._trials["GPU2"].helper.skipped}
+
+
+def test_a_call_that_still_hangs_on_mig_slices_is_not_taken_for_cured(sim):
+    @sim.configure(gpus=2, mig=0).run
+    def _():
+        from devexplorer.query.machine.retries import RETRIES
+        from tests.support import views
+
+        source, times = dx.explore()._controller.data_source, set()
+        simulated.set_faults("hang nvmlDeviceGetMemoryInfo_v2 -1")
+        views.wait_for(lambda: len(times) > 4 or times.add(source.machine.next_try_at), 90)
+        assert RETRIES.recoveries == 0
 
 
 def test_a_call_for_only_some_pairs_is_not_taken_for_cured(sim):
@@ -166,7 +198,7 @@ def test_a_call_for_only_some_pairs_is_not_taken_for_cured(sim):
         assert RETRIES.recoveries == 0
 
 
-def test_many_lost_gpus_are_tried_by_one_helper_and_all_come_back(sim):
+def test_many_lost_gpus_are_tried_a_few_at_a_time_and_all_come_back(sim):
     @sim.configure(gpus=16).run
     def _():
         from tests.support import views
@@ -181,4 +213,4 @@ def test_many_lost_gpus_are_tried_by_one_helper_and_all_come_back(sim):
         views.wait_for(lambda: not powers().any() and max(counts) > 1)
         simulated.set_faults()
         views.wait_for(lambda: powers().all(), 30)
-        assert max(counts) <= 3  # the trial, NVML's helper and CUDA's
+        assert max(counts) <= 6  # four trials, NVML's helper and CUDA's

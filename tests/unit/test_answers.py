@@ -7,6 +7,9 @@ import pytest
 
 import devexplorer as dx
 from devexplorer.api.snapshot import machine_of
+from devexplorer.model.records import Kernel
+from devexplorer.model.setup import InitState
+from devexplorer.render.html.templating import fill
 from devexplorer.render.views import answers, measurement
 from tests.support import fleets
 from tests.support.samples import SAMPLES
@@ -97,3 +100,18 @@ def test_an_answer_is_text_and_not_markup():
     hostile = dx.Snapshot(demo("h100", devices=each(name="`<img src=x>`\x1b[2J")))
     assert "<img src=x" not in hostile._repr_html_()
     assert "\x1b" not in repr(hostile)
+
+
+def test_a_report_speaks_only_for_what_it_lists():
+    loaded = answers.overview(machine_of(dx.parse(SAMPLES["rocm-table.txt"])))
+    assert loaded.startswith("The report lists")
+    assert "known to be free" in loaded  # it has each GPU's load, but not its memory in bytes
+
+
+def test_unknown_initialization_is_not_called_uninitialized():
+    machine = demo("h100", init_states=lambda _: (InitState("library mapped", True),))
+    openings = {
+        answer(fill("initialization", replace(machine, kernel=Kernel(1, 0, True, state))))
+        for state in (True, False, None)
+    }
+    assert len(openings) == 3

@@ -36,9 +36,6 @@ class TryGpus(Request["Machine"]):
 
     indexes: list[int]
 
-    def most_failures_of_a_call(self) -> int:
-        return len(self.indexes) + 1  # a call that was put off would look as if it had recovered
-
 
 class ResolveFunction(Request["Machine"]):
     """Whether the driver has a function. helpers/cuda.py answers this for libcuda's."""

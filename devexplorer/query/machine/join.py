@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from devexplorer.model.fields import Mark, Origin, marked, marks, origins
 from devexplorer.model.identity import uuid_digits
+from devexplorer.model.memo import remember_last
 from devexplorer.model.mig import why_displaced
 from devexplorer.model.missing import Cause
 from devexplorer.model.records import (
@@ -15,6 +16,7 @@ from devexplorer.model.records import (
     Host,
     Link,
     Machine,
+    Property,
     Telemetry,
 )
 from devexplorer.model.unavailable import (
@@ -75,12 +77,13 @@ def join(nvml: Machine, cuda: Machine, kernel: Machine, host: Host) -> Machine:
         devices[key] = replace(device, host=host.name, ordinal=ordinals.get(key), hidden=hidden)
     unavailable += _beyond_nvml(nvml, devices.values())
 
+    cuda_properties, links = _unchanging(nvml.links, cuda.properties, cuda.links, cuda_ids)
     # These fields need more than a concatenation of their parts' rows.
     joined: dict[str, Any] = {
         "hosts": (host,),
         "devices": tuple(devices.values()),
-        "properties": (*nvml.properties, *renamed(cuda.properties, cuda_ids)),
-        "links": joined_links(nvml.links, renamed(cuda.links, cuda_ids)),
+        "properties": (*nvml.properties, *cuda_properties),
+        "links": links,
         "driver_files": tuple({f.path: f for f in _gathered("driver_files", parts)}.values()),
         "unavailable": tuple(dict.fromkeys(unavailable)),
     }
@@ -109,6 +112,17 @@ def _gathered(name: str, parts: dict[Origin, _Part]) -> Any:
     for machine, ids in sources:
         rows += getattr(machine, name) if ids is None else renamed(getattr(machine, name), ids)
     return tuple(rows)
+
+
+@remember_last
+def _unchanging(
+    nvml_links: tuple[Link, ...],
+    properties: tuple[Property, ...],
+    links: tuple[Link, ...],
+    ids: dict[str, str],
+) -> tuple[tuple[Property, ...], tuple[Link, ...]]:
+    """CUDA's properties and all links, joined once: pairs grow with the square of the devices."""
+    return tuple(renamed(properties, ids)), joined_links(nvml_links, renamed(links, ids))
 
 
 def join_probes(machine: Machine, probed: Machine) -> Machine:

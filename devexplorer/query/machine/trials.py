@@ -1,7 +1,5 @@
 """Tries a failed GPU or library again in a separate helper, where a hang delays nothing else."""
 
-from collections.abc import Collection
-
 from devexplorer.ipc.client import Helper
 from devexplorer.ipc.messages import FailedCall
 from devexplorer.model.missing import Missing
@@ -13,36 +11,39 @@ from devexplorer.resolver.variables import cuda_variables
 
 
 class NvmlTrial:
-    """Tries the `failing` subjects, which are GPU labels or `NVML` for the library itself.
+    """Tries one subject: a GPU's label, or `NVML` for the library itself.
 
     `indexes` includes the healthy GPUs too, because some calls are made only for pairs of GPUs.
     """
 
-    helper = Helper(NVML_PROGRAM, one_shot=True)
-
-    def __init__(self, failing: set[str], indexes: list[int], unreachable: Collection[str]) -> None:
-        self._failing, self._unreachable = failing, unreachable
-        self.helper.skipped = []
+    def __init__(self, subject: str, indexes: list[int], *, was_unreachable: bool) -> None:
+        self._subject, self._was_unreachable = subject, was_unreachable
+        self.helper = Helper(NVML_PROGRAM, one_shot=True)
         self.answer = self.helper.submit(requests.TryGpus(indexes=indexes))
 
     def conclude(self) -> bool:
         """Update what the long-lived helpers skip. Returns whether anything has recovered."""
+        helpers = self.helper, NVML_HELPER, RECORDER
+        now, before, in_recorder = (_skipped_on(self._subject, each) for each in helpers)
+        if now and not in_recorder:  # so that the next recording does not hang on them
+            RECORDER.skip(now)
+        if not self._has_reached():
+            return False
+        if not now:
+            RECORDER.skip([], instead_of=in_recorder)
+        is_same = {call.key for call in now} == {call.key for call in before}
+        if now and is_same and not self._was_unreachable:
+            return False
+        NVML_HELPER.skip(now, instead_of=before)
+        NVML_HELPER.restart_soon()  # a handle from before a GPU was lost must not be reused
+        return True
+
+    def _has_reached(self) -> bool:
         answer = self.answer.result()
-        reached: set[str] = set()
-        if not isinstance(answer, Missing) and not answer.failure_of(NVML):
-            lost = {unknown.device for unknown in answer.unavailable_about(WHOLE_DEVICE)}
-            reached = {NVML, *(device.id for device in answer.devices if device.id not in lost)}
-        has_recovered = False
-        for subject in self._failing:
-            now, before = _skipped_on(subject, self.helper), _skipped_on(subject, NVML_HELPER)
-            if now or subject in reached:  # so that the next recording does not hang on them
-                RECORDER.skip(now, instead_of=_skipped_on(subject, RECORDER))
-            is_same = bool(now) and {call.key for call in now} == {call.key for call in before}
-            if subject in reached and (subject in self._unreachable or not is_same):
-                NVML_HELPER.skip(now, instead_of=before)
-                NVML_HELPER.restart_soon()  # a handle from before a GPU was lost must not be reused
-                has_recovered = True
-        return has_recovered
+        if isinstance(answer, Missing) or answer.failure_of(NVML):
+            return False
+        lost = {unknown.device for unknown in answer.unavailable_about(WHOLE_DEVICE)}
+        return self._subject in {NVML, *(device.id for device in answer.devices)} - lost
 
 
 class CudaTrial:

@@ -18,6 +18,7 @@ from devexplorer.render.views import bar, measurement
 from devexplorer.render.views.heatmap import interconnect, why_too_large
 from devexplorer.render.views.summary import summary
 
+_BUSY_PERCENT = 50  # more than a desktop takes
 _NOTABLE_STATES = {"failed": "in a failed state", "busy": "busy", "capturing": "capturing a graph"}
 
 
@@ -27,7 +28,8 @@ def _are(number: int) -> str:
 
 def _inventory(machine: Machine) -> str:
     names = [gpu.name or "" for gpu in fleet.whole_gpus(machine)]
-    return f"The host has {fleet.counted(names) if all(names) else count(len(names), 'GPU')}"
+    subject = "The report lists" if machine.source.kind == "report" else "The host has"
+    return f"{subject} {fleet.counted(names) if all(names) else count(len(names), 'GPU')}"
 
 
 def _jobs(machine: Machine) -> list[Process]:
@@ -46,8 +48,10 @@ def _is_free(machine: Machine, device: Device) -> bool | None:
     """Whether no process, including this one, is using a device. None means unknown."""
     if device.id in {*(job.device for job in _jobs(machine)), *machine.with_context()}:
         return False
-    if device.telemetry.memory_used_bytes is None or why_unresponsive(machine, device):
+    if why_unresponsive(machine, device):
         return None
+    if device.telemetry.memory_used_bytes is None:
+        return False if (device.telemetry.utilization_percent or 0) >= _BUSY_PERCENT else None
     return not used_by_another(machine, device)
 
 
@@ -110,7 +114,7 @@ def peers(machine: Machine) -> str:
     nics = {nic.id for nic in machine.nics}
     gpus = [end.id for end in ends if end.id and end.id not in nics]
     if not (pairs := list(combinations(gpus, 2))):
-        return "With only one GPU, there are no GPU-to-GPU links." if gpus else ""
+        return "Only one GPU is listed, so there are no GPU-to-GPU links to show." if gpus else ""
     kinds = {(link.device, link.peer): interconnect(link.kind) for link in machine.links}
     if not known.issuperset(permutations(gpus, 2)):
         used = " and ".join(sorted(set(filter(None, map(kinds.get, pairs)))))
@@ -165,6 +169,9 @@ def cluster(machine: Machine) -> str:
     free = f"{states.count(True)} {_are(states.count(True))} free"
     free = f"at least {free}" if None in states else free
     size = f"{count(len(hosts), 'host')} and {count(len(states), 'GPU')}"
-    text = f"The cluster has {size}, of which {free}."
+    is_known = True in states or (states and None not in states)
+    text = f"The cluster has {size}{f', of which {free}' if is_known else ''}."
+    if not states:
+        text = f"No GPU was found on the cluster's {count(len(hosts), 'host')}."
     text += f" {count(silent, 'host')} did not respond." if silent else ""
     return f"{text} {count(odd, 'host differs', 'hosts differ')} from the others." if odd else text

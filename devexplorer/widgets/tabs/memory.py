@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import ipywidgets as w
@@ -22,6 +23,7 @@ from devexplorer.widgets.ticker import TICKER
 from devexplorer.widgets.user_thread import on_user_thread
 
 _NOTHING = "Nothing to do: no framework that supports this action is using a GPU in this process."
+_SIZES = attrgetter(*(f"memory_{part}_bytes" for part in ("total", "reserved", "used", "free")))
 _Action = Callable[[UnavailableLog], list[actions.ActionResult]]
 _PLANS = "{0[0]} of at most {0[1]} plans".format
 
@@ -30,6 +32,7 @@ class MemoryTab(Tab):
     def __init__(self, section: Section) -> None:
         super().__init__(section)
         self._last_read = Machine()
+        self._drawn: object = None  # what the breakdown shows, which rarely changes
         self._outcome = w.HTML()
         limit = w.BoundedIntText(16, min=0, max=2**31 - 1, layout={"width": "70px"})
 
@@ -55,16 +58,19 @@ class MemoryTab(Tab):
         self.widget.children = (*self.widget.children, self._buttons)
 
     def show(self, data_source: DataSource) -> None:
-        self._last_read = data_source.machine
+        self._last_read, self._drawn = data_source.machine, None
         usable = isinstance(data_source, LiveSource) and bool(data_source.machine.devices)
         self._buttons.layout.display = None if usable else "none"
         super().show(data_source)
 
     def draw(self, pane: Pane, data_source: DataSource) -> None:
-        if pane is breakdown:
-            self.panes[pane].value = breakdown(data_source.machine, self._last_read)
-        else:
+        if pane is not breakdown:
             super().draw(pane, data_source)
+            return
+        machine = data_source.machine
+        sizes = [_SIZES(device.telemetry) for device in machine.devices]
+        if (shown := (sizes, machine.processes, machine.unavailable)) != self._drawn:
+            self._drawn, self.panes[pane].value = shown, breakdown(machine, self._last_read)
 
     def _button(
         self,
