@@ -111,7 +111,11 @@ def test_a_report_speaks_only_for_what_it_lists():
 def test_unknown_initialization_is_not_called_uninitialized():
     machine = demo("h100", init_states=lambda _: (InitState("library mapped", True),))
     openings = {
-        answer(fill("initialization", replace(machine, kernel=Kernel(1, 0, True, state))))
+        answer(
+            fill(
+                "initialization", replace(machine, kernel=Kernel(1, 0, True, state)), unreadable=[]
+            )
+        )
         for state in (True, False, None)
     }
     assert len(openings) == 3
