@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -144,7 +145,11 @@ def test_each_way_to_install_compiles_the_callbacks(
     variables = no_compiler if compiler == "ziglang" else {}
     commit(checkout)
     shutil.copytree(ROOT / "tests/support", tmp_path / "tests/support")  # but not the package
-    clean(*PIP, "install", "cuda-bindings", "nvidia-ml-py", "pandas", "psutil")
+    # The dependencies come from our own environment, and only when the script runs.
+    needed = {
+        "LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"],
+        "PYTHONPATH": sysconfig.get_path("purelib"),
+    }
     for place, source in (
         ("site-packages", [checkout]),
         ("site-packages", [f"git+{checkout.as_uri()}"]),
@@ -154,8 +159,9 @@ def test_each_way_to_install_compiles_the_callbacks(
         log = tmp_path / f"{time.time_ns()}.log"
         clean(*PIP, "install", "--log", log, "--no-deps", "--no-cache-dir", *source, **variables)
         assert ("ziglang" in log.read_text().replace(str(tmp_path), "")) is (compiler == "ziglang")
-        driver = {"LD_LIBRARY_PATH": sim.environment["LD_LIBRARY_PATH"]}
-        assert f"{place}/devexplorer/__init__.py spin" in clean("python", "-c", TRACES, **driver)
+        said = clean("python", "-c", TRACES, **needed)
+        assert said.startswith(str(tmp_path))
+        assert f"{place}/devexplorer/__init__.py spin" in said
         clean(*PIP, "uninstall", "--yes", "devexplorer")
 
 

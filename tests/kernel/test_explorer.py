@@ -56,12 +56,13 @@ def census(kernel):
     return kernel.value("count()")
 
 
-def test_200_reruns_leave_no_more_than_one(sim, start_kernel):
+def test_reruns_leave_no_more_than_one(sim, start_kernel):
+    """The counts are exact, and 30 is well past the eight explorers that may stay open."""
     kernel = start_kernel(sim)
     kernel.run("%load_ext devexplorer\n%gpu", cell_id="a")
     after_one = census(kernel)
     assert (after_one["threads"], after_one["helpers"]) == (1, 1)
-    for _ in range(200):
+    for _ in range(30):
         kernel.run("%gpu", cell_id="a")
     assert census(kernel) == after_one
     kernel.run("%gpu", cell_id="b")

@@ -127,14 +127,14 @@ def test_without_a_gpu_the_wall_time_still_shows(no_driver, start_kernel):
     kernel.run("%load_ext devexplorer\nimport time")
     outputs = kernel.run("%%gpu --lines -o r\nx = 1\ntime.sleep(0.2)")
     for report in (*outputs.shown("text/html"), *outputs.shown("text/plain")):
-        assert "line 3" in report.splitlines()[0]
+        assert "slowest line is line 3" in report
         assert "no NVIDIA GPU" in report
     assert kernel.value("[r.findings, int(r.lines.idle_seconds.count())]") == [[], 0]
     redacted = kernel.value("repr(dx.recording(r.save('r.json', redact=True)))")
     assert "slowest line is line 3" in redacted
     for magic in ("gpu", "devexplorer"):
         (report,) = kernel.run(f"%%{magic} --lines\npass").shown("text/plain")
-        assert "line 2" in report.splitlines()[0]  # and not the magic's own
+        assert "slowest line is line 2" in report  # and not the magic's own
 
 
 def test_two_recordings_are_compared(kernel):

@@ -115,7 +115,7 @@ def _(machine):
     import pytest
 
     assert sorted(dx.device(uuid).name for uuid in dx.pick(len(machine.best))) == machine.best
-    with pytest.raises(dx.DevExplorerError, match=rf"(?i)only {len(machine.best)}\b.*fewer"):
+    with pytest.raises(dx.DevExplorerError, match=rf": {len(machine.best)} can .*fewer"):
         dx.pick(len(machine.best) + 1)
 
 

@@ -52,7 +52,7 @@ def test_the_breakdown_adds_up_and_release_empties_the_caches(sim, start_kernel)
         for table in (snapshot.holders, dx.holders(), dx.holders("cuda:0"), dx.holders("GPU1")):
             assert table[["path", "device"]].to_numpy().tolist() == holders
         assert dx.holders("GPU0").empty
-        opening = re.search(r"<p>(.*?)</p>", breakdown(machine_of(snapshot)))[1]
+        opening = re.search(r"<p class=.dx-answer.*?>(.*?)</p>", breakdown(machine_of(snapshot)))[1]
         assert re.findall(r"([\d.]+) GiB", opening) == ["18.0", "80.0", "12.0", "6.0"]
         assert dx.load(snapshot.save("m.json")).memory.equals(snapshot.memory)
         assert dx.release("GPU0").dropped == ()

@@ -71,7 +71,7 @@ def test_the_magic_called_by_name_gives_the_result_and_raises_the_error(kernel):
     [
         ("--hz 0", "hz must be from 0.5 to 200"),
         ("--hz x", "invalid float"),
-        ("--trase", "Write: %%gpu"),
+        ("--trase", "Usage: %%gpu"),
         ("-o 1x", "not a valid variable name"),
     ],
 )
@@ -112,3 +112,7 @@ def test_the_watch_says_when_it_has_nothing_to_show(kernel, no_driver, start_ker
     assert ("watched cell" in empty, "<img" in empty) == (True, False)
     bare = start_kernel(no_driver)
     assert "%gpu cells h100" in bare.run("%load_ext devexplorer\n%gpu watch").stdout
+
+
+def test_a_cell_s_option_after_one_percent_sign_is_explained(kernel):
+    assert "%%gpu --lines" in kernel.attempt("%gpu --lines").stderr

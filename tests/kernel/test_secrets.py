@@ -77,7 +77,7 @@ def test_a_path_by_position_leads_to_its_tensor_and_is_not_assigned_to(sim, star
     assert {kernel.value(f"{path}.numel()") for path in paths} == {12, 35, 9, 11}
     kernel.run("net = torch.nn.Linear(4, 4).to('cuda')")
     note = shown(kernel.attempt("net(batch[name])"))
-    assert "list(batch.values())[1] is on cpu" in note
+    assert "`list(batch.values())[1]` is on cpu" in note
     assert "list(batch.values())[1] =" not in note  # which would change only a copy
     assert not has_leaked(note)
 

@@ -75,3 +75,9 @@ def test_a_pipe_that_nobody_writes_to_does_not_hang_the_doctor(sim):
         assert re.search(
             r"[ `'\"]-[ `'\".]", process.stderr.read()
         )  # it suggests the file name "-"
+
+
+def test_without_a_gpu_the_doctor_suggests_no_check_that_needs_one(no_driver):
+    said = no_driver.python("-m", "devexplorer", "doctor").stdout
+    assert "no-driver" in said
+    assert ("--deep" in said, "measure" in said) == (False, False)

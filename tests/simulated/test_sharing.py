@@ -91,7 +91,7 @@ def command_line(*arguments, text=None):
 def test_the_command_line_reads_files_and_standard_input(tmp_path):
     for arguments in ((), ("-",)):
         status, said = command_line(*arguments, text=SAMPLES["pair-topo.txt"])
-        assert (status, said.partition("\n")[0]) == (0, "Pasted nvidia-smi topo -m")
+        assert (status, said.splitlines()[1]) == (0, "Pasted nvidia-smi topo -m")
     assert (
         command_line("doctor", "-", FOLDER / "pair-list.txt", text=SAMPLES["pair-table.txt"])[0]
         == 1

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import socket
 import subprocess
 import sys
 
@@ -69,7 +70,13 @@ class Lab:
             files = self.folder.glob(".jupyter_runtime/jpserver-*.json")
             return next((text for file in files if (text := file.read_text()).endswith("}")), None)
 
-        return json.loads(wait_for(announced, 60))["url"]
+        def is_listening():  # the server writes its file a moment before it listens
+            with socket.socket() as client:
+                return client.connect_ex(("127.0.0.1", server["port"])) == 0
+
+        server = json.loads(wait_for(announced, 60))
+        wait_for(is_listening, 60)
+        return server["url"]
 
     def open(self, page, name, cells=()):
         """Open a notebook, written first if `cells` are given."""

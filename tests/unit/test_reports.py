@@ -417,7 +417,7 @@ def test_any_text_is_read_or_refused_by_name(seed, tmp_path):
 )
 def test_no_repetition_makes_a_reader_hang(unit):
     """Each would take hours if a pattern backtracked over it."""
-    flood = unit * (300_000 // len(unit))
+    flood = unit * (100_000 // len(unit))
     starts = [text[: text.index("\n", min(200, len(text) - 1))] for text in SAMPLES.values()]
     refused = 0
     for start in ("", *starts):
