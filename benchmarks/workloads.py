@@ -184,7 +184,7 @@ def ticks():
     for _ in range(60):  # fills the sparklines
         controller.update(sources.next_tick)
     times = {  # noqa: F841
-        "the kernel's CPU time for a tick": [
+        "this process's CPU time for a tick": [
             milliseconds(time.process_time, lambda: controller.update(sources.next_tick))
             for _ in range(41)
         ],
