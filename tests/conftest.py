@@ -117,9 +117,9 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Two workers for each core, since many tests sleep. More would strain real time limits."""
+    """Three workers for two cores, since many tests sleep. More would strain real time limits."""
     cores = yield
-    return cores if simulated.ON_WINDOWS else cores * 2
+    return cores if simulated.ON_WINDOWS else cores * 3 // 2
 
 
 @pytest.hookimpl(wrapper=True)  # before pytest-xdist reads its options
