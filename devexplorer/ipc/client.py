@@ -41,7 +41,7 @@ class Helper:
         self._variables = variables or {}
         self._one_shot = one_shot
         self._restarts = restarts
-        self._lock = threading.Lock()
+        self._lock, self._skip_lock = threading.Lock(), threading.Lock()
         self._child: Child | None = None
         self._ended: list[Child] = []
         self._wants_restart = False
@@ -80,8 +80,9 @@ class Helper:
 
     def skip(self, calls: list[FailedCall], instead_of: Container[FailedCall] = ()) -> None:
         """Add to the skipped calls. All of them are then skipped for another five minutes."""
-        self.skipped = [call for call in self.skipped if call not in instead_of] + calls
-        self._skip_until = time.monotonic() + _SKIP_SECONDS
+        with self._skip_lock:  # the thread that asks and the retries both change the list
+            self.skipped = [call for call in self.skipped if call not in instead_of] + calls
+            self._skip_until = time.monotonic() + _SKIP_SECONDS
 
     def stuck_targets(self) -> set[str]:
         """The targets on which a process that was killed still hangs in the driver."""
@@ -162,7 +163,7 @@ class Helper:
         return Missing(Cause.OTHER, f"the {self._program.name} helper process {what}")
 
     def _leave_to_parent(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._skip_lock = threading.Lock(), threading.Lock()
         if self._child:
             self._child.detach()
             _inherited.append(self._child)

@@ -392,3 +392,10 @@ def test_a_version_2_file_loses_none_of_the_fields_that_were_renamed(tmp_path):
         text = text.replace(f'"{new}"', f'"{old}"')
     path.write_text(text)
     assert machine_of(dx.load(path)).memory_failure == state.memory_failure
+
+
+def test_a_cause_that_free_alone_cures_is_preferred_to_a_larger_one():
+    graph = replace(GRAPHS, bytes=10 * GIB, graph_bytes=10 * GIB, iterations=0, use=None)
+    in_a_local = {"result_owners": (replace(graph, function="train"),), "step": Step("backward")}
+    state = machine(2, 1, 58, **in_a_local, **other_process(20))
+    assert dx.doctor(dx.Snapshot(state))[0].code == "oom-leak"

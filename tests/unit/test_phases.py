@@ -59,8 +59,13 @@ def test_the_methods_of_the_user_s_own_optimizers_and_modules_have_their_phases(
         def __deepcopy__(self, _memo):
             fail()
 
+    class Unbuilt(torch.optim.Optimizer):
+        def __init__(self):
+            fail()
+
     net = Net(2, 2)
     calls = {
+        Unbuilt: None,
         Sam(net.parameters()).first_step: "optimizer",
         lambda: net.load_state_dict({}): "loading",
         lambda: torch.optim.swa_utils.AveragedModel(net): "loading",
@@ -69,4 +74,5 @@ def test_the_methods_of_the_user_s_own_optimizers_and_modules_have_their_phases(
         with pytest.raises(torch.OutOfMemoryError) as caught:
             call()
         frames = [frame for frame, _ in traceback.walk_tb(caught.tb)][1:]
-        assert progress(torch, frames).step.phase == phase
+        found = progress(torch, frames)
+        assert (found and found.step.phase) == phase

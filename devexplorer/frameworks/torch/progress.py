@@ -31,7 +31,9 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
         selves = (scope.get("self") for name, scope in calls if name in functions or not functions)
         return [each for each in selves if is_a(type(each), kind)]
 
-    modules, optimizers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
+    modules, wrappers = instances(torch.nn.Module), instances(torch.optim.Optimizer)
+    # accelerate's and Lightning's wrappers, and an optimizer that is half built, have no groups.
+    optimizers = [each for each in wrappers if "param_groups" in instance_dict(each)]
     phase = current_phase(phases_entered(stack))
     if phase in (None, "optimizer"):  # `self` tells more than the file, as in a user's own class
         is_loading = instances(torch.nn.Module, *LOADING_FUNCTIONS)
@@ -46,7 +48,7 @@ def progress(torch: Any, frames: list[FrameType]) -> Progress | None:
             return Progress(Step("backward"))
         case "forward" if modules:
             return _forward(torch, modules, calls)
-        case "forward" if optimizers:
+        case "forward" if wrappers:
             return Progress(Step("forward"))
         case "optimizer":
             return Progress(_optimizer_step(torch, optimizers[-1]), optimizers[-1])

@@ -35,7 +35,7 @@ _TITLES = {
 _BOTTLENECKS = {
     bottleneck.IDLE: "Almost nothing ran on {}.",
     bottleneck.WAITING: "{} spent much of the time waiting for input.",
-    bottleneck.FEW_SMS: "The kernels were too small to fill {}.",
+    bottleneck.FEW_SMS: "The operations were too small to fill {}: use a larger batch.",
     bottleneck.MEMORY_BOUND: "Memory bandwidth was the bottleneck on {}.",
     bottleneck.TENSOR_BOUND: "The tensor cores were the bottleneck on {}.",
     bottleneck.SMS_BUSY: "Kernels kept {} busy, mostly without using the tensor cores.",
@@ -175,7 +175,8 @@ def trace_warnings(machine: Machine) -> Iterator[str]:
         size, took = units.size(sum(copy.bytes or 0 for copy in copies)), units.duration(seconds)
         yield (
             f"{units.count(len(copies), 'copy', 'copies')} ({size}, {took}) used pageable memory, "
-            "which is slower than pinned memory and blocks the CPU."
+            "which is slower than pinned memory and blocks the CPU. In PyTorch, call"
+            " x.pin_memory() once, and copy with non_blocking=True."
         )
 
 

@@ -19,14 +19,14 @@ def find_cause(budget: Budget, setting: Setting) -> Cause:
         causes += availability.other_frameworks(budget)
         causes += availability.other_process(budget, setting)
     # Every fix ends with `%gpu free`, so each cause also gains what that frees.
-    released = sum(cause.bytes for cause in causes if cause.fix == [FREE])
+    released = sum(cause.bytes for cause in causes if cause.only_frees)
 
     def is_enough(cause: Cause) -> bool:
-        gain = released if cause.fix == [FREE] else released + cause.bytes
+        gain = released if cause.only_frees else released + cause.bytes
         return cause.bytes > budget.min_gain and budget.is_enough(gain)
 
     if enough := list(filter(is_enough, causes)):  # `%gpu free` alone is the easiest fix
-        return max(enough, key=lambda cause: (cause.fix == [FREE], cause.bytes))
+        return max(enough, key=lambda cause: (cause.only_frees, cause.bytes))
     if limits and budget.failure.step.phase is None:  # the total need is unknown
         return limits[0]
     spare = (leaks.hidden_models(budget), *leaks.spare_variables(budget))

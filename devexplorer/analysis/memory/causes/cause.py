@@ -8,6 +8,8 @@ from devexplorer.analysis.steps import FREE, Fix, Note
 from devexplorer.model.failure import ResultOwner
 from devexplorer.model.units import size
 
+_BEFORE_RETRYING = Note("Before you try again, free the memory that the failed cell left behind:")
+
 
 class Cause(NamedTuple):
     """`what` completes the finding's summary, and `why` opens its evidence."""
@@ -18,6 +20,11 @@ class Cause(NamedTuple):
     fix: Fix
     bytes: int = 0  # how much the fix frees
     needs_restart: bool = False
+
+    @property
+    def only_frees(self) -> bool:
+        """Whether `%gpu free` is the whole fix."""
+        return [step for step in self.fix if step is not _BEFORE_RETRYING] == [FREE]
 
 
 class Setting(NamedTuple):
@@ -36,8 +43,7 @@ def clean_up(budget: Budget, *growing: ResultOwner) -> Fix:
         graphs = []
     # Skip small graphs, but not a second name for a large one, which is counted as 0 bytes.
     graphs = [o for o in graphs if not 0 < o.bytes < budget.min_gain / 10 or o.use == "assigned"]
-    note = Note("Before you try again, free the memory that the failed cell left behind:")
-    return [*free_owners([*growing, *graphs], budget.min_gain), note, FREE]
+    return [*free_owners([*growing, *graphs], budget.min_gain), _BEFORE_RETRYING, FREE]
 
 
 def fragmented_summary(cached: int) -> str:
