@@ -14,6 +14,7 @@ from devexplorer.model.records import Machine
 from devexplorer.model.text import valid_text
 
 DATA = Path(__file__).parent.with_name("data")
+RECORDINGS = "recordings"  # the folder of the bundled ones
 DEFAULT_DEMO = "h100"
 FIRST_DEMO = "h100-x4"  # what the explorer shows on a machine without a GPU
 _LONGEST_KEPT = 2**20  # longer text is a log, which is too large to keep for a later paste
@@ -91,9 +92,9 @@ def demo(name: str = DEFAULT_DEMO) -> Snapshot:
     >>> dx.demo("dgx1-v100").source
     'Demo dgx1-v100 (modelled)'
     """
-    if name in bundled_names("recordings"):
-        raise DevExplorerError(f"{name!r} is a recording. Open it with dx.recording({name!r}).")
     if name not in demos():
+        if name in bundled_names(RECORDINGS):
+            raise DevExplorerError(f"{name!r} is a recording. Open it with dx.recording({name!r}).")
         raise unknown_choice("demo", name, demos())
     return Snapshot(bundled(name))
 

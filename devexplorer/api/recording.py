@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from devexplorer.analysis.doctor.finding import Finding
 from devexplorer.analysis.profile.bottleneck import Reading, recorded_bottleneck
 from devexplorer.analysis.profile.findings import slow_findings
-from devexplorer.api.files import bundled, bundled_names, load
+from devexplorer.api.files import RECORDINGS, bundled, bundled_names, load
 from devexplorer.api.guarded_exit import guarded_exit
 from devexplorer.api.recorded_events import with_events
 from devexplorer.api.snapshot import Snapshot, machine_of
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 DEFAULT_HZ, MAX_RECORDS = 20, 100_000
 _SLOWEST_HZ, _FASTEST_HZ = 0.5, 200
-_FOLDER = "recordings"
 _latest: list["Recording"] = []
 
 
@@ -328,13 +327,13 @@ def recording(source: Snapshot | StrPath | None = None) -> Recording:
     >>> dx.recording("streams").lanes["stream"].tolist()
     ['compute', 'upload', 'side']
     """
-    names = bundled_names(_FOLDER)
+    names = bundled_names(RECORDINGS)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and "." in source):
         source = load(source)
     if isinstance(source, str):
         if source not in names:
             raise unknown_choice("bundled recording", source, names)
-        return Recording(bundled(f"{_FOLDER}/{source}"))
+        return Recording(bundled(f"{RECORDINGS}/{source}"))
     if source is None:
         if not _latest:
             raise DevExplorerError(

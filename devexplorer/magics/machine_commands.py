@@ -85,14 +85,14 @@ def _named_snapshots() -> list[str]:
 
 
 def _diff(shell: Any, sides: Sequence[str] = (), telemetry: bool = False) -> None:
-    from devexplorer.api.files import bundled_names
+    from devexplorer.api.files import RECORDINGS, bundled_names
 
     def snapshot(word: str) -> "dx.Snapshot | dx.Recording":
         if isinstance(found := shell.user_ns.get(word), dx.Snapshot | dx.Recording):
             return found
         if os.path.exists(word) or not re.fullmatch(r"[\w-]+", word):
             return dx.load(word)
-        if word in bundled_names("recordings"):
+        if word in bundled_names(RECORDINGS):
             return dx.recording(word)
         if word not in dx.demos():
             raise unknown_choice("Snapshot, file or demo", word, _named_snapshots())

@@ -15,8 +15,8 @@ class Change(NamedTuple):
     after: Usage | None
 
     def difference(self, size: str) -> int | None:
-        old, new = (total([usage] if usage else [], size) for usage in self)
-        return None if old is None or new is None else new - old
+        before, after = ([usage] if usage else [] for usage in self)
+        return growth(before, after, size)
 
     def matters(self) -> bool:
         """Whether to show it. The whole GPU's usage counts only where ours is unknown."""
@@ -34,6 +34,12 @@ def changes(run: CellRun) -> Iterator[tuple[str, Change]]:
     for place in before | after:
         if (change := Change(before.get(place), after.get(place))).matters():
             yield place, change
+
+
+def growth(before: Iterable[Usage], after: Iterable[Usage], size: str) -> int | None:
+    """The change in one size over some devices, or None if either side is unknown."""
+    old, new = total(before, size), total(after, size)
+    return None if old is None or new is None else new - old
 
 
 def total(usages: Iterable[Usage], size: str) -> int | None:

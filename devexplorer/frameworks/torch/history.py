@@ -137,10 +137,9 @@ class TorchHistory:
 
 @cache
 def _role_of_frame(file: str, function: str) -> Role | None:
-    path = file.replace("\\", "/")
-    if (
-        function == "backward"
-    ):  # a custom Function's, on autograd's thread, which has no other frame
+    # A custom Function's `backward` runs on autograd's thread, which has no other frame to go by.
+    if function == "backward":
         return "gradient"
+    path = file.replace("\\", "/")
     by_file = (role for part, role in _ROLES_BY_FILE.items() if part in path)
     return next(by_file, _ROLES.get(phase_of(file, function)))

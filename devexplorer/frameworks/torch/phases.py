@@ -33,7 +33,7 @@ def phases_entered(stack: Iterable[tuple[str, str]]) -> list[Phase]:
 @cache
 def phase_of(file: str, function: str) -> Phase | None:
     path = file.replace("\\", "/")
-    fitting = (
-        p for part, names, p in _MARKERS if part in path and function in (names or [function])
-    )
-    return next(fitting, None)
+    for part, functions, phase in _MARKERS:
+        if part in path and (not functions or function in functions):
+            return phase
+    return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from devexplorer.analysis.profile.cells import SIZES, total
+from devexplorer.analysis.profile.cells import SIZES, growth, total
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
 from devexplorer.render.tables.frames import INTEGER, TEXT, table
@@ -45,8 +45,7 @@ def cell_table(machine: Machine) -> pd.DataFrame:
     def computed(run: CellRun) -> dict[str, Any]:
         row: dict[str, Any] = {"cell": run.number, "change": footer(run)}
         for size, change in changes.items():
-            before, row[size] = total(run.before, size), total(run.after, size)
-            row[change] = None if before is None or row[size] is None else row[size] - before
+            row[size], row[change] = total(run.after, size), growth(run.before, run.after, size)
         return row
 
     sizes = dict.fromkeys((*changes, *changes.values()), INTEGER)

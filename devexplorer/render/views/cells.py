@@ -2,7 +2,7 @@
 
 from html import escape
 
-from devexplorer.analysis.profile.cells import Change, changes, total
+from devexplorer.analysis.profile.cells import Change, changes, growth
 from devexplorer.model import units
 from devexplorer.model.records import Machine
 from devexplorer.model.work import CellRun
@@ -19,20 +19,17 @@ def footer(run: CellRun) -> str:
 def headline(machine: Machine) -> str:
     """How allocated memory changed over the watched cells, and which cell added the most."""
     cells = units.count(len(machine.cells), "watched cell")
-    growth = [
-        (after - before, run.number)
+    known = [
+        (size, run.number)
         for run in machine.cells
-        if (before := total(run.before, "allocated_bytes")) is not None
-        and (after := total(run.after, "allocated_bytes")) is not None
+        if (size := growth(run.before, run.after, "allocated_bytes")) is not None
     ]
-    if len(growth) < len(machine.cells):
-        return (
-            f"Allocated memory could not be read in {len(machine.cells) - len(growth)} of {cells}."
-        )
-    most, number = max(growth, key=lambda pair: pair[0], default=(0, None))
+    if unknown := len(machine.cells) - len(known):
+        return f"Allocated memory could not be read in {unknown} of {cells}."
+    most, number = max(known, key=lambda pair: pair[0], default=(0, None))
     if most <= 0:
         return f"Allocated memory did not grow in {cells}."
-    change = units.size(sum(size for size, _ in growth), signed=True)
+    change = units.size(sum(size for size, _ in known), signed=True)
     return (
         f"Allocated memory changed by {change} in {cells};"
         f" {f'In[{number}]' if number else 'one cell'} added the most ({units.size(most)})."

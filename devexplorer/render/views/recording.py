@@ -101,10 +101,9 @@ def _sentence(machine: Machine, device: Device) -> str:
         return "{} spent much of the time copying data to or from the CPU."
     if time and found.verdict == bottleneck.IDLE:  # a trace sees no other process
         return "This process ran almost nothing on {}."
-    is_of_others = not time and found.verdict != bottleneck.IDLE and sharing(machine, device.id)
-    return _BOTTLENECKS[found.verdict] + " This may include other processes' work." * bool(
-        is_of_others
-    )
+    if not time and found.verdict != bottleneck.IDLE and sharing(machine, device.id):
+        return f"{_BOTTLENECKS[found.verdict]} This may include other processes' work."
+    return _BOTTLENECKS[found.verdict]
 
 
 def wall_time(machine: Machine) -> str:

@@ -50,5 +50,5 @@ def _undecided(budget: Budget) -> Cause | None:
         why = "The request would fit now, so whatever filled the GPU has been freed since."
     else:
         return None
-    look = Note("See what holds the memory. Then run the cell again with `%%gpu --memory` on top.")
+    look = Note("See what holds the memory. Then rerun the cell with `%%gpu --memory` as line 1.")
     return Cause("out-of-memory", "the cause is unclear", why, [look, Magic("who"), FREE])
